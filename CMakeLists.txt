@@ -1,0 +1,58 @@
+cmake_minimum_required(VERSION 3.22)
+project(rankwatch VERSION 0.1.0 LANGUAGES C CXX)
+
+option(RANKWATCH_TESTS "Build the tests" OFF)
+option(RANKWATCH_WERROR "Treat warnings as errors" OFF)
+
+if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" OR NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  message(FATAL_ERROR "rankwatch reads x86-64 Linux registers and system calls; it builds nowhere else")
+endif()
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffunction-sections -fdata-sections)
+# g++ 12 sees overlaps in std::string's operator+ that are not there (GCC bug 105329).
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
+add_link_options(-Wl,--gc-sections)
+if(RANKWATCH_WERROR)
+  add_compile_options(-Werror)
+endif()
+
+include(cmake/dependencies.cmake)
+
+# A library of the .cc files under a folder, less its main.cc.
+function(rankwatch_library name folder)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cc)
+  list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
+  add_library(${name} STATIC ${sources})
+  target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_link_libraries(${name} PUBLIC ${ARGN})
+endfunction()
+
+rankwatch_library(base common/base fmt::fmt-header-only boost_process Threads::Threads)
+rankwatch_library(evidence common/evidence base nlohmann_json::nlohmann_json)
+rankwatch_library(wire common/wire evidence)
+rankwatch_library(diagnostics diagnostics evidence pugixml::pugixml PkgConfig::re2)
+rankwatch_library(agent agent wire)
+rankwatch_library(launcher launcher wire diagnostics CLI11::CLI11 PkgConfig::ssh PkgConfig::zmq)
+set_source_files_properties(launcher/cli/arguments.cc PROPERTIES COMPILE_DEFINITIONS
+                            RANKWATCH_VERSION="${PROJECT_VERSION}")
+
+# The build tree has the installed layout: the launcher finds the agent at ../libexec/rankwatch.
+add_executable(rankwatch launcher/main.cc)
+target_link_libraries(rankwatch PRIVATE launcher)
+set_target_properties(rankwatch PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+install(TARGETS rankwatch DESTINATION bin)
+install(DIRECTORY docs/ DESTINATION share/doc/rankwatch)
+
+include(cmake/agent.cmake)
+
+if(RANKWATCH_TESTS)
+  add_subdirectory(tests)
+endif()

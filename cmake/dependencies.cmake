@@ -1,0 +1,25 @@
+# The libraries that scripts/deps installs.
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(pugixml REQUIRED)
+find_package(CLI11 REQUIRED)
+pkg_check_modules(re2 REQUIRED IMPORTED_TARGET re2)
+pkg_check_modules(ssh REQUIRED IMPORTED_TARGET libssh2 libcrypto)
+pkg_check_modules(zmq REQUIRED IMPORTED_TARGET libzmq)
+pkg_check_modules(dw REQUIRED IMPORTED_TARGET libdw libelf)
+
+find_package(Boost 1.74 CONFIG REQUIRED COMPONENTS headers)
+set(Boost_USE_STATIC_LIBS ON)
+add_library(boost_process INTERFACE)
+if(Boost_VERSION VERSION_GREATER_EQUAL 1.86)
+  find_package(Boost CONFIG REQUIRED COMPONENTS process)
+  target_link_libraries(boost_process INTERFACE Boost::process)
+else()
+  find_package(Boost CONFIG REQUIRED COMPONENTS filesystem)
+  target_link_libraries(boost_process INTERFACE Boost::filesystem)
+  # pidfd_open needs Linux 5.3.
+  target_compile_definitions(boost_process INTERFACE BOOST_PROCESS_V2_SEPARATE_COMPILATION
+                                                     BOOST_PROCESS_V2_DISABLE_PIDFD_OPEN)
+endif()

@@ -1,0 +1,54 @@
+#include "common/base/environment.h"
+
+#include <sys/stat.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include "common/base/files.h"
+
+namespace rankwatch {
+
+Environment own_environment() {
+  Environment environment;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view assignment{*entry};
+    const auto equals = assignment.find('=');
+    if (equals != std::string_view::npos) environment.emplace(assignment.substr(0, equals), assignment.substr(equals + 1));
+  }
+  return environment;
+}
+
+std::string own_variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+std::string variable_of(const Environment& environment, const std::string& name) {
+  const auto found = environment.find(name);
+  return found != environment.end() ? found->second : "";
+}
+
+std::string own_host_name() {
+  utsname system{};
+  ::uname(&system);
+  return system.nodename;
+}
+
+std::string find_program(const std::string& command, const std::string& search_path, const std::string& directory) {
+  const auto anchored = [&](const std::string& path) { return path.starts_with('/') ? path : directory + "/" + path; };
+  if (contains(command, "/")) return file_exists(anchored(command)) ? anchored(command) : "";
+
+  std::string not_executable;
+  for (const auto& folder : split(search_path.empty() ? "/usr/local/bin:/usr/bin:/bin" : search_path, ":")) {
+    auto path = anchored(join({folder, command}, "/"));
+    struct stat status {};
+    if (::stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) continue;
+    if (::access(path.c_str(), X_OK) == 0) return path;
+    if (not_executable.empty()) not_executable = path;
+  }
+  return not_executable;
+}
+
+}  // namespace rankwatch

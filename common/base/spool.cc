@@ -1,0 +1,83 @@
+#include "common/base/spool.h"
+
+#include <fcntl.h>
+
+#include <cstdlib>
+
+#include "common/base/environment.h"
+#include "common/base/error.h"
+#include "common/base/files.h"
+#include "common/base/framing.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr std::size_t kOverhead = sizeof(std::string);  // so that tiny messages fill the queue too
+
+UniqueFd nameless_file() {
+  for (const auto& folder : {own_variable("TMPDIR"), std::string{"/var/tmp"}, std::string{"/tmp"}}) {
+    if (folder.empty()) continue;
+    auto path = folder + "/rankwatch-spool-XXXXXX";
+    UniqueFd file{::mkostemp(path.data(), O_CLOEXEC)};
+    if (!file) continue;
+    ::unlink(path.c_str());
+    return file;
+  }
+  return {};
+}
+
+}  // namespace
+
+void Spool::Queue::push(std::string message) {
+  bytes += message.size() + kOverhead;
+  messages.push_back(std::move(message));
+}
+
+std::string Spool::Queue::pop() {
+  auto message = std::move(messages.front());
+  messages.pop_front();
+  bytes -= message.size() + kOverhead;
+  return message;
+}
+
+void Spool::push(std::string message) {
+  if (tail_.bytes == 0 && read_at_ == write_at_ && head_.bytes < limits_.memory) return head_.push(std::move(message));
+  tail_.push(std::move(message));
+  while (tail_.bytes > limits_.memory) {
+    const auto oldest = tail_.pop();
+    if (!spill(oldest)) on_drop_(oldest);
+  }
+}
+
+std::optional<std::string> Spool::pop() {
+  if (head_.bytes != 0) return head_.pop();
+  if (read_at_ != write_at_) return unspill();
+  if (tail_.bytes != 0) return tail_.pop();
+  return std::nullopt;
+}
+
+bool Spool::spill(const std::string& message) {
+  if (write_at_ + message.size() > limits_.disk) return false;
+  if (!file_) file_ = nameless_file();
+  const auto frame = framed(message);
+  const auto written = ::pwrite(file_.get(), frame.data(), frame.size(), static_cast<off_t>(write_at_));
+  if (written != static_cast<ssize_t>(frame.size())) return false;
+  write_at_ += frame.size();
+  return true;
+}
+
+std::string Spool::unspill() {
+  std::uint32_t length = 0;
+  if (::pread(file_.get(), &length, sizeof length, static_cast<off_t>(read_at_)) != sizeof length) {
+    throw os_error("cannot read spooled output back");
+  }
+  auto message = read_at(file_.get(), read_at_ + sizeof length, length);
+  read_at_ += sizeof length + length;
+  if (read_at_ == write_at_) {
+    file_.reset();
+    read_at_ = write_at_ = 0;
+  }
+  return message;
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,213 @@
+// Everything that a run records: each Record is one line of events.jsonl. Member names are the stored format.
+#pragma once
+
+#include <array>
+#include <variant>
+
+#include "common/base/exit_status.h"
+#include "common/evidence/manifest.h"
+#include "common/evidence/stacks.h"
+
+namespace rankwatch {
+
+// Every node was ready, and was told to start its ranks.
+struct Launched {
+  static constexpr auto kType = "launched";
+  std::vector<int> ranks_per_node;
+  std::string master_address;
+  int master_port = 0;
+  RANKWATCH_FIELDS(ranks_per_node, master_address, master_port)
+};
+
+struct StartFailed {
+  static constexpr auto kType = "start_failed";
+  std::string what;
+  std::string hint;
+  int exit_status = kExitOurFailure;
+  bool unreachable = false;
+  RANKWATCH_FIELDS(what, hint, exit_status, unreachable)
+};
+
+struct RankStarted {
+  static constexpr auto kType = "rank_started";
+  Rank rank = 0;
+  int pid = 0;
+  RANKWATCH_FIELDS(rank, pid)
+};
+
+struct RankEnded {
+  static constexpr auto kType = "rank_ended";
+  Rank rank = 0;
+  int code = 0;
+  int signal = 0;
+  bool after_our_signal = false;
+  std::string last_errors;  // the end of its standard error, up to our first signal
+  RANKWATCH_FIELDS(rank, code, signal, after_our_signal, last_errors)
+
+  [[nodiscard]] ExitStatus status() const { return {.code = code, .signal = signal}; }
+  [[nodiscard]] bool failed() const { return !after_our_signal && !status().ok(); }
+};
+
+// Bytes that passed on one TCP connection since the last sample.
+struct Traffic {
+  Fingerprint connection = 0;
+  std::uint64_t bytes = 0;
+  bool master_port = false;
+  RANKWATCH_FIELDS(connection, bytes, master_port)
+};
+
+// Counters of a rank together with its children. A connection has the same fingerprint at both of its ends, which is
+// how traffic between ranks is told from the rest.
+struct RankSample {
+  Rank rank = 0;
+  Millis cpu{};               // so far
+  std::int64_t io_bytes = 0;  // so far, less its own output
+  std::vector<Fingerprint> opened;
+  std::vector<Fingerprint> closed;
+  std::vector<Traffic> traffic;
+  bool has_torch = false;  // libraries that it has loaded
+  bool has_cuda = false;
+  RANKWATCH_FIELDS(rank, cpu, io_bytes, opened, closed, traffic, has_torch, has_cuda)
+};
+
+struct Sample {
+  static constexpr auto kType = "sample";
+  Millis node_time{};
+  Millis interval{};  // since the node's previous sample
+  std::vector<RankSample> ranks;
+  RANKWATCH_FIELDS(node_time, interval, ranks)
+};
+
+enum class Wait {
+  none,
+  collective,      // in a collective of a communication library
+  point_to_point,  // in another call of such a library
+  rendezvous,      // setting such a library up
+  socket,          // on TCP connections, whose other ends may or may not be ranks
+  local_peer,      // on a pipe, Unix socket, futex or file lock shared with another rank
+  device,          // for its GPU, which may be working or may be in a collective
+  indirect,        // in a way that often, but not always, means waiting for other ranks
+  polling,         // shares memory with other ranks, and spins or naps in a function that is named for waiting
+  napping,         // shares memory with other ranks, and sleeps briefly
+};
+constexpr std::array<std::string_view, 10> names_of(Wait /*unused*/) {
+  return {"none", "collective", "point_to_point", "rendezvous", "socket", "local_peer", "device", "indirect", "polling",
+          "napping"};
+}
+
+// The digest of one look at a rank's stacks: small enough to record every few seconds.
+struct Glimpse {
+  Rank rank = 0;
+  bool unreadable = false;
+  bool stopped = false;
+  Wait wait = Wait::none;
+  std::string call;                  // the name of what it waits in
+  Frames own_frames;                 // the leading thread's frames in the user's code
+  std::optional<SystemCall> sleep;   // the leading thread's, if it sleeps
+  std::uint64_t wakes = 0;           // the leading thread's
+  std::uint64_t all_wakes = 0;       // those of every thread that runs the user's code
+  std::optional<Millis> next_timer;  // the soonest time-out among these threads
+  bool flushing = false;             // one of them waits for data to reach the disk
+  Millis library_cpu{};              // used so far by communication libraries' own threads, which may poll
+  std::string written_file;
+  std::optional<Fingerprint> shared_memory;
+  RANKWATCH_FIELDS(rank, unreadable, stopped, wait, call, own_frames, sleep, wakes, all_wakes, next_timer, flushing,
+                   library_cpu, written_file, shared_memory)
+};
+
+struct Glance {
+  static constexpr auto kType = "glance";
+  std::vector<Glimpse> ranks;
+  RANKWATCH_FIELDS(ranks)
+};
+
+enum class Occasion { user, stall, failure };
+constexpr std::array<std::string_view, 3> names_of(Occasion /*unused*/) { return {"user", "stall", "failure"}; }
+
+// A snapshot is every node's Stacks and GpuState under one number.
+struct SnapshotAsked {
+  static constexpr auto kType = "snapshot_asked";
+  int snapshot = 0;
+  Occasion occasion = Occasion::user;
+  std::string stall;  // which one: Stall::identity
+  std::vector<Node> nodes;
+  RANKWATCH_FIELDS(snapshot, occasion, stall, nodes)
+};
+
+struct Stacks {
+  static constexpr auto kType = "stacks";
+  int snapshot = 0;
+  std::vector<RankStacks> ranks;
+  RANKWATCH_FIELDS(snapshot, ranks)
+};
+
+struct GpuState {
+  static constexpr auto kType = "gpu_state";
+  int snapshot = 0;
+  std::string table;    // the output of `nvidia-smi`
+  std::string xml;      // and of `nvidia-smi -q -x`
+  std::string problem;  // such as "nvidia-smi did not answer in 4s"
+  RANKWATCH_FIELDS(snapshot, table, xml, problem)
+};
+
+struct NodeSilent {
+  static constexpr auto kType = "node_silent";
+  Millis silence{};
+  RANKWATCH_FIELDS(silence)
+};
+
+struct NodeBack {
+  static constexpr auto kType = "node_back";
+  Millis silence{};
+  RANKWATCH_FIELDS(silence)
+};
+
+struct NodeLost {
+  static constexpr auto kType = "node_lost";
+  std::string why;  // continues "n2 is lost: "
+  RANKWATCH_FIELDS(why)
+};
+
+enum class StopCause { finished, failure, hang, signal, launcher_killed, our_failure };
+constexpr std::array<std::string_view, 6> names_of(StopCause /*unused*/) {
+  return {"finished", "failure", "hang", "signal", "launcher_killed", "our_failure"};
+}
+
+// Written before any rank is signalled.
+struct Stopping {
+  static constexpr auto kType = "stopping";
+  StopCause cause = StopCause::finished;
+  int signal = 0;  // the one that told us to stop
+  RANKWATCH_FIELDS(cause, signal)
+};
+
+struct SignalPassed {
+  static constexpr auto kType = "signal_passed";
+  int signal = 0;
+  RANKWATCH_FIELDS(signal)
+};
+
+// Something that the user should know of and that is no verdict: lost output, a process that would not die.
+struct Warning {
+  static constexpr auto kType = "warning";
+  std::string text;
+  RANKWATCH_FIELDS(text)
+};
+
+struct Ended {
+  static constexpr auto kType = "ended";
+  int exit_status = 0;
+  RANKWATCH_FIELDS(exit_status)
+};
+
+using Event = std::variant<Launched, StartFailed, RankStarted, RankEnded, Sample, Glance, SnapshotAsked, Stacks, GpuState,
+                           NodeSilent, NodeBack, NodeLost, Stopping, SignalPassed, Warning, Ended>;
+
+struct Record {
+  Millis time{};  // of receipt, since the run began, by the coordinator's monotonic clock
+  std::optional<Node> node;
+  Event event;
+  RANKWATCH_FIELDS(time, node, event)
+};
+
+}  // namespace rankwatch

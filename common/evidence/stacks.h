@@ -1,0 +1,81 @@
+// What a stack probe saw of a rank: facts, with no judgement. Frames are listed innermost first.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/base/duration.h"
+#include "common/base/fields.h"
+#include "common/base/fingerprint.h"
+#include "common/base/rank_set.h"
+
+namespace rankwatch {
+
+struct Frame {
+  std::string function;  // empty if the binary has no symbol for it
+  std::string file;
+  int line = 0;            // 0: unknown
+  std::string module;      // the binary of a native frame; empty for Python
+  bool entry = false;      // Python: native code called the interpreter for this frame
+  Fingerprint locals = 0;  // Python: changes when a local variable is rebound
+  RANKWATCH_FIELDS(function, file, line, module, entry, locals)
+};
+using Frames = std::vector<Frame>;
+
+// Who holds a file lock.
+struct LockHolder {
+  int pid = 0;
+  std::string command;
+  std::optional<Rank> rank;
+  RANKWATCH_FIELDS(pid, command, rank)
+};
+
+// The system call that a thread sleeps in.
+struct SystemCall {
+  std::string name;
+  std::optional<Millis> timeout;         // the most that is left of it
+  std::vector<Fingerprint> connections;  // the TCP connections that it waits on; see RankSample
+  std::string address;                   // the other end of the first of them
+  std::vector<Rank> local_peers;         // other ranks that share the pipe, Unix socket or futex that it waits on
+  std::vector<int> helpers;              // the same for other processes of this rank
+  bool on_listener = false;              // it waits for someone to connect
+  std::string path;                      // the file that it works on
+  std::optional<LockHolder> holder;
+  RANKWATCH_FIELDS(name, timeout, connections, address, local_peers, helpers, on_listener, path, holder)
+};
+
+struct ThreadStack {
+  int tid = 0;
+  std::string name;
+  std::string state;  // the letter of proc(5): R, S, D, T, t
+  std::string wchan;
+  std::uint64_t wakes = 0;  // voluntary context switches
+  Millis cpu{};
+  std::optional<SystemCall> call;
+  Frames native;
+  Frames python;
+  RANKWATCH_FIELDS(tid, name, state, wchan, wakes, cpu, call, native, python)
+};
+
+struct ProcessStacks {
+  int pid = 0;
+  int parent = 0;
+  std::string name;
+  std::string command;  // the start of its command line, for processes other than the rank's first
+  std::string python_version;
+  std::string unreadable;            // why stacks are missing, if they are
+  std::string written_file;          // the regular file, open for writing, with the furthest offset
+  std::vector<ThreadStack> threads;  // the main thread first
+  RANKWATCH_FIELDS(pid, parent, name, command, python_version, unreadable, written_file, threads)
+};
+
+struct RankStacks {
+  Rank rank = 0;
+  std::vector<ProcessStacks> processes;      // the one that we started first; parents before their children
+  std::optional<Fingerprint> shared_memory;  // the content of what it shares with other ranks, if it shares any
+  std::string unreadable;                    // why there are no processes, if there are none
+  RANKWATCH_FIELDS(rank, processes, shared_memory, unreadable)
+};
+
+}  // namespace rankwatch

@@ -1,0 +1,164 @@
+// What the coordinator and an agent say to each other. Both always come from the same build.
+//
+//   coordinator                 agent
+//                          <-   Hello
+//   Prepare                ->   Ready
+//   FindRoutes             ->   Routes            (with several nodes)
+//   Start                  ->   Observed, Output, ...
+//   Look, PassSignal       ->   Observed
+//   Stop                   ->   Done
+//   Leave
+#pragma once
+
+#include "common/base/environment.h"
+#include "common/evidence/run_directory.h"
+
+namespace rankwatch {
+
+// The one line that an agent reads from its standard input. It holds the run's keys.
+struct Bootstrap {
+  std::string run_id;
+  Node node = 0;
+  std::string coordinator_key;
+  std::string public_key;
+  std::string secret_key;
+  std::string local_endpoint;  // set for an agent on the coordinator's machine, started without SSH
+  Strings addresses;           // the coordinator's, besides the one that the SSH connection came from
+  int port = 0;
+  Millis lease{};       // the agent ends its ranks after this long without a word
+  Millis grace{};
+  bool rejoin = false;  // start no agent: join this SSH channel to the one that is running
+  RANKWATCH_FIELDS(run_id, node, coordinator_key, public_key, secret_key, local_endpoint, addresses, port, lease, grace,
+                   rejoin)
+};
+
+// Lines on the SSH channel that start with this are ours; anything else is a banner or a start-up file's chatter.
+constexpr std::string_view kMarker = "@@rankwatch:";
+constexpr std::string_view kTunnelNotice = "tunnel";  // on standard output: ZeroMQ's stream follows
+constexpr std::string_view kLostNotice = "lost ";     // on standard error, with the reason: the node's ranks are gone
+inline std::string notice_line(std::string_view notice) { return std::string{"\n"}.append(kMarker).append(notice) + "\n"; }
+
+struct Prepare {
+  static constexpr auto kType = "prepare";
+  Strings command;
+  std::string directory;
+  Environment variables;  // these replace the node's own
+  Environment defaults;   // these yield to them
+  bool count_gpus = false;
+  std::optional<int> master_port;  // for rank 0's node: 0 to pick one
+  RANKWATCH_FIELDS(command, directory, variables, defaults, count_gpus, master_port)
+};
+
+struct FindRoutes {
+  static constexpr auto kType = "find_routes";
+  Strings addresses;  // of rank 0's node, best first
+  int port = 0;
+  RANKWATCH_FIELDS(addresses, port)
+};
+
+struct Start {
+  static constexpr auto kType = "start";
+  Rank first_rank = 0;
+  int ranks = 0;
+  int master_port = 0;
+  Environment variables;
+  Environment defaults;
+  Millis sample_interval{};
+  RANKWATCH_FIELDS(first_rank, ranks, master_port, variables, defaults, sample_interval)
+};
+
+struct Look {
+  static constexpr auto kType = "look";
+  int snapshot = 0;  // 0: only a glance, which leaves out the GPUs and most threads of libraries
+  Millis gpu_deadline{};
+  RANKWATCH_FIELDS(snapshot, gpu_deadline)
+};
+
+struct PassSignal {
+  static constexpr auto kType = "pass_signal";
+  int signal = 0;
+  RANKWATCH_FIELDS(signal)
+};
+
+// May come again with a shorter grace.
+struct Stop {
+  static constexpr auto kType = "stop";
+  Millis grace{};
+  Millis delay{};  // before the first signal
+  RANKWATCH_FIELDS(grace, delay)
+};
+
+struct Leave {
+  static constexpr auto kType = "leave";
+  RANKWATCH_FIELDS()
+};
+
+using Order = std::variant<Prepare, FindRoutes, Start, Look, PassSignal, Stop, Leave>;
+
+struct Hello {
+  static constexpr auto kType = "hello";
+  RANKWATCH_FIELDS()
+};
+
+struct NodeAddress {
+  std::string interface;
+  std::string address;
+  RANKWATCH_FIELDS(interface, address)
+};
+
+struct Ready {
+  static constexpr auto kType = "ready";
+  std::optional<StartFailed> failure;
+  int gpus = 0;
+  std::vector<NodeAddress> addresses;  // first the one that SSH reached
+  int master_port = 0;
+  int route_port = 0;  // answers FindRoutes' knocks
+  RANKWATCH_FIELDS(failure, gpus, addresses, master_port, route_port)
+};
+
+struct Route {
+  std::string interface;  // empty without a route
+  bool answered = false;
+  RANKWATCH_FIELDS(interface, answered)
+};
+
+struct Routes {
+  static constexpr auto kType = "routes";
+  std::vector<Route> routes;  // one for each address asked about
+  RANKWATCH_FIELDS(routes)
+};
+
+struct Observed {
+  static constexpr auto kType = "observed";
+  Event event;
+  RANKWATCH_FIELDS(event)
+};
+
+struct Output {
+  static constexpr auto kType = "output";
+  Rank rank = 0;
+  bool errors = false;
+  std::string bytes;  // empty at the end of the stream
+  RANKWATCH_FIELDS(rank, errors, bytes)
+
+  [[nodiscard]] Stream stream() const { return errors ? Stream::errors : Stream::output; }
+};
+
+// No process of the job is left on the node, and all output has been sent.
+struct Done {
+  static constexpr auto kType = "done";
+  RANKWATCH_FIELDS()
+};
+
+using Reply = std::variant<Hello, Ready, Routes, Observed, Output, Done>;
+
+std::string encode(const Bootstrap& bootstrap);  // one line, with its end
+std::string encode(const Order& order);
+std::string encode(const Reply& reply);
+
+// These throw Error.
+Bootstrap decode_bootstrap(std::string_view line);
+Order decode_order(std::string_view bytes);
+Reply decode_reply(std::string_view bytes);
+
+}  // namespace rankwatch
