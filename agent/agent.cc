@@ -1,0 +1,169 @@
+#include "agent/agent.h"
+
+#include <csignal>
+
+#include "agent/gpu_taker.h"
+#include "agent/node_setup.h"
+#include "agent/ranks.h"
+#include "agent/sample_taker.h"
+#include "agent/stack_taker.h"
+#include "agent/sweep.h"
+#include "agent/uplink.h"
+#include "common/base/spool.h"
+#include "common/base/strf.h"
+
+namespace rankwatch {
+namespace {
+
+class Agent {
+ public:
+  Agent(const Bootstrap& bootstrap, const std::string& bundle, int lifeline)
+      : bootstrap_{bootstrap},
+        signals_{loop_.on_signals({SIGTERM, SIGINT}, [this](int signal) { resign("its agent was sent " + signal_name(signal), bootstrap_.grace); })},
+        lifeline_{read_stream(loop_, lifeline, [this](std::string_view) { resign("its agent's keeper was killed", short_grace()); })},
+        setup_{loop_, children_, [this](const Reply& reply) { send(reply); }},
+        ranks_{loop_, children_, {.on_event = reporter(), .on_output = [this](Output output) { queue(std::move(output)); }}},
+        samples_{loop_, children_, bundle, job_source(), [this](Event event) { report_sample(std::move(event)); }},
+        stacks_{loop_, children_, bundle, job_source()},
+        gpus_{loop_, children_, reporter()},
+        output_{[this](const std::string& message) { note_dropped(message); }},
+        uplink_{loop_, bootstrap,
+                {.on_order = [this](const Order& order) { std::visit([this](const auto& one) { obey(one); }, order); },
+                 .on_credit = [this] { send_output(); },
+                 .on_abandoned = [this](bool dead) { leave(dead ? short_grace() : bootstrap_.grace); }}} {
+    send(Hello{});
+  }
+
+  [[noreturn]] void run() {
+    loop_.run();
+    ::_exit(0);  // threads that are stuck on a dead file system still refer to this object
+  }
+
+ private:
+  [[nodiscard]] Millis short_grace() const { return std::min(bootstrap_.grace, Sweep::kShortGrace); }
+  void send(const Reply& reply) { uplink_.send(encode(reply)); }
+
+  std::function<void(Event)> reporter() {
+    return [this](Event event) { send(Observed{std::move(event)}); };
+  }
+
+  std::function<LocalJob()> job_source() {
+    return [this] { return LocalJob{.agent = ::getpid(), .roots = ranks_.running(), .master_port = master_port_}; };
+  }
+
+  void report_sample(Event event) {
+    if (auto* sample = std::get_if<Sample>(&event)) {
+      for (auto& rank : sample->ranks) rank.io_bytes -= ranks_.output_bytes(rank.rank);
+    }
+    send(Observed{std::move(event)});
+  }
+
+  void obey(const Prepare& order) { setup_.prepare(order); }
+  void obey(const FindRoutes& order) { setup_.find_routes(order); }
+  void obey(const PassSignal& order) { ranks_.pass_signal(order.signal); }
+  void obey(const Stop& order) { stop(order.grace, order.delay); }
+  void obey(const Leave& /*order*/) { leave(0ms); }
+
+  void obey(const Start& order) {
+    if (sweep_) return;
+    master_port_ = order.master_port;
+    setup_.release_ports();
+    ranks_.start(setup_.rank_program(), order);
+    samples_.start(order.sample_interval);
+  }
+
+  void obey(const Look& order) {
+    if (sweep_) return;
+    if (order.snapshot != 0) gpus_.take(setup_.gpu_tool(), order.snapshot, order.gpu_deadline);
+    stacks_.take(order.snapshot == 0, [this, order](std::vector<RankStacks> ranks) {
+      send(Observed{Stacks{.snapshot = order.snapshot, .ranks = std::move(ranks)}});
+    });
+  }
+
+  void queue(Output output) {
+    output_.push(encode(Reply{std::move(output)}));
+    send_output();
+  }
+
+  void note_dropped(const std::string& message) {
+    const auto output = std::get<Output>(decode_reply(message));
+    dropped_[output.rank] += output.bytes.size();
+  }
+
+  void send_output() {
+    while (uplink_.has_credit()) {
+      auto message = output_.pop();
+      if (!message) break;
+      uplink_.send(std::move(*message));
+    }
+    if (!output_.empty()) return;
+    for (const auto& [rank, bytes] : std::exchange(dropped_, {})) {
+      send(Observed{Warning{strf("{} bytes of rank {}'s output are lost: it wrote faster than they could be stored", bytes, rank)}});
+    }
+    if (swept_ && !std::exchange(said_done_, true)) send(Done{});
+  }
+
+  void stop(Millis grace, Millis delay) {
+    if (sweep_) {
+      sweep_->shorten_grace(grace);
+      return;
+    }
+    samples_.stop();
+    stacks_.stop();
+    ranks_.note_stopping();
+    sweep_.emplace([] { return descendants_of(::getpid()); }, grace, delay);
+    sweeping_ = loop_.every(Sweep::kInterval, [this] { go_on_sweeping(); });
+    go_on_sweeping();
+  }
+
+  void go_on_sweeping() {
+    if (!sweep_->step()) return;
+    sweeping_.reset();
+    children_.reap();
+    ranks_.close_output();
+    for (const auto& process : sweep_->survivors()) {
+      send(Observed{Warning{strf("process {} ({}) outlived SIGKILL in state {}: the node may need a restart", process.pid, process.name, process.state)}});
+    }
+    swept_ = true;
+    send_output();
+    if (leaving_) loop_.stop();
+  }
+
+  // The coordinator is told, and will send Leave once it has the output.
+  void resign(const std::string& why, Millis grace) {
+    if (!sweep_) send(Observed{NodeLost{why}});
+    stop(grace, 0ms);
+  }
+
+  void leave(Millis grace) {
+    leaving_ = true;
+    stop(grace, 0ms);
+    if (swept_) loop_.stop();
+  }
+
+  const Bootstrap& bootstrap_;
+  EventLoop loop_;
+  Children children_{loop_};
+  Subscription signals_;
+  Subscription lifeline_;
+  NodeSetup setup_;
+  Ranks ranks_;
+  SampleTaker samples_;
+  StackTaker stacks_;
+  GpuTaker gpus_;
+  Spool output_;
+  Uplink uplink_;
+  int master_port_ = 0;
+  std::map<Rank, std::size_t> dropped_;
+  std::optional<Sweep> sweep_;
+  Subscription sweeping_;
+  bool swept_ = false;
+  bool said_done_ = false;
+  bool leaving_ = false;
+};
+
+}  // namespace
+
+void run_agent(const Bootstrap& bootstrap, const std::string& bundle, int lifeline) { Agent{bootstrap, bundle, lifeline}.run(); }
+
+}  // namespace rankwatch

@@ -1,0 +1,11 @@
+// The agent: it carries out the coordinator's orders on one node, and ends the node's ranks if it is left alone.
+#pragma once
+
+#include "common/wire/messages.h"
+
+namespace rankwatch {
+
+// `lifeline` reaches its end when the keeper dies.
+[[noreturn]] void run_agent(const Bootstrap& bootstrap, const std::string& bundle, int lifeline);
+
+}  // namespace rankwatch

@@ -1,0 +1,31 @@
+// The program that runs on each node. docs/architecture.md describes its roles.
+#include <sys/prctl.h>
+
+#include <csignal>
+
+#include "agent/keeper.h"
+#include "agent/probes/probe_protocol.h"
+#include "common/base/error.h"
+#include "common/base/files.h"
+#include "common/base/strf.h"
+
+int main(int argc, char** argv) {
+  using namespace rankwatch;
+  try {
+    std::signal(SIGPIPE, SIG_IGN);
+    const std::string role = argc == 2 ? argv[1] : "";
+    if (role == "keep") return keep(absolute_path(argv[0]));
+    ::prctl(PR_SET_NAME, "rankwatch-probe");
+    if (role == "samples") {
+      serve_samples();
+    } else if (role == "stacks") {
+      serve_stacks();
+    } else {
+      throw Error{"this program is started by `rankwatch run`, not by hand"};
+    }
+    return 0;
+  } catch (const std::exception& error) {
+    static_cast<void>(write_all(STDERR_FILENO, strf("rankwatch-agent: {}\n", error.what())));
+    return kExitOurFailure;
+  }
+}

@@ -1,0 +1,145 @@
+#include "agent/node_setup.h"
+
+#include <algorithm>
+#include <thread>
+
+#include "agent/preflight.h"
+#include "common/base/error.h"
+#include "common/base/random.h"
+#include "common/base/sockets.h"
+#include "common/base/strf.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr Millis kCheckDeadline = 30s;
+constexpr Millis kGpuCountDeadline = 20s;  // without persistence mode the driver starts for each call
+constexpr Millis kKnockDeadline = 2s;
+
+// Below the kernel's range for outgoing connections, so that none takes the port before rank 0 does.
+constexpr int kLowestPort = 20000;
+constexpr int kHighestPort = 29399;
+
+std::vector<NodeAddress> own_addresses() {
+  const auto ssh = split(own_variable("SSH_CONNECTION"), " ");
+  const auto order = [&](const Interface& i) { return ssh.size() == 4 && i.address == ssh[2] ? 0 : contains(i.address, ":") ? 2 : 1; };
+  auto interfaces = own_interfaces();
+  std::stable_sort(interfaces.begin(), interfaces.end(), [&](const auto& a, const auto& b) { return order(a) < order(b); });
+  std::vector<NodeAddress> addresses;
+  addresses.reserve(interfaces.size());
+  for (const auto& interface : interfaces) addresses.push_back({interface.name, interface.address});
+  return addresses;
+}
+
+std::string interface_towards(const std::string& address) {
+  const auto source = source_address_for(address);
+  for (const auto& interface : own_interfaces()) {
+    if (interface.address == source) return interface.name;
+  }
+  return source.starts_with("127.") ? "lo" : "";
+}
+
+int count_lines(const std::string& text, std::string_view prefix) {
+  const auto lines = split(text, "\n");
+  return static_cast<int>(std::count_if(lines.begin(), lines.end(), [&](const auto& line) { return trim(line).starts_with(prefix); }));
+}
+
+}  // namespace
+
+Environment overlaid(Environment environment, const Environment& variables, const Environment& defaults) {
+  for (const auto& [name, value] : variables) environment[name] = value;
+  environment.insert(defaults.begin(), defaults.end());
+  return environment;
+}
+
+void NodeSetup::prepare(const Prepare& order) {
+  rank_program_ = {.environment = overlaid(own_environment(), order.variables, order.defaults), .directory = order.directory};
+  rank_program_.environment["PWD"] = order.directory;
+  check_deadline_ = loop_.after(kCheckDeadline, [this, order] {
+    check_deadline_.reset();
+    send_(Ready{.failure = StartFailed{.what = strf("looking up {} and {} took over {}", order.directory, order.command.front(), format_duration(kCheckDeadline)),
+                                       .hint = "a network file system may be down there"}});
+  });
+  std::thread{[this, order, environment = rank_program_.environment, post = loop_.poster()] {
+    const auto failure = check_command(order.command, order.directory, environment);
+    const auto command = failure ? order.command : resolve_command(order.command, order.directory, environment);
+    const auto tool = find_program("nvidia-smi", variable_of(environment, "PATH") + ":" + own_variable("PATH"));
+    post([this, order, failure, command, tool] {
+      if (!std::exchange(check_deadline_, nullptr)) return;
+      ready_ = {.failure = failure, .addresses = own_addresses()};
+      rank_program_.command = command;
+      if (order.master_port && !failure) reserve_master_port(*order.master_port);
+      if (!tool.empty()) gpu_tool_ = {.command = {tool}, .environment = rank_program_.environment};
+      if (order.count_gpus && !ready_.failure) {
+        count_gpus();
+      } else {
+        send_(ready_);
+      }
+    });
+  }}.detach();
+}
+
+void NodeSetup::reserve_master_port(int wanted) {
+  for (int attempt = 0; attempt < (wanted != 0 ? 1 : 200) && !master_socket_; ++attempt) {
+    ready_.master_port = wanted != 0 ? wanted : random_between(kLowestPort, kHighestPort);
+    // The claim keeps our other runs away during the seconds before rank 0 listens.
+    master_claim_ = listen_unix(strf("@rankwatch-port-{}", ready_.master_port));
+    if (master_claim_) master_socket_ = listen_tcp(ready_.master_port);
+  }
+  if (!master_socket_) {
+    ready_.failure = {.what = strf("cannot use the master port {}: {}", ready_.master_port, errno_text()),
+                      .hint = "leave the port unstated, and a free one is picked"};
+    return;
+  }
+  route_socket_ = listen_tcp(0);
+  ready_.route_port = local_port(route_socket_.get());
+}
+
+void NodeSetup::count_gpus() {
+  if (!rank_program_.environment.contains("CUDA_VISIBLE_DEVICES") && !gpu_tool_.command.empty()) {
+    ask_gpu_tool(false);
+    return;
+  }
+  // CUDA ignores the list from its first invalid entry on.
+  for (const auto& entry : split(variable_of(rank_program_.environment, "CUDA_VISIBLE_DEVICES"), ", ")) {
+    if (!parse_number<unsigned>(entry) && !starts_with_any(entry, {"GPU-", "MIG-"})) break;
+    ++ready_.gpus;
+  }
+  send_(ready_);
+}
+
+void NodeSetup::ask_gpu_tool(bool for_xml) {
+  auto query = gpu_tool_;
+  query.command = for_xml ? Strings{query.command.front(), "-q", "-x"} : Strings{query.command.front(), "-L"};
+  gpu_query_.run(query, false, kGpuCountDeadline, [this, for_xml](const CommandResult& result) {
+    ready_.gpus = count_lines(result.output, for_xml ? "<gpu id=" : "GPU ");
+    if (ready_.gpus == 0 && !for_xml && !result.problem.starts_with("did not answer")) {
+      ask_gpu_tool(true);
+      return;
+    }
+    if (ready_.gpus == 0 && !result.problem.empty()) {
+      send_(Observed{Warning{strf("nvidia-smi {}, so it gets one rank; state the number with -N", result.problem)}});
+    }
+    send_(ready_);
+  });
+}
+
+void NodeSetup::find_routes(const FindRoutes& order) {
+  const auto routes = std::make_shared<Routes>(Routes{std::vector<Route>(order.addresses.size())});
+  const auto awaited = std::make_shared<std::size_t>(order.addresses.size());
+  knocks_.clear();
+  for (std::size_t index = 0; index < order.addresses.size(); ++index) {
+    routes->routes[index].interface = interface_towards(order.addresses[index]);
+    knocks_.push_back(knock(loop_, order.addresses[index], order.port, kKnockDeadline, [this, routes, awaited, index](int error) {
+      routes->routes[index].answered = error == 0;
+      if (--*awaited == 0) send_(*routes);
+    }));
+  }
+}
+
+void NodeSetup::release_ports() {
+  master_socket_.reset();
+  route_socket_.reset();
+}
+
+}  // namespace rankwatch

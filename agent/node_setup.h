@@ -1,0 +1,44 @@
+// What a node finds out and reserves before its ranks start: the answers to Prepare and FindRoutes.
+#pragma once
+
+#include "common/base/bounded_command.h"
+#include "common/wire/messages.h"
+
+namespace rankwatch {
+
+// `variables` replace what is in `environment`; `defaults` yield to it.
+Environment overlaid(Environment environment, const Environment& variables, const Environment& defaults);
+
+class NodeSetup {
+ public:
+  NodeSetup(EventLoop& loop, Children& children, std::function<void(const Reply&)> send)
+      : loop_{loop}, send_{std::move(send)}, gpu_query_{loop, children} {}
+
+  void prepare(const Prepare& order);
+  void find_routes(const FindRoutes& order);
+  // Leaves the master port for rank 0 to take.
+  void release_ports();
+
+  // Known once Ready has been sent.
+  [[nodiscard]] const Program& rank_program() const { return rank_program_; }
+  [[nodiscard]] const Program& gpu_tool() const { return gpu_tool_; }  // without a command if there is no nvidia-smi
+
+ private:
+  void reserve_master_port(int wanted);
+  void count_gpus();
+  void ask_gpu_tool(bool for_xml);
+
+  EventLoop& loop_;
+  std::function<void(const Reply&)> send_;
+  Program rank_program_;
+  Program gpu_tool_;
+  Ready ready_;
+  Subscription check_deadline_;
+  BoundedCommand gpu_query_;
+  UniqueFd master_socket_;
+  UniqueFd master_claim_;
+  UniqueFd route_socket_;
+  std::vector<Subscription> knocks_;
+};
+
+}  // namespace rankwatch

@@ -1,0 +1,51 @@
+// The part of taking stacks that Yama's scope 1 allows only to a rank's ancestor, and that therefore runs in the agent:
+// opening its memory, and copying registers and stacks. Everything else is left to the probe process.
+//
+// A sleeping thread is never interrupted, since that would cut short or prolong its system call. A running one is held
+// for as long as the copy takes. Call this on a thread made for the purpose: when that thread ends, the kernel lets go
+// of whatever it still holds, so no rank stays stopped even if the agent is killed.
+#pragma once
+
+#include <vector>
+
+#include "agent/probes/job_processes.h"
+#include "common/base/unique_fd.h"
+#include "common/evidence/stacks.h"
+
+namespace rankwatch {
+
+struct ThreadCapture {
+  ThreadStack thread;  // without its frames and call
+  std::uint64_t sp = 0;
+  std::uint64_t pc = 0;
+  std::vector<std::uint64_t> registers;  // of a thread that was running, in DWARF's order
+  std::vector<std::uint64_t> call;       // of one in a system call: the number, then six arguments
+  std::string stack;                     // from sp upwards
+  RANKWATCH_FIELDS(thread, sp, pc, registers, call, stack)
+};
+
+struct ProcessCapture {
+  ProcessStacks process;  // without its threads
+  int memory = -1;        // an open /proc/PID/mem
+  std::vector<ThreadCapture> threads;
+  RANKWATCH_FIELDS(process, memory, threads)
+};
+
+struct RankCapture {
+  Rank rank = 0;
+  std::vector<ProcessCapture> processes;
+  RANKWATCH_FIELDS(rank, processes)
+};
+
+struct Capture {
+  std::vector<RankCapture> ranks;
+  bool glance = false;
+  RANKWATCH_FIELDS(ranks, glance)
+};
+
+// States and wait channels alone. This never waits on a process.
+RankCapture capture_states(Rank rank, const std::vector<ProcessInfo>& processes);
+// Adds registers and stacks, and puts the descriptors that `rank` refers to in `descriptors`. This may wait forever.
+void capture_stacks(RankCapture& rank, std::vector<UniqueFd>& descriptors);
+
+}  // namespace rankwatch

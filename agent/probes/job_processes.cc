@@ -1,0 +1,33 @@
+#include "agent/probes/job_processes.h"
+
+#include "common/base/text.h"
+
+namespace rankwatch {
+
+std::map<Rank, std::vector<ProcessInfo>> processes_by_rank(const LocalJob& job) {
+  std::map<Rank, std::vector<ProcessInfo>> ranks;
+  std::map<int, Rank> owners;
+  for (const auto& root : job.roots) {
+    const auto process = read_process(root.pid);
+    if (!process || process->is_dead()) continue;
+    ranks[root.rank].push_back(*process);
+    owners[root.pid] = root.rank;
+  }
+  for (const auto& process : descendants_of(job.agent)) {
+    if (owners.contains(process.pid)) continue;
+    std::optional<Rank> rank;
+    if (owners.contains(process.parent)) {
+      rank = owners[process.parent];
+    } else if (owners.contains(process.session)) {
+      rank = owners[process.session];
+    } else if (!variable_in(process.pid, kRunVariable).empty()) {
+      rank = parse_number<Rank>(variable_in(process.pid, "RANK"));
+    }
+    if (!rank || !ranks.contains(*rank)) continue;
+    owners[process.pid] = *rank;
+    ranks[*rank].push_back(process);
+  }
+  return ranks;
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,36 @@
+// Another process's memory, through an open /proc/PID/mem. It may change or go away between any two reads.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <optional>
+
+#include "common/base/files.h"
+
+namespace rankwatch {
+
+using Address = std::uint64_t;
+
+class Memory {
+ public:
+  explicit Memory(int fd) : fd_{fd} {}
+
+  [[nodiscard]] std::string bytes(Address address, std::size_t length) const { return read_at(fd_, address, length); }
+
+  template <typename Plain>
+  [[nodiscard]] std::optional<Plain> read(Address address) const {
+    const auto content = bytes(address, sizeof(Plain));
+    if (content.size() != sizeof(Plain)) return std::nullopt;
+    Plain value;
+    std::memcpy(&value, content.data(), sizeof value);
+    return value;
+  }
+
+  // 0 where it cannot be read.
+  [[nodiscard]] Address pointer(Address address) const { return read<Address>(address).value_or(0); }
+
+ private:
+  int fd_;
+};
+
+}  // namespace rankwatch

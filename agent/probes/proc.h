@@ -1,0 +1,68 @@
+// Processes and threads as /proc shows them. Any of them may end at any moment, so absence is never an error.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/base/duration.h"
+
+namespace rankwatch {
+
+std::string proc_path(int pid, std::string_view entry);
+std::string task_path(int pid, int tid, std::string_view entry);
+
+// Reading this never waits for the process's memory lock, which a stuck driver may hold.
+struct ProcessInfo {
+  int pid = 0;
+  int parent = 0;
+  int session = 0;
+  char state = '?';
+  std::string name;
+  Millis cpu{};
+  Millis reaped_cpu{};  // of the children that it has waited for
+  int threads = 0;
+  std::uint64_t start_time = 0;  // with the pid, it identifies a process
+
+  // A main thread that has left before the others shows as a zombie too.
+  [[nodiscard]] bool is_dead() const { return (state == 'Z' || state == 'X') && threads <= 1; }
+};
+
+std::optional<ProcessInfo> parse_stat(std::string_view text);
+std::optional<ProcessInfo> read_process(int pid);
+std::vector<ProcessInfo> all_processes();
+// The living ones, parents before their children.
+std::vector<ProcessInfo> descendants_of(int pid);
+// The main thread first.
+std::vector<int> threads_of(int pid);
+
+// The number after "key:" in a file such as status or io; 0 if there is none.
+std::uint64_t field_of(std::string_view text, std::string_view key, int base = 10);
+
+// These two can wait forever on a stuck process.
+std::string variable_in(int pid, std::string_view name);
+std::string command_of(int pid);
+
+struct OpenFile {
+  int fd = 0;
+  std::string target;  // a path, "pipe:[7]", "socket:[9]"
+};
+std::vector<OpenFile> open_files_of(int pid);
+// 0 if `target` is no socket.
+std::uint64_t socket_inode(std::string_view target);
+
+struct Mapping {
+  std::uint64_t start = 0;
+  std::uint64_t end = 0;
+  std::uint64_t offset = 0;
+  bool executable = false;
+  bool shared = false;  // and readable
+  std::string file;     // device and inode
+  std::string path;
+};
+using Mappings = std::vector<Mapping>;
+Mappings mappings_of(int pid);
+const Mapping* mapping_at(const Mappings& mappings, std::uint64_t address);
+
+}  // namespace rankwatch

@@ -1,0 +1,27 @@
+// The sockets of this network namespace, through sock_diag(7). It needs no privilege; without it the tables are empty.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "common/base/fingerprint.h"
+
+namespace rankwatch {
+
+struct TcpSocket {
+  std::uint64_t inode = 0;  // 0 until it has been accepted
+  bool listening = false;
+  Fingerprint connection = 0;  // the same at both ends
+  int local_port = 0;
+  int remote_port = 0;
+  std::string remote;       // address and port
+  std::uint64_t bytes = 0;  // delivered so far, both ways
+};
+
+std::vector<TcpSocket> tcp_sockets();
+// From the inode of each connected Unix socket to that of its other end.
+std::map<std::uint64_t, std::uint64_t> unix_socket_peers();
+
+}  // namespace rankwatch

@@ -1,0 +1,146 @@
+#include "agent/ranks.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+
+#include "agent/node_setup.h"
+#include "agent/sweep.h"
+#include "common/base/error.h"
+#include "common/base/files.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr std::size_t kLastErrors = 32 << 10;
+constexpr int kPipeSize = 256 << 10;
+
+bool catches(int pid, int signal) {
+  return ((field_of(read_file(proc_path(pid, "status")).value_or(""), "SigCgt", 16) >> (signal - 1)) & 1U) != 0;
+}
+
+// A wrapper script would die of the signal, and data loader workers should not each write a checkpoint. So it goes to
+// the topmost processes that handle it.
+std::vector<ProcessInfo> receivers_of(int signal, const ProcessInfo& root) {
+  auto tree = descendants_of(root.pid);
+  tree.insert(tree.begin(), root);
+  std::vector<ProcessInfo> receivers;
+  std::set<int> covered;
+  for (const auto& process : tree) {
+    if (!covered.contains(process.parent)) {
+      if (!catches(process.pid, signal)) continue;
+      receivers.push_back(process);
+    }
+    covered.insert(process.pid);
+  }
+  return receivers.empty() ? std::vector{root} : receivers;
+}
+
+}  // namespace
+
+void Ranks::start(const Program& program, const Start& order) {
+  for (int local = 0; local < order.ranks; ++local) {
+    const Rank rank = order.first_rank + local;
+    auto own = program;
+    own.environment = overlaid(program.environment, order.variables, order.defaults);
+    own.environment["RANK"] = own.environment["ROLE_RANK"] = std::to_string(rank);
+    own.environment["LOCAL_RANK"] = std::to_string(local);
+    try {
+      start_one(std::move(own), rank);
+    } catch (const Error& error) {
+      handlers_.on_event(StartFailed{.what = error.what(), .exit_status = kExitCannotRun});
+      return;
+    }
+  }
+}
+
+void Ranks::start_one(Program program, Rank rank) {
+  std::array pipes{make_pipe(), make_pipe()};
+  for (const auto& pipe : pipes) ::fcntl(pipe.read_end.get(), F_SETPIPE_SZ, kPipeSize);
+  program.output = pipes[0].write_end.get();
+  program.errors = pipes[1].write_end.get();
+  const int pid = children_.start(program, [this, rank](ExitStatus status) { on_exit(rank, status); });
+  auto& process = ranks_[rank];
+  process.pid = pid;
+  for (const bool errors : {false, true}) {
+    auto& source = process.sources.at(errors ? 1 : 0);
+    source.pipe = std::move(pipes.at(errors ? 1 : 0).read_end);
+    source.readable = loop_.on_readable(source.pipe.get(), [this, rank, errors] { read_once(rank, errors); });
+  }
+  handlers_.on_event(RankStarted{.rank = rank, .pid = pid});
+}
+
+bool Ranks::read_once(Rank rank, bool errors) {
+  auto& process = ranks_[rank];
+  const auto& pipe = process.sources.at(errors ? 1 : 0).pipe;
+  auto bytes = pipe ? read_some(pipe.get(), kPipeSize) : std::nullopt;
+  if (!bytes) return false;
+  if (bytes->empty()) {
+    close(rank, errors);
+    return false;
+  }
+  process.output_bytes += std::ssize(*bytes);
+  if (errors && !stopping_) {
+    process.last_errors += *bytes;
+    if (process.last_errors.size() > 2 * kLastErrors) process.last_errors.erase(0, process.last_errors.size() - kLastErrors);
+  }
+  handlers_.on_output({.rank = rank, .errors = errors, .bytes = std::move(*bytes)});
+  return true;
+}
+
+// Bounded, since a child that lives on may write without end.
+void Ranks::drain(Rank rank) {
+  for (const bool errors : {false, true}) {
+    for (int reads = 0; reads < 8 && read_once(rank, errors);) ++reads;
+  }
+}
+
+void Ranks::close(Rank rank, bool errors) {
+  auto& source = ranks_[rank].sources.at(errors ? 1 : 0);
+  if (!source.pipe) return;
+  source = {};
+  handlers_.on_output({.rank = rank, .errors = errors});
+}
+
+void Ranks::on_exit(Rank rank, ExitStatus status) {
+  drain(rank);
+  auto& process = ranks_[rank];
+  process.pid = 0;
+  const bool says_nothing = status.ok() && !stopping_;
+  handlers_.on_event(RankEnded{.rank = rank,
+                               .code = status.code,
+                               .signal = status.signal,
+                               .after_our_signal = stopping_,
+                               .last_errors = says_nothing ? "" : std::move(process.last_errors)});
+}
+
+void Ranks::pass_signal(int signal) {
+  for (const auto& root : running()) {
+    const auto process = read_process(root.pid);
+    if (!process) continue;
+    for (const auto& receiver : receivers_of(signal, *process)) signal_process(receiver, signal);
+  }
+}
+
+void Ranks::note_stopping() {
+  children_.reap();
+  for (const auto& root : running()) drain(root.rank);
+  stopping_ = true;
+}
+
+void Ranks::close_output() {
+  for (const auto& [rank, process] : ranks_) {
+    drain(rank);
+    for (const bool errors : {false, true}) close(rank, errors);
+  }
+}
+
+std::vector<RankRoot> Ranks::running() const {
+  std::vector<RankRoot> roots;
+  for (const auto& [rank, process] : ranks_) {
+    if (process.pid != 0) roots.push_back({.rank = rank, .pid = process.pid});
+  }
+  return roots;
+}
+
+}  // namespace rankwatch

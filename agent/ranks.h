@@ -1,0 +1,57 @@
+// A node's ranks: starting them, draining their output, and noting how they end.
+#pragma once
+
+#include <array>
+#include <map>
+
+#include "agent/probes/job_processes.h"
+#include "common/base/children.h"
+#include "common/wire/messages.h"
+
+namespace rankwatch {
+
+class Ranks {
+ public:
+  struct Handlers {
+    std::function<void(const Event&)> on_event;
+    std::function<void(Output)> on_output;  // must never wait
+  };
+
+  Ranks(EventLoop& loop, Children& children, Handlers handlers) : loop_{loop}, children_{children}, handlers_{std::move(handlers)} {}
+
+  void start(const Program& program, const Start& order);
+  void pass_signal(int signal);
+  // From now on, how a rank ends is our doing.
+  void note_stopping();
+  // Takes the last output, once no process is left to write more.
+  void close_output();
+
+  [[nodiscard]] std::vector<RankRoot> running() const;
+  [[nodiscard]] std::int64_t output_bytes(Rank rank) const { return ranks_.at(rank).output_bytes; }
+
+ private:
+  struct Source {
+    UniqueFd pipe;
+    Subscription readable;
+  };
+  struct RankProcess {
+    int pid = 0;
+    std::array<Source, 2> sources;  // output, errors
+    std::int64_t output_bytes = 0;
+    std::string last_errors;
+  };
+
+  void start_one(Program program, Rank rank);
+  bool read_once(Rank rank, bool errors);
+  void drain(Rank rank);
+  void close(Rank rank, bool errors);
+  void on_exit(Rank rank, ExitStatus status);
+
+  EventLoop& loop_;
+  Children& children_;
+  Handlers handlers_;
+  std::map<Rank, RankProcess> ranks_;
+  bool stopping_ = false;
+};
+
+}  // namespace rankwatch

@@ -1,0 +1,15 @@
+// A second SSH session to a node, opened when the first has closed and the node is silent.
+#pragma once
+
+#include "common/wire/messages.h"
+
+namespace rankwatch {
+
+// The Unix socket at which a running agent takes a new channel.
+std::string door_of(const Bootstrap& bootstrap);
+
+// Joins standard input and output to the agent's door. If the agent is gone, it ends what is left of the job on this
+// node and reports the node lost.
+int rejoin(const Bootstrap& bootstrap);
+
+}  // namespace rankwatch

@@ -1,0 +1,59 @@
+// The agent's connection to the coordinator: direct where the network allows, else through the SSH channel.
+//
+// It also decides when the coordinator is gone. A closed channel alone does not say so, since SSH connections drop.
+#pragma once
+
+#include <memory>
+
+#include "common/base/event_loop.h"
+#include "common/base/stream.h"
+#include "common/wire/link.h"
+#include "common/wire/messages.h"
+#include "common/wire/transport.h"
+
+namespace rankwatch {
+
+class Uplink {
+ public:
+  struct Handlers {
+    std::function<void(const Order&)> on_order;
+    Callback on_credit;
+    std::function<void(bool dead)> on_abandoned;  // the coordinator is dead, or else silent for the whole lease
+  };
+
+  Uplink(EventLoop& loop, const Bootstrap& bootstrap, Handlers handlers);
+
+  void send(std::string encoded_reply) { link_.send(std::move(encoded_reply)); }
+  [[nodiscard]] bool has_credit() const { return link_.has_credit(); }
+
+ private:
+  void make_dealer();
+  void dial(const std::string& endpoint);
+  void try_next_address();
+  void tunnel_through(int input, int output);
+  void on_packet(std::string_view packet);
+  void on_channel_closed();
+  void tick();
+  void abandon(bool dead);
+
+  EventLoop& loop_;
+  const Bootstrap& bootstrap_;
+  Handlers handlers_;
+  Link link_;
+  std::optional<Dealer> dealer_;
+  Strings untried_;
+  std::string address_;  // of the coordinator, if it can be reached directly
+  std::optional<Splice> tunnel_;
+  UniqueFd door_;
+  bool ever_heard_ = false;
+  Millis heard_at_ = monotonic_now();
+  Millis dialled_at_{};
+  std::optional<Millis> channel_closed_at_;
+  Subscription channel_;
+  Subscription knock_;
+  Subscription attempt_;
+  Subscription at_door_;
+  Subscription ticks_;
+};
+
+}  // namespace rankwatch
