@@ -1,5 +1,7 @@
 #include "agent/gpu_taker.h"
 
+#include <utility>
+
 namespace rankwatch {
 
 void GpuTaker::take(const Program& tool, int snapshot, Millis deadline) {

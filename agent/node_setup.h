@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/base/bounded_command.h"
+#include "common/base/unique_fd.h"
 #include "common/wire/messages.h"
 
 namespace rankwatch {

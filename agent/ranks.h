@@ -6,6 +6,7 @@
 
 #include "agent/probes/job_processes.h"
 #include "common/base/children.h"
+#include "common/base/unique_fd.h"
 #include "common/wire/messages.h"
 
 namespace rankwatch {

@@ -1,0 +1,18 @@
+// Host lists, from -H, a host file or Slurm. docs/hosts.md gives the rules. All functions throw Error.
+#pragma once
+
+#include "common/base/environment.h"
+#include "common/evidence/manifest.h"
+
+namespace rankwatch {
+
+// "n1:2,n[2-4]:2"
+std::vector<Host> parse_host_list(std::string_view list);
+
+// `name` is for messages.
+std::vector<Host> parse_host_file(std::string_view bytes, const std::string& name);
+
+// Empty outside an allocation.
+std::vector<Host> slurm_hosts(const Environment& environment);
+
+}  // namespace rankwatch

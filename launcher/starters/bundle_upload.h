@@ -1,0 +1,37 @@
+// The agent's bundle on this machine, and the shell script that puts it on a node and runs it.
+//
+// The script goes to `sh` on standard input. A shell may read ahead, so nothing follows it until it asks, with a notice
+// on standard output.
+#pragma once
+
+#include "common/base/text.h"
+
+namespace rankwatch {
+
+constexpr std::string_view kSendNotice = "send";       // it wants the bundle's content
+constexpr std::string_view kRunningNotice = "running";  // the keeper has taken its place, and wants the Bootstrap line
+constexpr std::string_view kFailedNotice = "failed ";   // with the reason
+
+class Bundle {
+ public:
+  // The one installed with this program. Throws Error if it is missing.
+  static Bundle installed();
+
+  [[nodiscard]] const std::string& directory() const { return directory_; }
+  [[nodiscard]] std::string script() const;
+  // Its files, one after another. Throws Error.
+  const std::string& content();
+
+ private:
+  struct File {
+    std::string name;
+    std::size_t size = 0;
+  };
+
+  std::string directory_;
+  std::string id_;
+  std::vector<File> files_;
+  std::string content_;
+};
+
+}  // namespace rankwatch
