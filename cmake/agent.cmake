@@ -23,7 +23,7 @@ archives_of(agent_zmq PkgConfig::zmq NEEDED zmq sodium OPTIONAL pgm norm protoki
 archives_of(agent_dw PkgConfig::dw NEEDED dw elf z OPTIONAL zstd lzma bz2)
 
 add_executable(rankwatch-agent agent/main.cc)
-target_link_libraries(rankwatch-agent PRIVATE agent ${agent_zmq} ${agent_dw})
+target_link_libraries(rankwatch-agent PRIVATE agent wire ${agent_zmq} ${agent_dw})
 target_link_options(rankwatch-agent PRIVATE -static-libstdc++ -static-libgcc)
 
 # libzmq.a refers to GSSAPI, which has no archive. The agent uses CURVE alone, so these are never reached.

@@ -106,12 +106,13 @@ struct Glimpse {
   std::optional<SystemCall> sleep;   // the leading thread's, if it sleeps
   std::uint64_t wakes = 0;           // the leading thread's
   std::uint64_t all_wakes = 0;       // those of every thread that runs the user's code
+  std::uint64_t threads = 0;         // how many of these there are
   std::optional<Millis> next_timer;  // the soonest time-out among these threads
   bool flushing = false;             // one of them waits for data to reach the disk
   Millis library_cpu{};              // used so far by communication libraries' own threads, which may poll
   std::string written_file;
   std::optional<Fingerprint> shared_memory;
-  RANKWATCH_FIELDS(rank, unreadable, stopped, wait, call, own_frames, sleep, wakes, all_wakes, next_timer, flushing,
+  RANKWATCH_FIELDS(rank, unreadable, stopped, wait, call, own_frames, sleep, wakes, all_wakes, threads, next_timer, flushing,
                    library_cpu, written_file, shared_memory)
 };
 

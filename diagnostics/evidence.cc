@@ -1,0 +1,155 @@
+#include "diagnostics/evidence.h"
+
+#include "common/base/strf.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr std::size_t kKeptSnapshots = 8;
+constexpr std::size_t kNamedHosts = 4;
+
+NodeGpus gpus_of(const GpuState& event) {
+  auto state = parse_smi_xml(event.xml);
+  if (!state || state->gpus.empty()) state = parse_smi_table(event.table);
+  NodeGpus gpus{.state = state.value_or(Gpus{}), .problem = event.problem};
+  const auto said = split(printable(event.table), "\r\n");
+  if (!state && !said.empty()) gpus.problem += strf("{}nvidia-smi said: {}", event.problem.empty() ? "" : "; ", shortened(said.front(), 160));
+  if (gpus.state.gpus.empty() && gpus.problem.empty()) gpus.problem = "nvidia-smi lists no GPU";
+  return gpus;
+}
+
+}  // namespace
+
+void Evidence::add(const Record& record) {
+  latest = std::max(latest, record.time);
+  if (!frozen) now = latest;
+  std::visit([&](const auto& event) { fold(record, event); }, record.event);
+}
+
+void Evidence::fold(const Record& record, const Launched& event) {
+  launched = event;
+  for (Node node = 0; node < std::min(std::ssize(event.ranks_per_node), std::ssize(manifest.nodes)); ++node) {
+    node_of_rank_.insert(node_of_rank_.end(), std::max(event.ranks_per_node[node], 0), node);
+  }
+  motion.restart(record.time);
+}
+
+void Evidence::fold(const Record& record, const StartFailed& event) {
+  start_failures.push_back({record.time, record.node.value_or(0), event});
+  frozen = true;
+}
+
+void Evidence::fold(const Record& /*record*/, const RankStarted& event) {
+  pids[event.rank] = event.pid;
+  if (!frozen) running.insert(event.rank);
+}
+
+void Evidence::fold(const Record& record, const RankEnded& event) {
+  ends.push_back({record.time, record.node.value_or(0), event});
+  frozen |= event.failed();
+  if (frozen) return;
+  running.erase(event.rank);
+  motion.restart(record.time);
+}
+
+void Evidence::fold(const Record& record, const Sample& event) {
+  if (!frozen) motion.add(record.time, event);
+}
+
+void Evidence::fold(const Record& record, const Glance& event) {
+  if (!frozen) motion.add(record.time, event);
+}
+
+void Evidence::fold(const Record& record, const SnapshotAsked& event) {
+  snapshots[event.snapshot] = {.asked = event, .time = record.time};
+  if (snapshots.size() <= kKeptSnapshots) return;
+  // Each occasion keeps its latest.
+  for (const auto& [number, old] : snapshots) {
+    if (&old == last_snapshot(old.asked.occasion)) continue;
+    snapshots.erase(int{number});
+    return;
+  }
+}
+
+void Evidence::fold(const Record& record, const Stacks& event) {
+  const auto found = snapshots.find(event.snapshot);
+  if (found == snapshots.end()) return;
+  found->second.with_stacks.insert(record.node.value_or(0));
+  for (const auto& rank : event.ranks) found->second.ranks[rank.rank] = rank;
+}
+
+void Evidence::fold(const Record& record, const GpuState& event) {
+  if (snapshots.contains(event.snapshot)) snapshots[event.snapshot].gpus[record.node.value_or(0)] = gpus_of(event);
+}
+
+void Evidence::fold(const Record& record, const NodeSilent& /*event*/) {
+  if (!frozen) silent.insert(record.node.value_or(0));
+}
+
+void Evidence::fold(const Record& record, const NodeBack& /*event*/) {
+  if (frozen) return;
+  silent.erase(record.node.value_or(0));
+  motion.restart(record.time);
+}
+
+void Evidence::fold(const Record& record, const NodeLost& event) {
+  if (stopping) {
+    warnings.push_back(strf("{} was lost while the job was stopping: {}", host_of(record.node.value_or(0)), event.why));
+    return;
+  }
+  lost_nodes.push_back({record.time, record.node.value_or(0), event});
+  frozen = true;
+}
+
+void Evidence::fold(const Record& /*record*/, const Stopping& event) {
+  if (!stopping) stopping = event;
+  frozen = true;
+}
+
+void Evidence::fold(const Record& /*record*/, const SignalPassed& event) { passed_signals.push_back(event.signal); }
+
+void Evidence::fold(const Record& record, const Warning& event) {
+  warnings.push_back(record.node ? strf("{}: {}", host_of(*record.node), event.text) : event.text);
+}
+
+void Evidence::fold(const Record& /*record*/, const Ended& event) { ended = event; }
+
+Node Evidence::node_of(Rank rank) const { return rank >= 0 && rank < world_size() ? node_of_rank_[rank] : 0; }
+
+std::set<Node> Evidence::nodes_of(const RankSet& ranks) const {
+  std::set<Node> nodes;
+  for (const Rank rank : ranks) nodes.insert(node_of(rank));
+  return nodes;
+}
+
+RankSet Evidence::ranks_on(Node node) const {
+  RankSet ranks;
+  for (Rank rank = 0; rank < world_size(); ++rank) {
+    if (node_of_rank_[rank] == node) ranks.insert(rank);
+  }
+  return ranks;
+}
+
+std::string Evidence::name_hosts(const std::set<Node>& nodes) const {
+  Strings names;
+  for (const Node node : nodes) {
+    if (names.size() < kNamedHosts) names.push_back(host_of(node));
+  }
+  return join(names, ", ") + (nodes.size() > names.size() ? strf(" and {} more", nodes.size() - names.size()) : "");
+}
+
+std::string Evidence::name_ranks_and_hosts(const RankSet& ranks) const {
+  return strf("{} on {}", name_ranks(ranks), name_hosts(nodes_of(ranks)));
+}
+
+const Snapshot* Evidence::snapshot(int number) const { return snapshots.contains(number) ? &snapshots.at(number) : nullptr; }
+
+const Snapshot* Evidence::last_snapshot(std::optional<Occasion> occasion) const {
+  for (auto entry = snapshots.rbegin(); entry != snapshots.rend(); ++entry) {
+    const auto& found = entry->second;
+    if (!found.with_stacks.empty() && (!occasion || found.asked.occasion == *occasion)) return &found;
+  }
+  return nullptr;
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,93 @@
+// A run's records, folded into what the rules ask about. The live coordinator and `report` fold the same records.
+#pragma once
+
+#include "diagnostics/motion.h"
+#include "diagnostics/parsers/nvidia_smi.h"
+
+namespace rankwatch {
+
+template <typename Event>
+struct Seen {
+  Millis time{};
+  Node node = 0;
+  Event event;
+};
+
+struct NodeGpus {
+  Gpus state;
+  std::string problem;
+};
+
+struct Snapshot {
+  SnapshotAsked asked;
+  Millis time{};
+  std::map<Rank, RankStacks> ranks;
+  std::set<Node> with_stacks;
+  std::map<Node, NodeGpus> gpus;
+
+  [[nodiscard]] bool has_all_stacks() const { return with_stacks.size() >= asked.nodes.size(); }
+  [[nodiscard]] bool is_complete() const { return has_all_stacks() && gpus.size() >= asked.nodes.size(); }
+};
+
+class Evidence {
+ public:
+  explicit Evidence(Manifest run) : manifest{std::move(run)}, motion{manifest.policy} {}
+
+  void add(const Record& record);
+
+  [[nodiscard]] int world_size() const { return static_cast<int>(node_of_rank_.size()); }
+  [[nodiscard]] Node node_of(Rank rank) const;
+  [[nodiscard]] std::set<Node> nodes_of(const RankSet& ranks) const;
+  [[nodiscard]] RankSet ranks_on(Node node) const;
+  [[nodiscard]] std::string host_of(Node node) const { return manifest.nodes.at(node).name(); }
+  // "n1, n2", "n1, n2, n3 and 5 more"
+  [[nodiscard]] std::string name_hosts(const std::set<Node>& nodes) const;
+  // "rank 3 on n2"
+  [[nodiscard]] std::string name_ranks_and_hosts(const RankSet& ranks) const;
+  [[nodiscard]] const Snapshot* snapshot(int number) const;
+  // The latest that has stacks, or null.
+  [[nodiscard]] const Snapshot* last_snapshot(std::optional<Occasion> occasion = {}) const;
+
+  Manifest manifest;
+  Millis latest{};  // the time of the last record
+
+  // These four stop changing when the job fails or is told to stop: what follows is aftermath.
+  Millis now{};
+  Motion motion;
+  RankSet running;
+  std::set<Node> silent;
+  bool frozen = false;
+
+  std::optional<Launched> launched;
+  std::map<Rank, int> pids;
+  std::vector<Seen<RankEnded>> ends;
+  std::vector<Seen<StartFailed>> start_failures;
+  std::vector<Seen<NodeLost>> lost_nodes;
+  std::map<int, Snapshot> snapshots;
+  std::optional<Stopping> stopping;
+  std::vector<int> passed_signals;
+  Strings warnings;
+  std::optional<Ended> ended;
+
+ private:
+  void fold(const Record& record, const Launched& event);
+  void fold(const Record& record, const StartFailed& event);
+  void fold(const Record& record, const RankStarted& event);
+  void fold(const Record& record, const RankEnded& event);
+  void fold(const Record& record, const Sample& event);
+  void fold(const Record& record, const Glance& event);
+  void fold(const Record& record, const SnapshotAsked& event);
+  void fold(const Record& record, const Stacks& event);
+  void fold(const Record& record, const GpuState& event);
+  void fold(const Record& record, const NodeSilent& event);
+  void fold(const Record& record, const NodeBack& event);
+  void fold(const Record& record, const NodeLost& event);
+  void fold(const Record& record, const Stopping& event);
+  void fold(const Record& record, const SignalPassed& event);
+  void fold(const Record& record, const Warning& event);
+  void fold(const Record& record, const Ended& event);
+
+  std::vector<Node> node_of_rank_;
+};
+
+}  // namespace rankwatch
