@@ -44,6 +44,10 @@ void Evidence::fold(const Record& /*record*/, const RankStarted& event) {
   if (!frozen) running.insert(event.rank);
 }
 
+void Evidence::fold(const Record& record, const Dying& event) {
+  if (!stopping) dying.push_back({record.time, record.node.value_or(0), event});
+}
+
 void Evidence::fold(const Record& record, const RankEnded& event) {
   ends.push_back({record.time, record.node.value_or(0), event});
   frozen |= event.failed();
@@ -53,7 +57,9 @@ void Evidence::fold(const Record& record, const RankEnded& event) {
 }
 
 void Evidence::fold(const Record& record, const Sample& event) {
-  if (!frozen) motion.add(record.time, event);
+  if (frozen) return;
+  motion.add(record.time, event);
+  memory.add(record.time, event);
 }
 
 void Evidence::fold(const Record& record, const Glance& event) {
@@ -80,6 +86,12 @@ void Evidence::fold(const Record& record, const Stacks& event) {
 
 void Evidence::fold(const Record& record, const GpuState& event) {
   if (snapshots.contains(event.snapshot)) snapshots[event.snapshot].gpus[record.node.value_or(0)] = gpus_of(event);
+}
+
+void Evidence::fold(const Record& record, const Reach& event) {
+  if (!snapshots.contains(event.snapshot)) return;
+  auto& nodes = snapshots[event.snapshot].unreachable[record.node.value_or(0)] = event.unreachable;
+  std::erase_if(nodes, [&](Node node) { return node < 0 || node >= std::ssize(manifest.nodes); });
 }
 
 void Evidence::fold(const Record& record, const NodeSilent& /*event*/) {

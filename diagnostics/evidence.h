@@ -1,6 +1,7 @@
 // A run's records, folded into what the rules ask about. The live coordinator and `report` fold the same records.
 #pragma once
 
+#include "diagnostics/memory_curve.h"
 #include "diagnostics/motion.h"
 #include "diagnostics/parsers/nvidia_smi.h"
 
@@ -24,9 +25,10 @@ struct Snapshot {
   std::map<Rank, RankStacks> ranks;
   std::set<Node> with_stacks;
   std::map<Node, NodeGpus> gpus;
+  std::map<Node, std::vector<Node>> unreachable;
 
   [[nodiscard]] bool has_all_stacks() const { return with_stacks.size() >= asked.nodes.size(); }
-  [[nodiscard]] bool is_complete() const { return has_all_stacks() && gpus.size() >= asked.nodes.size(); }
+  [[nodiscard]] bool is_complete() const { return has_all_stacks() && std::min(gpus.size(), unreachable.size()) >= asked.nodes.size(); }
 };
 
 class Evidence {
@@ -51,15 +53,17 @@ class Evidence {
   Manifest manifest;
   Millis latest{};  // the time of the last record
 
-  // These four stop changing when the job fails or is told to stop: what follows is aftermath.
+  // These stop changing when the job fails or is told to stop: what follows is aftermath.
   Millis now{};
   Motion motion;
+  MemoryCurves memory;
   RankSet running;
   std::set<Node> silent;
   bool frozen = false;
 
   std::optional<Launched> launched;
   std::map<Rank, int> pids;
+  std::vector<Seen<Dying>> dying;
   std::vector<Seen<RankEnded>> ends;
   std::vector<Seen<StartFailed>> start_failures;
   std::vector<Seen<NodeLost>> lost_nodes;
@@ -73,12 +77,14 @@ class Evidence {
   void fold(const Record& record, const Launched& event);
   void fold(const Record& record, const StartFailed& event);
   void fold(const Record& record, const RankStarted& event);
+  void fold(const Record& record, const Dying& event);
   void fold(const Record& record, const RankEnded& event);
   void fold(const Record& record, const Sample& event);
   void fold(const Record& record, const Glance& event);
   void fold(const Record& record, const SnapshotAsked& event);
   void fold(const Record& record, const Stacks& event);
   void fold(const Record& record, const GpuState& event);
+  void fold(const Record& record, const Reach& event);
   void fold(const Record& record, const NodeSilent& event);
   void fold(const Record& record, const NodeBack& event);
   void fold(const Record& record, const NodeLost& event);

@@ -8,10 +8,16 @@ namespace rankwatch {
 namespace {
 
 constexpr double kGpuJobChatter = 1024;  // bytes a second: NCCL's keep-alive messages stay below this
-constexpr std::uint64_t kWakesPerLook = 6;  // our own look wakes a thread
+constexpr std::uint64_t kStrayWakes = 4;  // signals and the like
 
 bool is_same_place(const Glimpse& before, const Glimpse& after) {
-  return before.wait == after.wait && before.call == after.call && place_of(before.own_frames, true) == place_of(after.own_frames, true);
+  // A polling loop goes round within its function; its callers stand still.
+  const auto place = [](const Glimpse& glimpse) {
+    const auto& own = glimpse.own_frames;
+    const auto loop = std::find_if(own.begin(), own.end(), [&](const Frame& frame) { return frame.function == glimpse.call; });
+    return place_of(glimpse.wait == Wait::polling && loop != own.end() ? Frames{loop + 1, own.end()} : own, true);
+  };
+  return before.wait == after.wait && before.call == after.call && place(before) == place(after);
 }
 
 // A thread that sleeps until its peers answer, and has woken, has had an answer.
@@ -19,7 +25,7 @@ bool was_answered(const Glimpse& before, const Glimpse& after, Millis elapsed) {
   if (!before.sleep || !after.sleep || after.wait == Wait::rendezvous) return false;
   const auto timeout = std::min(before.sleep->timeout.value_or(Millis::max()), after.sleep->timeout.value_or(Millis::max()));
   const auto by_timer = static_cast<std::uint64_t>(2 * (elapsed / std::max(timeout, 1ms)));
-  return timeout > 1ms && after.wakes > before.wakes + kWakesPerLook + by_timer;
+  return timeout > 1ms && after.wakes > before.wakes + kStrayWakes + by_timer;
 }
 
 bool shows_movement(const Glimpse& before, const Glimpse& after, Millis elapsed) {
@@ -97,7 +103,7 @@ void Motion::add(Millis time, const Glance& glance) {
       stirred_at_[glimpse.rank] = time;
     }
     if (!in_place) rank.in_place_since = time;
-    if (!in_place || !glimpse.sleep || glimpse.all_wakes > before.all_wakes + kWakesPerLook / 2 * glimpse.threads) rank.asleep_since = time;
+    if (!in_place || !glimpse.sleep || glimpse.all_wakes != before.all_wakes) rank.asleep_since = time;
     remember(rank.library_counters_, {.time = time, .cpu = glimpse.library_cpu});
     rank.glimpse = glimpse;
     rank.glimpsed_at = time;
@@ -110,12 +116,15 @@ const RankMotion& Motion::of(Rank rank) const {
   return found != ranks_.end() ? found->second : unseen;
 }
 
+RankSet Motion::holders_of(Fingerprint connection) const {
+  return holders_.contains(connection) ? holders_.at(connection) : RankSet{};
+}
+
 RankSet Motion::peers_of(const Glimpse& glimpse) const {
-  if (!glimpse.sleep) return {};
+  if (glimpse.peer) return {*glimpse.peer};
+  if (!glimpse.sleep || is_library_wait(glimpse.wait)) return {};
   RankSet peers{glimpse.sleep->local_peers.begin(), glimpse.sleep->local_peers.end()};
-  for (const auto connection : glimpse.sleep->connections) {
-    if (const auto found = holders_.find(connection); found != holders_.end()) peers.insert(found->second.begin(), found->second.end());
-  }
+  for (const auto connection : glimpse.sleep->connections) peers.merge(holders_of(connection));
   peers.erase(glimpse.rank);
   return peers;
 }

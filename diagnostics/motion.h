@@ -53,7 +53,8 @@ class Motion {
   [[nodiscard]] Millis last_moved() const { return last_moved_; }
   [[nodiscard]] Millis last_traffic() const { return last_traffic_; }
   [[nodiscard]] const RankMotion& of(Rank rank) const;
-  // The other ranks that hold the connections, pipes, futexes or locks that a rank sleeps on.
+  [[nodiscard]] RankSet holders_of(Fingerprint connection) const;
+  // The ranks that it is known to wait for: those that its call names, or that hold what it sleeps on.
   [[nodiscard]] RankSet peers_of(const Glimpse& glimpse) const;
 
  private:

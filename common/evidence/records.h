@@ -35,6 +35,24 @@ struct RankStarted {
   RANKWATCH_FIELDS(rank, pid)
 };
 
+// A process of a rank is about to die, and waits so that a snapshot can see it. The rank may survive that.
+struct Dying {
+  static constexpr auto kType = "dying";
+  Rank rank = 0;
+  int pid = 0;
+  int tid = 0;
+  int signal = 0;  // 0: it exits with an error
+  std::optional<std::uint64_t> address;  // that it could not access
+  bool from_outside = false;             // another process sent the signal
+  RANKWATCH_FIELDS(rank, pid, tid, signal, address, from_outside)
+};
+
+// Signs that the kernel's OOM killer struck when a rank ended, weakest first.
+enum class OomSign { none, machine_counter, cgroup_counter, kernel_log };
+constexpr std::array<std::string_view, 4> names_of(OomSign /*unused*/) {
+  return {"none", "machine_counter", "cgroup_counter", "kernel_log"};
+}
+
 struct RankEnded {
   static constexpr auto kType = "rank_ended";
   Rank rank = 0;
@@ -42,7 +60,9 @@ struct RankEnded {
   int signal = 0;
   bool after_our_signal = false;
   std::string last_errors;  // the end of its standard error, up to our first signal
-  RANKWATCH_FIELDS(rank, code, signal, after_our_signal, last_errors)
+  OomSign oom = OomSign::none;
+  std::vector<Collective> collectives;  // from the flight recorder's dump file, if it left one
+  RANKWATCH_FIELDS(rank, code, signal, after_our_signal, last_errors, oom, collectives)
 
   [[nodiscard]] ExitStatus status() const { return {.code = code, .signal = signal}; }
   [[nodiscard]] bool failed() const { return !after_our_signal && !status().ok(); }
@@ -62,12 +82,13 @@ struct RankSample {
   Rank rank = 0;
   Millis cpu{};               // so far
   std::int64_t io_bytes = 0;  // so far, less its own output
+  std::int64_t memory_mib = 0;  // resident
   std::vector<Fingerprint> opened;
   std::vector<Fingerprint> closed;
   std::vector<Traffic> traffic;
   bool has_torch = false;  // libraries that it has loaded
   bool has_cuda = false;
-  RANKWATCH_FIELDS(rank, cpu, io_bytes, opened, closed, traffic, has_torch, has_cuda)
+  RANKWATCH_FIELDS(rank, cpu, io_bytes, memory_mib, opened, closed, traffic, has_torch, has_cuda)
 };
 
 struct Sample {
@@ -102,17 +123,17 @@ struct Glimpse {
   bool stopped = false;
   Wait wait = Wait::none;
   std::string call;                  // the name of what it waits in
+  std::optional<Rank> peer;          // the rank that a point-to-point call names
   Frames own_frames;                 // the leading thread's frames in the user's code
   std::optional<SystemCall> sleep;   // the leading thread's, if it sleeps
   std::uint64_t wakes = 0;           // the leading thread's
   std::uint64_t all_wakes = 0;       // those of every thread that runs the user's code
-  std::uint64_t threads = 0;         // how many of these there are
   std::optional<Millis> next_timer;  // the soonest time-out among these threads
   bool flushing = false;             // one of them waits for data to reach the disk
   Millis library_cpu{};              // used so far by communication libraries' own threads, which may poll
   std::string written_file;
   std::optional<Fingerprint> shared_memory;
-  RANKWATCH_FIELDS(rank, unreadable, stopped, wait, call, own_frames, sleep, wakes, all_wakes, threads, next_timer, flushing,
+  RANKWATCH_FIELDS(rank, unreadable, stopped, wait, call, peer, own_frames, sleep, wakes, all_wakes, next_timer, flushing,
                    library_cpu, written_file, shared_memory)
 };
 
@@ -125,7 +146,7 @@ struct Glance {
 enum class Occasion { user, stall, failure };
 constexpr std::array<std::string_view, 3> names_of(Occasion /*unused*/) { return {"user", "stall", "failure"}; }
 
-// A snapshot is every node's Stacks and GpuState under one number.
+// A snapshot is every node's Stacks, GpuState and Reach under one number.
 struct SnapshotAsked {
   static constexpr auto kType = "snapshot_asked";
   int snapshot = 0;
@@ -149,6 +170,14 @@ struct GpuState {
   std::string xml;      // and of `nvidia-smi -q -x`
   std::string problem;  // such as "nvidia-smi did not answer in 4s"
   RANKWATCH_FIELDS(snapshot, table, xml, problem)
+};
+
+// Which other nodes' agents a node could not connect to, on the addresses that the ranks use.
+struct Reach {
+  static constexpr auto kType = "reach";
+  int snapshot = 0;
+  std::vector<Node> unreachable;
+  RANKWATCH_FIELDS(snapshot, unreachable)
 };
 
 struct NodeSilent {
@@ -201,7 +230,7 @@ struct Ended {
   RANKWATCH_FIELDS(exit_status)
 };
 
-using Event = std::variant<Launched, StartFailed, RankStarted, RankEnded, Sample, Glance, SnapshotAsked, Stacks, GpuState,
+using Event = std::variant<Launched, StartFailed, RankStarted, Dying, RankEnded, Sample, Glance, SnapshotAsked, Stacks, GpuState, Reach,
                            NodeSilent, NodeBack, NodeLost, Stopping, SignalPassed, Warning, Ended>;
 
 struct Record {

@@ -19,7 +19,8 @@ struct Frame {
   std::string module;      // the binary of a native frame; empty for Python
   bool entry = false;      // Python: native code called the interpreter for this frame
   Fingerprint locals = 0;  // Python: changes when a local variable is rebound
-  RANKWATCH_FIELDS(function, file, line, module, entry, locals)
+  std::optional<int> second_argument;  // Python, in torch.distributed, if it is a number: a send's or receive's peer
+  RANKWATCH_FIELDS(function, file, line, module, entry, locals, second_argument)
 };
 using Frames = std::vector<Frame>;
 
@@ -70,12 +71,26 @@ struct ProcessStacks {
   RANKWATCH_FIELDS(pid, parent, name, command, python_version, unreadable, written_file, threads)
 };
 
+// An entry of PyTorch's flight recorder.
+struct Collective {
+  std::string group;  // the same name on all its members
+  std::int64_t sequence = 0;
+  std::string call;
+  std::string sizes;  // of the inputs, such as "[64]"
+  std::string types;
+  bool finished = false;
+  Frames site;  // only dump files have it
+  RANKWATCH_FIELDS(group, sequence, call, sizes, types, finished, site)
+};
+
 struct RankStacks {
   Rank rank = 0;
   std::vector<ProcessStacks> processes;      // the one that we started first; parents before their children
   std::optional<Fingerprint> shared_memory;  // the content of what it shares with other ranks, if it shares any
   std::string unreadable;                    // why there are no processes, if there are none
-  RANKWATCH_FIELDS(rank, processes, shared_memory, unreadable)
+  std::vector<Collective> collectives;       // the latest of each group, oldest first
+  std::vector<Fingerprint> unanswered;       // TCP connections on which it has had to send the same data again and again
+  RANKWATCH_FIELDS(rank, processes, shared_memory, unreadable, collectives, unanswered)
 };
 
 }  // namespace rankwatch

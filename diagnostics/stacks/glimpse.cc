@@ -13,11 +13,13 @@ namespace {
 constexpr Millis kLongestNap = 1s;
 constexpr std::size_t kMostOwnFrames = 24;
 
-bool is_named_for_waiting(const Frames& own) {
-  const auto end = own.begin() + std::min<std::ptrdiff_t>(2, std::ssize(own));
-  return std::any_of(own.begin(), end, [](const Frame& frame) {
-    return contains_any(lower_case(frame.function), {"barrier", "wait", "sync", "reduce", "gather", "exchange", "recv", "receive", "fence", "rendezvous"});
-  });
+// The name of the function, or of its caller, if that says that it waits.
+std::string name_for_waiting(const Frames& own) {
+  for (std::size_t depth = std::min<std::size_t>(2, own.size()); depth-- > 0;) {
+    const auto& name = own[depth].function;
+    if (contains_any(lower_case(name), {"barrier", "wait", "sync", "reduce", "gather", "exchange", "recv", "receive", "fence", "rendezvous", "until"})) return name;
+  }
+  return {};
 }
 
 LibraryWait wait_of(const Strand& lead, bool shares_memory) {
@@ -30,7 +32,7 @@ LibraryWait wait_of(const Strand& lead, bool shares_memory) {
   const bool naps = call && call->name == "sleep" && call->timeout.value_or(0ms) <= kLongestNap;
   const auto own = own_frames(lead.frames);
   if (!shares_memory || own.empty()) return {};
-  if ((naps || !call) && is_named_for_waiting(own)) return {Wait::polling, own.front().function};
+  if (const auto name = name_for_waiting(own); !name.empty() && (naps || !call)) return {Wait::polling, name};
   return naps ? LibraryWait{Wait::napping, own.front().function} : LibraryWait{};
 }
 
@@ -43,7 +45,6 @@ void add_thread(Glimpse& glimpse, const Strand& strand) {
   const bool is_main = &thread == &strand.process->threads.front();
   if ((!is_main && own_frames(strand.frames).empty()) || is_on_library_timer(strand.frames)) return;
   glimpse.all_wakes += thread.wakes;
-  ++glimpse.threads;
   if (thread.call && thread.call->timeout) glimpse.next_timer = std::min(*thread.call->timeout, glimpse.next_timer.value_or(Millis::max()));
   if (glimpse.wait != Wait::none || is_serving(strand.frames)) return;
   if (const auto found = library_wait(strand.frames, false); found.wait == Wait::collective || found.wait == Wait::point_to_point) {
@@ -76,6 +77,7 @@ Glimpse glimpse_of(const RankStacks& rank) {
     auto found = wait_of(lead, rank.shared_memory.has_value());
     glimpse.wait = found.wait;
     glimpse.call = std::move(found.call);
+    glimpse.peer = found.peer;
   }
   for (const auto& strand : strands_of(rank)) add_thread(glimpse, strand);
   if (glimpse.stopped) glimpse.wait = Wait::none;

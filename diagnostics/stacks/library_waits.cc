@@ -19,7 +19,7 @@ LibraryWait python_wait(const Frame& frame) {
   }
   if (!is_in(frame, {"/torch/distributed/distributed_c10d.py", "/horovod/", "/byteps/"})) return {};
   if (is_one_of(name, {"init_process_group", "new_group", "init"})) return {Wait::rendezvous, name};
-  if (starts_with_any(name, {"send", "recv", "isend", "irecv", "batch_isend"})) return {Wait::point_to_point, name};
+  if (starts_with_any(name, {"send", "recv", "isend", "irecv", "batch_isend"})) return {Wait::point_to_point, name, frame.second_argument};
   if (starts_with_any(name, {"all_", "allreduce", "allgather", "alltoall", "reduce", "broadcast", "gather", "scatter", "barrier",
                              "monitored_barrier", "push_pull", "synchronize"})) {
     return {Wait::collective, name};

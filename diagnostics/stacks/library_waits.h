@@ -8,6 +8,7 @@ namespace rankwatch {
 struct LibraryWait {
   Wait wait = Wait::none;
   std::string call;
+  std::optional<Rank> peer;
 };
 
 // `frames` are merged frames.

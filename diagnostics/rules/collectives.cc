@@ -1,0 +1,82 @@
+#include "diagnostics/rules/collectives.h"
+
+#include <algorithm>
+
+#include "common/base/strf.h"
+
+namespace rankwatch {
+namespace {
+
+// Ranks give different inputs to all_to_all, gather and scatter by design.
+std::string signature_of(const Collective& call) {
+  const bool symmetric = is_one_of(call.call, {"all_reduce", "broadcast", "reduce", "all_gather", "_all_gather_base", "_reduce_scatter_base"});
+  return symmetric ? strf("{} {} {}", call.call, call.sizes, call.types) : call.call;
+}
+
+// [2, 32] and [64] carry the same data.
+std::int64_t elements_in(const std::string& sizes) {
+  std::int64_t total = 0;
+  for (const auto& tensor : split(sizes, "[")) {
+    std::int64_t product = 1;
+    for (const auto& length : split(tensor, "], ")) product *= parse_number<std::int32_t>(length).value_or(1);
+    total += product;
+  }
+  return total;
+}
+
+}  // namespace
+
+Collectives::Collectives(const Evidence& evidence, const Snapshot* snapshot) {
+  for (const auto& end : evidence.ends) {
+    if (!end.event.collectives.empty()) calls_[end.event.rank] = &end.event.collectives;
+  }
+  if (snapshot != nullptr) {
+    for (const auto& [rank, stacks] : snapshot->ranks) {
+      if (!stacks.collectives.empty()) calls_.emplace(rank, &stacks.collectives);
+    }
+  }
+  for (const auto& [rank, calls] : calls_) {
+    for (const auto& call : *calls) reached_[call.group][rank] = std::max(reached_[call.group][rank], call.sequence);
+  }
+}
+
+const Collective* Collectives::pending(Rank rank) const {
+  if (!calls_.contains(rank)) return nullptr;
+  const auto& calls = *calls_.at(rank);
+  const auto found = std::find_if(calls.begin(), calls.end(), [](const Collective& call) { return !call.finished; });
+  return found != calls.end() ? &*found : nullptr;
+}
+
+RankSet Collectives::absent_from(const Collective& call) const {
+  RankSet absent;
+  for (const auto& [rank, sequence] : reached_.at(call.group)) {
+    if (sequence < call.sequence) absent.insert(rank);
+  }
+  return absent;
+}
+
+std::vector<Collectives::Side> Collectives::first_mismatch() const {
+  std::map<std::pair<std::string, std::int64_t>, std::map<std::string, Side>> lined_up;
+  for (const auto& [rank, calls] : calls_) {
+    for (const auto& call : *calls) {
+      auto flat = call;
+      flat.sizes = std::to_string(elements_in(call.sizes));
+      auto& side = lined_up[{call.group, call.sequence}].try_emplace(signature_of(flat), Side{.call = call}).first->second;
+      side.ranks.insert(rank);
+    }
+  }
+  for (const auto& [position, by_signature] : lined_up) {
+    if (by_signature.size() < 2) continue;
+    std::vector<Side> sides;
+    for (const auto& [signature, side] : by_signature) sides.push_back(side);
+    std::stable_sort(sides.begin(), sides.end(), [](const Side& a, const Side& b) { return a.ranks.size() < b.ranks.size(); });
+    return sides;
+  }
+  return {};
+}
+
+std::string name_collective(const Collective& call) {
+  return strf("{} #{}{}", call.call, call.sequence, call.group == "0" ? "" : " of group " + call.group);
+}
+
+}  // namespace rankwatch

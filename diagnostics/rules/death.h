@@ -1,0 +1,20 @@
+// Why one rank ended, on its own evidence.
+#pragma once
+
+#include "diagnostics/evidence.h"
+#include "diagnostics/parsers/error_messages.h"
+
+namespace rankwatch {
+
+struct Death {
+  Rank rank = 0;
+  Millis time{};  // of the first sign of it
+  Role role = Role::cause;
+  Verdict verdict;     // if this death is the cause; its summary goes on from the rank's name
+  Fingerprint kind = 0;  // equal for ranks that died alike
+};
+
+// Of the ranks that failed, or that had printed a fatal error when we stopped them. The earliest comes first.
+std::vector<Death> deaths_in(const Evidence& evidence);
+
+}  // namespace rankwatch

@@ -1,0 +1,15 @@
+// The verdict for a job in which ranks failed: which death is the cause, and which only follow from it.
+#pragma once
+
+#include "diagnostics/evidence.h"
+#include "diagnostics/verdict.h"
+
+namespace rankwatch {
+
+// Nothing if no rank failed.
+std::optional<Verdict> failure_verdict(const Evidence& evidence);
+
+// So far only victims have spoken, so it is worth waiting a moment for the rank that they lost.
+bool has_only_victims(const Evidence& evidence);
+
+}  // namespace rankwatch

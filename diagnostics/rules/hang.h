@@ -1,0 +1,19 @@
+// The verdict for a stall.
+#pragma once
+
+#include "diagnostics/rules/stall.h"
+#include "diagnostics/verdict.h"
+
+namespace rankwatch {
+
+// Takes the stall for a hang, whether or not it is overdue.
+Verdict hang_verdict(const Evidence& evidence, const Stall& stall);
+
+// For a stall that is no hang, or not yet: "3 ranks have waited 2m in barrier for rank 0, which is computing in ...".
+std::string describe_pause(const Evidence& evidence, const Stall& stall);
+
+// The ranks that exited with 0 before any rank failed.
+RankSet leavers_in(const Evidence& evidence);
+Verdict early_exit_of(const Evidence& evidence, const RankSet& leavers, const std::string& consequence);
+
+}  // namespace rankwatch
