@@ -61,20 +61,24 @@ class Agent {
   void obey(const Prepare& order) { setup_.prepare(order); }
   void obey(const FindRoutes& order) { setup_.find_routes(order); }
   void obey(const PassSignal& order) { ranks_.pass_signal(order.signal); }
+  void obey(const Release& /*order*/) {}
   void obey(const Stop& order) { stop(order.grace, order.delay); }
   void obey(const Leave& /*order*/) { leave(0ms); }
 
   void obey(const Start& order) {
     if (sweep_) return;
     master_port_ = order.master_port;
-    setup_.release_ports();
+    setup_.release_master_port();
     ranks_.start(setup_.rank_program(), order);
     samples_.start(order.sample_interval);
   }
 
   void obey(const Look& order) {
     if (sweep_) return;
-    if (order.snapshot != 0) gpus_.take(setup_.gpu_tool(), order.snapshot, order.gpu_deadline);
+    if (order.snapshot != 0) {
+      gpus_.take(setup_.gpu_tool(), order.snapshot, order.gpu_deadline);
+      setup_.try_peers(order);
+    }
     stacks_.take(order.snapshot == 0, [this, order](std::vector<RankStacks> ranks) {
       send(Observed{Stacks{.snapshot = order.snapshot, .ranks = std::move(ranks)}});
     });

@@ -1,5 +1,7 @@
 #include "agent/node_setup.h"
 
+#include <sys/socket.h>
+
 #include <algorithm>
 #include <thread>
 
@@ -69,6 +71,7 @@ void NodeSetup::prepare(const Prepare& order) {
       ready_ = {.failure = failure, .addresses = own_addresses()};
       rank_program_.command = command;
       if (order.master_port && !failure) reserve_master_port(*order.master_port);
+      if (order.has_peers) answer_knocks();
       if (!tool.empty()) gpu_tool_ = {.command = {tool}, .environment = rank_program_.environment};
       if (order.count_gpus && !ready_.failure) {
         count_gpus();
@@ -89,10 +92,14 @@ void NodeSetup::reserve_master_port(int wanted) {
   if (!master_socket_) {
     ready_.failure = {.what = strf("cannot use the master port {}: {}", ready_.master_port, errno_text()),
                       .hint = "leave the port unstated, and a free one is picked"};
-    return;
   }
+}
+
+void NodeSetup::answer_knocks() {
   route_socket_ = listen_tcp(0);
+  if (!route_socket_) return;
   ready_.route_port = local_port(route_socket_.get());
+  answering_ = loop_.on_readable(route_socket_.get(), [this] { const UniqueFd unread{::accept4(route_socket_.get(), nullptr, nullptr, SOCK_CLOEXEC)}; });
 }
 
 void NodeSetup::count_gpus() {
@@ -137,9 +144,18 @@ void NodeSetup::find_routes(const FindRoutes& order) {
   }
 }
 
-void NodeSetup::release_ports() {
-  master_socket_.reset();
-  route_socket_.reset();
+void NodeSetup::try_peers(const Look& order) {
+  const auto reach = std::make_shared<Reach>(Reach{.snapshot = order.snapshot});
+  const auto awaited = std::make_shared<std::size_t>(order.peers.size());
+  if (order.peers.empty()) send_(Observed{*reach});
+  for (const auto& peer : order.peers) {
+    peer_knocks_[order.snapshot].push_back(knock(loop_, peer.address, peer.port, kKnockDeadline, [this, reach, awaited, node = peer.node](int error) {
+      if (error != 0) reach->unreachable.push_back(node);
+      if (--*awaited > 0) return;
+      send_(Observed{*reach});
+      peer_knocks_.erase(reach->snapshot);
+    }));
+  }
 }
 
 }  // namespace rankwatch

@@ -1,4 +1,5 @@
 // What a node finds out and reserves before its ranks start: the answers to Prepare and FindRoutes.
+// It also knocks at other nodes for a snapshot.
 #pragma once
 
 #include "common/base/bounded_command.h"
@@ -18,7 +19,8 @@ class NodeSetup {
   void prepare(const Prepare& order);
   void find_routes(const FindRoutes& order);
   // Leaves the master port for rank 0 to take.
-  void release_ports();
+  void release_master_port() { master_socket_.reset(); }
+  void try_peers(const Look& order);
 
   // Known once Ready has been sent.
   [[nodiscard]] const Program& rank_program() const { return rank_program_; }
@@ -26,6 +28,7 @@ class NodeSetup {
 
  private:
   void reserve_master_port(int wanted);
+  void answer_knocks();
   void count_gpus();
   void ask_gpu_tool(bool for_xml);
 
@@ -40,6 +43,8 @@ class NodeSetup {
   UniqueFd master_claim_;
   UniqueFd route_socket_;
   std::vector<Subscription> knocks_;
+  std::map<int, std::vector<Subscription>> peer_knocks_;
+  Subscription answering_;
 };
 
 }  // namespace rankwatch

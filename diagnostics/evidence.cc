@@ -1,5 +1,7 @@
 #include "diagnostics/evidence.h"
 
+#include <algorithm>
+
 #include "common/base/strf.h"
 
 namespace rankwatch {
@@ -28,6 +30,7 @@ void Evidence::add(const Record& record) {
 
 void Evidence::fold(const Record& record, const Launched& event) {
   launched = event;
+  launched_at = record.time;
   for (Node node = 0; node < std::min(std::ssize(event.ranks_per_node), std::ssize(manifest.nodes)); ++node) {
     node_of_rank_.insert(node_of_rank_.end(), std::max(event.ranks_per_node[node], 0), node);
   }
@@ -152,6 +155,13 @@ std::string Evidence::name_hosts(const std::set<Node>& nodes) const {
 
 std::string Evidence::name_ranks_and_hosts(const RankSet& ranks) const {
   return strf("{} on {}", name_ranks(ranks), name_hosts(nodes_of(ranks)));
+}
+
+bool Evidence::has_dying_rank() const {
+  return std::any_of(dying.begin(), dying.end(), [&](const Seen<Dying>& one) {
+    const auto has_ended = [&](const Seen<RankEnded>& end) { return end.event.rank == one.event.rank; };
+    return pids.contains(one.event.rank) && pids.at(one.event.rank) == one.event.pid && std::none_of(ends.begin(), ends.end(), has_ended);
+  });
 }
 
 const Snapshot* Evidence::snapshot(int number) const { return snapshots.contains(number) ? &snapshots.at(number) : nullptr; }

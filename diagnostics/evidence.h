@@ -46,6 +46,8 @@ class Evidence {
   [[nodiscard]] std::string name_hosts(const std::set<Node>& nodes) const;
   // "rank 3 on n2"
   [[nodiscard]] std::string name_ranks_and_hosts(const RankSet& ranks) const;
+  // One whose first process has said that it is about to die, and has not ended yet.
+  [[nodiscard]] bool has_dying_rank() const;
   [[nodiscard]] const Snapshot* snapshot(int number) const;
   // The latest that has stacks, or null.
   [[nodiscard]] const Snapshot* last_snapshot(std::optional<Occasion> occasion = {}) const;
@@ -62,6 +64,7 @@ class Evidence {
   bool frozen = false;
 
   std::optional<Launched> launched;
+  Millis launched_at{};
   std::map<Rank, int> pids;
   std::vector<Seen<Dying>> dying;
   std::vector<Seen<RankEnded>> ends;

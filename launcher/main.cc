@@ -1,1 +1,30 @@
-int main(){}
+#include <fcntl.h>
+
+#include "common/base/exit_status.h"
+#include "launcher/cli/look_commands.h"
+#include "launcher/cli/printing.h"
+#include "launcher/cli/run_command.h"
+
+int main(int argc, char** argv) {
+  using namespace rankwatch;
+  // A closed standard descriptor would be given to the next file that is opened.
+  for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (::fcntl(fd, F_GETFD) < 0) ::open("/dev/null", O_RDWR);
+  }
+  int failure = kExitNoResult;
+  try {
+    const auto arguments = parse_arguments({argv + 1, argv + argc});
+    if (const auto* answered = std::get_if<Answered>(&arguments)) return answered->exit_status;
+    if (const auto* run = std::get_if<RunArguments>(&arguments)) {
+      failure = kExitOurFailure;
+      return run_command(*run);
+    }
+    look_command(std::get<LookArguments>(arguments));
+    return 0;
+  } catch (const Error& error) {
+    print_error(error);
+  } catch (const std::exception& error) {
+    print_message(std::string{"internal error: "} + error.what());
+  }
+  return failure;
+}

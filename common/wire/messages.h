@@ -46,7 +46,8 @@ struct Prepare {
   Environment defaults;   // these yield to them
   bool count_gpus = false;
   std::optional<int> master_port;  // for rank 0's node: 0 to pick one
-  RANKWATCH_FIELDS(command, directory, variables, defaults, count_gpus, master_port)
+  bool has_peers = false;
+  RANKWATCH_FIELDS(command, directory, variables, defaults, count_gpus, master_port, has_peers)
 };
 
 struct FindRoutes {
@@ -64,14 +65,31 @@ struct Start {
   Environment variables;
   Environment defaults;
   Millis sample_interval{};
-  RANKWATCH_FIELDS(first_rank, ranks, master_port, variables, defaults, sample_interval)
+  bool preload = false;
+  RANKWATCH_FIELDS(first_rank, ranks, master_port, variables, defaults, sample_interval, preload)
+};
+
+// Where another node's agent answers a knock.
+struct Peer {
+  Node node = 0;
+  std::string address;
+  int port = 0;
+  RANKWATCH_FIELDS(node, address, port)
 };
 
 struct Look {
   static constexpr auto kType = "look";
   int snapshot = 0;  // 0: only a glance, which leaves out the GPUs and most threads of libraries
   Millis gpu_deadline{};
-  RANKWATCH_FIELDS(snapshot, gpu_deadline)
+  std::vector<Peer> peers;
+  RANKWATCH_FIELDS(snapshot, gpu_deadline, peers)
+};
+
+// Lets a process that was reported as Dying go on.
+struct Release {
+  static constexpr auto kType = "release";
+  int pid = 0;
+  RANKWATCH_FIELDS(pid)
 };
 
 struct PassSignal {
@@ -93,7 +111,7 @@ struct Leave {
   RANKWATCH_FIELDS()
 };
 
-using Order = std::variant<Prepare, FindRoutes, Start, Look, PassSignal, Stop, Leave>;
+using Order = std::variant<Prepare, FindRoutes, Start, Look, Release, PassSignal, Stop, Leave>;
 
 struct Hello {
   static constexpr auto kType = "hello";
@@ -112,7 +130,7 @@ struct Ready {
   int gpus = 0;
   std::vector<NodeAddress> addresses;  // first the one that SSH reached
   int master_port = 0;
-  int route_port = 0;  // answers FindRoutes' knocks
+  int route_port = 0;  // answers other agents' knocks
   RANKWATCH_FIELDS(failure, gpus, addresses, master_port, route_port)
 };
 

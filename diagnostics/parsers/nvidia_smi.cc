@@ -2,7 +2,9 @@
 
 #include <re2/re2.h>
 
+#include <array>
 #include <pugixml.hpp>
+#include <utility>
 
 #include "common/base/strf.h"
 

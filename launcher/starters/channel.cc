@@ -148,6 +148,7 @@ void Channel::open_tunnel() {
 }
 
 void Channel::on_closed() {
+  closed_ = true;
   if (ended_) return;
   next_step_ = starter_.loop.after(kLastWordsPatience, [this] {
     if (!running_) {

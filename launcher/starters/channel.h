@@ -37,7 +37,7 @@ class Channel {
   Channel& operator=(const Channel&) = delete;
   ~Channel();
 
-  [[nodiscard]] bool is_tunnel() const { return tunnel_.has_value(); }
+  [[nodiscard]] bool has_closed() const { return closed_; }
 
  private:
   struct FarEnds {
@@ -75,6 +75,7 @@ class Channel {
   pid_t ssh_process_ = 0;
   bool in_proxy_handshake_ = false;
   bool running_ = false;
+  bool closed_ = false;
   bool ended_ = false;
 };
 

@@ -1,0 +1,127 @@
+#include "diagnostics/reports/json_report.h"
+
+#include "common/base/json.h"
+#include "diagnostics/reports/run_state.h"
+#include "diagnostics/stacks/lead.h"
+
+namespace rankwatch {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int kReportVersion = 1;
+
+Json or_null(const std::string& text) { return text.empty() ? Json{} : Json(text); }
+Json or_null(std::optional<int> number) { return number ? Json(*number) : Json{}; }
+
+std::string versioned(const Json& members) {
+  Json whole{{"format_version", kReportVersion}};
+  whole.update(members);
+  return json::text_of(whole, 2) + "\n";
+}
+
+Json json_of(const Frame& frame) {
+  Json object{{"function", frame.function.empty() ? "??" : frame.function}, {"file", or_null(frame.file)}, {"line", frame.line == 0 ? Json{} : Json(frame.line)}};
+  if (!frame.module.empty()) object["module"] = frame.module;
+  return object;
+}
+
+Json json_of(const Frames& frames) {
+  auto array = Json::array();
+  for (const auto& frame : frames) array.push_back(json_of(frame));
+  return array;
+}
+
+Json json_of(const Evidence& evidence, const Verdict& verdict) {
+  Strings hosts;
+  for (const Node node : verdict.nodes) hosts.push_back(evidence.host_of(node));
+  return {{"class", name_of(verdict.cause)},
+          {"ranks", verdict.ranks},
+          {"hosts", hosts},
+          {"confidence", name_of(verdict.confidence)},
+          {"summary", verdict.summary},
+          {"location", verdict.location ? json_of(*verdict.location) : Json{}},
+          {"stack", verdict.stack.empty() ? Json{} : json_of(verdict.stack)},
+          {"log_line", or_null(verdict.log_line)},
+          {"advice", verdict.advice},
+          {"chain", or_null(verdict.chain)},
+          {"evidence", verdict.evidence}};
+}
+
+Json json_of(const std::string& host, const NodeGpus& node) {
+  auto gpus = Json::array();
+  for (const auto& gpu : node.state.gpus) {
+    gpus.push_back({{"name", gpu.name},
+                    {"pci", or_null(gpu.pci)},
+                    {"uuid", or_null(gpu.uuid)},
+                    {"memory_used_mib", or_null(gpu.memory_used_mib)},
+                    {"memory_total_mib", or_null(gpu.memory_total_mib)},
+                    {"utilization_percent", or_null(gpu.utilization_percent)},
+                    {"temperature_celsius", or_null(gpu.temperature_celsius)},
+                    {"pids", gpu.pids},
+                    {"problems", gpu.problems}});
+  }
+  return {{"host", host}, {"driver_version", or_null(node.state.driver_version)}, {"gpus", gpus}, {"xids", Json::array()}, {"gpu_problem", or_null(node.problem)}};
+}
+
+Json nodes_of(const Evidence& evidence, const Snapshot* snapshot) {
+  auto nodes = Json::array();
+  for (Node node = 0; node < std::ssize(evidence.manifest.nodes); ++node) {
+    const bool seen = snapshot != nullptr && snapshot->gpus.contains(node);
+    nodes.push_back(json_of(evidence.host_of(node), seen ? snapshot->gpus.at(node) : NodeGpus{}));
+  }
+  return nodes;
+}
+
+Json exit_status_of(const Evidence& evidence) { return evidence.ended ? Json(evidence.ended->exit_status) : Json{}; }
+
+}  // namespace
+
+std::string json_report(const Evidence& evidence, const Verdict& verdict) {
+  const auto* snapshot = verdict.snapshot != 0 ? evidence.snapshot(verdict.snapshot) : evidence.last_snapshot();
+  return versioned({{"verdict", json_of(evidence, verdict)}, {"nodes", nodes_of(evidence, snapshot)}, {"warnings", evidence.warnings}, {"exit_status", exit_status_of(evidence)}});
+}
+
+std::string json_stacks(const Evidence& evidence, const Snapshot& snapshot, const RankSet& ranks) {
+  auto array = Json::array();
+  for (const auto& [rank, stacks] : snapshot.ranks) {
+    if (!ranks.empty() && !ranks.contains(rank)) continue;
+    auto threads = Json::array();
+    for (const auto& strand : strands_of(stacks)) {
+      threads.push_back({{"pid", strand.process->pid}, {"tid", strand.thread->tid}, {"name", strand.thread->name}, {"state", strand.thread->state},
+                         {"stack", json_of(strand.frames)}, {"problem", or_null(strand.process->unreadable)}});
+    }
+    array.push_back({{"rank", rank}, {"host", evidence.host_of(evidence.node_of(rank))}, {"threads", threads}, {"problem", or_null(stacks.unreadable)}});
+  }
+  return versioned({{"ranks", array}, {"nodes", nodes_of(evidence, &snapshot)}});
+}
+
+std::string json_status(const Evidence& evidence, const Verdict& verdict, const std::string& directory, std::string_view state) {
+  auto ranks = Json::array();
+  for (const auto& rank : rank_states(evidence)) {
+    ranks.push_back({{"rank", rank.rank}, {"host", evidence.host_of(evidence.node_of(rank.rank))},
+                     {"pid", evidence.pids.contains(rank.rank) ? Json(evidence.pids.at(rank.rank)) : Json{}}, {"state", rank.state}, {"exit_status", or_null(rank.exit_status)}});
+  }
+  return versioned({{"run", directory}, {"state", state}, {"seconds", static_cast<double>(evidence.latest.count()) / 1000}, {"exit_status", exit_status_of(evidence)},
+                    {"command", evidence.manifest.command}, {"verdict", json_of(evidence, verdict)}, {"ranks", ranks}});
+}
+
+std::string json_plan(const Manifest& manifest) {
+  auto nodes = Json::array();
+  for (const auto& node : manifest.nodes) nodes.push_back({{"host", node.host}, {"slots", or_null(node.slots)}});
+  return versioned({{"nodes", nodes}, {"command", manifest.command}, {"directory", manifest.directory}, {"forwarded", manifest.forwarded}});
+}
+
+std::string json_object(const std::map<std::string, std::string>& members) { return versioned(members); }
+
+std::string json_logs(const Evidence& evidence, const std::vector<RankLog>& logs) {
+  auto ranks = Json::array();
+  for (const auto& log : logs) {
+    ranks.push_back({{"rank", log.rank}, {"host", evidence.host_of(evidence.node_of(log.rank))}, {"stdout", log.output}, {"stderr", log.errors}});
+  }
+  return versioned({{"ranks", ranks}});
+}
+
+std::string json_gpus(const std::string& host, const NodeGpus& gpus) { return versioned(json_of(host, gpus)); }
+
+}  // namespace rankwatch

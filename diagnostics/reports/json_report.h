@@ -1,0 +1,26 @@
+// Reports for programs, as docs/reference.md describes them. Members may be added, but never changed or removed.
+#pragma once
+
+#include "diagnostics/evidence.h"
+#include "diagnostics/verdict.h"
+
+namespace rankwatch {
+
+std::string json_report(const Evidence& evidence, const Verdict& verdict);
+std::string json_stacks(const Evidence& evidence, const Snapshot& snapshot, const RankSet& ranks);
+std::string json_status(const Evidence& evidence, const Verdict& verdict, const std::string& directory, std::string_view state);
+std::string json_plan(const Manifest& manifest);
+// A flat object, such as {"run": "..."}.
+std::string json_object(const std::map<std::string, std::string>& members);
+
+struct RankLog {
+  Rank rank = 0;
+  std::string output;
+  std::string errors;
+};
+std::string json_logs(const Evidence& evidence, const std::vector<RankLog>& logs);
+
+// A node's parsed GPU state, as stored beside the raw output.
+std::string json_gpus(const std::string& host, const NodeGpus& gpus);
+
+}  // namespace rankwatch

@@ -1,0 +1,27 @@
+#include "diagnostics/reports/run_state.h"
+
+namespace rankwatch {
+
+std::string_view run_state(const Evidence& evidence, bool is_live) {
+  if (evidence.ended) return "ended";
+  if (!is_live) return "interrupted";
+  if (evidence.stopping) return "stopping";
+  return evidence.launched ? "running" : "starting";
+}
+
+std::vector<RankState> rank_states(const Evidence& evidence) {
+  std::vector<RankState> states;
+  for (Rank rank = 0; rank < evidence.world_size(); ++rank) {
+    const bool is_out_of_sight = evidence.ended || evidence.silent.contains(evidence.node_of(rank));
+    const auto* state = is_out_of_sight ? "unreachable" : evidence.pids.contains(rank) ? "running" : "starting";
+    states.push_back({.rank = rank, .state = state, .description = state});
+  }
+  for (const auto& [time, node, end] : evidence.ends) {
+    if (end.rank < 0 || end.rank >= evidence.world_size()) continue;
+    states[end.rank] = {.rank = end.rank, .state = "ended", .description = end.after_our_signal ? "was stopped by rankwatch" : end.status().describe(),
+                        .exit_status = end.status().shell_status()};
+  }
+  return states;
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,20 @@
+// How far a run and each of its ranks have come.
+#pragma once
+
+#include "diagnostics/evidence.h"
+
+namespace rankwatch {
+
+// "starting", "running", "stopping" or "ended"; "interrupted" if it has not ended and no coordinator answers for it.
+std::string_view run_state(const Evidence& evidence, bool is_live);
+
+struct RankState {
+  Rank rank = 0;
+  std::string_view state;  // "starting", "running", "unreachable" or "ended"
+  std::string description;
+  std::optional<int> exit_status;
+};
+
+std::vector<RankState> rank_states(const Evidence& evidence);
+
+}  // namespace rankwatch

@@ -1,0 +1,160 @@
+#include "diagnostics/reports/text_report.h"
+
+#include <algorithm>
+
+#include "common/base/strf.h"
+#include "common/evidence/code_origin.h"
+#include "diagnostics/reports/run_state.h"
+#include "diagnostics/stacks/frames.h"
+#include "diagnostics/stacks/glimpse.h"
+#include "diagnostics/stacks/lead.h"
+#include "diagnostics/stacks/stack_tree.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr std::size_t kMostLines = 8;  // in one section
+constexpr std::ptrdiff_t kLibraryFrames = 3;
+
+void add_section(std::string& text, const std::string& title, const Strings& lines, std::size_t most = kMostLines) {
+  if (lines.empty()) return;
+  text += strf("\n{}\n", title);
+  const auto shown = lines.size() > most ? most - 1 : lines.size();
+  for (std::size_t index = 0; index < shown; ++index) text += strf("  {}\n", lines[index]);
+  if (shown < lines.size()) text += strf("  ... and {} more\n", lines.size() - shown);
+}
+
+Strings stack_lines(const Frames& stack) {
+  const auto own = std::find_if(stack.begin(), stack.end(), is_own_code);
+  Strings lines;
+  for (auto frame = stack.begin(); frame != stack.end(); ++frame) {
+    const bool is_near_an_end = frame - stack.begin() < kLibraryFrames - 1 || own - frame == 1 || own == stack.end();
+    if (frame == own) {
+      lines.push_back(frame->file.empty() ? "> " + describe(*frame) : strf("> {} ({}:{})", frame->function, printable(frame->file), frame->line));
+    } else if (is_own_code(*frame) || (frame < own && (is_near_an_end || own - stack.begin() <= kLibraryFrames + 1))) {
+      lines.push_back("  " + describe(*frame));
+    } else if (lines.back() != "  ..." && std::any_of(frame, stack.end(), is_own_code)) {
+      lines.emplace_back("  ...");
+    }
+  }
+  return lines;
+}
+
+Strings short_path(const RankStacks& rank) {
+  const auto glimpse = glimpse_of(rank);
+  if (glimpse.unreadable) return {strf("no stack: {}", rank.processes.empty() ? rank.unreadable : rank.processes.front().unreadable)};
+  Strings path;
+  std::transform(glimpse.own_frames.rbegin(), glimpse.own_frames.rend(), std::back_inserter(path), describe);
+  if (path.empty()) path.push_back(printable(chain_to_lead(rank).back().process->name));
+  const auto call = !glimpse.call.empty() ? glimpse.call : glimpse.sleep ? glimpse.sleep->name : "";
+  path.push_back(glimpse.stopped ? "stopped" : call.empty() ? "running" : "in " + call);
+  return path;
+}
+
+Strings tree_lines(const Snapshot& snapshot, const RankSet& first) {
+  StackTree tree;
+  for (const bool is_first : {true, false}) {
+    for (const auto& [rank, stacks] : snapshot.ranks) {
+      if (first.contains(rank) == is_first) tree.add(rank, short_path(stacks));
+    }
+  }
+  return tree.compact_lines();
+}
+
+std::string range_of(const std::vector<Gpu>& gpus, std::optional<int> Gpu::*member) {
+  std::set<int> values;
+  for (const auto& gpu : gpus) {
+    if (const auto value = gpu.*member) values.insert(*value);
+  }
+  if (values.empty()) return "?";
+  return values.size() == 1 ? std::to_string(*values.begin()) : strf("{}-{}", *values.begin(), *values.rbegin());
+}
+
+std::string describe_gpus(const NodeGpus& node) {
+  const auto& gpus = node.state.gpus;
+  if (gpus.empty()) return node.problem;
+  Strings names;
+  std::string problems;
+  for (std::size_t index = 0; index < gpus.size(); ++index) {
+    if (std::find(names.begin(), names.end(), gpus[index].name) == names.end()) names.push_back(gpus[index].name);
+    if (!gpus[index].problems.empty()) problems += strf("; GPU {}: {}", index, join(gpus[index].problems, ", "));
+  }
+  const auto& driver = node.state.driver_version;
+  return strf("{} x {}, {}% busy, {} of {} MiB, {} C{}{}{}", gpus.size(), join(names, " and "), range_of(gpus, &Gpu::utilization_percent),
+              range_of(gpus, &Gpu::memory_used_mib), range_of(gpus, &Gpu::memory_total_mib), range_of(gpus, &Gpu::temperature_celsius),
+              driver.empty() ? "" : ", driver " + driver, problems, node.problem.empty() ? "" : "; " + node.problem);
+}
+
+Strings gpu_lines(const Evidence& evidence, const Snapshot& snapshot, const std::set<Node>& first) {
+  std::map<std::string, std::set<Node>> alike;
+  for (const Node node : snapshot.asked.nodes) {
+    alike[snapshot.gpus.contains(node) ? describe_gpus(snapshot.gpus.at(node)) : "no answer in time"].insert(node);
+  }
+  Strings lines;
+  for (const auto& [state, nodes] : alike) {
+    const bool leads = contains(state, "; ") || std::any_of(nodes.begin(), nodes.end(), [&](Node node) { return first.contains(node); });
+    lines.insert(leads ? lines.begin() : lines.end(), strf("{}: {}", evidence.name_hosts(nodes), state));
+  }
+  return lines;
+}
+
+Strings full_path(const Strand& strand, bool is_first_process) {
+  const bool is_main = strand.thread->tid == strand.process->pid;
+  const auto name = printable(strand.thread->name);
+  Strings path{is_first_process ? (is_main ? "main thread" : "thread " + name) : is_main ? "child process " + name : strf("thread {} of a child process", name)};
+  std::transform(strand.frames.rbegin(), strand.frames.rend(), std::back_inserter(path), describe);
+  if (strand.frames.empty()) path.push_back("no stack: " + strand.process->unreadable);
+  if (strand.thread->state == "T") path.emplace_back("(stopped)");
+  if (strand.thread->state == "D") path.push_back(strf("(in the kernel: {})", strand.thread->wchan));
+  return path;
+}
+
+}  // namespace
+
+std::string text_report(const Evidence& evidence, const Verdict& verdict) {
+  auto text = strf("Verdict: {} ({})\n{}\n", name_of(verdict.cause), name_of(verdict.confidence), verdict.summary);
+  if (!verdict.chain.empty()) text += strf("  {}\n", verdict.chain);
+  add_section(text, strf("Stack of {} (innermost first)", verdict.stack_owner), stack_lines(verdict.stack), kMostLines + 2);
+  const auto* snapshot = evidence.snapshot(verdict.snapshot);
+  if (snapshot != nullptr) add_section(text, "Where the ranks are (outermost first)", tree_lines(*snapshot, verdict.ranks));
+  auto lines = verdict.evidence;
+  if (!verdict.log_line.empty() && !contains(verdict.summary, shortened(verdict.log_line, 40).substr(0, 37)) && verdict.cause != Cause::exception) lines.push_back("output: " + verdict.log_line);
+  add_section(text, "Evidence", lines);
+  if (snapshot != nullptr) add_section(text, "GPUs", gpu_lines(evidence, *snapshot, verdict.nodes), kMostLines / 2 + 1);
+  add_section(text, "Warnings", evidence.warnings, kMostLines / 2);
+  if (!verdict.advice.empty()) add_section(text, "What to do", {verdict.advice});
+  return text;
+}
+
+std::string text_stacks(const Evidence& evidence, const Snapshot& snapshot, const RankSet& ranks) {
+  StackTree tree;
+  for (const auto& [rank, stacks] : snapshot.ranks) {
+    if (!ranks.empty() && !ranks.contains(rank)) continue;
+    if (stacks.processes.empty()) tree.add(rank, {"no stack: " + stacks.unreadable});
+    for (const auto& strand : strands_of(stacks)) tree.add(rank, full_path(strand, strand.process == &stacks.processes.front()));
+  }
+  auto text = strf("Stacks at {} into the run, outermost first; ranks in brackets\n\n", format_duration(snapshot.time));
+  text += tree.empty() ? "No rank was running.\n" : join(tree.full_lines(), "\n") + "\n";
+  std::set<Node> missing;
+  for (Node node = 0; node < std::ssize(evidence.manifest.nodes); ++node) {
+    if (!snapshot.with_stacks.contains(node)) missing.insert(node);
+  }
+  if (!missing.empty()) text += strf("\nNo answer from {}.\n", evidence.name_hosts(missing));
+  add_section(text, "GPUs", gpu_lines(evidence, snapshot, {}), SIZE_MAX);
+  return text;
+}
+
+std::string text_status(const Evidence& evidence, const Verdict& verdict, const std::string& directory, std::string_view state) {
+  auto text = strf("Run:     {}\nCommand: {}\nState:   {} {} {}{}\nVerdict: {}: {}\n", directory, printable(shell_line(evidence.manifest.command)), state,
+                   state == "running" || state == "starting" ? "for" : "after", format_duration(evidence.latest),
+                   evidence.ended ? strf(", exit status {}", evidence.ended->exit_status) : "", name_of(verdict.cause), verdict.summary);
+  if (verdict.cause == Cause::none) add_section(text, "Notes", verdict.evidence);
+  std::map<std::pair<Node, std::string>, RankSet> groups;
+  for (const auto& rank : rank_states(evidence)) groups[{evidence.node_of(rank.rank), rank.description}].insert(rank.rank);
+  Strings lines;
+  for (const auto& [key, ranks] : groups) lines.push_back(strf("{}: {}", evidence.name_ranks_and_hosts(ranks), key.second));
+  add_section(text, "Ranks", lines, SIZE_MAX);
+  return text;
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,49 @@
+// The command line. docs/reference.md describes it.
+#pragma once
+
+#include <variant>
+
+#include "common/base/rank_set.h"
+#include "launcher/starters/ssh_config.h"
+
+namespace rankwatch {
+
+enum class Format { text, json };
+
+struct RunArguments {
+  Strings command;
+  Strings host_lists;
+  std::optional<std::string> host_file;
+  std::optional<int> ranks_per_node;
+  Strings variables;
+  std::string out;
+  std::string directory;
+  Policy policy;
+  int master_port = 0;
+  SshOptions ssh;
+  bool detach = false;
+  bool dry_run = false;
+  bool no_preload = false;
+  Format format = Format::text;
+};
+
+// For the commands that work on an existing run.
+struct LookArguments {
+  enum class Command { status, stacks, logs, stop, report };
+
+  Command command = Command::status;
+  std::string run;  // empty: the latest
+  RankSet ranks;
+  bool follow = false;
+  bool now = false;
+  Format format = Format::text;
+};
+
+// Help, the version or a usage error has been printed.
+struct Answered {
+  int exit_status = 0;
+};
+
+std::variant<RunArguments, LookArguments, Answered> parse_arguments(const Strings& words);
+
+}  // namespace rankwatch

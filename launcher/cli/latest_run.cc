@@ -1,0 +1,60 @@
+#include "launcher/cli/latest_run.h"
+
+#include <sys/stat.h>
+
+#include "common/base/environment.h"
+#include "common/base/error.h"
+#include "common/base/files.h"
+#include "common/base/strf.h"
+#include "common/evidence/run_directory.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr std::size_t kMostRemembered = 200;
+
+std::string state_folder() {
+  const auto state = own_variable("XDG_STATE_HOME");
+  return (state.empty() ? own_variable("HOME") + "/.local/state" : state) + "/rankwatch";
+}
+
+// Pairs of a working directory and a run directory, oldest first, each path ended by a null.
+std::string list_file() { return state_folder() + "/latest-runs"; }
+constexpr std::string_view kEnd{"\0", 1};
+
+}  // namespace
+
+void remember_latest_run(const std::string& directory) {
+  const auto paths = split(read_file(list_file()).value_or(""), kEnd);
+  Strings kept;
+  for (std::size_t index = 0; index + 1 < paths.size(); index += 2) {
+    if (paths[index] != working_directory() && paths.size() - index < 2 * kMostRemembered) kept.insert(kept.end(), {paths[index], paths[index + 1]});
+  }
+  kept.insert(kept.end(), {working_directory(), directory, ""});
+  if (make_directories(state_folder(), 0700) && ::access(state_folder().c_str(), W_OK) == 0) replace_file(list_file(), join(kept, kEnd));
+}
+
+std::string latest_run() {
+  const auto paths = split(read_file(list_file()).value_or(""), kEnd);
+  Strings near;
+  Strings anywhere;
+  for (const auto& name : list_directory(kRunsFolder)) near.push_back(strf("{}/{}", kRunsFolder, name));
+  for (std::size_t index = 0; index + 1 < paths.size(); index += 2) (paths[index] == working_directory() ? near : anywhere).push_back(paths[index + 1]);
+
+  for (const auto& candidates : {near, anywhere}) {
+    std::string newest;
+    std::pair<long, long> newest_time;
+    for (const auto& directory : candidates) {
+      struct stat status {};
+      if (::stat(strf("{}/{}", directory, kManifestFile).c_str(), &status) != 0) continue;
+      if (const std::pair time{status.st_mtim.tv_sec, status.st_mtim.tv_nsec}; time > newest_time) {
+        newest = directory;
+        newest_time = time;
+      }
+    }
+    if (!newest.empty()) return newest;
+  }
+  throw Error{"there is no run to look at", "name a run directory, or start a job with `rankwatch run`"};
+}
+
+}  // namespace rankwatch

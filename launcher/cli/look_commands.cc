@@ -1,0 +1,150 @@
+#include "launcher/cli/look_commands.h"
+
+#include <fcntl.h>
+
+#include <thread>
+
+#include "common/base/environment.h"
+#include "common/base/strf.h"
+#include "common/evidence/run_directory.h"
+#include "diagnostics/diagnose.h"
+#include "diagnostics/reports/json_report.h"
+#include "diagnostics/reports/run_state.h"
+#include "diagnostics/reports/text_report.h"
+#include "launcher/cli/latest_run.h"
+#include "launcher/cli/printing.h"
+#include "launcher/cli/tagged_lines.h"
+#include "launcher/coordinator/control.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr Millis kPatience = 40s;
+constexpr Millis kFollowInterval = 100ms;
+constexpr std::size_t kChunk = 1 << 20;
+
+class RunView {
+ public:
+  explicit RunView(const LookArguments& arguments)
+      : arguments_{arguments}, directory_{arguments.run.empty() ? latest_run() : arguments.run}, manifest_{read_manifest(directory_)} {}
+
+  void report() const {
+    sync();
+    const auto evidence = read();
+    const auto verdict = diagnose(evidence);
+    print_result(is_json() ? json_report(evidence, verdict) : text_report(evidence, verdict));
+  }
+
+  void status() const {
+    const bool is_live = sync();
+    const auto evidence = read();
+    const auto state = run_state(evidence, is_live);
+    print_result((is_json() ? json_status : text_status)(evidence, diagnose(evidence), directory_, state));
+    if (state == "interrupted") print_message(out_of_reach().what());
+  }
+
+  void stop() const {
+    if (!ask_coordinator(directory_, arguments_.now ? "kill" : "stop", manifest_.policy.grace + kPatience)) {
+      if (!read().ended) throw out_of_reach();
+      print_message("the run had already ended");
+    }
+    status();
+  }
+
+  void stacks() const {
+    const int number = parse_number<int>(ask_coordinator(directory_, "stacks", kPatience).value_or("")).value_or(0);
+    const auto evidence = read();
+    const auto* snapshot = number != 0 ? evidence.snapshot(number) : evidence.last_snapshot();
+    if (snapshot == nullptr) throw Error{"no rank of this run is running, and it saved no stacks"};
+    chosen_ranks(evidence);
+    if (number == 0) print_message("the ranks are not running; these are the last stacks that were saved");
+    print_result((is_json() ? json_stacks : text_stacks)(evidence, *snapshot, arguments_.ranks));
+  }
+
+  void logs() {
+    if (arguments_.follow && is_json()) throw Error{"--follow prints text only"};
+    bool is_live = sync();
+    // Until the launch it is not known which ranks there are.
+    for (; arguments_.follow && is_live && !read().launched; is_live = sync()) std::this_thread::sleep_for(kFollowInterval);
+    const auto evidence = read();
+    const auto ranks = chosen_ranks(evidence);
+    if (is_json()) {
+      std::vector<RankLog> logs;
+      for (const Rank rank : ranks) logs.push_back({rank, read_file(path_of(rank, Stream::output)).value_or(""), read_file(path_of(rank, Stream::errors)).value_or("")});
+      print_result(json_logs(evidence, logs));
+      return;
+    }
+    for (; arguments_.follow && is_live; is_live = sync()) {
+      print_new_output(evidence, ranks, false);
+      std::this_thread::sleep_for(kFollowInterval);
+    }
+    print_new_output(evidence, ranks, true);
+  }
+
+ private:
+  [[nodiscard]] bool is_json() const { return arguments_.format == Format::json; }
+  [[nodiscard]] std::string path_of(Rank rank, Stream stream) const { return directory_ + "/" + log_file(rank, stream); }
+
+  // Whether the run is live.
+  bool sync() const { return ask_coordinator(directory_, "sync", kPatience).has_value(); }  // NOLINT(modernize-use-nodiscard)
+
+  [[nodiscard]] Evidence read() const {
+    Evidence evidence{manifest_};
+    read_records(directory_, manifest_, [&](const Record& record) { evidence.add(record); });
+    return evidence;
+  }
+
+  [[nodiscard]] Error out_of_reach() const {
+    if (manifest_.launcher_host == own_host_name()) return Error{"the run's record breaks off: its coordinator was killed, or this is a copy"};
+    return Error{strf("the run was started on {}; if it is still running, it answers only there", manifest_.launcher_host)};
+  }
+
+  RankSet chosen_ranks(const Evidence& evidence) const {  // NOLINT(modernize-use-nodiscard): it also checks them
+    if (!arguments_.ranks.empty() && *arguments_.ranks.rbegin() >= evidence.world_size()) {
+      throw Error{strf("there is no rank {}: the run has {}", *arguments_.ranks.rbegin(), counted(evidence.world_size(), "rank"))};
+    }
+    auto ranks = arguments_.ranks;
+    for (Rank rank = 0; arguments_.ranks.empty() && rank < evidence.world_size(); ++rank) ranks.insert(rank);
+    return ranks;
+  }
+
+  void print_new_output(const Evidence& evidence, const RankSet& ranks, bool is_last) {
+    for (const Rank rank : ranks) {
+      for (const auto stream : {Stream::output, Stream::errors}) {
+        const auto file = open_file(path_of(rank, stream), O_RDONLY);
+        if (!file && errno != ENOENT) throw os_error("cannot read " + path_of(rank, stream));
+        auto& offset = offsets_[{rank, stream}];
+        for (bool more = static_cast<bool>(file); more;) {
+          const auto bytes = read_at(file.get(), offset, kChunk);
+          offset += bytes.size();
+          more = !bytes.empty();
+          std::string tagged;
+          const bool is_raw = arguments_.ranks.size() == 1;
+          if (!is_raw && (more || is_last)) lines_[stream].add(tagged, rank, evidence.host_of(evidence.node_of(rank)), bytes, monotonic_now());
+          print_result(is_raw ? bytes : tagged);
+        }
+      }
+    }
+  }
+
+  const LookArguments& arguments_;
+  std::string directory_;
+  Manifest manifest_;
+  std::map<std::pair<Rank, Stream>, std::uint64_t> offsets_;
+  std::map<Stream, TaggedLines> lines_;
+};
+
+}  // namespace
+
+void look_command(const LookArguments& arguments) {
+  RunView run{arguments};
+  switch (arguments.command) {
+    case LookArguments::Command::status: return run.status();
+    case LookArguments::Command::stacks: return run.stacks();
+    case LookArguments::Command::logs: return run.logs();
+    case LookArguments::Command::stop: return run.stop();
+    case LookArguments::Command::report: return run.report();
+  }
+}
+
+}  // namespace rankwatch

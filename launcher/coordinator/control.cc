@@ -1,0 +1,73 @@
+#include "launcher/coordinator/control.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <climits>
+
+#include "common/base/error.h"
+#include "common/base/files.h"
+#include "common/base/sockets.h"
+#include "common/base/strf.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr auto kSocketFile = "control.sock";
+
+// A socket's path may have about 100 bytes; the directory's may have more.
+std::string socket_in(const UniqueFd& directory) { return strf("/proc/self/fd/{}/{}", directory.get(), kSocketFile); }
+
+std::string stand_in_for(const UniqueFd& directory) {
+  struct stat status {};
+  ::fstat(directory.get(), &status);
+  return strf("@rankwatch-control-{}-{}", status.st_dev, status.st_ino);
+}
+
+}  // namespace
+
+ControlServer::ControlServer(EventLoop& loop, const std::string& directory, OnRequest on_request)
+    : loop_{loop}, on_request_{std::move(on_request)}, directory_{open_file(directory, O_PATH)}, listener_{listen_unix(socket_in(directory_))} {
+  if (!listener_) listener_ = listen_unix(stand_in_for(directory_));
+  if (!listener_) throw os_error("cannot make the control socket in " + directory);
+  accepting_ = loop.on_readable(listener_.get(), [this] { accept(); });
+}
+
+void ControlServer::close() {
+  accepting_.reset();
+  listener_.reset();
+  ::unlinkat(directory_.get(), kSocketFile, 0);
+}
+
+void ControlServer::accept() {
+  auto socket = accept_own_user(listener_.get());
+  if (!socket) return;
+  const auto client = clients_.insert(clients_.end(), {.socket = std::make_shared<UniqueFd>(std::move(socket))});
+  client->reading = read_stream(loop_, client->socket->get(), [this, client](std::string_view bytes) {
+    client->request += bytes;
+    if (!bytes.empty() && !contains(bytes, "\n")) return;
+    const auto whole = std::move(*client);
+    clients_.erase(client);
+    // A client that has gone needs no answer.
+    on_request_(std::string{trim(whole.request)}, [socket = whole.socket](const std::string& answer) { static_cast<void>(write_all(socket->get(), answer + "\n")); });
+  });
+}
+
+std::optional<std::string> ask_coordinator(const std::string& directory, const std::string& request, Millis patience) {
+  const auto folder = open_file(directory, O_PATH);
+  auto socket = connect_unix(socket_in(folder));
+  if (!socket) socket = connect_unix(stand_in_for(folder));
+  const auto line = request + "\n";
+  if (!socket || ::send(socket.get(), line.data(), line.size(), MSG_NOSIGNAL) < 0) return std::nullopt;
+  pollfd readable{.fd = socket.get(), .events = POLLIN};
+  if (::poll(&readable, 1, static_cast<int>(std::min<Millis::rep>(patience.count(), INT_MAX))) == 0) {
+    throw Error{strf("the run's coordinator did not answer in {}", format_duration(patience)), "it may be stopped, or its disk may hang"};
+  }
+  const auto answer = read_some(socket.get()).value_or("");
+  return answer.empty() ? std::nullopt : std::optional{std::string{trim(answer)}};
+}
+
+}  // namespace rankwatch

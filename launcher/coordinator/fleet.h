@@ -1,0 +1,66 @@
+// The run's agents: starting them, talking to them, and knowing whether they are still there.
+#pragma once
+
+#include "common/wire/link.h"
+#include "common/wire/transport.h"
+#include "launcher/coordinator/job.h"
+#include "launcher/starters/channel.h"
+
+namespace rankwatch {
+
+class Fleet {
+ public:
+  // A node's failure to start, silence, return and loss arrive as Observed replies, like the agent's own.
+  using OnReply = std::function<void(Node, Reply)>;
+
+  Fleet(EventLoop& loop, Children& children, const Job& job, OnReply on_reply);
+
+  void send(Node node, const Order& order);
+  void send_to_all(const Order& order);
+  // Asks the agents to hold their output back.
+  void pause_output(bool pause);
+
+  // Those whose agent has answered, is not silent, and may still have processes.
+  [[nodiscard]] std::vector<Node> responsive() const;
+  // Those whose ranks may still be running.
+  [[nodiscard]] std::set<Node> unfinished() const;
+
+  // For a job that stops: gives up on nodes that are not yet connected, and on others once they are silent this long.
+  void wind_down(Millis patience);
+  // Tells the agents to go, and calls back when they have, or have had their time.
+  void dismiss(Callback on_gone);
+
+ private:
+  enum class Stage { connecting, present, done, gone };
+  struct Member {
+    Link link;
+    Stage stage = Stage::connecting;
+    std::unique_ptr<Channel> channel;
+    Millis heard_at{};
+    Millis opened_at{};
+    bool silent = false;
+  };
+
+  void open_channel(Node node, bool rejoin);
+  void on_channel_end(Node node, const Channel::Ending& ending);
+  void on_packet(const std::string& peer, std::string_view packet);
+  void give_up(Node node, Event why);
+  void tick();
+  void check(Node node, Millis now);
+
+  EventLoop& loop_;
+  const Job& job_;
+  OnReply on_reply_;
+  Starter starter_;
+  KeyPair keys_ = make_key_pair();
+  KeyPair agent_keys_ = make_key_pair();
+  Router router_;
+  int port_ = 0;
+  Millis patience_;
+  std::vector<Member> members_;
+  Millis ticked_at_ = monotonic_now();
+  Subscription ticks_;
+  Subscription leaving_;
+};
+
+}  // namespace rankwatch

@@ -1,0 +1,48 @@
+#include "launcher/coordinator/journal.h"
+
+#include <algorithm>
+
+#include "diagnostics/reports/json_report.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr Millis kLongestGap = 2min;  // between the samples that are kept for the memory curve
+
+}  // namespace
+
+void Journal::record(std::optional<Node> node, Event event) {
+  Record record{.time = now(), .node = node, .event = std::move(event)};
+  evidence_.add(record);
+  const auto* gpus = std::get_if<GpuState>(&record.event);
+  if (const auto* snapshot = gpus != nullptr ? evidence_.snapshot(gpus->snapshot) : nullptr; snapshot != nullptr && node) {
+    writer_.replace({.path = blob_file(gpus->snapshot, *node, "gpus.json"), .content = json_gpus(evidence_.host_of(*node), snapshot->gpus.at(*node))});
+  }
+
+  const bool is_routine = std::holds_alternative<Sample>(record.event) || std::holds_alternative<Glance>(record.event);
+  const auto time = record.time;
+  held_.push_back(std::move(record));
+  // Movement is seen by comparing with the glance before.
+  const auto& policy = evidence_.manifest.policy;
+  const auto horizon = 2 * (glance_interval(policy) + sample_interval(policy));
+  const auto moved = evidence_.motion.last_moved();
+  for (; !held_.empty() && held_.front().time < moved - horizon; held_.pop_front()) {
+    if (is_worth_keeping(held_.front())) writer_.append(held_.front());
+  }
+  if (!is_routine || time > moved + horizon) release();
+}
+
+bool Journal::is_worth_keeping(const Record& record) {
+  const auto* sample = std::get_if<Sample>(&record.event);
+  if (sample == nullptr) return false;
+  auto& kept_at = sample_kept_at_[record.node.value_or(0)];
+  const bool is_due = record.time - kept_at >= std::min(record.time / 10, kLongestGap);
+  if (is_due) kept_at = record.time;
+  return is_due || std::any_of(sample->ranks.begin(), sample->ranks.end(), [](const RankSample& rank) { return !rank.opened.empty() || !rank.closed.empty(); });
+}
+
+void Journal::release() {
+  for (const auto& record : std::exchange(held_, {})) writer_.append(record);
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,95 @@
+#include "launcher/coordinator/launch.h"
+
+#include <algorithm>
+
+#include "common/base/strf.h"
+#include "launcher/coordinator/rank_environment.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr std::size_t kMostPeers = 32;
+
+}  // namespace
+
+void Launch::on(Node node, const Hello& /*hello*/) {
+  if (cancelled_) return;
+  fleet_.send(node, Prepare{.command = job_.manifest.command, .directory = job_.manifest.directory, .variables = job_.variables, .defaults = job_.defaults,
+                            .count_gpus = !job_.manifest.nodes[node].slots, .master_port = node == 0 ? std::optional{job_.master_port} : std::nullopt,
+                            .has_peers = job_.targets.size() > 1});
+}
+
+void Launch::on(Node node, const Ready& ready) {
+  ready_[node] = ready;
+  if (ready.failure) record_(node, *ready.failure);
+  if (cancelled_ || ready_.size() < job_.targets.size()) return;
+  const auto& addresses = ready_[0].addresses;
+  if (job_.variables.contains("MASTER_ADDR")) {
+    ask_routes({{.address = job_.variables.at("MASTER_ADDR")}});
+  } else if (ready_.size() == 1 || addresses.empty()) {
+    start({.interface = "lo", .address = "127.0.0.1"}, 0);
+  } else {
+    ask_routes({addresses.front()});
+  }
+}
+
+void Launch::ask_routes(std::vector<NodeAddress> candidates) {
+  candidates_ = std::move(candidates);
+  routes_.clear();
+  FindRoutes order{.port = ready_[0].route_port};
+  for (const auto& candidate : candidates_) order.addresses.push_back(candidate.address);
+  fleet_.send_to_all(order);
+}
+
+void Launch::on(Node node, const Routes& routes) {
+  routes_[node] = routes;
+  if (!cancelled_ && routes_.size() == ready_.size()) choose_route();
+}
+
+void Launch::choose_route() {
+  std::size_t best = 0;
+  Strings fewest_missing;
+  for (std::size_t route = 0; route < candidates_.size(); ++route) {
+    Strings missing;
+    for (const auto& [node, routes] : routes_) {
+      if (!routes.routes.at(route).answered) missing.push_back(job_.manifest.nodes[node].name());
+    }
+    if (route > 0 && missing.size() >= fewest_missing.size()) continue;
+    best = route;
+    fewest_missing = std::move(missing);
+  }
+  const bool is_given = job_.variables.contains("MASTER_ADDR");
+  if (!fewest_missing.empty() && !is_given) {
+    if (candidates_.size() < ready_[0].addresses.size()) {
+      ask_routes(ready_[0].addresses);
+      return;
+    }
+    // A firewall may let the job's own ports through, or the job may need none.
+    record_(std::nullopt, Warning{strf("{} could not connect to {} ({}); ranks that need rank 0 may never find it", shortened(join(fewest_missing, ", "), 120),
+                                       job_.manifest.nodes[0].name(), candidates_[best].address)});
+  }
+  start(candidates_[best], best);
+}
+
+void Launch::start(const NodeAddress& master, std::size_t route) {
+  Launched launch{.master_address = master.address, .master_port = ready_[0].master_port};
+  for (const auto& [node, ready] : ready_) launch.ranks_per_node.push_back(job_.manifest.nodes[node].slots.value_or(std::max(ready.gpus, 1)));
+  record_(std::nullopt, launch);
+  for (const auto& [node, ready] : ready_) {
+    const auto& interface = routes_.contains(node) ? routes_[node].routes.at(route).interface : master.interface;
+    fleet_.send(node, start_order(job_, launch, node, interface));
+    const auto own = std::find_if(ready.addresses.begin(), ready.addresses.end(), [&](const NodeAddress& one) { return one.interface == interface; });
+    if (own != ready.addresses.end()) peers_.push_back({.node = node, .address = node == 0 ? master.address : own->address, .port = ready.route_port});
+  }
+}
+
+std::vector<Peer> Launch::peers_of(Node node) const {
+  // In a large job each node tries the next few, so that every node is tried from several sides.
+  auto peers = peers_;
+  std::rotate(peers.begin(), std::find_if(peers.begin(), peers.end(), [&](const Peer& peer) { return peer.node > node; }), peers.end());
+  std::erase_if(peers, [&](const Peer& peer) { return peer.node == node; });
+  peers.resize(std::min(peers.size(), kMostPeers));
+  return peers;
+}
+
+}  // namespace rankwatch

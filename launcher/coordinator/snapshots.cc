@@ -1,0 +1,63 @@
+#include "launcher/coordinator/snapshots.h"
+
+#include <algorithm>
+
+#include "diagnostics/stacks/glimpse.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr Millis kGpuDeadline = 3s;
+constexpr Millis kFailureDeadline = 5s;
+constexpr Millis kDeadline = 18s;  // longer than an agent gives its probes
+
+}  // namespace
+
+void Snapshots::take(Occasion occasion, const std::string& stall, std::function<void(int)> on_done) {
+  const int number = ++last_number_;
+  const auto nodes = fleet_.responsive();
+  journal_.record(std::nullopt, SnapshotAsked{.snapshot = number, .occasion = occasion, .stall = stall, .nodes = nodes});
+  // A stall's snapshot is asked for ahead of time, so a long time-out leaves a slow driver longer to answer.
+  const auto ahead = occasion == Occasion::failure ? 0ms : std::min<Millis>(journal_.evidence().manifest.policy.hang_timeout / 10, 10s);
+  for (const Node node : nodes) {
+    fleet_.send(node, Look{.snapshot = number, .gpu_deadline = kGpuDeadline + ahead, .peers = occasion == Occasion::user ? std::vector<Peer>{} : launch_.peers_of(node)});
+  }
+  const auto deadline = nodes.empty() ? 0ms : occasion == Occasion::failure ? kFailureDeadline : kDeadline;
+  pending_[number] = {occasion, std::move(on_done), loop_.after(deadline, [this, number] { finish(number); })};
+}
+
+void Snapshots::glance() {
+  for (const Node node : fleet_.responsive()) {
+    if (glancing_.insert(node).second) fleet_.send(node, Look{});
+  }
+}
+
+void Snapshots::on(Node node, const Stacks& stacks) {
+  if (stacks.snapshot != 0) {
+    journal_.record(node, stacks);
+    return;
+  }
+  glancing_.erase(node);
+  Glance glance;
+  std::transform(stacks.ranks.begin(), stacks.ranks.end(), std::back_inserter(glance.ranks), glimpse_of);
+  journal_.record(node, std::move(glance));
+}
+
+void Snapshots::check() {
+  std::vector<int> complete;
+  for (const auto& [number, pending] : pending_) {
+    const auto* snapshot = journal_.evidence().snapshot(number);
+    if (snapshot == nullptr || snapshot->is_complete()) complete.push_back(number);
+  }
+  for (const int number : complete) finish(number);
+}
+
+void Snapshots::finish(int number) {
+  if (auto entry = pending_.extract(number)) entry.mapped().on_done(number);
+}
+
+bool Snapshots::is_taking(Occasion occasion) const {
+  return std::any_of(pending_.begin(), pending_.end(), [&](const auto& entry) { return entry.second.occasion == occasion; });
+}
+
+}  // namespace rankwatch

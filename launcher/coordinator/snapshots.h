@@ -1,0 +1,42 @@
+// Asking the nodes for stacks: full snapshots, and the glances that follow a quiet job.
+#pragma once
+
+#include "launcher/coordinator/journal.h"
+#include "launcher/coordinator/launch.h"
+
+namespace rankwatch {
+
+class Snapshots {
+ public:
+  Snapshots(EventLoop& loop, Fleet& fleet, const Launch& launch, Journal& journal) : loop_{loop}, fleet_{fleet}, launch_{launch}, journal_{journal} {}
+
+  // Calls back with its number when it is complete, or when the rest is overdue.
+  void take(Occasion occasion, const std::string& stall, std::function<void(int)> on_done);
+  // At the nodes that are not still busy with the last one.
+  void glance();
+
+  void on(Node node, const Stacks& stacks);
+  // After any part of a snapshot has been recorded.
+  void check();
+
+  [[nodiscard]] bool is_taking(Occasion occasion) const;
+
+ private:
+  struct Pending {
+    Occasion occasion;
+    std::function<void(int)> on_done;
+    Subscription deadline;
+  };
+
+  void finish(int number);
+
+  EventLoop& loop_;
+  Fleet& fleet_;
+  const Launch& launch_;
+  Journal& journal_;
+  int last_number_ = 0;
+  std::map<int, Pending> pending_;
+  std::set<Node> glancing_;
+};
+
+}  // namespace rankwatch

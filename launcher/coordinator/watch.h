@@ -1,0 +1,40 @@
+// Follows a running job: looks closer when it falls quiet, and speaks up when the verdict changes.
+#pragma once
+
+#include "diagnostics/rules/stall.h"
+#include "diagnostics/verdict.h"
+#include "launcher/coordinator/snapshots.h"
+
+namespace rankwatch {
+
+class Watch {
+ public:
+  struct Handlers {
+    std::function<void(const std::string&)> on_notice;
+    std::function<void(const Verdict&)> on_verdict;  // a new one, or Cause::none when the last is withdrawn
+    Callback on_overdue;                             // the job is hung, and is to be ended
+  };
+
+  Watch(EventLoop& loop, const Journal& journal, Snapshots& snapshots, Handlers handlers);
+
+ private:
+  void tick();
+  void glance_if_quiet();
+  // Whether the stall's snapshot is in.
+  bool prepare_for(const Stall& stall);
+  void announce(const Verdict& verdict);
+
+  const Journal& journal_;
+  const Evidence& evidence_;
+  const Policy& policy_;
+  Snapshots& snapshots_;
+  Handlers handlers_;
+  Millis glanced_at_{};
+  Millis snapshot_asked_at_{};
+  std::string snapshot_identity_;
+  std::optional<Millis> noticed_stall_;
+  Verdict announced_;
+  Subscription ticks_;
+};
+
+}  // namespace rankwatch
