@@ -1,6 +1,7 @@
 #include "launcher/coordinator/journal.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "diagnostics/reports/json_report.h"
 
