@@ -2,11 +2,9 @@
 
 #include <csignal>
 
-#include "agent/gpu_taker.h"
-#include "agent/node_setup.h"
+#include "agent/looks.h"
 #include "agent/ranks.h"
 #include "agent/sample_taker.h"
-#include "agent/stack_taker.h"
 #include "agent/sweep.h"
 #include "agent/uplink.h"
 #include "common/base/spool.h"
@@ -18,14 +16,14 @@ namespace {
 class Agent {
  public:
   Agent(const Bootstrap& bootstrap, const std::string& bundle, int lifeline)
-      : bootstrap_{bootstrap},
+      : bootstrap_{bootstrap}, bundle_{bundle},
         signals_{loop_.on_signals({SIGTERM, SIGINT}, [this](int signal) { resign("its agent was sent " + signal_name(signal), bootstrap_.grace); })},
         lifeline_{read_stream(loop_, lifeline, [this](std::string_view) { resign("its agent's keeper was killed", short_grace()); })},
         setup_{loop_, children_, [this](const Reply& reply) { send(reply); }},
         ranks_{loop_, children_, {.on_event = reporter(), .on_output = [this](Output output) { queue(std::move(output)); }}},
         samples_{loop_, children_, bundle, job_source(), [this](Event event) { report_sample(std::move(event)); }},
-        stacks_{loop_, children_, bundle, job_source()},
-        gpus_{loop_, children_, reporter()},
+        inrank_{loop_, bootstrap, job_source(), reporter()},
+        looks_{loop_, children_, bundle, setup_, inrank_, job_source(), [this](const Reply& reply) { send(reply); }},
         output_{[this](const std::string& message) { note_dropped(message); }},
         uplink_{loop_, bootstrap,
                 {.on_order = [this](const Order& order) { std::visit([this](const auto& one) { obey(one); }, order); },
@@ -61,7 +59,7 @@ class Agent {
   void obey(const Prepare& order) { setup_.prepare(order); }
   void obey(const FindRoutes& order) { setup_.find_routes(order); }
   void obey(const PassSignal& order) { ranks_.pass_signal(order.signal); }
-  void obey(const Release& /*order*/) {}
+  void obey(const Release& order) { inrank_.release(order.pid); }
   void obey(const Stop& order) { stop(order.grace, order.delay); }
   void obey(const Leave& /*order*/) { leave(0ms); }
 
@@ -69,19 +67,19 @@ class Agent {
     if (sweep_) return;
     master_port_ = order.master_port;
     setup_.release_master_port();
-    ranks_.start(setup_.rank_program(), order);
+    auto program = setup_.rank_program();
+    if (order.preload) inrank_.add_variables(program.environment, bundle_);
+    looks_.note_installed_software();
+    ranks_.start(program, order);
     samples_.start(order.sample_interval);
   }
 
   void obey(const Look& order) {
-    if (sweep_) return;
-    if (order.snapshot != 0) {
-      gpus_.take(setup_.gpu_tool(), order.snapshot, order.gpu_deadline);
-      setup_.try_peers(order);
-    }
-    stacks_.take(order.snapshot == 0, [this, order](std::vector<RankStacks> ranks) {
-      send(Observed{Stacks{.snapshot = order.snapshot, .ranks = std::move(ranks)}});
-    });
+    if (!sweep_) looks_.take(order);
+  }
+
+  void obey(const TakeBurst& /*order*/) {
+    if (!sweep_) looks_.take_burst();
   }
 
   void queue(Output output) {
@@ -113,7 +111,9 @@ class Agent {
       return;
     }
     samples_.stop();
-    stacks_.stop();
+    looks_.stop();
+    // A process that was held on its way out gets a moment to finish dying by itself.
+    if (inrank_.close()) delay = std::max(delay, std::min(grace, Sweep::kShortGrace));
     ranks_.note_stopping();
     sweep_.emplace([] { return descendants_of(::getpid()); }, grace, delay);
     sweeping_ = loop_.every(Sweep::kInterval, [this] { go_on_sweeping(); });
@@ -146,6 +146,7 @@ class Agent {
   }
 
   const Bootstrap& bootstrap_;
+  std::string bundle_;
   EventLoop loop_;
   Children children_{loop_};
   Subscription signals_;
@@ -153,8 +154,8 @@ class Agent {
   NodeSetup setup_;
   Ranks ranks_;
   SampleTaker samples_;
-  StackTaker stacks_;
-  GpuTaker gpus_;
+  InrankLink inrank_;
+  Looks looks_;
   Spool output_;
   Uplink uplink_;
   int master_port_ = 0;

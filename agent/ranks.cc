@@ -3,7 +3,9 @@
 #include <fcntl.h>
 
 #include <algorithm>
+#include <thread>
 
+#include "agent/dump_files.h"
 #include "agent/node_setup.h"
 #include "agent/sweep.h"
 #include "common/base/error.h"
@@ -39,6 +41,8 @@ std::vector<ProcessInfo> receivers_of(int signal, const ProcessInfo& root) {
 }  // namespace
 
 void Ranks::start(const Program& program, const Start& order) {
+  program_ = program;
+  started_at_ = std::time(nullptr);
   for (int local = 0; local < order.ranks; ++local) {
     const Rank rank = order.first_rank + local;
     auto own = program;
@@ -52,6 +56,8 @@ void Ranks::start(const Program& program, const Start& order) {
       return;
     }
   }
+  oom_.note(running());
+  watching_oom_ = loop_.every(OomWatch::kInterval, [this] { oom_.note(running()); });
 }
 
 void Ranks::start_one(Program program, Rank rank) {
@@ -105,13 +111,23 @@ void Ranks::close(Rank rank, bool errors) {
 void Ranks::on_exit(Rank rank, ExitStatus status) {
   drain(rank);
   auto& process = ranks_[rank];
-  process.pid = 0;
+  const int pid = std::exchange(process.pid, 0);
+  const bool has_failed = !status.ok() && !stopping_;
+  if (has_failed) look_for_dump(rank);
   const bool says_nothing = status.ok() && !stopping_;
   handlers_.on_event(RankEnded{.rank = rank,
                                .code = status.code,
                                .signal = status.signal,
                                .after_our_signal = stopping_,
-                               .last_errors = says_nothing ? "" : std::move(process.last_errors)});
+                               .last_errors = says_nothing ? "" : std::move(process.last_errors),
+ .oom = has_failed ? oom_.sign_for(pid) : OomSign::none});
+}
+
+void Ranks::look_for_dump(Rank rank) {
+  std::thread{[this, rank, program = program_, started = started_at_, post = loop_.poster()] {
+    const Dumped dumped{rank, dumped_collectives(program.environment, program.directory, rank, started)};
+    if (!dumped.collectives.empty()) post([this, dumped] { handlers_.on_event(dumped); });
+  }}.detach();
 }
 
 void Ranks::pass_signal(int signal) {

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "agent/probes/job_processes.h"
+#include "agent/probes/oom_watch.h"
 #include "common/base/children.h"
 #include "common/base/unique_fd.h"
 #include "common/wire/messages.h"
@@ -47,11 +48,16 @@ class Ranks {
   void drain(Rank rank);
   void close(Rank rank, bool errors);
   void on_exit(Rank rank, ExitStatus status);
+  void look_for_dump(Rank rank);
 
   EventLoop& loop_;
   Children& children_;
   Handlers handlers_;
   std::map<Rank, RankProcess> ranks_;
+  OomWatch oom_;
+  Subscription watching_oom_;
+  Program program_;
+  std::time_t started_at_ = 0;
   bool stopping_ = false;
 };
 

@@ -33,8 +33,8 @@ struct StackTaker::Attempt {
 StackTaker::StackTaker(EventLoop& loop, Children& children, const std::string& bundle, std::function<LocalJob()> job)
     : loop_{loop}, probe_{loop, children, agent_command(bundle, "stacks")}, job_{std::move(job)} {}
 
-void StackTaker::take(bool glance, OnStacks on_stacks) {
-  requests_.push_back({.glance = glance, .on_stacks = std::move(on_stacks)});
+void StackTaker::take(Depth depth, OnStacks on_stacks) {
+  requests_.push_back({.depth = depth, .on_stacks = std::move(on_stacks)});
   begin();
 }
 
@@ -47,7 +47,7 @@ void StackTaker::stop() {
 
 void StackTaker::begin() {
   if (current_ || requests_.empty()) return;
-  const auto attempt = current_ = std::make_shared<Attempt>(Attempt{.job = job_(), .capture = {.glance = requests_.front().glance}});
+  const auto attempt = current_ = std::make_shared<Attempt>(Attempt{.job = job_(), .capture = {.depth = requests_.front().depth}});
   deadline_ = loop_.after(kCaptureDeadline, [this, attempt] { probe(attempt); });
   if (std::exchange(listing_, true)) return;
   std::thread{[this, attempt, job = attempt->job, post = loop_.poster()] {
@@ -68,9 +68,9 @@ void StackTaker::capture(const AttemptPtr& attempt, std::vector<RankCapture> sta
     attempt->states[rank.rank] = rank;
     if (!being_captured_.insert(rank.rank).second) continue;
     attempt->awaited.insert(rank.rank);
-    std::thread{[this, attempt, rank = std::move(rank), post = loop_.poster()]() mutable {
+    std::thread{[this, attempt, depth = attempt->capture.depth, rank = std::move(rank), post = loop_.poster()]() mutable {
       const auto descriptors = std::make_shared<std::vector<UniqueFd>>();
-      capture_stacks(rank, *descriptors);
+      capture_stacks(rank, depth, *descriptors);
       post([this, attempt, descriptors, rank = std::move(rank)] {
         being_captured_.erase(rank.rank);
         if (attempt->stage != Attempt::Stage::capturing) return;

@@ -16,12 +16,12 @@ class StackTaker {
   StackTaker(EventLoop& loop, Children& children, const std::string& bundle, std::function<LocalJob()> job);
 
   // Requests are served one after another.
-  void take(bool glance, OnStacks on_stacks);
+  void take(Depth depth, OnStacks on_stacks);
   void stop();
 
  private:
   struct Request {
-    bool glance = false;
+    Depth depth = Depth::full;
     OnStacks on_stacks;
   };
   struct Attempt;

@@ -1,7 +1,8 @@
-# Fills BUNDLE with AGENT, the shared libraries that it needs, and `id`: the hash that nodes cache the bundle by.
+# Fills BUNDLE with AGENT, the shared libraries that it needs, INRANK, and `id`: the hash that nodes cache the bundle by.
 file(REMOVE_RECURSE ${BUNDLE})
 file(MAKE_DIRECTORY ${BUNDLE})
 execute_process(COMMAND ${STRIP} -o ${BUNDLE}/rankwatch-agent ${AGENT} COMMAND_ERROR_IS_FATAL ANY)
+file(COPY ${INRANK} DESTINATION ${BUNDLE})
 
 file(GET_RUNTIME_DEPENDENCIES EXECUTABLES ${AGENT} RESOLVED_DEPENDENCIES_VAR libraries
      CONFLICTING_DEPENDENCIES_PREFIX conflicting)

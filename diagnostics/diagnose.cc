@@ -3,6 +3,7 @@
 #include "common/base/strf.h"
 #include "diagnostics/rules/failure.h"
 #include "diagnostics/rules/hang.h"
+#include "diagnostics/rules/slowness.h"
 
 namespace rankwatch {
 namespace {
@@ -62,7 +63,10 @@ Verdict first_that_holds(const Evidence& evidence) {
   if (!evidence.lost_nodes.empty()) return lost_node(evidence);
   if (auto verdict = failure_verdict(evidence)) return !evidence.silent.empty() && has_only_victims(evidence) ? lost_node(evidence) : *verdict;
   const auto stall = find_stall(evidence);
-  return stall && stall->is_hang() ? hang_verdict(evidence, *stall) : healthy(evidence, stall);
+  if (stall && stall->is_hang()) return hang_verdict(evidence, *stall);
+  auto verdict = straggler_verdict(evidence).value_or(healthy(evidence, stall));
+  if (const auto decay = describe_decay(evidence); !decay.empty()) verdict.evidence.push_back(decay);
+  return verdict;
 }
 
 }  // namespace

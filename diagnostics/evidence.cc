@@ -3,11 +3,13 @@
 #include <algorithm>
 
 #include "common/base/strf.h"
+#include "diagnostics/stacks/pace.h"
 
 namespace rankwatch {
 namespace {
 
 constexpr std::size_t kKeptSnapshots = 8;
+constexpr std::size_t kKeptRounds = 8;
 constexpr std::size_t kNamedHosts = 4;
 
 NodeGpus gpus_of(const GpuState& event) {
@@ -58,6 +60,17 @@ void Evidence::fold(const Record& record, const RankEnded& event) {
   running.erase(event.rank);
   motion.restart(record.time);
 }
+
+void Evidence::fold(const Record& /*record*/, const Dumped& event) { dumps[event.rank] = event.collectives; }
+
+void Evidence::fold(const Record& record, const Pace& event) {
+  if (frozen || !shows_steady_work(event)) return;
+  paces.push_back({record.time, 0, event});
+  // Of older rounds only the rate is of use.
+  if (paces.size() > kKeptRounds) paces[paces.size() - kKeptRounds - 1].event.ranks = {};
+}
+
+void Evidence::fold(const Record& record, const Inventory& event) { inventories[event.topic][record.node.value_or(0)] = event.facts; }
 
 void Evidence::fold(const Record& record, const Sample& event) {
   if (frozen) return;

@@ -68,6 +68,9 @@ class Evidence {
   std::map<Rank, int> pids;
   std::vector<Seen<Dying>> dying;
   std::vector<Seen<RankEnded>> ends;
+  std::map<Rank, std::vector<Collective>> dumps;
+  std::vector<Seen<Pace>> paces;  // those that show steady work
+  std::map<std::string, std::map<Node, Environment>> inventories;
   std::vector<Seen<StartFailed>> start_failures;
   std::vector<Seen<NodeLost>> lost_nodes;
   std::map<int, Snapshot> snapshots;
@@ -82,6 +85,9 @@ class Evidence {
   void fold(const Record& record, const RankStarted& event);
   void fold(const Record& record, const Dying& event);
   void fold(const Record& record, const RankEnded& event);
+  void fold(const Record& record, const Dumped& event);
+  void fold(const Record& record, const Pace& event);
+  void fold(const Record& record, const Inventory& event);
   void fold(const Record& record, const Sample& event);
   void fold(const Record& record, const Glance& event);
   void fold(const Record& record, const SnapshotAsked& event);

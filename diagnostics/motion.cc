@@ -81,6 +81,8 @@ void Motion::add(Millis time, const Sample& sample) {
       const bool is_store = traffic.master_port && rank.has_torch;
       if (holders != holders_.end() && holders->second.size() > 1 && !is_store) bytes += traffic.bytes;
     }
+    rank.traffic_.emplace_back(sample.interval, bytes);
+    while (std::ssize(rank.traffic_) > std::max<std::int64_t>(2, kBurstLength / std::max(sample.interval, 1ms))) rank.traffic_.pop_front();
     const double chatter = rank.has_cuda ? kGpuJobChatter * static_cast<double>(sample.interval.count()) / 1000 : 0;
     if (static_cast<double>(bytes) > chatter) last_traffic_ = last_moved_ = time;
     for (const auto connection : counters.closed) {
@@ -108,6 +110,20 @@ void Motion::add(Millis time, const Glance& glance) {
     rank.glimpse = glimpse;
     rank.glimpsed_at = time;
   }
+}
+
+std::uint64_t Motion::bytes_per_second() const {
+  std::uint64_t rate = 0;
+  for (const auto& [rank, state] : ranks_) {
+    Millis span = 1ms;
+    std::uint64_t total = 0;
+    for (const auto& [interval, bytes] : state.traffic_) {
+      span += interval;
+      total += bytes;
+    }
+    rate += 1000 * total / span.count() / 2;  // both ends count them
+  }
+  return rate;
 }
 
 const RankMotion& Motion::of(Rank rank) const {

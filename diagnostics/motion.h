@@ -39,6 +39,7 @@ class RankMotion {
   };
   std::deque<Reading> counters_;
   std::deque<Reading> library_counters_;
+  std::deque<std::pair<Millis, std::uint64_t>> traffic_;  // each sample's interval and bytes
 };
 
 class Motion {
@@ -52,6 +53,8 @@ class Motion {
 
   [[nodiscard]] Millis last_moved() const { return last_moved_; }
   [[nodiscard]] Millis last_traffic() const { return last_traffic_; }
+  // Between ranks, over the last few samples.
+  [[nodiscard]] std::uint64_t bytes_per_second() const;
   [[nodiscard]] const RankMotion& of(Rank rank) const;
   [[nodiscard]] RankSet holders_of(Fingerprint connection) const;
   // The ranks that it is known to wait for: those that its call names, or that hold what it sleeps on.

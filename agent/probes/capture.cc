@@ -120,7 +120,7 @@ RankCapture capture_states(Rank rank, const std::vector<ProcessInfo>& processes)
   return capture;
 }
 
-void capture_stacks(RankCapture& rank, std::vector<UniqueFd>& descriptors) {
+void capture_stacks(RankCapture& rank, Depth depth, std::vector<UniqueFd>& descriptors) {
   for (auto& process : rank.processes) {
     const int pid = process.process.pid;
     auto memory = open_file(proc_path(pid, "mem"), O_RDONLY);
@@ -131,6 +131,7 @@ void capture_stacks(RankCapture& rank, std::vector<UniqueFd>& descriptors) {
     const Target target{.pid = pid, .memory = memory.get(), .mappings = mappings_of(pid)};
     process.memory = memory.get();
     descriptors.push_back(std::move(memory));
+    if (depth == Depth::burst) continue;
     for (auto& thread : process.threads) {
       if (copy_sleeper(target, thread) || copy_sleeper(target, thread)) continue;
       if (thread.thread.state != "D" && !copy_runner(target, thread)) return;

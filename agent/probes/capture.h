@@ -37,15 +37,19 @@ struct RankCapture {
   RANKWATCH_FIELDS(rank, processes)
 };
 
+enum class Depth { full, glance, burst };
+constexpr std::array<std::string_view, 3> names_of(Depth /*unused*/) { return {"full", "glance", "burst"}; }
+
 struct Capture {
   std::vector<RankCapture> ranks;
-  bool glance = false;
-  RANKWATCH_FIELDS(ranks, glance)
+  Depth depth = Depth::full;
+  RANKWATCH_FIELDS(ranks, depth)
 };
 
 // States and wait channels alone. This never waits on a process.
 RankCapture capture_states(Rank rank, const std::vector<ProcessInfo>& processes);
 // Adds registers and stacks, and puts the descriptors that `rank` refers to in `descriptors`. This may wait forever.
-void capture_stacks(RankCapture& rank, std::vector<UniqueFd>& descriptors);
+// For a burst it only opens the memory.
+void capture_stacks(RankCapture& rank, Depth depth, std::vector<UniqueFd>& descriptors);
 
 }  // namespace rankwatch

@@ -22,6 +22,7 @@ struct ProcessInfo {
   std::string name;
   Millis cpu{};
   Millis reaped_cpu{};  // of the children that it has waited for
+  std::int64_t resident_bytes = 0;
   int threads = 0;
   std::uint64_t start_time = 0;  // with the pid, it identifies a process
 

@@ -110,6 +110,17 @@ class Reader {
     return utf8;
   }
 
+  // An int from 0 to 2^30. Its layout: the type, a word that counts its digits, then those.
+  [[nodiscard]] std::optional<int> small_integer(Address object) const {
+    object &= ~Address{3};
+    const auto type = memory_.pointer(object + l_.object_size - sizeof(Address));
+    if (memory_.bytes(memory_.pointer(type + l_.object_size + sizeof(Address)), 4) != std::string_view{"int\0", 4}) return std::nullopt;
+    const auto size = memory_.pointer(object + l_.object_size);
+    const auto digits = l_.minor >= 12 && (size & 2U) == 0 ? size >> 3U : size;
+    if (digits > 1) return std::nullopt;
+    return digits == 0 ? 0 : memory_.read<int>(object + l_.object_size + sizeof(Address));
+  }
+
   const Code& code_at(Address address) {
     const auto [entry, is_new] = codes_.try_emplace(address);
     auto& code = entry->second;
@@ -154,6 +165,7 @@ class Reader {
                         .line = python_line(l_.minor, code.lines, code.first_line, instruction_offset(frame, address)),
                         .entry = l_.minor <= 10 || (l_.minor == 11 && owner != 0),
                         .locals = fingerprint(memory_.bytes(frame + l_.frame_locals, code.locals * sizeof(Address)))});
+      if (code.locals > 1 && code.file.ends_with("/distributed_c10d.py")) frames.back().second_argument = small_integer(memory_.pointer(frame + l_.frame_locals + sizeof(Address)));
     }
     return frames.empty() || frames.back().entry || frame != 0;
   }

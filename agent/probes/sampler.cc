@@ -91,6 +91,7 @@ Sample Sampler::sample(const LocalJob& job) {
     counters.io_bytes = history.socket_bytes;
     for (const auto& process : members) {
       counters.cpu += process.cpu + process.reaped_cpu;
+      counters.memory_mib += process.resident_bytes >> 20;
       counters.io_bytes += file_bytes_of(process.pid);
       if ((history.has_torch && history.has_cuda) || (!libraries_due && counters.opened.empty())) continue;
       const auto maps = read_file(proc_path(process.pid, "maps")).value_or("");

@@ -95,6 +95,13 @@ std::optional<Fingerprint> Sharing::shared_content(const RankCapture& rank) {
   return hash;
 }
 
+void Sharing::add_unanswered(int pid, std::vector<Fingerprint>& connections) const {
+  if (!files_.contains(pid)) return;
+  for (const auto& [fd, target] : files_.at(pid)) {
+    if (const auto* socket = tcp_socket(target); socket != nullptr && socket->unanswered) connections.push_back(socket->connection);
+  }
+}
+
 std::string Sharing::written_file(int pid) const {
   if (!files_.contains(pid)) return {};
   std::string furthest;

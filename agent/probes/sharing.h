@@ -26,6 +26,8 @@ class Sharing {
   std::optional<Fingerprint> shared_content(const RankCapture& rank);
   [[nodiscard]] std::string written_file(int pid) const;
 
+  void add_unanswered(int pid, std::vector<Fingerprint>& connections) const;
+
  private:
   std::map<int, Rank> ranks_;
   std::map<int, std::map<int, std::string>> files_;

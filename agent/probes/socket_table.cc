@@ -22,6 +22,9 @@ constexpr unsigned kEstablished = 1;
 constexpr unsigned kTimeWait = 6;
 constexpr unsigned kListen = 10;
 
+constexpr unsigned kManyRetransmits = 3;
+constexpr unsigned kLongQueue = 16 << 10;
+
 // What the bytes lack stays zero: older kernels send shorter structures.
 template <typename Plain>
 Plain decoded(std::string_view bytes) {
@@ -79,7 +82,9 @@ TcpSocket tcp_socket(const inet_diag_msg& entry, std::string_view attributes) {
                    .listening = entry.idiag_state == kListen,
                    .local_port = ntohs(entry.id.idiag_sport),
                    .remote_port = ntohs(entry.id.idiag_dport),
-                   .bytes = info.tcpi_bytes_acked + info.tcpi_bytes_received};
+                   .bytes = info.tcpi_bytes_acked + info.tcpi_bytes_received,
+ .unanswered = info.tcpi_retransmits >= kManyRetransmits,
+ .backlogged = info.tcpi_unacked > 1 && entry.idiag_wqueue >= kLongQueue};
   const auto local = endpoint_text(entry.idiag_family, entry.id.idiag_src, socket.local_port);
   socket.remote = endpoint_text(entry.idiag_family, entry.id.idiag_dst, socket.remote_port);
   socket.connection = fingerprint(std::min(local, socket.remote), fingerprint(std::max(local, socket.remote)));

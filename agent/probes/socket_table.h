@@ -18,6 +18,8 @@ struct TcpSocket {
   int remote_port = 0;
   std::string remote;       // address and port
   std::uint64_t bytes = 0;  // delivered so far, both ways
+  bool unanswered = false;  // the same data has been sent again and again
+  bool backlogged = false;  // data waits for the network, not for its reader
 };
 
 std::vector<TcpSocket> tcp_sockets();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "agent/probes/burst.h"
 #include "agent/probes/python_stack.h"
 #include "agent/probes/system_call.h"
 
@@ -54,6 +55,10 @@ ProcessStacks stacks_of(const ProcessCapture& capture, const Sharing& sharing, B
 }  // namespace
 
 void probe_stacks(Capture capture, const std::function<void(const RankStacks&)>& on_rank) {
+  if (capture.depth == Depth::burst) {
+    for (const auto& rank : take_burst(capture)) on_rank(rank);
+    return;
+  }
   Sharing sharing{capture};
   // In rank order, so that the same rank answers for the same memory each time.
   std::map<Rank, std::optional<Fingerprint>> shared;
@@ -65,7 +70,8 @@ void probe_stacks(Capture capture, const std::function<void(const RankStacks&)>&
     RankStacks stacks{.rank = rank.rank, .shared_memory = shared[rank.rank]};
     for (const auto& captured : rank.processes) {
       auto& process = stacks.processes.emplace_back(stacks_of(captured, sharing, binaries));
-      if (capture.glance) {
+      sharing.add_unanswered(process.pid, stacks.unanswered);
+      if (capture.depth == Depth::glance) {
         fold_pools(process.threads);
       } else if (stacks.processes.size() > 1 && captured.memory >= 0) {
         process.command = shortened(command_of(process.pid), 120);

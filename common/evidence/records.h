@@ -4,6 +4,7 @@
 #include <array>
 #include <variant>
 
+#include "common/base/environment.h"
 #include "common/base/exit_status.h"
 #include "common/evidence/manifest.h"
 #include "common/evidence/stacks.h"
@@ -61,11 +62,18 @@ struct RankEnded {
   bool after_our_signal = false;
   std::string last_errors;  // the end of its standard error, up to our first signal
   OomSign oom = OomSign::none;
-  std::vector<Collective> collectives;  // from the flight recorder's dump file, if it left one
-  RANKWATCH_FIELDS(rank, code, signal, after_our_signal, last_errors, oom, collectives)
+  RANKWATCH_FIELDS(rank, code, signal, after_our_signal, last_errors, oom)
 
   [[nodiscard]] ExitStatus status() const { return {.code = code, .signal = signal}; }
   [[nodiscard]] bool failed() const { return !after_our_signal && !status().ok(); }
+};
+
+// The flight recorder's dump file, which a failed rank has left.
+struct Dumped {
+  static constexpr auto kType = "dumped";
+  Rank rank = 0;
+  std::vector<Collective> collectives;
+  RANKWATCH_FIELDS(rank, collectives)
 };
 
 // Bytes that passed on one TCP connection since the last sample.
@@ -141,6 +149,46 @@ struct Glance {
   static constexpr auto kType = "glance";
   std::vector<Glimpse> ranks;
   RANKWATCH_FIELDS(ranks)
+};
+
+struct Place {
+  Frames frames;  // in the user's code
+  int count = 0;
+  RANKWATCH_FIELDS(frames, count)
+};
+
+// The digest of a burst of looks at one rank.
+struct RankPace {
+  Rank rank = 0;
+  int looks = 0;
+  int waiting = 0;            // in how many of them it waited for other ranks
+  std::vector<Place> places;  // where else it was most often
+  Millis queued{};
+  bool starting = false;
+  RANKWATCH_FIELDS(rank, looks, waiting, places, queued, starting)
+};
+
+struct Backlog {
+  Node from = 0;
+  Node to = 0;
+  RANKWATCH_FIELDS(from, to)
+};
+
+// One burst, on all nodes at once.
+struct Pace {
+  static constexpr auto kType = "pace";
+  std::vector<RankPace> ranks;
+  std::vector<Backlog> backlogs;
+  std::uint64_t bytes_per_second = 0;  // between ranks, over TCP
+  RANKWATCH_FIELDS(ranks, backlogs, bytes_per_second)
+};
+
+// What a node runs the job with. It replaces the node's last one on the same topic.
+struct Inventory {
+  static constexpr auto kType = "inventory";
+  std::string topic;  // "installed" or "loaded"
+  Environment facts;
+  RANKWATCH_FIELDS(topic, facts)
 };
 
 enum class Occasion { user, stall, failure };
@@ -230,7 +278,7 @@ struct Ended {
   RANKWATCH_FIELDS(exit_status)
 };
 
-using Event = std::variant<Launched, StartFailed, RankStarted, Dying, RankEnded, Sample, Glance, SnapshotAsked, Stacks, GpuState, Reach,
+using Event = std::variant<Launched, StartFailed, RankStarted, Dying, RankEnded, Dumped, Sample, Glance, Pace, Inventory, SnapshotAsked, Stacks, GpuState, Reach,
                            NodeSilent, NodeBack, NodeLost, Stopping, SignalPassed, Warning, Ended>;
 
 struct Record {

@@ -83,6 +83,23 @@ struct Collective {
   RANKWATCH_FIELDS(group, sequence, call, sizes, types, finished, site)
 };
 
+// How a rank's main thread was found, in `count` looks of a burst.
+struct Pose {
+  Frames python;
+  std::string wchan;  // empty while it runs
+  int count = 0;
+  RANKWATCH_FIELDS(python, wchan, count)
+};
+
+constexpr Millis kBurstLength = 2500ms;
+
+struct Burst {
+  std::vector<Pose> poses;
+  Millis queued{};                      // ready to run, without a processor
+  std::vector<Fingerprint> backlogged;  // TCP connections that often held data which the network would not take yet
+  RANKWATCH_FIELDS(poses, queued, backlogged)
+};
+
 struct RankStacks {
   Rank rank = 0;
   std::vector<ProcessStacks> processes;      // the one that we started first; parents before their children
@@ -90,7 +107,8 @@ struct RankStacks {
   std::string unreadable;                    // why there are no processes, if there are none
   std::vector<Collective> collectives;       // the latest of each group, oldest first
   std::vector<Fingerprint> unanswered;       // TCP connections on which it has had to send the same data again and again
-  RANKWATCH_FIELDS(rank, processes, shared_memory, unreadable, collectives, unanswered)
+  std::optional<Burst> burst;
+  RANKWATCH_FIELDS(rank, processes, shared_memory, unreadable, collectives, unanswered, burst)
 };
 
 }  // namespace rankwatch

@@ -6,6 +6,7 @@
 namespace rankwatch {
 
 constexpr auto kAgentFile = "rankwatch-agent";
+constexpr auto kInrankFile = "librankwatch-inrank.so";
 constexpr auto kLoaderFile = "ld-linux-x86-64.so.2";
 
 inline Strings agent_command(const std::string& bundle, const std::string& role) {

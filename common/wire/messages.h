@@ -6,6 +6,8 @@
 //   FindRoutes             ->   Routes            (with several nodes)
 //   Start                  ->   Observed, Output, ...
 //   Look, PassSignal       ->   Observed
+//   TakeBurst              ->   Bursts
+//   Release
 //   Stop                   ->   Done
 //   Leave
 #pragma once
@@ -82,7 +84,13 @@ struct Look {
   int snapshot = 0;  // 0: only a glance, which leaves out the GPUs and most threads of libraries
   Millis gpu_deadline{};
   std::vector<Peer> peers;
-  RANKWATCH_FIELDS(snapshot, gpu_deadline, peers)
+  bool with_recorders = false;
+  RANKWATCH_FIELDS(snapshot, gpu_deadline, peers, with_recorders)
+};
+
+struct TakeBurst {
+  static constexpr auto kType = "take_burst";
+  RANKWATCH_FIELDS()
 };
 
 // Lets a process that was reported as Dying go on.
@@ -111,7 +119,7 @@ struct Leave {
   RANKWATCH_FIELDS()
 };
 
-using Order = std::variant<Prepare, FindRoutes, Start, Look, Release, PassSignal, Stop, Leave>;
+using Order = std::variant<Prepare, FindRoutes, Start, Look, TakeBurst, Release, PassSignal, Stop, Leave>;
 
 struct Hello {
   static constexpr auto kType = "hello";
@@ -152,6 +160,12 @@ struct Observed {
   RANKWATCH_FIELDS(event)
 };
 
+struct Bursts {
+  static constexpr auto kType = "bursts";
+  std::vector<RankStacks> ranks;
+  RANKWATCH_FIELDS(ranks)
+};
+
 struct Output {
   static constexpr auto kType = "output";
   Rank rank = 0;
@@ -168,7 +182,7 @@ struct Done {
   RANKWATCH_FIELDS()
 };
 
-using Reply = std::variant<Hello, Ready, Routes, Observed, Output, Done>;
+using Reply = std::variant<Hello, Ready, Routes, Observed, Bursts, Output, Done>;
 
 std::string encode(const Bootstrap& bootstrap);  // one line, with its end
 std::string encode(const Order& order);

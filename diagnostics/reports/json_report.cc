@@ -2,6 +2,7 @@
 
 #include "common/base/json.h"
 #include "diagnostics/reports/run_state.h"
+#include "diagnostics/rules/differences.h"
 #include "diagnostics/stacks/lead.h"
 
 namespace rankwatch {
@@ -73,13 +74,25 @@ Json nodes_of(const Evidence& evidence, const Snapshot* snapshot) {
   return nodes;
 }
 
+Json differences_of(const Evidence& evidence) {
+  auto array = Json::array();
+  for (const auto& [name, values] : differences_in(evidence)) {
+    auto by_host = Json::object();
+    for (const auto& [value, nodes] : values) {
+      for (const Node node : nodes) by_host[evidence.host_of(node)] = or_null(value);
+    }
+    array.push_back({{"name", name}, {"values", by_host}});
+  }
+  return array;
+}
+
 Json exit_status_of(const Evidence& evidence) { return evidence.ended ? Json(evidence.ended->exit_status) : Json{}; }
 
 }  // namespace
 
 std::string json_report(const Evidence& evidence, const Verdict& verdict) {
   const auto* snapshot = verdict.snapshot != 0 ? evidence.snapshot(verdict.snapshot) : evidence.last_snapshot();
-  return versioned({{"verdict", json_of(evidence, verdict)}, {"nodes", nodes_of(evidence, snapshot)}, {"warnings", evidence.warnings}, {"exit_status", exit_status_of(evidence)}});
+  return versioned({{"verdict", json_of(evidence, verdict)}, {"nodes", nodes_of(evidence, snapshot)}, {"differences", differences_of(evidence)}, {"warnings", evidence.warnings}, {"exit_status", exit_status_of(evidence)}});
 }
 
 std::string json_stacks(const Evidence& evidence, const Snapshot& snapshot, const RankSet& ranks) {

@@ -5,6 +5,7 @@
 #include "common/base/strf.h"
 #include "common/evidence/code_origin.h"
 #include "diagnostics/reports/run_state.h"
+#include "diagnostics/rules/differences.h"
 #include "diagnostics/stacks/frames.h"
 #include "diagnostics/stacks/glimpse.h"
 #include "diagnostics/stacks/lead.h"
@@ -98,6 +99,16 @@ Strings gpu_lines(const Evidence& evidence, const Snapshot& snapshot, const std:
   return lines;
 }
 
+Strings difference_lines(const Evidence& evidence) {
+  Strings lines;
+  for (const auto& [name, values] : differences_in(evidence)) {
+    Strings sides;
+    for (const auto& [value, nodes] : values) sides.push_back(strf("{} on {}", value.empty() ? "absent" : printable(value), evidence.name_hosts(nodes)));
+    lines.push_back(shortened(strf("{}: {}", printable(name), join(sides, "; ")), 240));
+  }
+  return lines;
+}
+
 Strings full_path(const Strand& strand, bool is_first_process) {
   const bool is_main = strand.thread->tid == strand.process->pid;
   const auto name = printable(strand.thread->name);
@@ -121,6 +132,7 @@ std::string text_report(const Evidence& evidence, const Verdict& verdict) {
   if (!verdict.log_line.empty() && !contains(verdict.summary, shortened(verdict.log_line, 40).substr(0, 37)) && verdict.cause != Cause::exception) lines.push_back("output: " + verdict.log_line);
   add_section(text, "Evidence", lines);
   if (snapshot != nullptr) add_section(text, "GPUs", gpu_lines(evidence, *snapshot, verdict.nodes), kMostLines / 2 + 1);
+  add_section(text, "What differs between the nodes", difference_lines(evidence), kMostLines / 2 + 1);
   add_section(text, "Warnings", evidence.warnings, kMostLines / 2);
   if (!verdict.advice.empty()) add_section(text, "What to do", {verdict.advice});
   return text;

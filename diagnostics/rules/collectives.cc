@@ -27,9 +27,7 @@ std::int64_t elements_in(const std::string& sizes) {
 }  // namespace
 
 Collectives::Collectives(const Evidence& evidence, const Snapshot* snapshot) {
-  for (const auto& end : evidence.ends) {
-    if (!end.event.collectives.empty()) calls_[end.event.rank] = &end.event.collectives;
-  }
+  for (const auto& [rank, calls] : evidence.dumps) calls_[rank] = &calls;
   if (snapshot != nullptr) {
     for (const auto& [rank, stacks] : snapshot->ranks) {
       if (!stacks.collectives.empty()) calls_.emplace(rank, &stacks.collectives);

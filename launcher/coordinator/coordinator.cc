@@ -9,6 +9,7 @@
 #include "diagnostics/rules/failure.h"
 #include "launcher/coordinator/control.h"
 #include "launcher/coordinator/feed.h"
+#include "launcher/coordinator/pace_watch.h"
 #include "launcher/coordinator/watch.h"
 
 namespace rankwatch {
@@ -35,6 +36,7 @@ class Coordinator {
         fleet_{loop_, children_, job, [this](Node node, Reply reply) { std::visit([&](auto& one) { on(node, one); }, reply); }},
         launch_{job, fleet_, [this](std::optional<Node> node, Event event) { record(node, std::move(event)); }},
         snapshots_{loop_, fleet_, launch_, journal_},
+        pace_{loop_, fleet_, journal_},
         ticks_{loop_.every(100ms, [this] { tick(); })} {}
 
   [[noreturn]] void run() {
@@ -59,6 +61,7 @@ class Coordinator {
   void on(Node node, const Step& step) {
     launch_.on(node, step);
   }
+  void on(Node node, const Bursts& bursts) { pace_.on(node, bursts); }
   void on(Node /*node*/, const Done& /*done*/) { finish_if_done(); }
 
   void on(Node node, const Output& output) {
@@ -198,12 +201,12 @@ class Coordinator {
 
   void on_verdict(const Verdict& verdict) {
     if (verdict.cause != Cause::none) {
-      show(verdict, strf("the job runs on; `rankwatch stop {}` ends it", shell_quoted(job_.shown_directory)));
+      show(verdict, verdict.cause == Cause::straggler ? "the job runs on" : strf("the job runs on; `rankwatch stop {}` ends it", shell_quoted(job_.shown_directory)));
       return;
     }
-    shown_summary_.clear();
+    shown_ = {};
     save_report(verdict);
-    say(evidence().silent.empty() ? "the job has moved again: the finding is withdrawn" : "the finding is withdrawn while a node is silent");
+    say(evidence().silent.empty() ? "the job moves normally again: the finding is withdrawn" : "the finding is withdrawn while a node is silent");
   }
 
   void save_report(const Verdict& verdict) {
@@ -213,7 +216,8 @@ class Coordinator {
 
   void show(const Verdict& verdict, const std::string& outcome) {
     save_report(verdict);
-    if (std::exchange(shown_summary_, verdict.summary) != verdict.summary) feed_.say("\n" + text_report(evidence(), verdict) + "\n");
+    const auto before = std::exchange(shown_, verdict);
+    if (before.cause != verdict.cause || before.ranks != verdict.ranks || before.log_line != verdict.log_line) feed_.say("\n" + text_report(evidence(), verdict) + "\n");
     say(outcome);
   }
 
@@ -265,13 +269,14 @@ class Coordinator {
   Fleet fleet_;
   Launch launch_;
   Snapshots snapshots_;
+  PaceWatch pace_;
   Subscription ticks_;
   std::optional<Watch> watch_;
   std::vector<Callback> held_;
   std::vector<ControlServer::Answer> on_end_;
   std::optional<Millis> failed_at_;
   Millis stopped_at_{};
-  std::string shown_summary_;
+  Verdict shown_;
   int internal_errors_ = 0;
   bool detached_ = false;
   bool finishing_ = false;

@@ -2,6 +2,7 @@
 
 #include "diagnostics/diagnose.h"
 #include "diagnostics/rules/hang.h"
+#include "diagnostics/rules/slowness.h"
 
 namespace rankwatch {
 namespace {
@@ -51,6 +52,7 @@ void Watch::tick() {
       return;
     }
   }
+  if (const auto decay = describe_decay(evidence_); !decay.empty() && !std::exchange(noticed_decay_, true)) handlers_.on_notice(decay);
   announce(diagnose(evidence_));
 }
 

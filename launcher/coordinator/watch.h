@@ -33,6 +33,7 @@ class Watch {
   Millis snapshot_asked_at_{};
   std::string snapshot_identity_;
   std::optional<Millis> noticed_stall_;
+  bool noticed_decay_ = false;
   Verdict announced_;
   Subscription ticks_;
 };

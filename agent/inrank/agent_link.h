@@ -1,0 +1,17 @@
+/* The way from a rank to its agent. Everything here may be called in a signal handler. */
+#pragma once
+
+#include <stddef.h>
+
+#include "agent/inrank/protocol.h"
+
+#define EXPORTED __attribute__((visibility("default")))
+
+/* Whether this process has an agent. The first call reads the environment. */
+int has_agent(void);
+
+/* A connection on which the notice has been sent, or -1. */
+int notify_agent(struct Notice notice);
+void send_to_agent(int connection, const char* bytes, size_t size);
+
+void await_last_look(struct Notice notice);

@@ -1,0 +1,18 @@
+// What a node runs the job with, for telling unequal nodes apart. These may wait on a dead file system.
+#pragma once
+
+#include "agent/probes/job_processes.h"
+#include "common/base/spawn.h"
+#include "common/evidence/records.h"
+
+namespace rankwatch {
+
+// The interpreter, its packages, the driver, limits and NCCL's variables.
+Inventory installed_software(const Program& program);
+
+// The CUDA, NCCL and MPI libraries that the ranks have loaded.
+Inventory loaded_libraries(const LocalJob& job);
+
+bool looks_secret(std::string_view name, std::string_view value);
+
+}  // namespace rankwatch
