@@ -1,0 +1,30 @@
+"""Real PyTorch jobs on two nodes, with known faults and healthy look-alikes."""
+
+import pytest
+
+from cases import cases_of, marks_of, run_case
+
+
+def each(suite):
+    return pytest.mark.parametrize("case", cases_of(suite), ids=lambda case: case["name"])
+
+
+def check(run, case):
+    wrong = [part for part, is_right in marks_of(run, case).items() if not is_right]
+    assert not wrong, run.errors
+    assert run.verdict["hosts"] == sorted({f"n{rank // 2 + 1}" for rank in run.verdict["ranks"]})
+    if case["class"] == ["none"]:
+        assert "Verdict:" not in run.errors
+    else:
+        assert run.verdict["advice"]
+        assert run.errors[run.errors.rindex("Verdict:") :].count("\n") <= 45
+
+
+@each("zoo")
+def test_the_zoo(lab, case):
+    check(run_case(lab, case, "10s"), case)
+
+
+@each("pipeline")
+def test_the_pipeline(lab, case):
+    check(run_case(lab, case, "5s"), case)
