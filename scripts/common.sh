@@ -1,0 +1,22 @@
+# shellcheck shell=bash
+# What the scripts share. It moves to the top of the checkout.
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
+
+# Outside the checkout and the home, where the cluster tests' ordinary user can read it.
+tools=${RANKWATCH_TOOLS:-/var/tmp/rankwatch-tools-$(id -u)}
+
+fail() {
+  echo "$*" >&2
+  exit 1
+}
+
+build() {
+  local generator=()
+  [ -f build/CMakeCache.txt ] || generator=(-G Ninja)
+  cmake -S . -B build "${generator[@]}" -DCMAKE_BUILD_TYPE=Release "$@" >/dev/null
+  cmake --build build --parallel "$(nproc)"
+}
+
+use_test_python() {
+  if [ -O "$tools" ] && [ -f "$tools/torch/.packages" ]; then PATH=$tools/torch/bin:$PATH; else PATH=/usr/bin:$PATH; fi
+}

@@ -1,0 +1,94 @@
+"""Getting the agent onto a node, and its way back to the launcher."""
+
+import os
+import re
+import shutil
+import signal
+import stat
+
+import pytest
+
+from conftest import lacking
+from lab import system
+from runs import TOOLS, until
+
+
+def test_the_agent_is_uploaded_once_to_a_private_place_and_mended_when_damaged(lab):
+    lab.run("-H n1", "true")
+    [agent] = lab.scratch("n1").glob("rankwatch-*/*/rankwatch-agent")
+    assert stat.S_IMODE(agent.parents[1].stat().st_mode) == 0o700
+    inode = agent.stat().st_ino
+    lab.run("-H n1", "true")
+    assert agent.stat().st_ino == inode
+    (agent.parent / "libm.so.6").unlink()
+    lab.run("-H n1", "true")
+    assert (agent.parent / "libm.so.6").exists()
+
+
+def old_node(lab, tmp_options):
+    """Makes n2 a machine with glibc 2.17, busybox and nothing else."""
+    libraries = next((TOOLS / "sysroot").glob("*/sysroot/lib64"), None)
+    if not libraries:
+        lacking("the old glibc comes from conda-forge")
+    root = lab.folder / "old"
+    for name in ("bin", "lib64", "proc", "dev", "tmp", "var/tmp"):
+        (root / name).mkdir(parents=True)
+    for name in ("ld-linux-x86-64.so.2", "libc.so.6", "libdl.so.2", "libpthread.so.0"):
+        shutil.copy(libraries / name, root / "lib64")
+    shutil.copy(shutil.which("busybox"), root / "bin")
+    system("chroot", root, "/bin/busybox", "--install", "-s", "/bin")
+    (root / "bin/bash").symlink_to("sh")
+    system("gcc", "-g", f"--sysroot={libraries.parent}", "-o", root / "bin/crash", lab.jobs / "crash.c", "-nostdlib",
+           *(next(libraries.parent.glob(f"**/{name}")) for name in ("crt1.o", "crti.o", "libc_nonshared.a", "crtn.o")),
+           libraries / "libc.so.6", "-no-pie")  # fmt: skip
+    mounts = [f"--rbind /{name} {root}/{name}" for name in ("proc", "dev")]
+    mounts += [f"-t tmpfs -o {tmp_options} none {root}/tmp", f"-t tmpfs none {root}/var/tmp"]
+    lab.start_sshd("n2", "ChrootDirectory=/mnt", mounts=["-t tmpfs -o mode=755 none /mnt", *mounts, f"--rbind {root} /mnt"])
+
+
+def test_a_bare_node_with_an_old_glibc_runs_the_agent_and_gives_crash_stacks(lab):
+    old_node(lab, "exec")
+    run = lab.run("-H n2 --chdir /", "crash", status=139)
+    assert run.verdict["location"]["function"] == "write_through_null"
+
+
+@pytest.mark.parametrize("options", ["noexec", "size=1m"])
+def test_a_place_that_cannot_hold_the_agent_is_passed_over(lab, options):
+    old_node(lab, options)
+    assert "/var/tmp/rankwatch-" in lab.run("-H n2 --chdir /", "sh", "-c", "echo $LD_PRELOAD").output
+
+
+def test_banners_and_chatty_start_up_files_do_no_harm(lab):
+    """Complaint 10."""
+    (lab.home / ".bashrc").write_text("echo Welcome; echo 10.0.0.9 >&2; printf 'no line end'\n")
+    for node in lab.nodes:
+        lab.start_sshd(node, f"Banner={lab.script('banner', 'Authorised use only')}")
+    run = lab.run("-H n1,n2", "sh", "-c", "echo $MASTER_ADDR")
+    assert run.lines == ["[n1:0] 10.77.0.1", "[n2:1] 10.77.0.1"]
+    assert "Welcome" not in run.errors
+
+
+def connections_to_launcher(lab, node):
+    lines = system(*lab.on(node, ["ss", "-Htn", "state", "established", "dst", lab.address("head")])).splitlines()
+    return [line for line in lines if not re.search(r":22\s", line)]
+
+
+def test_a_node_that_cannot_reach_the_launcher_talks_through_ssh(lab):
+    lab.drop("head", "ip saddr 10.77.0.2 tcp sport != 22")
+    program = f"seq 200000; exec python3 {lab.jobs}/lockstep.py"
+    run = lab.start("-H n1,n2", "sh", "-c", program).await_text("in step", 2)
+    assert [len(connections_to_launcher(lab, node)) for node in lab.nodes] == [1, 0]
+    (lab.work / "finish").touch()
+    assert len(run.wait(0).lines) == 400002
+
+
+@pytest.mark.parametrize("tunnelled", [False, True])
+def test_a_dropped_ssh_connection_ends_nothing(lab, tunnelled):
+    if tunnelled:
+        lab.drop("head", "tcp sport != 22")
+    run = lab.start("-H n1,n2", "python3", lab.jobs / "lockstep.py").await_text("in step", 2)
+    for pid in lab.pids_on("n2", "sshd"):
+        os.kill(pid, signal.SIGKILL)
+    until(lambda: len(run.ask("stacks")["ranks"]) == 2)
+    (lab.work / "finish").touch()
+    assert run.wait(0).verdict["class"] == "none"

@@ -1,0 +1,129 @@
+"""Hangs and their look-alikes, without PyTorch."""
+
+import json
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from runs import ROOT, stat_of, until
+
+KILL = "--hang-timeout 3s --on-hang kill"
+SAMPLES = Path(os.environ.get("RANKWATCH_SHARED", ROOT.parent / "shared")) / "gpu-samples"
+
+
+def culprit(run):
+    return run.verdict["class"], run.verdict["ranks"], run.verdict["location"]["function"]
+
+
+def test_in_a_ring_the_end_of_the_chain_is_blamed(lab):
+    run = lab.run(f"-H n1:2,n2:2 {KILL}", "python3", lab.jobs / "ring.py", "--at-rank", "1", status=124)
+    assert culprit(run) == ("hang", [1], "evict_old_entries")
+    assert run.verdict["chain"].startswith("0 → recv → 3 → recv → 2 → recv → 1 → a lock")
+    location = run.verdict["location"]
+    assert Path(location["file"]).read_text().splitlines()[location["line"] - 1].strip() == "with cache_lock:"
+
+
+def test_a_wrapper_script_does_not_hide_the_rank(here):
+    run = here.run(f"-N 4 {KILL}", "bash", "-c", f"python3 {here.jobs}/ring.py | cat; echo after", status=124)
+    assert culprit(run) == ("hang", [2], "evict_old_entries")
+
+
+@pytest.mark.parametrize("waiting", [[], ["--spin"]], ids=["napping", "spinning"])
+class TestSharedMemory:
+    def test_a_stuck_rank_is_named(self, here, waiting):
+        run = here.run(f"-N 3 {KILL}", "python3", here.jobs / "shared_memory.py", "--stuck-rank=1", *waiting, status=124)
+        assert culprit(run) == ("hang", [1], "load_shard")
+
+    @pytest.mark.parametrize("case", [[], ["--busy-rank=0"]], ids=["in-step", "one-computes"])
+    def test_a_healthy_job_finishes(self, here, waiting, case):
+        run = here.run(f"-N 3 {KILL}", "python3", here.jobs / "shared_memory.py", "--seconds=8", *waiting, *case)
+        assert run.verdict["class"] == "none"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["sleep", "8"],
+        ["python3", "-c", "import time\nfor step in range(80): time.sleep(0.1)"],
+        ["python3", "-c", "import threading, time; t = threading.Thread(target=time.sleep, args=[8]); t.start(); t.join()"],
+    ],
+    ids=["one-sleep", "many-sleeps", "joins"],
+)
+def test_silence_is_no_hang(here, command):
+    assert here.run(f"-N 2 {KILL}", *command).verdict["class"] == "none"
+
+
+def test_a_stuck_job_of_one_rank_is_a_hang(here):
+    run = here.run(KILL, "python3", "-c", "import os\ndef load(): os.read(os.pipe()[0], 1)\nload()", status=124)
+    assert culprit(run) == ("hang", [0], "load")
+
+
+def test_by_default_a_hang_is_reported_and_withdrawn_when_the_job_moves(lab):
+    run = lab.start("-H n1,n2:2 --hang-timeout 2s", "python3", lab.jobs / "lockstep.py").await_text("in step", 3)
+    lab.script("do-2", "while os.path.exists('do-2'): time.sleep(0.5)")
+    run.await_text("the job runs on")
+    assert until(lambda: run.verdict["ranks"]) == run.ask("report")["verdict"]["ranks"] == [2]
+    (lab.work / "do-2").unlink()
+    run.await_text("withdrawn")
+    (lab.work / "finish").touch()
+    assert run.wait(0).verdict["class"] == "none"
+
+
+def test_a_stopped_rank_is_reported_long_before_the_time_out(here):
+    run = here.start("-N 2 --hang-timeout 1h --on-hang kill", "python3", here.jobs / "lockstep.py")
+    os.kill(run.await_text("in step", 2).pid_of(1), signal.SIGSTOP)
+    run.await_text(f"kill -CONT {run.pid_of(1)}")
+    assert stat_of(run.pid_of(1))[1] == "T"
+    (here.work / "finish").touch()
+    os.kill(run.pid_of(1), signal.SIGCONT)
+    run.wait(0)
+
+
+def test_a_rank_that_computes_is_ended_only_at_the_busy_time_out(here):
+    here.script("do-1", "while step > 5: pass")
+    run = here.run("-N 2 --hang-timeout 2s --busy-timeout 6s --on-hang kill", "python3", here.jobs / "lockstep.py", status=124)
+    assert "That counts as a hang after 6s" in run.errors
+    assert "over 6s in recv for rank 1 on localhost, which is computing" in run.verdict["summary"]
+
+
+def hang_with_tool(lab, tool):
+    lab.script("bin/nvidia-smi", f"#!/bin/sh\n{tool}\n")
+    path = {"PATH": f"{lab.work}/bin:{lab.environment['PATH']}"}
+    run = lab.run(f"-H n1:2,n2:2 {KILL}", "python3", lab.jobs / "ring.py", env=path, status=124)
+    assert run.verdict["ranks"] == [2]
+    return run
+
+
+def replaying(lab, xml, table):
+    files = [lab.script(name, text) for name, text in (("xml", xml), ("table", table))]
+    return f'if [ "$1" = -q ]; then cat {files[0]}; else cat {files[1]}; fi'
+
+
+def test_each_nodes_gpu_state_is_saved_raw_and_parsed(lab):
+    xml = (ROOT / "tests/data/nvidia-smi.xml").read_text()
+    run = hang_with_tool(lab, replaying(lab, xml, "the table"))
+    assert [(node["host"], node["driver_version"], node["gpus"][0]["memory_used_mib"]) for node in run.report["nodes"]] == [
+        ("n1", "550.90.07", 19818),
+        ("n2", "550.90.07", 19818),
+    ]
+    assert "n1, n2: 2 x Example GPU, 100% busy" in run.errors
+    assert "GPU 1: 2 uncorrected ECC errors, hw_slowdown" in run.errors
+    saved = {path.name.split(".", 2)[2]: path.read_text() for path in run.directory.glob("blobs/*node-1.*")}
+    assert (saved["nvidia-smi.xml"], saved["nvidia-smi.txt"]) == (xml, "the table")
+    assert json.loads(saved["gpus.json"]) == run.report["nodes"][1]
+
+
+@pytest.mark.skipif(not SAMPLES.exists(), reason="the samples of real nvidia-smi output are absent")
+def test_real_output_is_replayed(lab):
+    xml, table = ((SAMPLES / name).read_text() for name in ("smi-xml/a100-sxm4-v12.xml", "smi-table/h100-590.txt"))
+    assert "A100-SXM4" in hang_with_tool(lab, replaying(lab, xml, table)).report["nodes"][0]["gpus"][0]["name"]
+
+
+@pytest.mark.parametrize(
+    ("tool", "words"),
+    [("exec sleep 1000", "nvidia-smi did not answer"), ("echo 'Failed to initialize NVML'; exit 18", "initialize NVML")],
+)
+def test_a_broken_gpu_tool_is_a_line_in_the_report(lab, tool, words):
+    assert words in hang_with_tool(lab, tool).errors

@@ -1,0 +1,94 @@
+"""Reading stacks: every Python version, threads, children and native code, and never at a rank's expense."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from conftest import lacking
+from runs import TOOLS, parent_of, stat_of, until
+
+PROGRAM = """import os, threading, time
+def größe():
+    time.sleep(1000)
+def in_child():
+    os.read(os.pipe()[0], 1)
+def spin():
+    while True: pass
+def through_c(_):
+    print("ready")
+    größe()
+if os.fork() == 0:
+    in_child()
+threading.Thread(target=spin).start()
+sorted([1], key=through_c)
+"""
+
+
+def python_frames(run):
+    [rank] = run.ask("stacks")["ranks"]
+    return sorted(
+        [(frame["function"], frame["line"]) for frame in thread["stack"] if (frame["file"] or "").endswith("job.py")]
+        for thread in rank["threads"]
+    )
+
+
+@pytest.mark.parametrize("version", ["3.8", "3.9", "3.10", "3.11", "3.13", "3.14", "ours", "the distribution's"])
+def test_python_frames_of_all_threads_and_children(here, version):
+    interpreters = {"ours": sys.executable, "the distribution's": "/usr/bin/python3"}
+    python = interpreters.get(version, TOOLS / f"python{version}/bin/python")
+    if not os.path.exists(python):
+        lacking(f"Python {version} comes from conda-forge")
+    run = here.start("", python, here.script("job.py", PROGRAM)).await_text("ready")
+    expected = [[("größe", 3), ("through_c", 10), ("<module>", 14)], [("in_child", 5), ("<module>", 12)], [("spin", 7)]]
+    until(lambda: python_frames(run) == expected, 30)
+    run.ask("stop")
+
+
+def test_native_frames_are_merged_between_python_frames(here):
+    program = """import ctypes, time
+@ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
+def compare(a, b):
+    print("ready")
+    time.sleep(1000)
+ctypes.CDLL(None).qsort(ctypes.create_string_buffer(2), 2, 1, compare)
+"""
+    run = here.start("", "python3", here.script("job.py", program)).await_text("ready")
+    names = [frame["function"] for frame in run.ask("stacks")["ranks"][0]["threads"][0]["stack"]]
+    run.ask("stop")
+    assert names.index("compare") < next(place for place, name in enumerate(names) if "qsort" in name)
+    assert names[-1] == "<module>"
+
+
+def test_looking_does_not_cut_a_ranks_system_calls_short(here):
+    program = """import ctypes, select
+nothing = select.epoll()
+print("ready")
+print("woke", ctypes.CDLL(None).epoll_wait(nothing.fileno(), bytes(64), 1, -1))
+"""
+    run = here.start("", "python3", "-c", program).await_text("ready")
+    for _ in range(5):
+        assert run.ask("stacks")["ranks"]
+    assert run.ask("stop")["exit_status"] == 143
+    assert "woke" not in run.wait().output
+
+
+def test_a_rank_runs_on_when_its_probes_are_killed(here):
+    run = here.start("", "python3", "-c", "print('ready')\nwhile True: pass").await_text("ready")
+    rank = run.pid_of(0)
+    killed = 0
+    while killed < 10:
+        look = here.spawn(["stacks", run.directory], stdout=subprocess.DEVNULL)
+        while look.poll() is None:
+            for pid in here.processes():
+                if (stat := stat_of(pid)) and stat[0] == "rankwatch-probe" and int(stat[2]) == parent_of(rank):
+                    with contextlib.suppress(ProcessLookupError):
+                        os.kill(pid, signal.SIGKILL)
+                        killed += 1
+        assert look.returncode == 0
+    until(lambda: stat_of(rank)[1] == "R")
+    until(lambda: run.ask("stacks")["ranks"][0]["threads"][0]["stack"])
+    run.ask("stop")
