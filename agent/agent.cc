@@ -46,11 +46,11 @@ class Agent {
   }
 
   std::function<LocalJob()> job_source() {
-    return [this] { return LocalJob{.agent = ::getpid(), .roots = ranks_.running(), .master_port = master_port_}; };
+    return [this] { return watching_foreign_ ? LocalJob{.roots = foreign_, .master_port = master_port_} : LocalJob{.agent = ::getpid(), .roots = ranks_.running(), .master_port = master_port_}; };
   }
 
   void report_sample(Event event) {
-    if (auto* sample = std::get_if<Sample>(&event)) {
+    if (auto* sample = std::get_if<Sample>(&event); sample != nullptr && !watching_foreign_) {
       for (auto& rank : sample->ranks) rank.io_bytes -= ranks_.output_bytes(rank.rank);
     }
     send(Observed{std::move(event)});
@@ -67,11 +67,29 @@ class Agent {
     if (sweep_) return;
     master_port_ = order.master_port;
     setup_.release_master_port();
+    samples_.start(order.sample_interval);
+    if (order.ranks == 0) {
+      watch_foreign(order.foreign);
+      return;
+    }
     auto program = setup_.rank_program();
     if (order.preload) inrank_.add_variables(program.environment, bundle_);
     looks_.note_installed_software();
     ranks_.start(program, order);
-    samples_.start(order.sample_interval);
+  }
+
+  void watch_foreign(const std::vector<ForeignProcess>& processes) {
+    for (const auto& process : processes) {
+      foreign_.push_back({.rank = process.rank.value_or(0), .pid = process.pid});
+      send(Observed{RankStarted{.rank = foreign_.back().rank, .pid = process.pid}});
+    }
+    watching_foreign_ = loop_.every(200ms, [this] {
+      std::erase_if(foreign_, [this](const RankRoot& root) {
+        if (const auto process = read_process(root.pid); process && !process->is_dead()) return false;
+        send(Observed{RankGone{root.rank}});
+        return true;
+      });
+    });
   }
 
   void obey(const Look& order) {
@@ -159,6 +177,8 @@ class Agent {
   Spool output_;
   Uplink uplink_;
   int master_port_ = 0;
+  std::vector<RankRoot> foreign_;
+  Subscription watching_foreign_;
   std::map<Rank, std::size_t> dropped_;
   std::optional<Sweep> sweep_;
   Subscription sweeping_;

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "agent/preflight.h"
+#include "agent/probes/foreign_ranks.h"
 #include "common/base/error.h"
 #include "common/base/random.h"
 #include "common/base/sockets.h"
@@ -59,16 +60,17 @@ void NodeSetup::prepare(const Prepare& order) {
   rank_program_.environment["PWD"] = order.directory;
   check_deadline_ = loop_.after(kCheckDeadline, [this, order] {
     check_deadline_.reset();
-    send_(Ready{.failure = StartFailed{.what = strf("looking up {} and {} took over {}", order.directory, order.command.front(), format_duration(kCheckDeadline)),
+    send_(Ready{.failure = StartFailed{.what = strf("looking up {} took over {}", order.attach ? "its processes" : order.directory + " and " + order.command.front(), format_duration(kCheckDeadline)),
                                        .hint = "a network file system may be down there"}});
   });
   std::thread{[this, order, environment = rank_program_.environment, post = loop_.poster()] {
-    const auto failure = check_command(order.command, order.directory, environment);
-    const auto command = failure ? order.command : resolve_command(order.command, order.directory, environment);
+    const auto processes = order.attach ? foreign_processes() : std::vector<ForeignProcess>{};
+    const auto failure = order.attach ? std::nullopt : check_command(order.command, order.directory, environment);
+    const auto command = failure || order.attach ? order.command : resolve_command(order.command, order.directory, environment);
     const auto tool = find_program("nvidia-smi", variable_of(environment, "PATH") + ":" + own_variable("PATH"));
-    post([this, order, failure, command, tool] {
+    post([this, order, failure, command, tool, processes] {
       if (!std::exchange(check_deadline_, nullptr)) return;
-      ready_ = {.failure = failure, .addresses = own_addresses()};
+      ready_ = {.failure = failure, .addresses = own_addresses(), .processes = processes};
       rank_program_.command = command;
       if (order.master_port && !failure) reserve_master_port(*order.master_port);
       if (order.has_peers) answer_knocks();
@@ -91,7 +93,7 @@ void NodeSetup::reserve_master_port(int wanted) {
   }
   if (!master_socket_) {
     ready_.failure = {.what = strf("cannot use the master port {}: {}", ready_.master_port, errno_text()),
-                      .hint = "leave the port unstated, and a free one is picked"};
+                      .hint = "leave the port unstated, and a free one is picked", .port_in_use = true};
   }
 }
 

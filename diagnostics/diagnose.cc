@@ -1,6 +1,7 @@
 #include "diagnostics/diagnose.h"
 
 #include "common/base/strf.h"
+#include "diagnostics/rules/attached.h"
 #include "diagnostics/rules/failure.h"
 #include "diagnostics/rules/hang.h"
 #include "diagnostics/rules/slowness.h"
@@ -12,7 +13,7 @@ constexpr std::size_t kMostCited = 8;
 
 Verdict start_failure(const Evidence& evidence) {
   const auto& first = evidence.start_failures.front().event;
-  Verdict verdict{.cause = first.unreachable ? Cause::node_lost : Cause::environment, .confidence = Confidence::certain, .advice = first.hint};
+  Verdict verdict{.cause = first.unreachable ? Cause::node_lost : first.port_in_use ? Cause::rendezvous : Cause::environment, .confidence = Confidence::certain, .advice = first.hint};
   std::set<Node> alike;
   for (const auto& [time, node, failure] : evidence.start_failures) {
     verdict.nodes.insert(node);
@@ -21,7 +22,7 @@ Verdict start_failure(const Evidence& evidence) {
       verdict.evidence.push_back(strf("{}: {}{}", evidence.host_of(node), failure.what, failure.hint.empty() ? "" : "; " + failure.hint));
     }
   }
-  verdict.summary = strf("cannot start on {}: {}", evidence.name_hosts(alike), first.what);
+  verdict.summary = strf("cannot {} on {}: {}", evidence.manifest.is_attached() ? "attach" : "start", evidence.name_hosts(alike), first.what);
   if (!evidence.launched) verdict.evidence.emplace_back("no rank was started on any node");
   return verdict;
 }
@@ -73,13 +74,14 @@ Verdict first_that_holds(const Evidence& evidence) {
 
 Verdict diagnose(const Evidence& evidence) {
   auto verdict = first_that_holds(evidence);
+  if (evidence.manifest.is_attached()) verdict = as_attached(evidence, verdict);
   verdict.nodes.merge(evidence.nodes_of(verdict.ranks));
   return verdict;
 }
 
 int exit_status_of(const Evidence& evidence, const Verdict& verdict) {
   const auto stopping = evidence.stopping.value_or(Stopping{});
-  if (stopping.cause == StopCause::finished) return 0;
+  if (stopping.cause == StopCause::finished || stopping.cause == StopCause::watched) return 0;
   if (stopping.cause == StopCause::hang) return kExitHang;
   if (stopping.signal != 0) return kExitSignalBase + stopping.signal;
   if (!evidence.start_failures.empty()) return evidence.start_failures.front().event.exit_status;

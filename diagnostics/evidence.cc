@@ -36,6 +36,7 @@ void Evidence::fold(const Record& record, const Launched& event) {
   for (Node node = 0; node < std::min(std::ssize(event.ranks_per_node), std::ssize(manifest.nodes)); ++node) {
     node_of_rank_.insert(node_of_rank_.end(), std::max(event.ranks_per_node[node], 0), node);
   }
+  if (event.world_size > 0) node_of_rank_.assign(event.world_size, 0);
   motion.restart(record.time);
 }
 
@@ -44,7 +45,13 @@ void Evidence::fold(const Record& record, const StartFailed& event) {
   frozen = true;
 }
 
-void Evidence::fold(const Record& /*record*/, const RankStarted& event) {
+void Evidence::fold(const Record& /*record*/, const RankGone& event) {
+  if (!frozen) running.erase(event.rank);
+}
+
+void Evidence::fold(const Record& record, const RankStarted& event) {
+  if (event.rank < 0 || event.rank >= world_size()) return;
+  node_of_rank_[event.rank] = record.node.value_or(0);
   pids[event.rank] = event.pid;
   if (!frozen) running.insert(event.rank);
 }

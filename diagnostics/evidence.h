@@ -83,6 +83,7 @@ class Evidence {
   void fold(const Record& record, const Launched& event);
   void fold(const Record& record, const StartFailed& event);
   void fold(const Record& record, const RankStarted& event);
+  void fold(const Record& record, const RankGone& event);
   void fold(const Record& record, const Dying& event);
   void fold(const Record& record, const RankEnded& event);
   void fold(const Record& record, const Dumped& event);

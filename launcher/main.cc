@@ -16,7 +16,7 @@ int main(int argc, char** argv) {
     const auto arguments = parse_arguments({argv + 1, argv + argc});
     if (const auto* answered = std::get_if<Answered>(&arguments)) return answered->exit_status;
     if (const auto* run = std::get_if<RunArguments>(&arguments)) {
-      failure = kExitOurFailure;
+      if (run->match.empty()) failure = kExitOurFailure;
       return run_command(*run);
     }
     look_command(std::get<LookArguments>(arguments));

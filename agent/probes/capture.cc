@@ -93,7 +93,7 @@ std::string why_unreadable(int error) {
   if (error != EACCES && error != EPERM) return errno_text(error);
   const std::string scope{trim(read_file("/proc/sys/kernel/yama/ptrace_scope").value_or(""))};
   if (is_one_of(scope, {"2", "3"})) return "kernel.yama.ptrace_scope is " + scope + "; stacks need 0 or 1";
-  return "permission denied: it runs as another user, or is not dumpable";
+  return std::string{"permission denied: it runs as another user, or is not dumpable"} + (scope == "1" ? ", or kernel.yama.ptrace_scope is 1 and rankwatch did not start it" : "");
 }
 
 }  // namespace

@@ -12,7 +12,10 @@ std::map<Rank, std::vector<ProcessInfo>> processes_by_rank(const LocalJob& job) 
     if (!process || process->is_dead()) continue;
     ranks[root.rank].push_back(*process);
     owners[root.pid] = root.rank;
+    if (job.agent != 0) continue;
+    for (const auto& child : descendants_of(root.pid)) ranks[root.rank].push_back(child);
   }
+  if (job.agent == 0) return ranks;
   for (const auto& process : descendants_of(job.agent)) {
     if (owners.contains(process.pid)) continue;
     std::optional<Rank> rank;

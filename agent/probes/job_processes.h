@@ -21,7 +21,7 @@ struct RankRoot {
 
 // The running ranks of one node.
 struct LocalJob {
-  int agent = 0;  // adopts the ranks' orphans
+  int agent = 0;  // adopts the ranks' orphans; 0 for a job that something else started
   std::vector<RankRoot> roots;
   int master_port = 0;
   RANKWATCH_FIELDS(agent, roots, master_port)

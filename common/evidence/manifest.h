@@ -48,7 +48,10 @@ struct Manifest {
   Strings forwarded;  // names only: values may be secrets
   std::vector<Host> nodes;
   Policy policy;
-  RANKWATCH_FIELDS(format_version, run_id, started_at, launcher_host, command, directory, forwarded, nodes, policy)
+  std::string attached_to;  // the pattern of `attach`; empty for a job of our own
+  RANKWATCH_FIELDS(format_version, run_id, started_at, launcher_host, command, directory, forwarded, nodes, policy, attached_to)
+
+  [[nodiscard]] bool is_attached() const { return !attached_to.empty(); }
 };
 
 }  // namespace rankwatch

@@ -17,7 +17,8 @@ struct Launched {
   std::vector<int> ranks_per_node;
   std::string master_address;
   int master_port = 0;
-  RANKWATCH_FIELDS(ranks_per_node, master_address, master_port)
+  int world_size = 0;  // of an attached job, whose ranks may be in any order, and not all found
+  RANKWATCH_FIELDS(ranks_per_node, master_address, master_port, world_size)
 };
 
 struct StartFailed {
@@ -26,7 +27,8 @@ struct StartFailed {
   std::string hint;
   int exit_status = kExitOurFailure;
   bool unreachable = false;
-  RANKWATCH_FIELDS(what, hint, exit_status, unreachable)
+  bool port_in_use = false;
+  RANKWATCH_FIELDS(what, hint, exit_status, unreachable, port_in_use)
 };
 
 struct RankStarted {
@@ -34,6 +36,13 @@ struct RankStarted {
   Rank rank = 0;
   int pid = 0;
   RANKWATCH_FIELDS(rank, pid)
+};
+
+// A rank of an attached job has ended. Only its parent can learn how.
+struct RankGone {
+  static constexpr auto kType = "rank_gone";
+  Rank rank = 0;
+  RANKWATCH_FIELDS(rank)
 };
 
 // A process of a rank is about to die, and waits so that a snapshot can see it. The rank may survive that.
@@ -246,9 +255,9 @@ struct NodeLost {
   RANKWATCH_FIELDS(why)
 };
 
-enum class StopCause { finished, failure, hang, signal, launcher_killed, our_failure };
-constexpr std::array<std::string_view, 6> names_of(StopCause /*unused*/) {
-  return {"finished", "failure", "hang", "signal", "launcher_killed", "our_failure"};
+enum class StopCause { finished, failure, hang, signal, launcher_killed, our_failure, watched };
+constexpr std::array<std::string_view, 7> names_of(StopCause /*unused*/) {
+  return {"finished", "failure", "hang", "signal", "launcher_killed", "our_failure", "watched"};
 }
 
 // Written before any rank is signalled.
@@ -278,7 +287,7 @@ struct Ended {
   RANKWATCH_FIELDS(exit_status)
 };
 
-using Event = std::variant<Launched, StartFailed, RankStarted, Dying, RankEnded, Dumped, Sample, Glance, Pace, Inventory, SnapshotAsked, Stacks, GpuState, Reach,
+using Event = std::variant<Launched, StartFailed, RankStarted, RankGone, Dying, RankEnded, Dumped, Sample, Glance, Pace, Inventory, SnapshotAsked, Stacks, GpuState, Reach,
                            NodeSilent, NodeBack, NodeLost, Stopping, SignalPassed, Warning, Ended>;
 
 struct Record {

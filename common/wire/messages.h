@@ -13,6 +13,7 @@
 #pragma once
 
 #include "common/base/environment.h"
+#include "common/evidence/foreign_process.h"
 #include "common/evidence/run_directory.h"
 
 namespace rankwatch {
@@ -49,7 +50,8 @@ struct Prepare {
   bool count_gpus = false;
   std::optional<int> master_port;  // for rank 0's node: 0 to pick one
   bool has_peers = false;
-  RANKWATCH_FIELDS(command, directory, variables, defaults, count_gpus, master_port, has_peers)
+  bool attach = false;  // there is no command: find the ranks that are running
+  RANKWATCH_FIELDS(command, directory, variables, defaults, count_gpus, master_port, has_peers, attach)
 };
 
 struct FindRoutes {
@@ -68,7 +70,8 @@ struct Start {
   Environment defaults;
   Millis sample_interval{};
   bool preload = false;
-  RANKWATCH_FIELDS(first_rank, ranks, master_port, variables, defaults, sample_interval, preload)
+  std::vector<ForeignProcess> foreign;  // ranks to watch, and never to signal
+  RANKWATCH_FIELDS(first_rank, ranks, master_port, variables, defaults, sample_interval, preload, foreign)
 };
 
 // Where another node's agent answers a knock.
@@ -139,7 +142,8 @@ struct Ready {
   std::vector<NodeAddress> addresses;  // first the one that SSH reached
   int master_port = 0;
   int route_port = 0;  // answers other agents' knocks
-  RANKWATCH_FIELDS(failure, gpus, addresses, master_port, route_port)
+  std::vector<ForeignProcess> processes;
+  RANKWATCH_FIELDS(failure, gpus, addresses, master_port, route_port, processes)
 };
 
 struct Route {

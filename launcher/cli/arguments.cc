@@ -6,6 +6,7 @@
 #include "common/base/exit_status.h"
 #include "common/base/strf.h"
 #include "launcher/cli/printing.h"
+#include "launcher/coordinator/attachment.h"
 
 namespace rankwatch {
 namespace {
@@ -56,11 +57,31 @@ void add_ssh_options(CLI::App& app, SshOptions& ssh) {
   add(app, "--ssh-config", "FILE", "In place of ~/.ssh/config", [&](const auto& text) { ssh.config_file = text; });
 }
 
+void add_hosts(CLI::App& command, RunArguments& run) {
+  add(command, "-H,--hosts", "HOSTS", "Hosts and slots, such as n1:2,n[2-4]:2 (default: the Slurm allocation, else this machine)", [&](const auto& text) { run.host_lists.push_back(text); });
+  add(command, "--hostfile", "FILE", "Hosts and slots, one host to a line", [&](const auto& text) { run.host_file = text; });
+}
+
+CLI::App* add_attach(CLI::App& app, RunArguments& run, std::optional<Millis>& busy_timeout) {
+  auto& command = *app.add_subcommand("attach", "Diagnose a job that something else started; it is never signalled");
+  run.policy = {.hang_timeout = 10s, .node_timeout = 10s, .grace = 0s, .on_hang = OnHang::kill};
+  add_hosts(command, run);
+  add(command, "--match", "REGEX", "Part of the ranks' command line", [&](const auto& text) {
+    if (text.empty()) throw Error{"the pattern is empty"};
+    check_pattern(run.match = text);
+  })->required();
+  add(command, "--hang-timeout", "T", "Standing still this long, with the culprit blocked, is a hang (default: 10s)", [&](const auto& text) { run.policy.hang_timeout = positive_duration(text); });
+  add(command, "--busy-timeout", "T", "Watch this long, and take a culprit that computes all the while for hung", [&](const auto& text) { busy_timeout = positive_duration(text); });
+  add(command, "--out", "DIR", "Where the evidence goes (default: a new directory under TMPDIR)", [&](const auto& text) { run.out = text; });
+  add_ssh_options(command, run.ssh);
+  add_format(command, run.format);
+  return &command;
+}
+
 CLI::App* add_run(CLI::App& app, RunArguments& run, std::optional<Millis>& busy_timeout) {
   auto& command = *app.add_subcommand("run", "Start a job's ranks, watch them, and say why the job died or hung");
   auto& policy = run.policy;
-  add(command, "-H,--hosts", "HOSTS", "Hosts and slots, such as n1:2,n[2-4]:2 (default: the Slurm allocation, else this machine)", [&](const auto& text) { run.host_lists.push_back(text); });
-  add(command, "--hostfile", "FILE", "Hosts and slots, one host to a line", [&](const auto& text) { run.host_file = text; });
+  add_hosts(command, run);
   add(command, "-N,--ranks-per-node", "N", "Ranks on each host (default: its slots, else its GPUs, else 1)", [&](const auto& text) { run.ranks_per_node = number_in(text, 1, 65536); });
   add(command, "-x", "NAME[=VALUE]", "Forward or set a variable; repeatable", [&](const auto& text) { run.variables.push_back(text); });
   add(command, "--out", "DIR", "The run directory (default: a new one under rankwatch-runs/)", [&](const auto& text) { run.out = text; });
@@ -107,12 +128,14 @@ void add_look(CLI::App& app, LookArguments& look, Command which, const std::stri
 
 std::variant<RunArguments, LookArguments, Answered> parse_arguments(const Strings& words) {
   RunArguments run;
+  RunArguments attach;
   LookArguments look;
   std::optional<Millis> busy_timeout;
   CLI::App app{"rankwatch starts a cluster job, and says why it died or hung.", "rankwatch"};
   app.set_version_flag("--version", "rankwatch " RANKWATCH_VERSION);
   app.require_subcommand(0, 1);
   const auto* run_command = add_run(app, run, busy_timeout);
+  const auto* attach_command = add_attach(app, attach, busy_timeout);
   add_look(app, look, Command::status, "status", "Show how a run and its ranks stand");
   add_look(app, look, Command::stacks, "stacks", "Show every thread of every rank, merged into a tree");
   add_look(app, look, Command::logs, "logs", "Print the ranks' output");
@@ -125,7 +148,12 @@ std::variant<RunArguments, LookArguments, Answered> parse_arguments(const String
   const auto dashes = is_run ? std::find(words.begin(), words.end(), "--") : words.end();
   try {
     app.parse(Strings{std::make_reverse_iterator(dashes), words.rend()});
-    if (app.get_subcommands().empty()) throw Error{"a command is missing: run, status, stacks, logs, stop or report", usage};
+    if (app.get_subcommands().empty()) throw Error{"a command is missing: run, attach, status, stacks, logs, stop or report", usage};
+    if (attach_command->parsed()) {
+      attach.policy.busy_timeout = busy_timeout.value_or(std::max(attach.policy.busy_timeout, attach.policy.hang_timeout));
+      attach.watch_for = std::max(attach.policy.hang_timeout, busy_timeout.value_or(0s)) + 5s;
+      return attach;
+    }
     if (!is_run) return look;
 
     run.command = run_command->remaining();

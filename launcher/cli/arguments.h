@@ -10,7 +10,10 @@ namespace rankwatch {
 
 enum class Format { text, json };
 
+// For `run` and `attach`.
 struct RunArguments {
+  std::string match;  // set for `attach` alone
+  Millis watch_for{};
   Strings command;
   Strings host_lists;
   std::optional<std::string> host_file;

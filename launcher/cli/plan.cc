@@ -43,8 +43,8 @@ bool is_this_machine(const Host& host, const SshTarget& target, const SshOptions
 
 Job plan_job(const RunArguments& arguments) {
   Job job{.manifest = {.run_id = random_hex(16), .started_at = time_now("%FT%TZ", true), .launcher_host = own_host_name(), .command = arguments.command,
-                       .directory = arguments.directory.empty() ? working_directory() : absolute_path(arguments.directory), .nodes = hosts_of(arguments), .policy = arguments.policy},
-          .master_port = arguments.master_port, .ssh_options = arguments.ssh, .detach = arguments.detach, .preload = !arguments.no_preload};
+                       .directory = arguments.directory.empty() ? working_directory() : absolute_path(arguments.directory), .nodes = hosts_of(arguments), .policy = arguments.policy, .attached_to = arguments.match},
+          .master_port = arguments.master_port, .ssh_options = arguments.ssh, .watch_for = arguments.watch_for, .detach = arguments.detach, .preload = !arguments.no_preload};
   auto& nodes = job.manifest.nodes;
   if (nodes.empty()) {
     nodes = {{.host = "localhost"}};
@@ -64,6 +64,10 @@ Job plan_job(const RunArguments& arguments) {
     if (job.master_port == 0) throw Error{strf("MASTER_PORT={} is not a port", printable(job.variables["MASTER_PORT"]))};
   }
   job.shown_directory = !arguments.out.empty() ? arguments.out : strf("{}/{}-{}", kRunsFolder, time_now("%Y%m%d-%H%M%S", false), job.manifest.run_id.substr(0, 4));
+  if (job.manifest.is_attached() && arguments.out.empty()) {
+    const auto temporary = own_variable("TMPDIR");
+    job.shown_directory = strf("{}/rankwatch-attach-{}", temporary.empty() ? "/tmp" : temporary, job.manifest.run_id);
+  }
   job.run_directory = absolute_path(job.shown_directory);
   return job;
 }

@@ -12,6 +12,7 @@
 #include "common/evidence/run_writer.h"
 #include "diagnostics/reports/json_report.h"
 #include "launcher/cli/latest_run.h"
+#include "launcher/cli/look_commands.h"
 #include "launcher/cli/plan.h"
 #include "launcher/cli/printing.h"
 #include "launcher/cli/tagged_lines.h"
@@ -119,7 +120,7 @@ int run_command(const RunArguments& arguments) {
   job.bundle = Bundle::installed();
   create_run_directory(job.run_directory, job.manifest);
   try {
-    remember_latest_run(job.run_directory);
+    if (!job.manifest.is_attached()) remember_latest_run(job.run_directory);
   } catch (const Error& error) {
     print_message(std::string{"warning: "} + error.what());
   }
@@ -140,7 +141,10 @@ int run_command(const RunArguments& arguments) {
   int status = 0;
   ::waitpid(coordinator, &status, 0);
   if (!last) throw Error{"the coordinator " + ExitStatus::from_wait_status(status).describe(), "the nodes end their own ranks"};
-  return last->number;
+  if (!job.manifest.is_attached()) return last->number;
+  if (last->number != 0) return kExitNoResult;
+  look_command({.command = LookArguments::Command::report, .run = job.run_directory, .format = arguments.format});
+  return 0;
 }
 
 }  // namespace rankwatch

@@ -1,4 +1,4 @@
-// `rankwatch run`: starts the coordinator, shows what it sends, and hands it our signals.
+// `run` and `attach`: starts the coordinator, shows what it sends, and hands it our signals.
 #pragma once
 
 #include "launcher/cli/arguments.h"

@@ -82,7 +82,7 @@ class Coordinator {
     journal_.record(node, event);
     const auto host = node ? evidence().host_of(*node) : "";
     std::visit(Overloaded{
-                   [&](const Launched&) { begin_watching(); },
+                   [&](const Launched&) { job_.manifest.is_attached() ? watch_attached() : begin_watching(); },
                    [&](const RankStarted&) { on_rank_started(); },
                    [&](const StartFailed&) { on_start_failed(); },
                    [&](const Dying& dying) { on_dying(node.value_or(0), dying); },
@@ -95,6 +95,14 @@ class Coordinator {
                },
                event);
     finish_if_done();
+  }
+
+  // It is watched until it is known to hang, or for long enough to have shown that.
+  void watch_attached() {
+    say(strf("watching the job for up to {}; the evidence goes to {}", format_duration(job_.watch_for), job_.shown_directory));
+    const auto end = [this] { stop({.cause = StopCause::watched}); };
+    watch_.emplace(loop_, journal_, snapshots_, Watch::Handlers{.on_notice = [](const std::string&) {}, .on_verdict = [](const Verdict&) {}, .on_overdue = end});
+    watching_ = loop_.after(job_.watch_for, [this, end] { snapshots_.take(Occasion::user, "", [end](int /*number*/) { end(); }); });
   }
 
   void begin_watching() {
@@ -176,7 +184,7 @@ class Coordinator {
       stop({.cause = StopCause::launcher_killed, .signal = SIGKILL});
       fleet_.send_to_all(Stop{std::min(policy().grace, kShortGrace)});
     } else if (!evidence().stopping) {
-      say(strf("{}: stopping the job; its ranks have {} to end (again to end them now)", signal_name(signal), format_duration(policy().grace)));
+      if (!job_.manifest.is_attached()) say(strf("{}: stopping the job; its ranks have {} to end (again to end them now)", signal_name(signal), format_duration(policy().grace)));
       stop({.cause = StopCause::signal, .signal = signal});
     } else if (journal_.now() - stopped_at_ > kRepeatedSignal) {
       hurry();
@@ -247,7 +255,10 @@ class Coordinator {
     const auto verdict = diagnose(evidence());
     const int status = exit_status_of(evidence(), verdict);
     journal_.record({}, Ended{status});
-    if (verdict.cause != Cause::none) {
+    if (job_.manifest.is_attached()) {
+      save_report(verdict);
+      if (!evidence().start_failures.empty()) say(strf("{}\n  {}", verdict.summary, verdict.advice));
+    } else if (verdict.cause != Cause::none) {
       show(verdict, strf("exit status {}; the evidence is in {}", status, job_.shown_directory));
     } else {
       save_report(verdict);
@@ -272,6 +283,7 @@ class Coordinator {
   PaceWatch pace_;
   Subscription ticks_;
   std::optional<Watch> watch_;
+  Subscription watching_;
   std::vector<Callback> held_;
   std::vector<ControlServer::Answer> on_end_;
   std::optional<Millis> failed_at_;

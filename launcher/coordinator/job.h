@@ -17,6 +17,7 @@ struct Job {
   SshOptions ssh_options;
   std::vector<std::optional<SshTarget>> targets;  // for each node; none for this machine without SSH
   Bundle bundle;
+  Millis watch_for{};  // an attached job
   bool detach = false;
   bool preload = true;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/base/strf.h"
+#include "diagnostics/motion.h"
 #include "launcher/coordinator/rank_environment.h"
 
 namespace rankwatch {
@@ -14,15 +15,17 @@ constexpr std::size_t kMostPeers = 32;
 
 void Launch::on(Node node, const Hello& /*hello*/) {
   if (cancelled_) return;
+  const bool attach = job_.manifest.is_attached();
   fleet_.send(node, Prepare{.command = job_.manifest.command, .directory = job_.manifest.directory, .variables = job_.variables, .defaults = job_.defaults,
-                            .count_gpus = !job_.manifest.nodes[node].slots, .master_port = node == 0 ? std::optional{job_.master_port} : std::nullopt,
-                            .has_peers = job_.targets.size() > 1});
+                            .count_gpus = !job_.manifest.nodes[node].slots && !attach, .master_port = node == 0 && !attach ? std::optional{job_.master_port} : std::nullopt,
+                            .has_peers = job_.targets.size() > 1, .attach = attach});
 }
 
 void Launch::on(Node node, const Ready& ready) {
   ready_[node] = ready;
   if (ready.failure) record_(node, *ready.failure);
   if (cancelled_ || ready_.size() < job_.targets.size()) return;
+  if (job_.manifest.is_attached() && !find_foreign_ranks()) return;
   const auto& addresses = ready_[0].addresses;
   if (job_.variables.contains("MASTER_ADDR")) {
     ask_routes({{.address = job_.variables.at("MASTER_ADDR")}});
@@ -31,6 +34,30 @@ void Launch::on(Node node, const Ready& ready) {
   } else {
     ask_routes({addresses.front()});
   }
+}
+
+bool Launch::find_foreign_ranks() {
+  std::map<Node, std::vector<ForeignProcess>> found;
+  for (auto& [node, ready] : ready_) found[node] = std::move(ready.processes);
+  try {
+    attachment_ = choose_ranks(found, job_.manifest.attached_to);
+  } catch (const Error& error) {
+    for (const auto& [node, ready] : ready_) record_(node, StartFailed{.what = error.what(), .hint = error.hint()});
+    return false;
+  }
+  for (const auto& [node, count] : attachment_.unreadable) {
+    record_(node, Warning{strf("other users' processes that match cannot be read, and are left out: {}", count)});
+  }
+  return true;
+}
+
+Start Launch::attach_order(Node node) const {
+  Start order{.sample_interval = sample_interval(job_.manifest.policy)};
+  for (const auto& [rank, place] : attachment_.ranks) {
+    if (place.first == node) order.foreign.push_back(place.second);
+    order.master_port = place.second.master_port;
+  }
+  return order;
 }
 
 void Launch::ask_routes(std::vector<NodeAddress> candidates) {
@@ -74,10 +101,11 @@ void Launch::choose_route() {
 void Launch::start(const NodeAddress& master, std::size_t route) {
   Launched launch{.master_address = master.address, .master_port = ready_[0].master_port};
   for (const auto& [node, ready] : ready_) launch.ranks_per_node.push_back(job_.manifest.nodes[node].slots.value_or(std::max(ready.gpus, 1)));
+  if (job_.manifest.is_attached()) launch = {.world_size = attachment_.world_size};
   record_(std::nullopt, launch);
   for (const auto& [node, ready] : ready_) {
     const auto& interface = routes_.contains(node) ? routes_[node].routes.at(route).interface : master.interface;
-    fleet_.send(node, start_order(job_, launch, node, interface));
+    fleet_.send(node, job_.manifest.is_attached() ? attach_order(node) : start_order(job_, launch, node, interface));
     const auto own = std::find_if(ready.addresses.begin(), ready.addresses.end(), [&](const NodeAddress& one) { return one.interface == interface; });
     if (own != ready.addresses.end()) peers_.push_back({.node = node, .address = node == 0 ? master.address : own->address, .port = ready.route_port});
   }

@@ -1,6 +1,7 @@
 // From agents that answer to ranks that run: every node confirms the command, then all agree on rank 0's address.
 #pragma once
 
+#include "launcher/coordinator/attachment.h"
 #include "launcher/coordinator/fleet.h"
 
 namespace rankwatch {
@@ -23,6 +24,8 @@ class Launch {
  private:
   void ask_routes(std::vector<NodeAddress> candidates);
   void choose_route();
+  bool find_foreign_ranks();
+  [[nodiscard]] Start attach_order(Node node) const;
   void start(const NodeAddress& master, std::size_t route);
 
   const Job& job_;
@@ -32,6 +35,7 @@ class Launch {
   std::vector<NodeAddress> candidates_;
   std::map<Node, Routes> routes_;
   std::vector<Peer> peers_;
+  Attachment attachment_;
   bool cancelled_ = false;
 };
 

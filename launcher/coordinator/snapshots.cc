@@ -20,7 +20,7 @@ void Snapshots::take(Occasion occasion, const std::string& stall, std::function<
   // A stall's snapshot is asked for ahead of time, so a long time-out leaves a slow driver longer to answer.
   const auto ahead = occasion == Occasion::failure ? 0ms : std::min<Millis>(journal_.evidence().manifest.policy.hang_timeout / 10, 10s);
   for (const Node node : nodes) {
-    fleet_.send(node, Look{.snapshot = number, .gpu_deadline = kGpuDeadline + ahead, .peers = occasion == Occasion::user ? std::vector<Peer>{} : launch_.peers_of(node), .with_recorders = occasion != Occasion::user});
+    fleet_.send(node, Look{.snapshot = number, .gpu_deadline = kGpuDeadline + ahead, .peers = occasion == Occasion::user ? std::vector<Peer>{} : launch_.peers_of(node), .with_recorders = occasion != Occasion::user && !journal_.evidence().manifest.is_attached()});
   }
   const auto deadline = nodes.empty() ? 0ms : occasion == Occasion::failure ? kFailureDeadline : kDeadline;
   pending_[number] = {occasion, std::move(on_done), loop_.after(deadline, [this, number] { finish(number); })};

@@ -1,0 +1,23 @@
+// A process that may be a rank of a job which something else started.
+#pragma once
+
+#include <optional>
+
+#include "common/base/fields.h"
+#include "common/base/rank_set.h"
+
+namespace rankwatch {
+
+struct ForeignProcess {
+  int pid = 0;
+  int parent = 0;
+  std::string command;
+  std::optional<Rank> rank;  // none if its variables cannot be read
+  int nesting = 0;           // of the launcher that numbered it: srun may start mpirun, and either may start torchrun
+  int world_size = 0;
+  int master_port = 0;
+  std::string job;  // the same for the ranks of one job, as far as their variables tell
+  RANKWATCH_FIELDS(pid, parent, command, rank, nesting, world_size, master_port, job)
+};
+
+}  // namespace rankwatch

@@ -1,0 +1,129 @@
+#include <csignal>
+
+#include "tests/unit/scene.h"
+#include "tests/unit/support.h"
+
+namespace rankwatch {
+namespace {
+
+std::string raised(const std::string& function, const std::string& error) {
+  return "Traceback (most recent call last):\n  File \"/work/job.py\", line 9, in <module>\n  File \"/work/job.py\", line 2, in " + function + "\n" + error + "\n";
+}
+
+std::string lost_peer() { return raised("step", "RuntimeError: [gloo] Connection closed by peer"); }
+int status_of(const Scene& scene) {
+  auto evidence = scene.evidence;
+  evidence.add({.event = Stopping{.cause = StopCause::failure}});
+  return exit_status_of(evidence, diagnose(evidence));
+}
+
+TEST_CASE("the first rank to die is not blamed if it only lost a peer") {
+  Scene scene;
+  scene.end(0, {.code = 1}, lost_peer());
+  SUBCASE("to an exception") {
+    scene.end(2, {.code = 3}, raised("parse", "ValueError: bad"));
+    CHECK(scene.outcome() == "exception 2 parse");
+    CHECK(scene.verdict().log_line == "ValueError: bad");
+    CHECK(scene.verdict().evidence.back() == "the errors of rank 0 only follow from this");
+    CHECK(status_of(scene) == 3);
+  }
+  SUBCASE("to a kill") {
+    scene.end(3, {.signal = SIGKILL});
+    CHECK(scene.outcome() == "killed 3");
+    CHECK(status_of(scene) == 137);
+  }
+  SUBCASE("to the OOM killer") {
+    scene.add(1, RankEnded{.rank = 3, .signal = SIGKILL, .oom = OomSign::machine_counter});
+    CHECK(scene.outcome() == "host-oom 3");
+    CHECK(scene.verdict().confidence == Confidence::possible);
+  }
+  SUBCASE("to an exit with 0") {
+    scene.end(1, {});
+    CHECK(scene.outcome() == "early-exit 1");
+    CHECK(status_of(scene) == 1);
+  }
+  SUBCASE("that was still dying when we stopped it") {
+    scene.add(1, RankEnded{.rank = 2, .signal = SIGTERM, .after_our_signal = true, .last_errors = raised("save", "OSError: [Errno 28] No space left on device")});
+    CHECK(scene.outcome() == "storage 2 save");
+  }
+  SUBCASE("and with no other sign, no rank is") {
+    scene.add(1, RankEnded{.rank = 2, .signal = SIGTERM, .after_our_signal = true});
+    CHECK(scene.outcome() == "network step");
+    CHECK(scene.verdict().confidence == Confidence::possible);
+  }
+}
+
+TEST_CASE("an error that no rule knows does not outrank a crash at the same moment") {
+  Scene scene;
+  scene.end(0, {.code = 1}, raised("unpack", "struct.error: unpack requires a buffer of 4 bytes"));
+  scene.end(1, {.signal = SIGSEGV});
+  CHECK(scene.outcome() == "crash 1");
+}
+
+TEST_CASE("ranks that fail alike are all culprits, unless they are all the ranks") {
+  Scene scene;
+  for (const Rank rank : {1, 3}) scene.end(rank, {.code = 1}, raised("parse", "KeyError: 'lr'"));
+  CHECK(scene.outcome() == "exception 1,3 parse");
+  for (const Rank rank : {0, 2}) scene.end(rank, {.code = 1}, raised("parse", "KeyError: 'lr'"));
+  CHECK(scene.outcome() == "exception parse");
+}
+
+TEST_CASE("a job's own time-out is blamed on the rank that it waited for") {
+  Scene scene;
+  scene.actors[2] = blocked_in("load_shard");
+  scene.pass(5);
+  scene.end(0, {.code = 1}, raised("step", "RuntimeError: Timed out waiting 5000ms for recv operation to complete"));
+  CHECK(scene.outcome() == "hang 2 load_shard");
+}
+
+TEST_CASE("the rank that notices a mismatch is not the one that caused it") {
+  Scene scene;
+  const auto abort = [&] { scene.end(1, {.signal = SIGABRT}, "  what():  op.preamble.length <= op.nbytes. 128 vs 64\n"); };
+  SUBCASE("the recorders say who did") {
+    for (auto& entry : scene.actors) entry.second.collectives = {{.group = "0", .sequence = 3, .call = "all_reduce", .sizes = entry.first == 2 ? "[16]" : "[8]"}};
+    scene.snapshot(Occasion::failure);
+    abort();
+    CHECK(scene.outcome() == "collective-mismatch 2 step");
+  }
+  SUBCASE("without them no one is named") {
+    abort();
+    CHECK(scene.outcome() == "collective-mismatch");
+  }
+}
+
+TEST_CASE("an error that was survived explains no later exit") {
+  Scene scene;
+  std::string later;
+  for (int line = 0; line < 50; ++line) later += "working\n";
+  scene.end(1, {.code = 4}, raised("parse", "ValueError: bad") + later);
+  CHECK(scene.outcome() == "unknown 1");
+}
+
+TEST_CASE("ranks that end one after another with 0 are healthy, as are those that we stop") {
+  Scene scene;
+  scene.end(0, {});
+  scene.add({}, Stopping{.cause = StopCause::signal, .signal = SIGINT});
+  scene.add(0, RankEnded{.rank = 1, .code = 1, .after_our_signal = true, .last_errors = lost_peer()});
+  CHECK(scene.outcome() == "none");
+  CHECK(exit_status_of(scene.evidence, scene.verdict()) == 130);
+}
+
+TEST_CASE("the nodes' clocks play no part") {
+  Scene scene;
+  scene.add(0, Sample{.node_time = 1000h});
+  scene.add(1, Sample{.node_time = 1ms});
+  scene.end(3, {.code = 1}, "2031-01-01 00:00:00\n" + raised("parse", "ValueError: bad"));
+  scene.end(0, {.code = 1}, "1999-01-01 00:00:00\n" + raised("unpack", "IndexError"));
+  CHECK(scene.outcome() == "exception 3 parse");
+}
+
+TEST_CASE("ranks that fail while a node is silent have lost that node") {
+  Scene scene;
+  scene.add(1, NodeSilent{});
+  scene.end(0, {.code = 1}, lost_peer());
+  CHECK(scene.outcome() == "node-lost 2-3");
+  CHECK(status_of(scene) == 125);
+}
+
+}  // namespace
+}  // namespace rankwatch

@@ -1,0 +1,108 @@
+#include "common/base/environment.h"
+#include "common/base/json.h"
+#include "common/evidence/flight_recorder.h"
+#include "diagnostics/parsers/error_messages.h"
+#include "diagnostics/parsers/nvidia_smi.h"
+#include "diagnostics/parsers/traceback.h"
+#include "tests/unit/support.h"
+
+namespace rankwatch {
+namespace {
+
+std::string samples() {
+  const auto shared = own_variable("RANKWATCH_SHARED");
+  return (shared.empty() ? source_path("../shared") : shared) + "/gpu-samples/";
+}
+
+TEST_CASE("real nvidia-smi output is read" * doctest::skip(!file_exists(samples()))) {
+  const auto answers = json::Json::parse(read_file(samples() + "expected.json").value());
+  int read = 0;
+  for (const auto& entry : answers.items()) {
+    if (!starts_with_any(entry.key(), {"smi-xml/", "smi-table/"})) continue;
+    CAPTURE(entry.key());
+    const auto text = read_file(samples() + entry.key()).value();
+    const auto state = (entry.key().ends_with(".xml") ? parse_smi_xml(text) : parse_smi_table(text)).value();
+    json::Json found{{"driver_version", state.driver_version.empty() ? json::Json{} : json::Json(state.driver_version)}, {"gpu_count", state.gpus.size()}, {"pids", json::Json::array()}};
+    for (const auto& gpu : state.gpus) {
+      found["names"].push_back(gpu.name);
+      found["memory_used_mib"].push_back(json::store(gpu.memory_used_mib));
+      for (const int pid : gpu.pids) found["pids"].push_back(pid);
+    }
+    for (const auto& part : found.items()) {
+      if (entry.value().contains(part.key())) CHECK(part.value().dump() == entry.value()[part.key()].dump());
+    }
+    ++read;
+  }
+  CHECK(read >= 15);
+}
+
+TEST_CASE("what nvidia-smi does not say stays empty") {
+  const auto xml = read_file(source_path("tests/data/nvidia-smi.xml")).value();
+  const auto state = parse_smi_xml(xml).value();
+  CHECK(state.gpus.at(0).memory_used_mib == 19818);
+  CHECK_FALSE(state.gpus.at(1).memory_used_mib);
+  CHECK(parse_smi_xml(xml.substr(0, xml.rfind("<gpu "))).value().gpus.size() == 1);
+  CHECK_FALSE(parse_smi_xml("No devices were found"));
+  CHECK_FALSE(parse_smi_table("Failed to initialize NVML"));
+}
+
+std::string traceback(const std::string& function, const std::string& error) {
+  return "Traceback (most recent call last):\n  File \"a.py\", line 9, in <module>\n    x\n  File \"a.py\", line 2, in " + function + "\n    y\n" + error + "\n";
+}
+
+Traceback parsed(const std::string& text) { return last_traceback(plain_lines(text)).value(); }
+
+TEST_CASE("a traceback gives type, message and frames, innermost first") {
+  const auto error = parsed("[rank1]: Traceback (most recent call last):\r\n[rank1]:   File \"\x1b[35ma.py\x1b[0m\", line 3, in f\r\n[rank1]: a.b.Error: no: way\r\n").chain.at(0);
+  CHECK(error.type == "a.b.Error");
+  CHECK(error.message == "no: way");
+  CHECK(error.frames.at(0).file == "a.py");
+  CHECK(parsed(traceback("f", "KeyError")).chain.at(0).frames.at(0).line == 2);
+  CHECK(parsed("  File \"a.py\", line 1\n    def\n       ^\nSyntaxError: invalid syntax\n").chain.at(0).type == "SyntaxError");
+  CHECK_FALSE(last_traceback(plain_lines("ValueError: only mentioned")));
+}
+
+TEST_CASE("the original of a chain comes first, wherever Python prints it") {
+  const auto original = traceback("parse", "ValueError: bad");
+  for (const auto& text : {original + "\nThe above exception was the direct cause of the following exception:\n\n" + traceback("load", "RuntimeError: x"),
+                           traceback("load", "ValueError: Caught ValueError in DataLoader worker process 0.") + "Original " + original,
+                           traceback("load", "ValueError: On WorkerInfo(id=2, name=ps):") + "ValueError('bad')\n" + original}) {
+    const auto chain = parsed(text).chain;
+    REQUIRE(chain.size() == 2);
+    CHECK(chain[0].frames[0].function == "parse");
+  }
+  CHECK(parsed(traceback("load", "ValueError: On WorkerInfo(id=2, name=ps):") + original).raised_on == 2);
+}
+
+TEST_CASE("errors that end no program yield to the one that does") {
+  const auto fatal = traceback("f", "KeyError: 1");
+  CHECK(parsed(traceback("g", "OSError") + fatal).chain.at(0).type == "KeyError");
+  CHECK(parsed(fatal + "Exception ignored in: <function>\n" + traceback("g", "OSError")).chain.at(0).type == "KeyError");
+  CHECK(parsed(fatal + "Exception in thread T:\n" + traceback("g", "OSError")).chain.at(0).type == "KeyError");
+}
+
+TEST_CASE("messages are told apart into causes and consequences") {
+  const auto cause = [](std::string_view message) { return meaning_of(message).value().cause; };
+  CHECK(cause("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate") == Cause::gpu_oom);
+  CHECK(cause("RuntimeError: CUDA error: uncorrectable ECC error encountered") == Cause::gpu_fault);
+  CHECK(cause("RuntimeError: CUDA error: device-side assert triggered") == Cause::cuda_error);
+  CHECK(cause("job: error while loading shared libraries: libx.so") == Cause::environment);
+  CHECK(meaning_of("RuntimeError: Connection closed by peer [10.0.0.2]:4").value().role == Role::peer_gone);
+  CHECK(meaning_of("RuntimeError: Timed out waiting 5000ms for recv operation").value().role == Role::timed_out);
+  CHECK_FALSE(meaning_of("ValueError: the loss of information in banana"));
+}
+
+TEST_CASE("a flight recorder's pickle is read, and one that builds objects is refused") {
+  const auto dump = read_file(source_path("tests/data/flight-recorder.pickle")).value();
+  const auto calls = read_flight_recorder(dump);
+  REQUIRE(calls.size() == 3);
+  CHECK(calls[1].call == "barrier");
+  CHECK(calls[2].group == "1");
+  CHECK(calls[2].sizes == "[2,2]");
+  CHECK(calls[2].site.back().line == 5);
+  for (std::size_t size = 0; size < dump.size(); ++size) REQUIRE(error_of([&] { read_flight_recorder(dump.substr(0, size)); }) != "no error");
+  CHECK(contains(error_of([] { read_flight_recorder("\x80\x02" "cos\nsystem\n."); }), "more than plain data"));
+}
+
+}  // namespace
+}  // namespace rankwatch

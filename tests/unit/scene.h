@@ -1,0 +1,47 @@
+// Made-up evidence for the rules' tests: four ranks on two nodes, all connected, which do what a test says.
+#pragma once
+
+#include "diagnostics/diagnose.h"
+#include "diagnostics/stacks/glimpse.h"
+
+namespace rankwatch {
+
+struct Actor {
+  ThreadStack thread;
+  double cpu = 0;  // cores
+  std::int64_t io = 0;  // bytes a second
+  std::vector<Collective> collectives;
+};
+
+Actor in_collective(const std::string& name, int line = 20);
+Actor receiving_from(Rank peer, const std::string& function = "exchange");
+Actor blocked_in(const std::string& function, SystemCall call = {.name = "futex"});
+Actor computing_in(const std::string& function);
+
+// With a hang time-out of 10 s, and a busy time-out of 60 s. Every record goes through its stored form.
+class Scene {
+ public:
+  explicit Scene(int world_size = 4);
+
+  void add(std::optional<Node> node, Event event);
+  // Each second brings a sample and a glance, and the last a snapshot.
+  void pass(int seconds, bool with_traffic = false);
+  void snapshot(Occasion occasion);
+  void end(Rank rank, ExitStatus status, const std::string& errors = "");
+  [[nodiscard]] Verdict verdict() const { return diagnose(evidence); }
+  // "hang 2 load_shard"
+  [[nodiscard]] std::string outcome() const;
+
+  Evidence evidence;
+  std::map<Rank, Actor> actors;
+  bool has_cuda = false;
+
+ private:
+  [[nodiscard]] std::vector<RankStacks> stacks_on(Node node) const;
+
+  Millis now_{};
+  int snapshots_ = 0;
+  std::map<Rank, RankSample> counters_;
+};
+
+}  // namespace rankwatch
