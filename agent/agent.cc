@@ -16,16 +16,23 @@ namespace {
 class Agent {
  public:
   Agent(const Bootstrap& bootstrap, const std::string& bundle, int lifeline)
-      : bootstrap_{bootstrap}, bundle_{bundle},
-        signals_{loop_.on_signals({SIGTERM, SIGINT}, [this](int signal) { resign("its agent was sent " + signal_name(signal), bootstrap_.grace); })},
-        lifeline_{read_stream(loop_, lifeline, [this](std::string_view) { resign("its agent's keeper was killed", short_grace()); })},
+      : bootstrap_{bootstrap},
+        bundle_{bundle},
+        signals_{loop_.on_signals(
+            {SIGTERM, SIGINT},
+            [this](int signal) { resign("its agent was sent " + signal_name(signal), bootstrap_.grace); })},
+        lifeline_{read_stream(loop_, lifeline,
+                              [this](std::string_view) { resign("its agent's keeper was killed", short_grace()); })},
         setup_{loop_, children_, [this](const Reply& reply) { send(reply); }},
-        ranks_{loop_, children_, {.on_event = reporter(), .on_output = [this](Output output) { queue(std::move(output)); }}},
+        ranks_{loop_,
+               children_,
+               {.on_event = reporter(), .on_output = [this](Output output) { queue(std::move(output)); }}},
         samples_{loop_, children_, bundle, job_source(), [this](Event event) { report_sample(std::move(event)); }},
         inrank_{loop_, bootstrap, job_source(), reporter()},
         looks_{loop_, children_, bundle, setup_, inrank_, job_source(), [this](const Reply& reply) { send(reply); }},
         output_{[this](const std::string& message) { note_dropped(message); }},
-        uplink_{loop_, bootstrap,
+        uplink_{loop_,
+                bootstrap,
                 {.on_order = [this](const Order& order) { std::visit([this](const auto& one) { obey(one); }, order); },
                  .on_credit = [this] { send_output(); },
                  .on_abandoned = [this](bool dead) { leave(dead ? short_grace() : bootstrap_.grace); }}} {
@@ -46,7 +53,10 @@ class Agent {
   }
 
   std::function<LocalJob()> job_source() {
-    return [this] { return watching_foreign_ ? LocalJob{.roots = foreign_, .master_port = master_port_} : LocalJob{.agent = ::getpid(), .roots = ranks_.running(), .master_port = master_port_}; };
+    return [this] {
+      return watching_foreign_ ? LocalJob{.roots = foreign_, .master_port = master_port_}
+                               : LocalJob{.agent = ::getpid(), .roots = ranks_.running(), .master_port = master_port_};
+    };
   }
 
   void report_sample(Event event) {
@@ -118,7 +128,8 @@ class Agent {
     }
     if (!output_.empty()) return;
     for (const auto& [rank, bytes] : std::exchange(dropped_, {})) {
-      send(Observed{Warning{strf("{} bytes of rank {}'s output are lost: it wrote faster than they could be stored", bytes, rank)}});
+      send(Observed{Warning{
+          strf("{} bytes of rank {}'s output are lost: it wrote faster than they could be stored", bytes, rank)}});
     }
     if (swept_ && !std::exchange(said_done_, true)) send(Done{});
   }
@@ -144,7 +155,8 @@ class Agent {
     children_.reap();
     ranks_.close_output();
     for (const auto& process : sweep_->survivors()) {
-      send(Observed{Warning{strf("process {} ({}) outlived SIGKILL in state {}: the node may need a restart", process.pid, process.name, process.state)}});
+      send(Observed{Warning{strf("process {} ({}) outlived SIGKILL in state {}: the node may need a restart",
+                                 process.pid, process.name, process.state)}});
     }
     swept_ = true;
     send_output();
@@ -189,6 +201,8 @@ class Agent {
 
 }  // namespace
 
-void run_agent(const Bootstrap& bootstrap, const std::string& bundle, int lifeline) { Agent{bootstrap, bundle, lifeline}.run(); }
+void run_agent(const Bootstrap& bootstrap, const std::string& bundle, int lifeline) {
+  Agent{bootstrap, bundle, lifeline}.run();
+}
 
 }  // namespace rankwatch

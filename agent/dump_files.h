@@ -7,6 +7,7 @@
 namespace rankwatch {
 
 // Empty unless the file was written since `started`, by the wall clock. This may wait on a dead file system.
-std::vector<Collective> dumped_collectives(const Environment& environment, const std::string& directory, Rank rank, std::time_t started);
+std::vector<Collective> dumped_collectives(const Environment& environment, const std::string& directory, Rank rank,
+                                           std::time_t started);
 
 }  // namespace rankwatch

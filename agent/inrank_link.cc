@@ -23,7 +23,8 @@ constexpr int kMostChildDeaths = 3;  // a rank that outlives its helpers' crashe
 constexpr std::size_t kLargestDump = 256 << 20;
 
 std::optional<RankRoot> root_above(int pid, const LocalJob& job) {
-  for (auto process = read_process(pid); process && process->pid != job.agent; process = read_process(process->parent)) {
+  for (auto process = read_process(pid); process && process->pid != job.agent;
+       process = read_process(process->parent)) {
     for (const auto& root : job.roots) {
       if (root.pid == process->pid || root.pid == process->session) return root;
     }
@@ -33,8 +34,13 @@ std::optional<RankRoot> root_above(int pid, const LocalJob& job) {
 
 }  // namespace
 
-InrankLink::InrankLink(EventLoop& loop, const Bootstrap& bootstrap, std::function<LocalJob()> job, std::function<void(Event)> on_event)
-    : loop_{loop}, name_{strf("rankwatch-{}-ranks-{}", bootstrap.run_id, bootstrap.node)}, job_{std::move(job)}, on_event_{std::move(on_event)}, listener_{listen_unix("@" + name_)} {
+InrankLink::InrankLink(EventLoop& loop, const Bootstrap& bootstrap, std::function<LocalJob()> job,
+                       std::function<void(Event)> on_event)
+    : loop_{loop},
+      name_{strf("rankwatch-{}-ranks-{}", bootstrap.run_id, bootstrap.node)},
+      job_{std::move(job)},
+      on_event_{std::move(on_event)},
+      listener_{listen_unix("@" + name_)} {
   if (!listener_) throw os_error("cannot listen on a Unix socket");
   accepting_ = loop.on_readable(listener_.get(), [this] { accept(); });
 }
@@ -44,7 +50,9 @@ void InrankLink::add_variables(Environment& environment, const std::string& bund
     on_event_(Warning{"there will be no crash stacks: LD_PRELOAD cannot name a library in " + bundle});
     return;
   }
-  const auto append = [&](const char* name, const std::string& value) { environment[name] += (environment[name].empty() ? "" : ":") + value; };
+  const auto append = [&](const char* name, const std::string& value) {
+    environment[name] += (environment[name].empty() ? "" : ":") + value;
+  };
   append("LD_PRELOAD", strf("{}/{}", bundle, kInrankFile));
   append("ASAN_OPTIONS", "verify_asan_link_order=0");  // or a sanitized program refuses to start
   environment[RANKWATCH_SOCKET_VARIABLE] = name_;
@@ -56,7 +64,8 @@ void InrankLink::accept() {
   socklen_t size = sizeof peer;
   if (!socket || ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) return;
   const auto visitor = visitors_.insert(visitors_.end(), {.socket = std::move(socket), .pid = peer.pid});
-  visitor->reading = read_stream(loop_, visitor->socket.get(), [this, visitor](std::string_view bytes) { hear(visitor, bytes); });
+  visitor->reading =
+      read_stream(loop_, visitor->socket.get(), [this, visitor](std::string_view bytes) { hear(visitor, bytes); });
 }
 
 void InrankLink::hear(std::list<Visitor>::iterator visitor, std::string_view bytes) {
@@ -75,8 +84,12 @@ void InrankLink::hear(std::list<Visitor>::iterator visitor, std::string_view byt
     visitors_.erase(visitor);
     return;
   }
-  const bool is_bad_access = notice.code > 0 && (notice.signal == SIGSEGV || notice.signal == SIGBUS) && notice.code != SI_KERNEL;
-  on_event_(Dying{.rank = root->rank, .pid = visitor->pid, .tid = notice.tid, .signal = notice.signal,
+  const bool is_bad_access =
+      notice.code > 0 && (notice.signal == SIGSEGV || notice.signal == SIGBUS) && notice.code != SI_KERNEL;
+  on_event_(Dying{.rank = root->rank,
+                  .pid = visitor->pid,
+                  .tid = notice.tid,
+                  .signal = notice.signal,
                   .address = is_bad_access ? std::optional{notice.address} : std::nullopt,
                   .from_outside = notice.signal != 0 && notice.code <= 0 && notice.sender != visitor->pid});
 }
@@ -112,7 +125,8 @@ void InrankLink::take_dumps(int pid, std::string_view dumps) {
         calls.push_back(std::move(call));
       }
     } catch (const Error& error) {
-      on_event_(Warning{strf("rank {}'s flight recorder cannot be read: {}", awaited.mapped(), shortened(error.what(), 160))});
+      on_event_(Warning{
+          strf("rank {}'s flight recorder cannot be read: {}", awaited.mapped(), shortened(error.what(), 160))});
     }
   }
   if (awaited_.empty()) finish_reading();

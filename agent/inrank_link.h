@@ -14,7 +14,8 @@ class InrankLink {
  public:
   using Recorders = std::map<Rank, std::vector<Collective>>;
 
-  InrankLink(EventLoop& loop, const Bootstrap& bootstrap, std::function<LocalJob()> job, std::function<void(Event)> on_event);
+  InrankLink(EventLoop& loop, const Bootstrap& bootstrap, std::function<LocalJob()> job,
+             std::function<void(Event)> on_event);
 
   // Makes a process with this environment load the library.
   void add_variables(Environment& environment, const std::string& bundle) const;

@@ -64,7 +64,8 @@ int keep(const std::string& program) {
   }
 
   const auto status = await_agent(agent, signals);
-  Sweep{[] { return descendants_of(::getpid()); }, status.ok() ? 0ms : std::min(bootstrap.grace, Sweep::kShortGrace)}.run_to_end();
+  Sweep{[] { return descendants_of(::getpid()); }, status.ok() ? 0ms : std::min(bootstrap.grace, Sweep::kShortGrace)}
+      .run_to_end();
   while (::waitpid(-1, nullptr, WNOHANG) > 0) {
   }
   if (status.ok()) return 0;

@@ -8,7 +8,13 @@ namespace rankwatch {
 
 Looks::Looks(EventLoop& loop, Children& children, const std::string& bundle, NodeSetup& setup, InrankLink& inrank,
              const std::function<LocalJob()>& job, std::function<void(Reply)> send)
-    : loop_{loop}, setup_{setup}, inrank_{inrank}, job_{job}, send_{std::move(send)}, stacks_{loop, children, bundle, job}, bursts_{loop, children, bundle, job},
+    : loop_{loop},
+      setup_{setup},
+      inrank_{inrank},
+      job_{job},
+      send_{std::move(send)},
+      stacks_{loop, children, bundle, job},
+      bursts_{loop, children, bundle, job},
       gpus_{loop, children, [this](Event event) { send_(Observed{std::move(event)}); }} {}
 
 void Looks::take(const Look& order) {
@@ -18,7 +24,8 @@ void Looks::take(const Look& order) {
     note_inventory([job = job_()] { return loaded_libraries(job); });
   }
   stacks_.take(order.snapshot == 0 ? Depth::glance : Depth::full, [this, order](std::vector<RankStacks> ranks) {
-    const auto answer = [this, stacks = Stacks{.snapshot = order.snapshot, .ranks = std::move(ranks)}](const InrankLink::Recorders& recorders) mutable {
+    const auto answer = [this, stacks = Stacks{.snapshot = order.snapshot, .ranks = std::move(ranks)}](
+                            const InrankLink::Recorders& recorders) mutable {
       for (auto& rank : stacks.ranks) {
         if (recorders.contains(rank.rank)) rank.collectives = recorders.at(rank.rank);
       }
@@ -46,7 +53,8 @@ void Looks::note_inventory(std::function<Inventory()> take) {
   std::thread{[this, take = std::move(take), post = loop_.poster()] {
     post([this, inventory = take()] {
       noting_ = false;
-      if (!inventory.facts.empty() && std::exchange(inventories_[inventory.topic], inventory.facts) != inventory.facts) send_(Observed{inventory});
+      if (!inventory.facts.empty() && std::exchange(inventories_[inventory.topic], inventory.facts) != inventory.facts)
+        send_(Observed{inventory});
     });
   }}.detach();
 }

@@ -25,9 +25,12 @@ constexpr int kHighestPort = 29399;
 
 std::vector<NodeAddress> own_addresses() {
   const auto ssh = split(own_variable("SSH_CONNECTION"), " ");
-  const auto order = [&](const Interface& i) { return ssh.size() == 4 && i.address == ssh[2] ? 0 : contains(i.address, ":") ? 2 : 1; };
+  const auto order = [&](const Interface& i) {
+    return ssh.size() == 4 && i.address == ssh[2] ? 0 : contains(i.address, ":") ? 2 : 1;
+  };
   auto interfaces = own_interfaces();
-  std::stable_sort(interfaces.begin(), interfaces.end(), [&](const auto& a, const auto& b) { return order(a) < order(b); });
+  std::stable_sort(interfaces.begin(), interfaces.end(),
+                   [&](const auto& a, const auto& b) { return order(a) < order(b); });
   std::vector<NodeAddress> addresses;
   addresses.reserve(interfaces.size());
   for (const auto& interface : interfaces) addresses.push_back({interface.name, interface.address});
@@ -44,7 +47,8 @@ std::string interface_towards(const std::string& address) {
 
 int count_lines(const std::string& text, std::string_view prefix) {
   const auto lines = split(text, "\n");
-  return static_cast<int>(std::count_if(lines.begin(), lines.end(), [&](const auto& line) { return trim(line).starts_with(prefix); }));
+  return static_cast<int>(
+      std::count_if(lines.begin(), lines.end(), [&](const auto& line) { return trim(line).starts_with(prefix); }));
 }
 
 }  // namespace
@@ -56,17 +60,22 @@ Environment overlaid(Environment environment, const Environment& variables, cons
 }
 
 void NodeSetup::prepare(const Prepare& order) {
-  rank_program_ = {.environment = overlaid(own_environment(), order.variables, order.defaults), .directory = order.directory};
+  rank_program_ = {.environment = overlaid(own_environment(), order.variables, order.defaults),
+                   .directory = order.directory};
   rank_program_.environment["PWD"] = order.directory;
   check_deadline_ = loop_.after(kCheckDeadline, [this, order] {
     check_deadline_.reset();
-    send_(Ready{.failure = StartFailed{.what = strf("looking up {} took over {}", order.attach ? "its processes" : order.directory + " and " + order.command.front(), format_duration(kCheckDeadline)),
-                                       .hint = "a network file system may be down there"}});
+    send_(Ready{.failure = StartFailed{
+                    .what = strf("looking up {} took over {}",
+                                 order.attach ? "its processes" : order.directory + " and " + order.command.front(),
+                                 format_duration(kCheckDeadline)),
+                    .hint = "a network file system may be down there"}});
   });
   std::thread{[this, order, environment = rank_program_.environment, post = loop_.poster()] {
     const auto processes = order.attach ? foreign_processes() : std::vector<ForeignProcess>{};
     const auto failure = order.attach ? std::nullopt : check_command(order.command, order.directory, environment);
-    const auto command = failure || order.attach ? order.command : resolve_command(order.command, order.directory, environment);
+    const auto command =
+        failure || order.attach ? order.command : resolve_command(order.command, order.directory, environment);
     const auto tool = find_program("nvidia-smi", variable_of(environment, "PATH") + ":" + own_variable("PATH"));
     post([this, order, failure, command, tool, processes] {
       if (!std::exchange(check_deadline_, nullptr)) return;
@@ -93,7 +102,8 @@ void NodeSetup::reserve_master_port(int wanted) {
   }
   if (!master_socket_) {
     ready_.failure = {.what = strf("cannot use the master port {}: {}", ready_.master_port, errno_text()),
-                      .hint = "leave the port unstated, and a free one is picked", .port_in_use = true};
+                      .hint = "leave the port unstated, and a free one is picked",
+                      .port_in_use = true};
   }
 }
 
@@ -101,7 +111,9 @@ void NodeSetup::answer_knocks() {
   route_socket_ = listen_tcp(0);
   if (!route_socket_) return;
   ready_.route_port = local_port(route_socket_.get());
-  answering_ = loop_.on_readable(route_socket_.get(), [this] { const UniqueFd unread{::accept4(route_socket_.get(), nullptr, nullptr, SOCK_CLOEXEC)}; });
+  answering_ = loop_.on_readable(route_socket_.get(), [this] {
+    const UniqueFd unread{::accept4(route_socket_.get(), nullptr, nullptr, SOCK_CLOEXEC)};
+  });
 }
 
 void NodeSetup::count_gpus() {
@@ -139,10 +151,11 @@ void NodeSetup::find_routes(const FindRoutes& order) {
   knocks_.clear();
   for (std::size_t index = 0; index < order.addresses.size(); ++index) {
     routes->routes[index].interface = interface_towards(order.addresses[index]);
-    knocks_.push_back(knock(loop_, order.addresses[index], order.port, kKnockDeadline, [this, routes, awaited, index](int error) {
-      routes->routes[index].answered = error == 0;
-      if (--*awaited == 0) send_(*routes);
-    }));
+    knocks_.push_back(
+        knock(loop_, order.addresses[index], order.port, kKnockDeadline, [this, routes, awaited, index](int error) {
+          routes->routes[index].answered = error == 0;
+          if (--*awaited == 0) send_(*routes);
+        }));
   }
 }
 
@@ -151,12 +164,13 @@ void NodeSetup::try_peers(const Look& order) {
   const auto awaited = std::make_shared<std::size_t>(order.peers.size());
   if (order.peers.empty()) send_(Observed{*reach});
   for (const auto& peer : order.peers) {
-    peer_knocks_[order.snapshot].push_back(knock(loop_, peer.address, peer.port, kKnockDeadline, [this, reach, awaited, node = peer.node](int error) {
-      if (error != 0) reach->unreachable.push_back(node);
-      if (--*awaited > 0) return;
-      send_(Observed{*reach});
-      peer_knocks_.erase(reach->snapshot);
-    }));
+    peer_knocks_[order.snapshot].push_back(
+        knock(loop_, peer.address, peer.port, kKnockDeadline, [this, reach, awaited, node = peer.node](int error) {
+          if (error != 0) reach->unreachable.push_back(node);
+          if (--*awaited > 0) return;
+          send_(Observed{*reach});
+          peer_knocks_.erase(reach->snapshot);
+        }));
   }
 }
 

@@ -34,7 +34,8 @@ std::string script_of(const Strings& command) {
   return {};
 }
 
-std::optional<StartFailed> check_interpreter(const std::string& path, const std::string& directory, const std::string& search_path) {
+std::optional<StartFailed> check_interpreter(const std::string& path, const std::string& directory,
+                                             const std::string& search_path) {
   const auto line = first_line_of(path);
   const auto words = line.starts_with("#!") ? split(line.substr(2), " \t") : Strings{};
   if (words.empty()) return std::nullopt;
@@ -49,10 +50,12 @@ std::optional<StartFailed> check_interpreter(const std::string& path, const std:
 
 }  // namespace
 
-std::optional<StartFailed> check_command(const Strings& command, const std::string& directory, const Environment& environment) {
+std::optional<StartFailed> check_command(const Strings& command, const std::string& directory,
+                                         const Environment& environment) {
   if (::access((directory + "/.").c_str(), X_OK) != 0) {
-    return StartFailed{.what = strf("cannot enter the working directory {}: {}", directory, errno_text()),
-                       .hint = "create it there, start from a directory that all nodes share, or name one with --chdir"};
+    return StartFailed{
+        .what = strf("cannot enter the working directory {}: {}", directory, errno_text()),
+        .hint = "create it there, start from a directory that all nodes share, or name one with --chdir"};
   }
   const auto& name = command.front();
   const auto search_path = variable_of(environment, "PATH");
@@ -60,19 +63,23 @@ std::optional<StartFailed> check_command(const Strings& command, const std::stri
   if (path.empty()) {
     const bool is_here = !contains(name, "/") && file_exists(within(directory, name));
     return StartFailed{.what = "command not found: " + name,
-                       .hint = is_here               ? strf("it is in the working directory: write ./{}", name)
-                               : contains(name, "/") ? "copy it there, or put it on a file system that all nodes share"
-                                                     : strf("install it there, or give its full path (PATH is {})", search_path),
+                       .hint = is_here ? strf("it is in the working directory: write ./{}", name)
+                               : contains(name, "/")
+                                   ? "copy it there, or put it on a file system that all nodes share"
+                                   : strf("install it there, or give its full path (PATH is {})", search_path),
                        .exit_status = kExitNotFound};
   }
   if (is_directory(path) || ::access(path.c_str(), X_OK) != 0) {
-    return StartFailed{.what = strf("cannot run {}: {}", path, is_directory(path) ? "it is a directory" : "it is not executable"),
-                       .hint = is_directory(path) ? "name a program" : strf("run `chmod +x {}`, or put its interpreter in front", shell_quoted(path)),
-                       .exit_status = kExitCannotRun};
+    return StartFailed{
+        .what = strf("cannot run {}: {}", path, is_directory(path) ? "it is a directory" : "it is not executable"),
+        .hint = is_directory(path) ? "name a program"
+                                   : strf("run `chmod +x {}`, or put its interpreter in front", shell_quoted(path)),
+        .exit_status = kExitCannotRun};
   }
   // A shell also looks for its script in PATH.
   const auto script = script_of(command);
-  if (!script.empty() && !file_exists(within(directory, script)) && find_program(script, search_path, directory).empty()) {
+  if (!script.empty() && !file_exists(within(directory, script)) &&
+      find_program(script, search_path, directory).empty()) {
     return StartFailed{.what = strf("script not found: {}", within(directory, script)),
                        .hint = "copy it there, or put it on a file system that all nodes share",
                        .exit_status = kExitNotFound};
@@ -85,7 +92,8 @@ Strings resolve_command(Strings command, const std::string& directory, const Env
   if (path.empty()) return command;
   command.front() = path;
   const auto start = read_file(path, 256);
-  if (start && !start->starts_with("#!") && start->find('\0') == std::string::npos) command.insert(command.begin(), "/bin/sh");
+  if (start && !start->starts_with("#!") && start->find('\0') == std::string::npos)
+    command.insert(command.begin(), "/bin/sh");
   return command;
 }
 

@@ -8,15 +8,18 @@ namespace rankwatch {
 void ProbeProcess::start(const std::vector<int>& inherited, OnFrame on_frame, Callback on_end) {
   if (children_.is_running(pid_)) throw Error{"an earlier probe is stuck in the kernel"};
   const auto channel = make_socket_pair();
-  const Program program{.command = command_, .input = channel.theirs.get(), .output = channel.theirs.get(), .inherited = inherited};
+  const Program program{
+      .command = command_, .input = channel.theirs.get(), .output = channel.theirs.get(), .inherited = inherited};
   pid_ = children_.start(program, [this](ExitStatus) {
     if (on_gone_) std::exchange(on_gone_, nullptr)();
   });
   writer_.emplace(loop_, channel.ours.get());
   reading_ = read_stream(loop_, channel.ours.get(),
-                         [this, frames = FrameReader{}, on_frame = std::move(on_frame), on_end = std::move(on_end)](std::string_view bytes) mutable {
+                         [this, frames = FrameReader{}, on_frame = std::move(on_frame),
+                          on_end = std::move(on_end)](std::string_view bytes) mutable {
                            frames.add(bytes);
-                           for (std::optional<std::string> frame; is_started() && (frame = frames.next());) on_frame(*frame);
+                           for (std::optional<std::string> frame; is_started() && (frame = frames.next());)
+                             on_frame(*frame);
                            if (bytes.empty()) on_end();
                          });
 }

@@ -13,7 +13,8 @@ class ProbeProcess {
  public:
   using OnFrame = std::function<void(const std::string&)>;
 
-  ProbeProcess(EventLoop& loop, Children& children, Strings command) : loop_{loop}, children_{children}, command_{std::move(command)} {}
+  ProbeProcess(EventLoop& loop, Children& children, Strings command)
+      : loop_{loop}, children_{children}, command_{std::move(command)} {}
 
   // Throws Error if it cannot, or if the last one is still there: stuck probes must not pile up.
   void start(const std::vector<int>& inherited, OnFrame on_frame, Callback on_end);

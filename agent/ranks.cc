@@ -88,7 +88,8 @@ bool Ranks::read_once(Rank rank, bool errors) {
   process.output_bytes += std::ssize(*bytes);
   if (errors && !stopping_) {
     process.last_errors += *bytes;
-    if (process.last_errors.size() > 2 * kLastErrors) process.last_errors.erase(0, process.last_errors.size() - kLastErrors);
+    if (process.last_errors.size() > 2 * kLastErrors)
+      process.last_errors.erase(0, process.last_errors.size() - kLastErrors);
   }
   handlers_.on_output({.rank = rank, .errors = errors, .bytes = std::move(*bytes)});
   return true;
@@ -120,7 +121,7 @@ void Ranks::on_exit(Rank rank, ExitStatus status) {
                                .signal = status.signal,
                                .after_our_signal = stopping_,
                                .last_errors = says_nothing ? "" : std::move(process.last_errors),
- .oom = has_failed ? oom_.sign_for(pid) : OomSign::none});
+                               .oom = has_failed ? oom_.sign_for(pid) : OomSign::none});
 }
 
 void Ranks::look_for_dump(Rank rank) {

@@ -19,7 +19,8 @@ class Ranks {
     std::function<void(Output)> on_output;  // must never wait
   };
 
-  Ranks(EventLoop& loop, Children& children, Handlers handlers) : loop_{loop}, children_{children}, handlers_{std::move(handlers)} {}
+  Ranks(EventLoop& loop, Children& children, Handlers handlers)
+      : loop_{loop}, children_{children}, handlers_{std::move(handlers)} {}
 
   void start(const Program& program, const Start& order);
   void pass_signal(int signal);

@@ -24,13 +24,16 @@ std::vector<ProcessInfo> strays_of(const Bootstrap& bootstrap) {
 
 }  // namespace
 
-std::string door_of(const Bootstrap& bootstrap) { return strf("@rankwatch-{}-door-{}", bootstrap.run_id, bootstrap.node); }
+std::string door_of(const Bootstrap& bootstrap) {
+  return strf("@rankwatch-{}-door-{}", bootstrap.run_id, bootstrap.node);
+}
 
 int rejoin(const Bootstrap& bootstrap) {
   const auto door = connect_unix(door_of(bootstrap));
   if (!door) {
     Sweep{[&] { return strays_of(bootstrap); }, std::min(bootstrap.grace, Sweep::kShortGrace)}.run_to_end();
-    static_cast<void>(write_all(STDERR_FILENO, notice_line(strf("{}its agent is gone: it was killed, or the node restarted", kLostNotice))));
+    static_cast<void>(write_all(
+        STDERR_FILENO, notice_line(strf("{}its agent is gone: it was killed, or the node restarted", kLostNotice))));
     return kExitOurFailure;
   }
   EventLoop loop;

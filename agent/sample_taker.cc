@@ -13,7 +13,10 @@ constexpr Millis kDeadline = 15s;
 
 SampleTaker::SampleTaker(EventLoop& loop, Children& children, const std::string& bundle, std::function<LocalJob()> job,
                          std::function<void(Event)> on_event)
-    : loop_{loop}, probe_{loop, children, agent_command(bundle, "samples")}, job_{std::move(job)}, on_event_{std::move(on_event)} {}
+    : loop_{loop},
+      probe_{loop, children, agent_command(bundle, "samples")},
+      job_{std::move(job)},
+      on_event_{std::move(on_event)} {}
 
 void SampleTaker::start(Millis interval) {
   ticks_ = loop_.every(interval, [this] { ask(); });
@@ -47,7 +50,8 @@ void SampleTaker::ask() {
 void SampleTaker::give_up(const std::string& why) {
   probe_.stop();
   asked_at_.reset();
-  if (!std::exchange(warned_, true)) on_event_(Warning{"reading the ranks' counters failed, and will be tried again: " + why});
+  if (!std::exchange(warned_, true))
+    on_event_(Warning{"reading the ranks' counters failed, and will be tried again: " + why});
 }
 
 }  // namespace rankwatch

@@ -47,7 +47,8 @@ void StackTaker::stop() {
 
 void StackTaker::begin() {
   if (current_ || requests_.empty()) return;
-  const auto attempt = current_ = std::make_shared<Attempt>(Attempt{.job = job_(), .capture = {.depth = requests_.front().depth}});
+  const auto attempt = current_ =
+      std::make_shared<Attempt>(Attempt{.job = job_(), .capture = {.depth = requests_.front().depth}});
   deadline_ = loop_.after(kCaptureDeadline, [this, attempt] { probe(attempt); });
   if (std::exchange(listing_, true)) return;
   std::thread{[this, attempt, job = attempt->job, post = loop_.poster()] {
@@ -68,7 +69,8 @@ void StackTaker::capture(const AttemptPtr& attempt, std::vector<RankCapture> sta
     attempt->states[rank.rank] = rank;
     if (!being_captured_.insert(rank.rank).second) continue;
     attempt->awaited.insert(rank.rank);
-    std::thread{[this, attempt, depth = attempt->capture.depth, rank = std::move(rank), post = loop_.poster()]() mutable {
+    std::thread{[this, attempt, depth = attempt->capture.depth, rank = std::move(rank),
+                 post = loop_.poster()]() mutable {
       const auto descriptors = std::make_shared<std::vector<UniqueFd>>();
       capture_stacks(rank, depth, *descriptors);
       post([this, attempt, descriptors, rank = std::move(rank)] {
@@ -92,7 +94,8 @@ void StackTaker::probe(const AttemptPtr& attempt) {
     finish(attempt, kStuck);
     return;
   }
-  std::sort(captured.begin(), captured.end(), [](const RankCapture& a, const RankCapture& b) { return a.rank < b.rank; });
+  std::sort(captured.begin(), captured.end(),
+            [](const RankCapture& a, const RankCapture& b) { return a.rank < b.rank; });
   std::vector<int> inherited;
   for (const auto& of_rank : attempt->descriptors) {
     for (const auto& fd : *of_rank) inherited.push_back(fd.get());
@@ -106,7 +109,9 @@ void StackTaker::probe(const AttemptPtr& attempt) {
   try {
     probe_.start(inherited, on_rank, [this, attempt] { finish(attempt, "the stack probe died"); });
     probe_.send(probe_request(attempt->capture));
-    deadline_ = loop_.after(kProbeDeadline, [this, attempt] { finish(attempt, "the stack probe did not answer in " + format_duration(kProbeDeadline)); });
+    deadline_ = loop_.after(kProbeDeadline, [this, attempt] {
+      finish(attempt, "the stack probe did not answer in " + format_duration(kProbeDeadline));
+    });
   } catch (const Error& error) {
     finish(attempt, error.what());
   }

@@ -16,7 +16,7 @@ namespace {
 constexpr Millis kBeat = 500ms;
 constexpr Millis kKnockDeadline = 1500ms;
 constexpr Millis kHandshakeDeadline = 5s;
-constexpr Millis kRedialAfter = 3s;    // TCP would back off for minutes after an outage
+constexpr Millis kRedialAfter = 3s;  // TCP would back off for minutes after an outage
 constexpr Millis kRejoinPatience = 15s;
 
 }  // namespace
@@ -91,7 +91,8 @@ void Uplink::tunnel_through(int input, int output) {
   const auto socket = connect_unix(name);
   if (!socket) throw os_error("cannot open the tunnel");
   static_cast<void>(write_all(output, notice_line(kTunnelNotice)));  // a closed channel shows on its input
-  tunnel_.emplace(loop_, input, output, socket.get(), [this] { on_channel_closed(); }, nullptr);
+  tunnel_.emplace(
+      loop_, input, output, socket.get(), [this] { on_channel_closed(); }, nullptr);
   // A bound socket drops what is sent before its peer has connected.
   attempt_ = loop_.every(20ms, [this] { link_.beat(); });
 }
@@ -125,7 +126,8 @@ void Uplink::tick() {
       });
     }
     const bool in_tunnel = tunnel_ && !channel_closed_at_;
-    if (!in_tunnel && now - std::max(heard_at_, dialled_at_) > kRedialAfter) dial(tcp_endpoint(address_, bootstrap_.port));
+    if (!in_tunnel && now - std::max(heard_at_, dialled_at_) > kRedialAfter)
+      dial(tcp_endpoint(address_, bootstrap_.port));
   }
 }
 

@@ -13,16 +13,22 @@ constexpr std::size_t kMostCited = 8;
 
 Verdict start_failure(const Evidence& evidence) {
   const auto& first = evidence.start_failures.front().event;
-  Verdict verdict{.cause = first.unreachable ? Cause::node_lost : first.port_in_use ? Cause::rendezvous : Cause::environment, .confidence = Confidence::certain, .advice = first.hint};
+  Verdict verdict{.cause = first.unreachable   ? Cause::node_lost
+                           : first.port_in_use ? Cause::rendezvous
+                                               : Cause::environment,
+                  .confidence = Confidence::certain,
+                  .advice = first.hint};
   std::set<Node> alike;
   for (const auto& [time, node, failure] : evidence.start_failures) {
     verdict.nodes.insert(node);
     if (failure.what == first.what) alike.insert(node);
     if ((failure.what != first.what || failure.hint != first.hint) && verdict.evidence.size() < kMostCited) {
-      verdict.evidence.push_back(strf("{}: {}{}", evidence.host_of(node), failure.what, failure.hint.empty() ? "" : "; " + failure.hint));
+      verdict.evidence.push_back(
+          strf("{}: {}{}", evidence.host_of(node), failure.what, failure.hint.empty() ? "" : "; " + failure.hint));
     }
   }
-  verdict.summary = strf("cannot {} on {}: {}", evidence.manifest.is_attached() ? "attach" : "start", evidence.name_hosts(alike), first.what);
+  verdict.summary = strf("cannot {} on {}: {}", evidence.manifest.is_attached() ? "attach" : "start",
+                         evidence.name_hosts(alike), first.what);
   if (!evidence.launched) verdict.evidence.emplace_back("no rank was started on any node");
   return verdict;
 }
@@ -37,22 +43,28 @@ Verdict lost_node(const Evidence& evidence) {
   }
   for (const Node node : verdict.nodes) verdict.ranks.merge(evidence.ranks_on(node));
   verdict.summary = strf("{} {} lost: {}", evidence.name_hosts(verdict.nodes), verdict.nodes.size() == 1 ? "is" : "are",
-                         evidence.lost_nodes.empty() ? "it fell silent, and then other ranks failed" : evidence.lost_nodes.front().event.why);
+                         evidence.lost_nodes.empty() ? "it fell silent, and then other ranks failed"
+                                                     : evidence.lost_nodes.front().event.why);
   verdict.evidence.push_back(strf("it ran {}", name_ranks(verdict.ranks)));
-  verdict.advice = "Check its power, its network and its system log, or run without it. If it is only cut off, it ends its own ranks.";
+  verdict.advice =
+      "Check its power, its network and its system log, or run without it. If it is only cut off, it ends its own "
+      "ranks.";
   return verdict;
 }
 
 Verdict healthy(const Evidence& evidence, const std::optional<Stall>& stall) {
   Verdict verdict{.summary = evidence.launched ? "no sign of trouble so far" : "no rank has started"};
-  if (stall && stall->lasted >= evidence.manifest.policy.hang_timeout && !stall->waiters.empty()) verdict.evidence.push_back(describe_pause(evidence, *stall));
+  if (stall && stall->lasted >= evidence.manifest.policy.hang_timeout && !stall->waiters.empty())
+    verdict.evidence.push_back(describe_pause(evidence, *stall));
   if (!evidence.silent.empty()) verdict.evidence.push_back(evidence.name_hosts(evidence.silent) + " does not answer");
   if (!evidence.stopping) return verdict;
   if (evidence.stopping->cause == StopCause::finished) {
     verdict.confidence = Confidence::certain;
-    verdict.summary = evidence.world_size() == 1 ? "the rank exited with status 0" : strf("all {} ranks exited with status 0", evidence.world_size());
+    verdict.summary = evidence.world_size() == 1 ? "the rank exited with status 0"
+                                                 : strf("all {} ranks exited with status 0", evidence.world_size());
   } else if (evidence.stopping->cause == StopCause::signal) {
-    verdict.summary = strf("the job was stopped on request ({}); no rank had failed", signal_name(evidence.stopping->signal));
+    verdict.summary =
+        strf("the job was stopped on request ({}); no rank had failed", signal_name(evidence.stopping->signal));
   } else {
     verdict.summary = "the job was stopped because its launcher ended; no rank had failed";
   }
@@ -62,7 +74,8 @@ Verdict healthy(const Evidence& evidence, const std::optional<Stall>& stall) {
 Verdict first_that_holds(const Evidence& evidence) {
   if (!evidence.start_failures.empty()) return start_failure(evidence);
   if (!evidence.lost_nodes.empty()) return lost_node(evidence);
-  if (auto verdict = failure_verdict(evidence)) return !evidence.silent.empty() && has_only_victims(evidence) ? lost_node(evidence) : *verdict;
+  if (auto verdict = failure_verdict(evidence))
+    return !evidence.silent.empty() && has_only_victims(evidence) ? lost_node(evidence) : *verdict;
   const auto stall = find_stall(evidence);
   if (stall && stall->is_hang()) return hang_verdict(evidence, *stall);
   auto verdict = straggler_verdict(evidence).value_or(healthy(evidence, stall));

@@ -17,7 +17,8 @@ NodeGpus gpus_of(const GpuState& event) {
   if (!state || state->gpus.empty()) state = parse_smi_table(event.table);
   NodeGpus gpus{.state = state.value_or(Gpus{}), .problem = event.problem};
   const auto said = split(printable(event.table), "\r\n");
-  if (!state && !said.empty()) gpus.problem += strf("{}nvidia-smi said: {}", event.problem.empty() ? "" : "; ", shortened(said.front(), 160));
+  if (!state && !said.empty())
+    gpus.problem += strf("{}nvidia-smi said: {}", event.problem.empty() ? "" : "; ", shortened(said.front(), 160));
   if (gpus.state.gpus.empty() && gpus.problem.empty()) gpus.problem = "nvidia-smi lists no GPU";
   return gpus;
 }
@@ -77,7 +78,9 @@ void Evidence::fold(const Record& record, const Pace& event) {
   if (paces.size() > kKeptRounds) paces[paces.size() - kKeptRounds - 1].event.ranks = {};
 }
 
-void Evidence::fold(const Record& record, const Inventory& event) { inventories[event.topic][record.node.value_or(0)] = event.facts; }
+void Evidence::fold(const Record& record, const Inventory& event) {
+  inventories[event.topic][record.node.value_or(0)] = event.facts;
+}
 
 void Evidence::fold(const Record& record, const Sample& event) {
   if (frozen) return;
@@ -180,11 +183,14 @@ std::string Evidence::name_ranks_and_hosts(const RankSet& ranks) const {
 bool Evidence::has_dying_rank() const {
   return std::any_of(dying.begin(), dying.end(), [&](const Seen<Dying>& one) {
     const auto has_ended = [&](const Seen<RankEnded>& end) { return end.event.rank == one.event.rank; };
-    return pids.contains(one.event.rank) && pids.at(one.event.rank) == one.event.pid && std::none_of(ends.begin(), ends.end(), has_ended);
+    return pids.contains(one.event.rank) && pids.at(one.event.rank) == one.event.pid &&
+           std::none_of(ends.begin(), ends.end(), has_ended);
   });
 }
 
-const Snapshot* Evidence::snapshot(int number) const { return snapshots.contains(number) ? &snapshots.at(number) : nullptr; }
+const Snapshot* Evidence::snapshot(int number) const {
+  return snapshots.contains(number) ? &snapshots.at(number) : nullptr;
+}
 
 const Snapshot* Evidence::last_snapshot(std::optional<Occasion> occasion) const {
   for (auto entry = snapshots.rbegin(); entry != snapshots.rend(); ++entry) {

@@ -28,7 +28,9 @@ struct Snapshot {
   std::map<Node, std::vector<Node>> unreachable;
 
   [[nodiscard]] bool has_all_stacks() const { return with_stacks.size() >= asked.nodes.size(); }
-  [[nodiscard]] bool is_complete() const { return has_all_stacks() && std::min(gpus.size(), unreachable.size()) >= asked.nodes.size(); }
+  [[nodiscard]] bool is_complete() const {
+    return has_all_stacks() && std::min(gpus.size(), unreachable.size()) >= asked.nodes.size();
+  }
 };
 
 class Evidence {

@@ -26,7 +26,8 @@ void MemoryCurves::add(Millis time, const Sample& sample) {
 std::string MemoryCurves::describe(Rank rank) const {
   if (!curves_.contains(rank)) return {};
   Strings points;
-  for (const auto& point : curves_.at(rank)) points.push_back(strf("{} MiB at {}", point.mib, format_duration(point.time)));
+  for (const auto& point : curves_.at(rank))
+    points.push_back(strf("{} MiB at {}", point.mib, format_duration(point.time)));
   return "its memory: " + join(points, ", ");
 }
 

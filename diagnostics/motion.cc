@@ -7,14 +7,15 @@
 namespace rankwatch {
 namespace {
 
-constexpr double kGpuJobChatter = 1024;  // bytes a second: NCCL's keep-alive messages stay below this
+constexpr double kGpuJobChatter = 1024;   // bytes a second: NCCL's keep-alive messages stay below this
 constexpr std::uint64_t kStrayWakes = 4;  // signals and the like
 
 bool is_same_place(const Glimpse& before, const Glimpse& after) {
   // A polling loop goes round within its function; its callers stand still.
   const auto place = [](const Glimpse& glimpse) {
     const auto& own = glimpse.own_frames;
-    const auto loop = std::find_if(own.begin(), own.end(), [&](const Frame& frame) { return frame.function == glimpse.call; });
+    const auto loop =
+        std::find_if(own.begin(), own.end(), [&](const Frame& frame) { return frame.function == glimpse.call; });
     return place_of(glimpse.wait == Wait::polling && loop != own.end() ? Frames{loop + 1, own.end()} : own, true);
   };
   return before.wait == after.wait && before.call == after.call && place(before) == place(after);
@@ -23,7 +24,8 @@ bool is_same_place(const Glimpse& before, const Glimpse& after) {
 // A thread that sleeps until its peers answer, and has woken, has had an answer.
 bool was_answered(const Glimpse& before, const Glimpse& after, Millis elapsed) {
   if (!before.sleep || !after.sleep || after.wait == Wait::rendezvous) return false;
-  const auto timeout = std::min(before.sleep->timeout.value_or(Millis::max()), after.sleep->timeout.value_or(Millis::max()));
+  const auto timeout =
+      std::min(before.sleep->timeout.value_or(Millis::max()), after.sleep->timeout.value_or(Millis::max()));
   const auto by_timer = static_cast<std::uint64_t>(2 * (elapsed / std::max(timeout, 1ms)));
   return timeout > 1ms && after.wakes > before.wakes + kStrayWakes + by_timer;
 }
@@ -39,11 +41,14 @@ bool shows_movement(const Glimpse& before, const Glimpse& after, Millis elapsed)
 Millis sample_interval(const Policy& policy) { return std::clamp<Millis>(policy.hang_timeout / 10, 200ms, 2s); }
 Millis glance_interval(const Policy& policy) { return std::clamp<Millis>(policy.hang_timeout / 6, 300ms, 15s); }
 
-bool is_library_wait(Wait wait) { return wait == Wait::collective || wait == Wait::point_to_point || wait == Wait::rendezvous; }
+bool is_library_wait(Wait wait) {
+  return wait == Wait::collective || wait == Wait::point_to_point || wait == Wait::rendezvous;
+}
 
 std::optional<Rates> RankMotion::rates_since(Millis start) const {
   const auto rates_in = [&](const std::deque<Reading>& readings) -> std::optional<Rates> {
-    const auto first = std::find_if(readings.begin(), readings.end(), [&](const Reading& reading) { return reading.time >= start; });
+    const auto first =
+        std::find_if(readings.begin(), readings.end(), [&](const Reading& reading) { return reading.time >= start; });
     if (first == readings.end() || first->time == readings.back().time) return std::nullopt;
     // Counters fall when a child leaves the rank, so only the rises are added up.
     Rates rates;
@@ -82,7 +87,8 @@ void Motion::add(Millis time, const Sample& sample) {
       if (holders != holders_.end() && holders->second.size() > 1 && !is_store) bytes += traffic.bytes;
     }
     rank.traffic_.emplace_back(sample.interval, bytes);
-    while (std::ssize(rank.traffic_) > std::max<std::int64_t>(2, kBurstLength / std::max(sample.interval, 1ms))) rank.traffic_.pop_front();
+    while (std::ssize(rank.traffic_) > std::max<std::int64_t>(2, kBurstLength / std::max(sample.interval, 1ms)))
+      rank.traffic_.pop_front();
     const double chatter = rank.has_cuda ? kGpuJobChatter * static_cast<double>(sample.interval.count()) / 1000 : 0;
     if (static_cast<double>(bytes) > chatter) last_traffic_ = last_moved_ = time;
     for (const auto connection : counters.closed) {
@@ -94,13 +100,16 @@ void Motion::add(Millis time, const Sample& sample) {
 void Motion::add(Millis time, const Glance& glance) {
   for (const auto& glimpse : glance.ranks) {
     auto& rank = ranks_[glimpse.rank];
-    const bool comparable = rank.glimpse && !rank.glimpse->unreadable && !glimpse.unreadable && rank.glimpsed_at >= last_traffic_;
+    const bool comparable =
+        rank.glimpse && !rank.glimpse->unreadable && !glimpse.unreadable && rank.glimpsed_at >= last_traffic_;
     const auto& before = comparable ? *rank.glimpse : glimpse;
     const bool in_place = comparable && is_same_place(before, glimpse);
     if (comparable && shows_movement(before, glimpse, time - rank.glimpsed_at)) last_moved_ = time;
     if (comparable && !in_place && rank.has_cuda && (before.wait == Wait::device || before.wait == Wait::indirect)) {
       // One rank that uses its GPU may be evaluating alone. Two are likely to be in step.
-      const auto recent = [&](const auto& other) { return other.first != glimpse.rank && other.second >= rank.glimpsed_at; };
+      const auto recent = [&](const auto& other) {
+        return other.first != glimpse.rank && other.second >= rank.glimpsed_at;
+      };
       if (std::any_of(stirred_at_.begin(), stirred_at_.end(), recent)) last_moved_ = time;
       stirred_at_[glimpse.rank] = time;
     }

@@ -8,11 +8,32 @@
 
 namespace rankwatch {
 
-enum class Cause { none, exception, crash, killed, early_exit, hang, collective_mismatch, straggler, gpu_oom, host_oom, cuda_error,
-                   gpu_fault, network, rendezvous, node_lost, environment, storage, preempted, numeric, unknown };
+enum class Cause {
+  none,
+  exception,
+  crash,
+  killed,
+  early_exit,
+  hang,
+  collective_mismatch,
+  straggler,
+  gpu_oom,
+  host_oom,
+  cuda_error,
+  gpu_fault,
+  network,
+  rendezvous,
+  node_lost,
+  environment,
+  storage,
+  preempted,
+  numeric,
+  unknown
+};
 constexpr std::array<std::string_view, 20> names_of(Cause /*unused*/) {
-  return {"none", "exception", "crash", "killed", "early-exit", "hang", "collective-mismatch", "straggler", "gpu-oom", "host-oom",
-          "cuda-error", "gpu-fault", "network", "rendezvous", "node-lost", "environment", "storage", "preempted", "numeric", "unknown"};
+  return {"none",      "exception",   "crash",    "killed",     "early-exit", "hang",    "collective-mismatch",
+          "straggler", "gpu-oom",     "host-oom", "cuda-error", "gpu-fault",  "network", "rendezvous",
+          "node-lost", "environment", "storage",  "preempted",  "numeric",    "unknown"};
 }
 
 enum class Confidence { certain, likely, possible };

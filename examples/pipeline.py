@@ -152,7 +152,9 @@ def check_loss(stage: Stage) -> None:
 
 
 def compress_in_child(stage: Stage) -> None:
-    script = f"import time, zlib\nend = time.time() + {stage.pause}\nwhile time.time() < end: zlib.compress(bytes(9999))"
+    script = (
+        f"import time, zlib\nend = time.time() + {stage.pause}\nwhile time.time() < end: zlib.compress(bytes(9999))"
+    )
     subprocess.run([sys.executable, "-c", script], check=True)
 
 

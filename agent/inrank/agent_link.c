@@ -16,7 +16,8 @@ int has_agent(void) {
   const char* name = getenv(RANKWATCH_SOCKET_VARIABLE);
   size_t length = 0;
   /* The null in front makes the name abstract. */
-  for (; name != NULL && name[length] != '\0' && length + 1 < sizeof address.sun_path; ++length) address.sun_path[length + 1] = name[length];
+  for (; name != NULL && name[length] != '\0' && length + 1 < sizeof address.sun_path; ++length)
+    address.sun_path[length + 1] = name[length];
   name_length = length;
   return length > 0;
 }
@@ -36,7 +37,8 @@ int notify_agent(struct Notice notice) {
   if (connection < 0) return -1;
   const struct timeval patience = {.tv_sec = kNoticeHoldSeconds};
   setsockopt(connection, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
-  if (connect(connection, (const struct sockaddr*)&address, offsetof(struct sockaddr_un, sun_path) + 1 + name_length) != 0) {
+  if (connect(connection, (const struct sockaddr*)&address, offsetof(struct sockaddr_un, sun_path) + 1 + name_length) !=
+      0) {
     close(connection);
     return -1;
   }

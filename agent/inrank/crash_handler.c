@@ -26,7 +26,8 @@ static int is_fatal(int number) {
 
 static void on_fatal_signal(int number, siginfo_t* info, void* context) {
   (void)context;
-  await_last_look((struct Notice){.signal = number, .code = info->si_code, .sender = info->si_pid, .address = (unsigned long)info->si_addr});
+  await_last_look((struct Notice){
+      .signal = number, .code = info->si_code, .sender = info->si_pid, .address = (unsigned long)info->si_addr});
   real_sigaction(number, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
   raise(number); /* it is blocked until we return, so a core file shows where it first struck */
 }
@@ -37,7 +38,8 @@ static const struct sigaction kOurs = {.sa_sigaction = on_fatal_signal, .sa_flag
 EXPORTED int sigaction(int number, const struct sigaction* action, struct sigaction* old) {
   const int restores_default = action != NULL && action->sa_handler == SIG_DFL && is_fatal(number) && has_agent();
   const int result = real_sigaction(number, restores_default ? &kOurs : action, old);
-  if (result == 0 && old != NULL && old->sa_sigaction == on_fatal_signal) *old = (struct sigaction){.sa_handler = SIG_DFL};
+  if (result == 0 && old != NULL && old->sa_sigaction == on_fatal_signal)
+    *old = (struct sigaction){.sa_handler = SIG_DFL};
   return result;
 }
 
@@ -47,7 +49,9 @@ EXPORTED sighandler_t signal(int number, sighandler_t handler) {
   if (next == NULL) *(void**)&next = dlsym(RTLD_NEXT, "signal");
   if (!is_fatal(number)) return next(number, handler);
   struct sigaction old;
-  return sigaction(number, &(struct sigaction){.sa_handler = handler, .sa_flags = SA_RESTART}, &old) == 0 ? old.sa_handler : SIG_ERR;
+  return sigaction(number, &(struct sigaction){.sa_handler = handler, .sa_flags = SA_RESTART}, &old) == 0
+             ? old.sa_handler
+             : SIG_ERR;
 }
 
 __attribute__((constructor)) static void install_crash_handler(void) {
@@ -56,9 +60,11 @@ __attribute__((constructor)) static void install_crash_handler(void) {
   signal(0, SIG_DFL); /* fails, but finds libc's function while that is safe to do */
   for (size_t index = 0; index < sizeof kFatal / sizeof *kFatal; ++index) {
     struct sigaction old;
-    if (real_sigaction(kFatal[index], NULL, &old) == 0 && old.sa_handler == SIG_DFL) real_sigaction(kFatal[index], &kOurs, NULL);
+    if (real_sigaction(kFatal[index], NULL, &old) == 0 && old.sa_handler == SIG_DFL)
+      real_sigaction(kFatal[index], &kOurs, NULL);
   }
   stack_t old;
-  if (sigaltstack(NULL, &old) == 0 && (old.ss_flags & SS_DISABLE) != 0) sigaltstack(&(stack_t){.ss_sp = spare_stack, .ss_size = sizeof spare_stack}, NULL);
+  if (sigaltstack(NULL, &old) == 0 && (old.ss_flags & SS_DISABLE) != 0)
+    sigaltstack(&(stack_t){.ss_sp = spare_stack, .ss_size = sizeof spare_stack}, NULL);
   errno = saved;
 }

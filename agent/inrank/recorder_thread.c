@@ -1,7 +1,7 @@
 /* Sends PyTorch's flight recorder to the agent on request, from a thread that needs no GIL.
  *
- * The thread starts only when a process that has loaded PyTorch starts one of its own, since a second thread changes what
- * fork and unshare do. It holds no descriptor while it waits. */
+ * The thread starts only when a process that has loaded PyTorch starts one of its own, since a second thread changes
+ * what fork and unshare do. It holds no descriptor while it waits. */
 #include <dlfcn.h>
 #include <link.h>
 #include <pthread.h>
@@ -111,11 +111,16 @@ static void start_recorder_thread(void) {
   pthread_sigmask(SIG_SETMASK, &old, NULL);
 }
 
-__attribute__((constructor)) static void find_create_thread(void) { *(void**)&create_thread = dlsym(RTLD_NEXT, "pthread_create"); }
+__attribute__((constructor)) static void find_create_thread(void) {
+  *(void**)&create_thread = dlsym(RTLD_NEXT, "pthread_create");
+}
 
 /* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): libc's names are reserved ones */
-EXPORTED int pthread_create(pthread_t* thread, const pthread_attr_t* attributes, void* (*start)(void*), void* argument) {
+EXPORTED int pthread_create(pthread_t* thread, const pthread_attr_t* attributes, void* (*start)(void*),
+                            void* argument) {
   if (create_thread == NULL) find_create_thread();
-  if (started_in == 0 && has_agent() && dl_iterate_phdr(is_torch, NULL) != 0 && __sync_bool_compare_and_swap(&started_in, 0, getpid())) start_recorder_thread();
+  if (started_in == 0 && has_agent() && dl_iterate_phdr(is_torch, NULL) != 0 &&
+      __sync_bool_compare_and_swap(&started_in, 0, getpid()))
+    start_recorder_thread();
   return create_thread(thread, attributes, start, argument);
 }

@@ -96,7 +96,8 @@ void Binary::each_symbol(unsigned table_type, Take take) const {
     const auto* table = elf_getdata(section, nullptr);
     const auto* names = elf_getdata(elf_getscn(elf_, header->sh_link), nullptr);
     if (table == nullptr || names == nullptr) continue;
-    for (const auto& symbol : std::span{static_cast<const Elf64_Sym*>(table->d_buf), table->d_size / sizeof(Elf64_Sym)}) {
+    for (const auto& symbol :
+         std::span{static_cast<const Elf64_Sym*>(table->d_buf), table->d_size / sizeof(Elf64_Sym)}) {
       if (symbol.st_shndx != SHN_UNDEF && symbol.st_name < names->d_size) {
         take(symbol, static_cast<const char*>(names->d_buf) + symbol.st_name);
       }
@@ -127,7 +128,8 @@ const Binary::Symbol* Binary::function_at(Address address) {
     }
     std::sort(functions.begin(), functions.end(), [](const Symbol& a, const Symbol& b) { return a.start < b.start; });
   }
-  auto next = std::partition_point(functions_->begin(), functions_->end(), [&](const Symbol& s) { return s.start <= address; });
+  auto next =
+      std::partition_point(functions_->begin(), functions_->end(), [&](const Symbol& s) { return s.start <= address; });
   // Of several names for one function, the shortest is the public one: `read`, not `__libc_read`.
   const Symbol* best = nullptr;
   while (next != functions_->begin() && address < std::prev(next)->start + std::prev(next)->size) {
@@ -193,7 +195,8 @@ Binary& Binaries::of(int pid, const Mapping& mapping, const Memory& memory) {
   return *binary;
 }
 
-std::optional<Binaries::Place> Binaries::locate(int pid, const Mapping& mapping, const Memory& memory, Address address) {
+std::optional<Binaries::Place> Binaries::locate(int pid, const Mapping& mapping, const Memory& memory,
+                                                Address address) {
   auto& binary = of(pid, mapping, memory);
   const auto own = binary.address_at_offset(address - mapping.start + mapping.offset);
   if (!own) return std::nullopt;

@@ -26,7 +26,10 @@ class Subject {
   Subject(const RankCapture& rank, Binaries& binaries) : rank_{rank.rank} {
     for (const auto& process : rank.processes) {
       if (process.memory < 0) continue;
-      space_.emplace(AddressSpace{.pid = process.process.pid, .memory = Memory{process.memory}, .mappings = mappings_of(process.process.pid), .binaries = binaries});
+      space_.emplace(AddressSpace{.pid = process.process.pid,
+                                  .memory = Memory{process.memory},
+                                  .mappings = mappings_of(process.process.pid),
+                                  .binaries = binaries});
       if (!python_stacks(*space_, {space_->pid}).version.empty()) break;
     }
     if (!space_) return;
@@ -79,7 +82,8 @@ std::vector<RankStacks> take_burst(const Capture& capture) {
   const Millis slot = kBurstLength / kLooks;
   for (int look = 0; look < kLooks; ++look) {
     // At a random moment of each slot, so as not to keep step with the job.
-    std::this_thread::sleep_for(start + look * slot + Millis{random_between(0, static_cast<int>(slot.count()))} - monotonic_now());
+    std::this_thread::sleep_for(start + look * slot + Millis{random_between(0, static_cast<int>(slot.count()))} -
+                                monotonic_now());
     const auto sockets = look % kLooksPerSocketTable == 0 ? tcp_sockets() : std::vector<TcpSocket>{};
     for (auto& subject : subjects) {
       subject.look();
@@ -87,7 +91,8 @@ std::vector<RankStacks> take_burst(const Capture& capture) {
     }
   }
   std::vector<RankStacks> ranks;
-  std::transform(subjects.begin(), subjects.end(), std::back_inserter(ranks), [](const Subject& subject) { return subject.result(); });
+  std::transform(subjects.begin(), subjects.end(), std::back_inserter(ranks),
+                 [](const Subject& subject) { return subject.result(); });
   return ranks;
 }
 

@@ -17,7 +17,7 @@ namespace {
 
 constexpr std::size_t kMostProcesses = 64;  // of one rank
 constexpr std::uint64_t kMostStack = 256 << 10;
-constexpr Millis kStopPatience = 1s;       // a thread must get a processor before it can stop
+constexpr Millis kStopPatience = 1s;         // a thread must get a processor before it can stop
 constexpr long kRestartUnlessHandled = 514;  // the kernel's ERESTARTNOHAND
 
 struct Target {
@@ -28,7 +28,8 @@ struct Target {
 
 void copy_stack(const Target& target, ThreadCapture& capture) {
   const auto* mapping = mapping_at(target.mappings, capture.sp);
-  if (mapping != nullptr) capture.stack = read_at(target.memory, capture.sp, std::min(kMostStack, mapping->end - capture.sp));
+  if (mapping != nullptr)
+    capture.stack = read_at(target.memory, capture.sp, std::min(kMostStack, mapping->end - capture.sp));
 }
 
 // False if the thread runs, or woke during the copy.
@@ -52,9 +53,9 @@ bool copy_sleeper(const Target& target, ThreadCapture& capture) {
 // A thread that entered one of these calls just as it was stopped would see EINTR without any signal (signal(7)).
 void hide_interruption(int tid, user_regs_struct registers) {
   constexpr std::array<unsigned long long, 17> kNotRestarted{
-      SYS_epoll_wait, SYS_epoll_pwait, SYS_epoll_pwait2, SYS_rt_sigtimedwait, SYS_semop,   SYS_semtimedop,
-      SYS_io_getevents, SYS_accept,    SYS_accept4,     SYS_recvfrom,        SYS_recvmsg, SYS_sendto,
-      SYS_sendmsg,    SYS_read,        SYS_readv,       SYS_write,           SYS_writev};
+      SYS_epoll_wait,   SYS_epoll_pwait, SYS_epoll_pwait2, SYS_rt_sigtimedwait, SYS_semop,   SYS_semtimedop,
+      SYS_io_getevents, SYS_accept,      SYS_accept4,      SYS_recvfrom,        SYS_recvmsg, SYS_sendto,
+      SYS_sendmsg,      SYS_read,        SYS_readv,        SYS_write,           SYS_writev};
   if (static_cast<long>(registers.rax) != -EINTR) return;
   if (std::find(kNotRestarted.begin(), kNotRestarted.end(), registers.orig_rax) == kNotRestarted.end()) return;
   registers.rax = -kRestartUnlessHandled;
@@ -64,7 +65,8 @@ void hide_interruption(int tid, user_regs_struct registers) {
 // If the thread stopped for a signal before it stopped for us, that signal must still reach it.
 void release(int tid) {
   siginfo_t info{};
-  const bool for_signal = ::ptrace(PTRACE_GETSIGINFO, tid, nullptr, &info) == 0 && info.si_code >> 8 != PTRACE_EVENT_STOP;
+  const bool for_signal =
+      ::ptrace(PTRACE_GETSIGINFO, tid, nullptr, &info) == 0 && info.si_code >> 8 != PTRACE_EVENT_STOP;
   ::ptrace(PTRACE_DETACH, tid, nullptr, static_cast<long>(for_signal ? info.si_signo : 0));
 }
 
@@ -82,7 +84,8 @@ bool copy_runner(const Target& target, ThreadCapture& capture) {
   }
   capture.sp = r.rsp;
   capture.pc = r.rip;
-  capture.registers = {r.rax, r.rdx, r.rcx, r.rbx, r.rsi, r.rdi, r.rbp, r.rsp, r.r8, r.r9, r.r10, r.r11, r.r12, r.r13, r.r14, r.r15};
+  capture.registers = {r.rax, r.rdx, r.rcx, r.rbx, r.rsi, r.rdi, r.rbp, r.rsp,
+                       r.r8,  r.r9,  r.r10, r.r11, r.r12, r.r13, r.r14, r.r15};
   copy_stack(target, capture);
   hide_interruption(tid, r);
   release(tid);
@@ -93,7 +96,8 @@ std::string why_unreadable(int error) {
   if (error != EACCES && error != EPERM) return errno_text(error);
   const std::string scope{trim(read_file("/proc/sys/kernel/yama/ptrace_scope").value_or(""))};
   if (is_one_of(scope, {"2", "3"})) return "kernel.yama.ptrace_scope is " + scope + "; stacks need 0 or 1";
-  return std::string{"permission denied: it runs as another user, or is not dumpable"} + (scope == "1" ? ", or kernel.yama.ptrace_scope is 1 and rankwatch did not start it" : "");
+  return std::string{"permission denied: it runs as another user, or is not dumpable"} +
+         (scope == "1" ? ", or kernel.yama.ptrace_scope is 1 and rankwatch did not start it" : "");
 }
 
 }  // namespace

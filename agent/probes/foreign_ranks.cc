@@ -26,7 +26,8 @@ constexpr auto kConventions = std::to_array<Convention>({
 
 Environment variables_in(const std::string& block) {
   Environment environment;
-  for (const auto& entry : split(block, {"\0", 1})) environment.emplace(entry.substr(0, entry.find('=')), entry.substr(entry.find('=') + 1));
+  for (const auto& entry : split(block, {"\0", 1}))
+    environment.emplace(entry.substr(0, entry.find('=')), entry.substr(entry.find('=') + 1));
   return environment;
 }
 

@@ -1,6 +1,8 @@
 // Finds the processes that another launcher has started as ranks, by the variables that it gave them.
 #pragma once
 
+#include <vector>
+
 #include "common/evidence/foreign_process.h"
 
 namespace rankwatch {

@@ -14,10 +14,13 @@ namespace {
 // In the order in which Python looks.
 Strings package_folders(const std::string& interpreter, const std::string& version, const Program& program) {
   Strings folders;
-  for (const auto& folder : split(variable_of(program.environment, "PYTHONPATH"), ":")) folders.push_back(folder.starts_with('/') ? folder : program.directory + "/" + folder);
+  for (const auto& folder : split(variable_of(program.environment, "PYTHONPATH"), ":"))
+    folders.push_back(folder.starts_with('/') ? folder : program.directory + "/" + folder);
   const auto prefix = std::filesystem::path{interpreter}.parent_path().parent_path().string();
-  if (!file_exists(prefix + "/pyvenv.cfg")) folders.push_back(strf("{}/.local/lib/{}/site-packages", variable_of(program.environment, "HOME"), version));
-  for (const auto* pattern : {"/lib/*/site-packages", "/lib64/*/site-packages", "/local/lib/*/dist-packages", "/lib/python3/dist-packages"}) {
+  if (!file_exists(prefix + "/pyvenv.cfg"))
+    folders.push_back(strf("{}/.local/lib/{}/site-packages", variable_of(program.environment, "HOME"), version));
+  for (const auto* pattern :
+       {"/lib/*/site-packages", "/lib64/*/site-packages", "/local/lib/*/dist-packages", "/lib/python3/dist-packages"}) {
     auto folder = std::string{pattern};
     if (const auto star = folder.find('*'); star != std::string::npos) folder.replace(star, 1, version);
     folders.push_back(prefix + folder);
@@ -27,7 +30,9 @@ Strings package_folders(const std::string& interpreter, const std::string& versi
 
 void add_python(Environment& facts, const Program& program) {
   const auto& command = program.command.front();
-  const auto interpreter = base_name(command).starts_with("python") ? command : find_program("python3", variable_of(program.environment, "PATH"));
+  const auto interpreter = base_name(command).starts_with("python")
+                               ? command
+                               : find_program("python3", variable_of(program.environment, "PATH"));
   std::error_code error;
   const auto real = std::filesystem::canonical(interpreter, error).string();
   if (error) return;
@@ -35,7 +40,8 @@ void add_python(Environment& facts, const Program& program) {
   for (const auto& folder : package_folders(interpreter, std::string{base_name(real)}, program)) {
     for (const auto& entry : list_directory(folder)) {
       const auto words = split(entry.substr(0, entry.rfind('.')), "-");  // "torch-2.4.0.dist-info"
-      if (words.size() >= 2 && (entry.ends_with(".dist-info") || entry.ends_with(".egg-info"))) facts.emplace("package " + lower_case(words[0]), words[1]);
+      if (words.size() >= 2 && (entry.ends_with(".dist-info") || entry.ends_with(".egg-info")))
+        facts.emplace("package " + lower_case(words[0]), words[1]);
     }
   }
 }
@@ -47,7 +53,8 @@ bool looks_secret(std::string_view name, std::string_view value) {
   if (contains(value, "://") && contains_any(value, {"@", "?"})) return true;
   const auto words = split(value, "/,:=. ");
   return std::any_of(words.begin(), words.end(), [](const std::string& word) {
-    return word.size() >= 20 && word.find_first_of("0123456789") != std::string::npos && word.find_first_not_of("0123456789") != std::string::npos;
+    return word.size() >= 20 && word.find_first_of("0123456789") != std::string::npos &&
+           word.find_first_not_of("0123456789") != std::string::npos;
   });
 }
 
@@ -55,14 +62,20 @@ Inventory installed_software(const Program& program) {
   Environment facts;
   add_python(facts, program);
   for (const auto& word : split(read_file("/proc/driver/nvidia/version").value_or(""), " \n")) {
-    if (contains(word, ".") && word.find_first_not_of("0123456789.") == std::string::npos) facts.emplace("driver", word);
+    if (contains(word, ".") && word.find_first_not_of("0123456789.") == std::string::npos)
+      facts.emplace("driver", word);
   }
-  for (const auto& [name, resource] : {std::pair{"open files", RLIMIT_NOFILE}, {"locked memory", RLIMIT_MEMLOCK}, {"stack size", RLIMIT_STACK}, {"address space", RLIMIT_AS}}) {
+  for (const auto& [name, resource] : {std::pair{"open files", RLIMIT_NOFILE},
+                                       {"locked memory", RLIMIT_MEMLOCK},
+                                       {"stack size", RLIMIT_STACK},
+                                       {"address space", RLIMIT_AS}}) {
     rlimit limit{};
-    if (::getrlimit(resource, &limit) == 0) facts[strf("limit on {}", name)] = limit.rlim_cur == RLIM_INFINITY ? "unlimited" : std::to_string(limit.rlim_cur);
+    if (::getrlimit(resource, &limit) == 0)
+      facts[strf("limit on {}", name)] = limit.rlim_cur == RLIM_INFINITY ? "unlimited" : std::to_string(limit.rlim_cur);
   }
   for (const auto& [name, value] : program.environment) {
-    if (starts_with_any(name, {"NCCL_", "TORCH_NCCL_"})) facts["variable " + name] = looks_secret(name, value) ? "(not stored)" : shortened(value, 200);
+    if (starts_with_any(name, {"NCCL_", "TORCH_NCCL_"}))
+      facts["variable " + name] = looks_secret(name, value) ? "(not stored)" : shortened(value, 200);
   }
   return {.topic = "installed", .facts = facts};
 }
@@ -73,7 +86,8 @@ Inventory loaded_libraries(const LocalJob& job) {
     for (const auto& process : processes) {
       for (const auto& mapping : mappings_of(process.pid)) {
         const auto name = base_name(mapping.path);
-        if (starts_with_any(name, {"libcuda.", "libcudart", "libcudnn.", "libcublas.", "libnccl", "libmpi", "libfabric", "libucp"})) {
+        if (starts_with_any(name, {"libcuda.", "libcudart", "libcudnn.", "libcublas.", "libnccl", "libmpi", "libfabric",
+                                   "libucp"})) {
           inventory.facts.emplace(strf("library {}", name.substr(0, name.find(".so"))), mapping.path);
         }
       }

@@ -50,7 +50,8 @@ class Unwinder {
  private:
   [[nodiscard]] Value word(Address address) const {
     const Address offset = address - thread_.sp;
-    if (address < thread_.sp || offset + sizeof(Address) > thread_.stack.size()) return space_.memory.read<Address>(address);
+    if (address < thread_.sp || offset + sizeof(Address) > thread_.stack.size())
+      return space_.memory.read<Address>(address);
     Address value = 0;
     std::memcpy(&value, thread_.stack.data() + offset, sizeof value);
     return value;
@@ -66,7 +67,8 @@ class Unwinder {
   }
 
   // The few operations that compilers and glibc use in unwind tables. `located`: the result says where the value is.
-  [[nodiscard]] Value evaluate(std::span<const Dwarf_Op> operations, const Registers& registers, Value frame, bool located) const {
+  [[nodiscard]] Value evaluate(std::span<const Dwarf_Op> operations, const Registers& registers, Value frame,
+                               bool located) const {
     const auto read = [&](Dwarf_Word number) { return number < registers.size() ? registers[number] : std::nullopt; };
     const auto plus = [](Value value, Dwarf_Word offset) { return value ? Value{*value + offset} : value; };
     Value top;
@@ -141,7 +143,8 @@ class Unwinder {
       for (Address frame = bottom; frame + 16 <= top; frame += 8) {
         const auto return_address = word(frame + 8).value_or(0);
         if (!is_code(return_address)) continue;
-        if (strict && (symbol == nullptr || calls_elsewhere(return_address, at - place->address + symbol->start))) continue;
+        if (strict && (symbol == nullptr || calls_elsewhere(return_address, at - place->address + symbol->start)))
+          continue;
         registers[kFramePointer] = frame;
         registers[kProgramCounter] = at;
         std::vector<Address> rest;
@@ -162,7 +165,8 @@ class Unwinder {
       const auto place = locate(at);
       auto* rules = place ? place->binary->unwind_rules(place->address) : nullptr;
       const auto caller = rules != nullptr ? caller_of(registers, rules) : caller_by_frame_pointer(registers);
-      if (!caller) return may_guess && !registers[kFramePointer] && walk_with_guessed_frame_pointer(registers, at, addresses);
+      if (!caller)
+        return may_guess && !registers[kFramePointer] && walk_with_guessed_frame_pointer(registers, at, addresses);
       if (!(*caller)[kProgramCounter]) return rules != nullptr;
       exact = false;
       if (rules != nullptr) dwarf_frame_info(rules, nullptr, nullptr, &exact);  // true in a signal's frame

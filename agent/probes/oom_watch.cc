@@ -53,7 +53,9 @@ OomSign OomWatch::sign_for(int pid) {
     if (contains(*line, "Killed process ")) kills_logged_ += *line;
   }
   if (contains(kills_logged_, strf("Killed process {} ", pid))) return OomSign::kernel_log;
-  const auto has_risen = [&](const std::string& file) { return counts_.contains(file) && kills_in(file) > counts_[file].front(); };
+  const auto has_risen = [&](const std::string& file) {
+    return counts_.contains(file) && kills_in(file) > counts_[file].front();
+  };
   if (has_risen(counter_files_[pid])) return OomSign::cgroup_counter;
   return has_risen(kMachineCounter) ? OomSign::machine_counter : OomSign::none;
 }

@@ -53,7 +53,9 @@ std::optional<ProcessInfo> parse_stat(std::string_view text) {
   if (fields.size() < 20) return std::nullopt;
   // Numbered as in proc(5).
   const auto field = [&](int number) { return parse_number<std::int64_t>(fields[number - 3]).value_or(0); };
-  const auto ticks = [&](int number) { return Millis{(field(number) + field(number + 1)) * 1000 / ::sysconf(_SC_CLK_TCK)}; };
+  const auto ticks = [&](int number) {
+    return Millis{(field(number) + field(number + 1)) * 1000 / ::sysconf(_SC_CLK_TCK)};
+  };
   return ProcessInfo{.pid = parse_number<int>(text.substr(0, open)).value_or(0),
                      .parent = static_cast<int>(field(4)),
                      .session = static_cast<int>(field(6)),
@@ -62,7 +64,7 @@ std::optional<ProcessInfo> parse_stat(std::string_view text) {
                      .cpu = ticks(14),
                      .reaped_cpu = ticks(16),
                      .resident_bytes = fields.size() > 21 ? field(24) * ::sysconf(_SC_PAGESIZE) : 0,
- .threads = static_cast<int>(field(20)),
+                     .threads = static_cast<int>(field(20)),
                      .start_time = static_cast<std::uint64_t>(field(22))};
 }
 
@@ -155,7 +157,8 @@ Mappings mappings_of(int pid) {
 }
 
 const Mapping* mapping_at(const Mappings& mappings, std::uint64_t address) {
-  const auto found = std::partition_point(mappings.begin(), mappings.end(), [&](const Mapping& m) { return m.end <= address; });
+  const auto found =
+      std::partition_point(mappings.begin(), mappings.end(), [&](const Mapping& m) { return m.end <= address; });
   return found != mappings.end() && found->start <= address ? &*found : nullptr;
 }
 

@@ -47,17 +47,19 @@ constexpr Address kFreeThreadedFlag = 16;
 }  // namespace
 
 std::optional<PythonLayout> python_layout(int minor, const Memory& memory, Address runtime) {
-  const auto* found = std::find_if(kLayouts.begin(), kLayouts.end(), [&](const auto& row) { return row.minor == minor; });
+  const auto* found =
+      std::find_if(kLayouts.begin(), kLayouts.end(), [&](const auto& row) { return row.minor == minor; });
   if (found == kLayouts.end()) return std::nullopt;
   auto l = *found;
   if (minor < 13) return l;
   if (memory.bytes(runtime, 8) != "xdebugpy") return std::nullopt;
   l.free_threaded = memory.pointer(runtime + kFreeThreadedFlag) != 0;
-  for (auto* offset : {&l.runtime_interpreters, &l.interpreter_next, &l.interpreter_threads, &l.thread_next, &l.thread_id,
-                       &l.thread_frame, &l.frame_back, &l.frame_code, &l.frame_position, &l.frame_locals, &l.frame_owner,
-                       &l.code_file, &l.code_name, &l.code_first_line, &l.code_lines, &l.code_local_names, &l.code_bytecode,
-                       &l.object_size, &l.bytes_data, &l.string_state, &l.ascii_data, &l.frame_thread_copy,
-                       &l.code_thread_copies}) {
+  for (auto* offset :
+       {&l.runtime_interpreters, &l.interpreter_next,  &l.interpreter_threads, &l.thread_next,     &l.thread_id,
+        &l.thread_frame,         &l.frame_back,        &l.frame_code,          &l.frame_position,  &l.frame_locals,
+        &l.frame_owner,          &l.code_file,         &l.code_name,           &l.code_first_line, &l.code_lines,
+        &l.code_local_names,     &l.code_bytecode,     &l.object_size,         &l.bytes_data,      &l.string_state,
+        &l.ascii_data,           &l.frame_thread_copy, &l.code_thread_copies}) {
     if (*offset != 0) *offset = memory.pointer(runtime + *offset);
   }
   return l;

@@ -45,7 +45,8 @@ int line_from_locations(std::string_view table, int line, long offset) {
 }  // namespace
 
 int python_line(int minor, std::string_view table, int first_line, long offset) {
-  return minor <= 10 ? line_from_pairs(minor, table, first_line, offset) : line_from_locations(table, first_line, offset);
+  return minor <= 10 ? line_from_pairs(minor, table, first_line, offset)
+                     : line_from_locations(table, first_line, offset);
 }
 
 }  // namespace rankwatch

@@ -32,7 +32,8 @@ int minor_in(std::string_view path) {
 std::optional<Interpreter> find_interpreter(const AddressSpace& space) {
   const auto program = read_link(proc_path(space.pid, "exe"));
   for (const auto& mapping : space.mappings) {
-    if (mapping.offset != 0 || (mapping.path != program && !base_name(mapping.path).starts_with("libpython3"))) continue;
+    if (mapping.offset != 0 || (mapping.path != program && !base_name(mapping.path).starts_with("libpython3")))
+      continue;
     const auto& binary = space.binaries.of(space.pid, mapping, space.memory);
     const auto runtime = binary.exported("_PyRuntime");
     const auto first = binary.address_at_offset(0);
@@ -67,7 +68,8 @@ class Reader {
         // The main thread's id is stale after a fork in some versions, and differs in another PID namespace. It is
         // the last in the list.
         const auto tid = tid_of(thread, tids);
-        if (tid || memory_.pointer(thread + l_.thread_next) == 0) threads.try_emplace(tid.value_or(tids.front()), frames);
+        if (tid || memory_.pointer(thread + l_.thread_next) == 0)
+          threads.try_emplace(tid.value_or(tids.front()), frames);
       }
     }
     return threads;
@@ -114,7 +116,8 @@ class Reader {
   [[nodiscard]] std::optional<int> small_integer(Address object) const {
     object &= ~Address{3};
     const auto type = memory_.pointer(object + l_.object_size - sizeof(Address));
-    if (memory_.bytes(memory_.pointer(type + l_.object_size + sizeof(Address)), 4) != std::string_view{"int\0", 4}) return std::nullopt;
+    if (memory_.bytes(memory_.pointer(type + l_.object_size + sizeof(Address)), 4) != std::string_view{"int\0", 4})
+      return std::nullopt;
     const auto size = memory_.pointer(object + l_.object_size);
     const auto digits = l_.minor >= 12 && (size & 2U) == 0 ? size >> 3U : size;
     if (digits > 1) return std::nullopt;
@@ -125,7 +128,9 @@ class Reader {
     const auto [entry, is_new] = codes_.try_emplace(address);
     auto& code = entry->second;
     if (!is_new) return code;
-    const auto size_of = [&](Address object, Address most) { return std::min(memory_.pointer(object + l_.object_size), most); };
+    const auto size_of = [&](Address object, Address most) {
+      return std::min(memory_.pointer(object + l_.object_size), most);
+    };
     code.name = text(memory_.pointer(address + l_.code_name));
     code.file = text(memory_.pointer(address + l_.code_file));
     code.first_line = memory_.read<int>(address + l_.code_first_line).value_or(0);
@@ -151,7 +156,8 @@ class Reader {
     frames.clear();
     auto frame = memory_.pointer(thread + l_.thread_frame);
     if (l_.minor == 11 || l_.minor == 12) frame = memory_.pointer(frame + l_.cframe_frame);
-    for (std::size_t count = 0; frame != 0 && count < kMostFrames; ++count, frame = memory_.pointer(frame + l_.frame_back)) {
+    for (std::size_t count = 0; frame != 0 && count < kMostFrames;
+         ++count, frame = memory_.pointer(frame + l_.frame_back)) {
       const int owner = memory_.read<std::uint8_t>(frame + l_.frame_owner).value_or(0);
       if (l_.minor >= 12 && owner >= kFirstInternalOwner) {
         if (!frames.empty()) frames.back().entry = true;
@@ -165,7 +171,8 @@ class Reader {
                         .line = python_line(l_.minor, code.lines, code.first_line, instruction_offset(frame, address)),
                         .entry = l_.minor <= 10 || (l_.minor == 11 && owner != 0),
                         .locals = fingerprint(memory_.bytes(frame + l_.frame_locals, code.locals * sizeof(Address)))});
-      if (code.locals > 1 && code.file.ends_with("/distributed_c10d.py")) frames.back().second_argument = small_integer(memory_.pointer(frame + l_.frame_locals + sizeof(Address)));
+      if (code.locals > 1 && code.file.ends_with("/distributed_c10d.py"))
+        frames.back().second_argument = small_integer(memory_.pointer(frame + l_.frame_locals + sizeof(Address)));
     }
     return frames.empty() || frames.back().entry || frame != 0;
   }

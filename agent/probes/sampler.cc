@@ -22,7 +22,9 @@ std::int64_t file_bytes_of(int pid) {
 
 std::map<Rank, std::vector<TcpSocket>> Sampler::sockets_by_rank(const Processes& processes) {
   const auto sockets = tcp_sockets();
-  const auto is_new = [&](const TcpSocket& socket) { return socket.inode != 0 && !socket_owners_.contains(socket.inode); };
+  const auto is_new = [&](const TcpSocket& socket) {
+    return socket.inode != 0 && !socket_owners_.contains(socket.inode);
+  };
   if (std::any_of(sockets.begin(), sockets.end(), is_new)) {
     socket_owners_.clear();
     for (const auto& socket : sockets) socket_owners_[socket.inode];
@@ -47,7 +49,8 @@ std::map<Rank, std::vector<TcpSocket>> Sampler::sockets_by_rank(const Processes&
   return owned;
 }
 
-void Sampler::add_traffic(RankSample& sample, RankHistory& history, const std::vector<TcpSocket>& sockets, int master_port) {
+void Sampler::add_traffic(RankSample& sample, RankHistory& history, const std::vector<TcpSocket>& sockets,
+                          int master_port) {
   // A rank that talks to itself holds both ends.
   std::map<Fingerprint, const TcpSocket*> current;
   for (const auto& socket : sockets) current.emplace(socket.connection, &socket);

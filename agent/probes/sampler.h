@@ -25,7 +25,8 @@ class Sampler {
   };
 
   std::map<Rank, std::vector<TcpSocket>> sockets_by_rank(const Processes& processes);
-  static void add_traffic(RankSample& sample, RankHistory& history, const std::vector<TcpSocket>& sockets, int master_port);
+  static void add_traffic(RankSample& sample, RankHistory& history, const std::vector<TcpSocket>& sockets,
+                          int master_port);
 
   std::map<std::uint64_t, std::optional<Rank>> socket_owners_;
   std::map<Rank, RankHistory> ranks_;

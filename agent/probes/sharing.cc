@@ -16,7 +16,8 @@ constexpr Address kMostHashedPages = 4096;  // of one mapping
 // Reading a device's memory can have effects.
 bool is_plain_memory(const Mapping& mapping) {
   if (mapping.path.starts_with("/dev/")) return starts_with_any(mapping.path, {"/dev/shm/", "/dev/zero"});
-  return mapping.path.starts_with('/') && !starts_with_any(mapping.path, {"/sys/", "/usr/lib", "/var/cache", "/var/lib"});
+  return mapping.path.starts_with('/') &&
+         !starts_with_any(mapping.path, {"/sys/", "/usr/lib", "/var/cache", "/var/lib"});
 }
 
 // Only pages that the process has touched are read: reading others would allocate them, or fetch them from a disk.
@@ -89,7 +90,8 @@ std::optional<Fingerprint> Sharing::shared_content(const RankCapture& rank) {
       const auto in_other_rank = [&](int pid) { return rank_of(pid) != rank.rank; };
       if (std::none_of(pids.begin(), pids.end(), in_other_rank) || !is_plain_memory(mapping)) continue;
       hash = hash.value_or(0);
-      if (hashed_.insert(strf("{}+{}", mapping.file, mapping.offset)).second) hash = resident_content(process, mapping, *hash);
+      if (hashed_.insert(strf("{}+{}", mapping.file, mapping.offset)).second)
+        hash = resident_content(process, mapping, *hash);
     }
   }
   return hash;
@@ -98,7 +100,8 @@ std::optional<Fingerprint> Sharing::shared_content(const RankCapture& rank) {
 void Sharing::add_unanswered(int pid, std::vector<Fingerprint>& connections) const {
   if (!files_.contains(pid)) return;
   for (const auto& [fd, target] : files_.at(pid)) {
-    if (const auto* socket = tcp_socket(target); socket != nullptr && socket->unanswered) connections.push_back(socket->connection);
+    if (const auto* socket = tcp_socket(target); socket != nullptr && socket->unanswered)
+      connections.push_back(socket->connection);
   }
 }
 

@@ -83,8 +83,8 @@ TcpSocket tcp_socket(const inet_diag_msg& entry, std::string_view attributes) {
                    .local_port = ntohs(entry.id.idiag_sport),
                    .remote_port = ntohs(entry.id.idiag_dport),
                    .bytes = info.tcpi_bytes_acked + info.tcpi_bytes_received,
- .unanswered = info.tcpi_retransmits >= kManyRetransmits,
- .backlogged = info.tcpi_unacked > 1 && entry.idiag_wqueue >= kLongQueue};
+                   .unanswered = info.tcpi_retransmits >= kManyRetransmits,
+                   .backlogged = info.tcpi_unacked > 1 && entry.idiag_wqueue >= kLongQueue};
   const auto local = endpoint_text(entry.idiag_family, entry.id.idiag_src, socket.local_port);
   socket.remote = endpoint_text(entry.idiag_family, entry.id.idiag_dst, socket.remote_port);
   socket.connection = fingerprint(std::min(local, socket.remote), fingerprint(std::max(local, socket.remote)));
@@ -109,7 +109,8 @@ std::vector<TcpSocket> tcp_sockets() {
 
 std::map<std::uint64_t, std::uint64_t> unix_socket_peers() {
   std::map<std::uint64_t, std::uint64_t> peers;
-  const unix_diag_req request{.sdiag_family = AF_UNIX, .udiag_states = 1U << kEstablished, .udiag_show = UDIAG_SHOW_PEER};
+  const unix_diag_req request{
+      .sdiag_family = AF_UNIX, .udiag_states = 1U << kEstablished, .udiag_show = UDIAG_SHOW_PEER};
   dump<unix_diag_msg>(request, [&](const unix_diag_msg& entry, std::string_view attributes) {
     peers[entry.udiag_ino] = decoded<std::uint32_t>(attribute(attributes, UNIX_DIAG_PEER));
   });

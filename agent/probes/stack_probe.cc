@@ -11,7 +11,8 @@ namespace {
 
 bool is_clear_of_kernel(const RankCapture& rank) {
   return std::all_of(rank.processes.begin(), rank.processes.end(), [](const ProcessCapture& process) {
-    return std::none_of(process.threads.begin(), process.threads.end(), [](const auto& t) { return t.thread.state == "D"; });
+    return std::none_of(process.threads.begin(), process.threads.end(),
+                        [](const auto& t) { return t.thread.state == "D"; });
   });
 }
 
@@ -35,8 +36,10 @@ void fold_pools(std::vector<ThreadStack>& threads) {
 
 ProcessStacks stacks_of(const ProcessCapture& capture, const Sharing& sharing, Binaries& binaries) {
   auto process = capture.process;
-  const AddressSpace space{
-      .pid = process.pid, .memory = Memory{capture.memory}, .mappings = sharing.mappings(process.pid), .binaries = binaries};
+  const AddressSpace space{.pid = process.pid,
+                           .memory = Memory{capture.memory},
+                           .mappings = sharing.mappings(process.pid),
+                           .binaries = binaries};
   std::vector<int> tids;
   for (const auto& thread : capture.threads) tids.push_back(thread.thread.tid);
   auto python = python_stacks(space, tids);

@@ -88,20 +88,41 @@ Millis length_of(const timespec& time) {
 class CallReader {
  public:
   CallReader(const ProcessCapture& process, const ThreadCapture& thread, const Sharing& sharing)
-      : pid_{process.process.pid}, memory_{process.memory}, words_{thread.call}, sharing_{sharing}, on_pipe_{contains(thread.thread.wchan, "pipe")} {}
+      : pid_{process.process.pid},
+        memory_{process.memory},
+        words_{thread.call},
+        sharing_{sharing},
+        on_pipe_{contains(thread.thread.wchan, "pipe")} {}
 
   SystemCall read(const CallForm& form) {
     call_ = {.name = form.name, .timeout = timeout(form)};
     switch (form.subject) {
-      case Subject::nothing: break;
-      case Subject::descriptor: add_descriptor(argument(0)); break;
-      case Subject::path: add_path(argument(0)); break;
-      case Subject::second_path: add_path(argument(1)); break;
-      case Subject::poll_list: add_poll_list(); break;
-      case Subject::select_sets: add_select_sets(); break;
-      case Subject::epoll_set: add_epoll_set(); break;
-      case Subject::futex: add_futex(); break;
-      case Subject::lock: add_lock(); break;
+      case Subject::nothing:
+        break;
+      case Subject::descriptor:
+        add_descriptor(argument(0));
+        break;
+      case Subject::path:
+        add_path(argument(0));
+        break;
+      case Subject::second_path:
+        add_path(argument(1));
+        break;
+      case Subject::poll_list:
+        add_poll_list();
+        break;
+      case Subject::select_sets:
+        add_select_sets();
+        break;
+      case Subject::epoll_set:
+        add_epoll_set();
+        break;
+      case Subject::futex:
+        add_futex();
+        break;
+      case Subject::lock:
+        add_lock();
+        break;
     }
     return call_;
   }
@@ -199,7 +220,8 @@ class CallReader {
   }
 
   void add_futex() {
-    if (const auto* mapping = mapping_at(sharing_.mappings(pid_), argument(0))) add_processes(sharing_.sharers(*mapping));
+    if (const auto* mapping = mapping_at(sharing_.mappings(pid_), argument(0)))
+      add_processes(sharing_.sharers(*mapping));
   }
 
   // A line of /proc/locks is "1: FLOCK ADVISORY WRITE 1234 08:01:5678 0 EOF". Waiters have "->" after the number.
@@ -228,9 +250,11 @@ class CallReader {
 
 }  // namespace
 
-std::optional<SystemCall> describe_call(const ProcessCapture& process, const ThreadCapture& thread, const Sharing& sharing) {
+std::optional<SystemCall> describe_call(const ProcessCapture& process, const ThreadCapture& thread,
+                                        const Sharing& sharing) {
   if (thread.call.empty()) return std::nullopt;
-  const auto* form = std::find_if(kForms.begin(), kForms.end(), [&](const CallForm& f) { return f.number == thread.call[0]; });
+  const auto* form =
+      std::find_if(kForms.begin(), kForms.end(), [&](const CallForm& f) { return f.number == thread.call[0]; });
   if (form == kForms.end()) return SystemCall{.name = strf("system call {}", thread.call[0])};
   return CallReader{process, thread, sharing}.read(*form);
 }

@@ -6,6 +6,7 @@
 namespace rankwatch {
 
 // Nothing for a thread that is in no system call.
-std::optional<SystemCall> describe_call(const ProcessCapture& process, const ThreadCapture& thread, const Sharing& sharing);
+std::optional<SystemCall> describe_call(const ProcessCapture& process, const ThreadCapture& thread,
+                                        const Sharing& sharing);
 
 }  // namespace rankwatch

@@ -25,7 +25,8 @@ void Children::reap() {
   int status = 0;
   for (pid_t pid = 0; (pid = ::waitpid(-1, &status, WNOHANG)) > 0;) {
     if (WIFSTOPPED(status)) continue;  // ptrace stops are reported unasked
-    if (auto child = running_.extract(pid); child && child.mapped()) child.mapped()(ExitStatus::from_wait_status(status));
+    if (auto child = running_.extract(pid); child && child.mapped())
+      child.mapped()(ExitStatus::from_wait_status(status));
   }
 }
 

@@ -15,7 +15,8 @@ Environment own_environment() {
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view assignment{*entry};
     const auto equals = assignment.find('=');
-    if (equals != std::string_view::npos) environment.emplace(assignment.substr(0, equals), assignment.substr(equals + 1));
+    if (equals != std::string_view::npos)
+      environment.emplace(assignment.substr(0, equals), assignment.substr(equals + 1));
   }
   return environment;
 }

@@ -20,6 +20,7 @@ std::string own_host_name();
 
 // Where execvp(3) would find `command` from `directory`. Where only a file without permission to execute exists, that
 // is the answer, so that the caller can say what is wrong with it. Empty if there is none.
-std::string find_program(const std::string& command, const std::string& search_path, const std::string& directory = ".");
+std::string find_program(const std::string& command, const std::string& search_path,
+                         const std::string& directory = ".");
 
 }  // namespace rankwatch

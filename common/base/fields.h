@@ -2,15 +2,15 @@
 #pragma once
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define RANKWATCH_FIELDS(...)                   \
+#define RANKWATCH_FIELDS(...)                          \
   static constexpr const char* kFields = #__VA_ARGS__; \
-  template <typename Visitor>                   \
-  void visit_fields(Visitor&& visit) {          \
-    visit(__VA_ARGS__);                         \
-  }                                             \
-  template <typename Visitor>                   \
-  void visit_fields(Visitor&& visit) const {    \
-    visit(__VA_ARGS__);                         \
+  template <typename Visitor>                          \
+  void visit_fields(Visitor&& visit) {                 \
+    visit(__VA_ARGS__);                                \
+  }                                                    \
+  template <typename Visitor>                          \
+  void visit_fields(Visitor&& visit) const {           \
+    visit(__VA_ARGS__);                                \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 

@@ -1,8 +1,8 @@
 // Structs with RANKWATCH_FIELDS to JSON and back. A heavy header: include it from codec files only.
 //
-// Unknown members are ignored, and absent ones keep the struct's default. Empty strings, lists and optionals, and false,
-// are left out, so a member of those types must default to that. A variant is its alternative plus "type": its kType.
-// An enum is the name that `names_of(Enum)` gives it.
+// Unknown members are ignored, and absent ones keep the struct's default. Empty strings, lists and optionals, and
+// false, are left out, so a member of those types must default to that. A variant is its alternative plus "type": its
+// kType. An enum is the name that `names_of(Enum)` gives it.
 #pragma once
 
 #include <map>

@@ -63,11 +63,14 @@ Address local_address(int socket) {
 
 SocketPair make_socket_pair() {
   std::array<int, 2> ends{};
-  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) throw os_error("cannot make a socket pair");
+  if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+    throw os_error("cannot make a socket pair");
   return {.ours = UniqueFd{ends[0]}, .theirs = UniqueFd{ends[1]}};
 }
 
-UniqueFd listen_unix(const std::string& name) { return listening(make_socket(AF_UNIX, SOCK_STREAM), unix_address(name)); }
+UniqueFd listen_unix(const std::string& name) {
+  return listening(make_socket(AF_UNIX, SOCK_STREAM), unix_address(name));
+}
 
 UniqueFd connect_unix(const std::string& name) {
   auto socket = make_socket(AF_UNIX, SOCK_STREAM);

@@ -36,7 +36,8 @@ class StreamWriter {
 // through must limit what it has in flight.
 class Splice {
  public:
-  Splice(EventLoop& loop, int input, int output, int socket, const Callback& on_input_end, const Callback& on_socket_end);
+  Splice(EventLoop& loop, int input, int output, int socket, const Callback& on_input_end,
+         const Callback& on_socket_end);
 
  private:
   StreamWriter to_output_;

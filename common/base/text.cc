@@ -90,7 +90,8 @@ void append_utf8(std::string& text, char32_t code_point) {
 
 std::string shell_quoted(std::string_view word) {
   const auto plain = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 || std::string_view{"_-+./:=@,%"}.find(static_cast<char>(letter)) != std::string::npos;
+    return std::isalnum(letter) != 0 ||
+           std::string_view{"_-+./:=@,%"}.find(static_cast<char>(letter)) != std::string::npos;
   };
   if (!word.empty() && std::ranges::all_of(word, plain)) return std::string{word};
   std::string quoted = "'";

@@ -5,11 +5,13 @@
 namespace rankwatch {
 
 bool is_library_path(std::string_view path) {
-  // Code from `python -c` or standard input is the user's; other names in brackets are the interpreter's or the kernel's.
+  // Code from `python -c` or standard input is the user's; other names in brackets are the interpreter's or the
+  // kernel's.
   if (is_one_of(path, {"<string>", "<stdin>"})) return false;
   if (path.empty() || starts_with_any(path, {"<", "[", "/lib/", "/lib64/", "/bin/", "/sbin/"})) return true;
-  if (contains_any(path, {"/site-packages/", "/dist-packages/", "/lib/python3", "/lib64/python3", "/usr/lib/", "/usr/lib64/",
-                          "/usr/bin/", "/usr/sbin/", "/usr/libexec/", "/usr/include/", "/include/c++/", "/usr/local/cuda"})) {
+  if (contains_any(path,
+                   {"/site-packages/", "/dist-packages/", "/lib/python3", "/lib64/python3", "/usr/lib/", "/usr/lib64/",
+                    "/usr/bin/", "/usr/sbin/", "/usr/libexec/", "/usr/include/", "/include/c++/", "/usr/local/cuda"})) {
     return true;
   }
   const auto name = base_name(path);

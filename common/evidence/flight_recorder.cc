@@ -82,7 +82,8 @@ class Unpickler {
     for (std::size_t index = 0; index < items.value.size(); index += as_pairs ? 2 : 1) {
       auto& item = items.value[index];
       if (as_pairs) {
-        target.value[item.is_string() ? item.get<std::string>() : json::text_of(item)] = std::move(items.value.at(index + 1));
+        target.value[item.is_string() ? item.get<std::string>() : json::text_of(item)] =
+            std::move(items.value.at(index + 1));
       } else {
         target.value.push_back(std::move(item));
       }
@@ -99,40 +100,82 @@ class Unpickler {
   void recall(std::uint64_t slot) {
     if (!memo_.contains(slot)) throw Error{"the dump is damaged"};
     const auto size = memo_[slot].value.is_structured() ? json::text_of(memo_[slot].value).size() : 1;
-    if (size > std::exchange(budget_, budget_ - std::min(size, budget_))) throw Error{"the dump repeats itself without end"};
+    if (size > std::exchange(budget_, budget_ - std::min(size, budget_)))
+      throw Error{"the dump repeats itself without end"};
     stack_.push_back(memo_[slot]);
   }
 
   void step(char opcode) {
     open_slots_.erase(open_slots_.upper_bound(stack_.size()), open_slots_.end());
     switch (opcode) {
-      case '\x80': take(1); break;
-      case '(': marks_.push_back(stack_.size()); break;
-      case 'N': push(nullptr); break;
+      case '\x80':
+        take(1);
+        break;
+      case '(':
+        marks_.push_back(stack_.size());
+        break;
+      case 'N':
+        push(nullptr);
+        break;
       case '\x88':
-      case '\x89': push(opcode == '\x88'); break;
-      case 'K': push(number(1)); break;
-      case 'M': push(number(2)); break;
-      case 'J': push(static_cast<std::int32_t>(number(4))); break;
-      case '\x8a': push(static_cast<std::int64_t>(number(number(1)))); break;
-      case 'G': push(std::bit_cast<double>(__builtin_bswap64(number(8)))); break;
-      case 'X': push(take(number(4))); break;
-      case '}': push(Json::object()); break;
+      case '\x89':
+        push(opcode == '\x88');
+        break;
+      case 'K':
+        push(number(1));
+        break;
+      case 'M':
+        push(number(2));
+        break;
+      case 'J':
+        push(static_cast<std::int32_t>(number(4)));
+        break;
+      case '\x8a':
+        push(static_cast<std::int64_t>(number(number(1))));
+        break;
+      case 'G':
+        push(std::bit_cast<double>(__builtin_bswap64(number(8))));
+        break;
+      case 'X':
+        push(take(number(4)));
+        break;
+      case '}':
+        push(Json::object());
+        break;
       case ']':
-      case ')': push(Json::array()); break;
+      case ')':
+        push(Json::array());
+        break;
       case '\x85':
       case '\x86':
-      case '\x87': stack_.push_back(take_items(opcode - '\x84')); break;
-      case 't': stack_.push_back(take_marked()); break;
-      case 'a': fill(take_items(1), false); break;
-      case 'e': fill(take_marked(), false); break;
-      case 's': fill(take_items(2), true); break;
-      case 'u': fill(take_marked(), true); break;
+      case '\x87':
+        stack_.push_back(take_items(opcode - '\x84'));
+        break;
+      case 't':
+        stack_.push_back(take_marked());
+        break;
+      case 'a':
+        fill(take_items(1), false);
+        break;
+      case 'e':
+        fill(take_marked(), false);
+        break;
+      case 's':
+        fill(take_items(2), true);
+        break;
+      case 'u':
+        fill(take_marked(), true);
+        break;
       case 'q':
-      case 'r': remember(number(opcode == 'q' ? 1 : 4)); break;
+      case 'r':
+        remember(number(opcode == 'q' ? 1 : 4));
+        break;
       case 'h':
-      case 'j': recall(number(opcode == 'h' ? 1 : 4)); break;
-      default: throw Error{strf("the dump holds more than plain data (opcode {:#04x})", static_cast<unsigned char>(opcode))};
+      case 'j':
+        recall(number(opcode == 'h' ? 1 : 4));
+        break;
+      default:
+        throw Error{strf("the dump holds more than plain data (opcode {:#04x})", static_cast<unsigned char>(opcode))};
     }
   }
 
@@ -157,7 +200,8 @@ Collective collective_of(const Json& entry) {
   const auto types = entry.value("input_dtypes", Json::array());
   if (!types.empty()) call.types = types.front().get<std::string>();
   for (const auto& frame : entry.value("frames", Json::array())) {
-    call.site.push_back({.function = frame.value("name", ""), .file = frame.value("filename", ""), .line = frame.value("line", 0)});
+    call.site.push_back(
+        {.function = frame.value("name", ""), .file = frame.value("filename", ""), .line = frame.value("line", 0)});
   }
   return call;
 }

@@ -49,7 +49,8 @@ struct Manifest {
   std::vector<Host> nodes;
   Policy policy;
   std::string attached_to;  // the pattern of `attach`; empty for a job of our own
-  RANKWATCH_FIELDS(format_version, run_id, started_at, launcher_host, command, directory, forwarded, nodes, policy, attached_to)
+  RANKWATCH_FIELDS(format_version, run_id, started_at, launcher_host, command, directory, forwarded, nodes, policy,
+                   attached_to)
 
   [[nodiscard]] bool is_attached() const { return !attached_to.empty(); }
 };

@@ -51,7 +51,7 @@ struct Dying {
   Rank rank = 0;
   int pid = 0;
   int tid = 0;
-  int signal = 0;  // 0: it exits with an error
+  int signal = 0;                        // 0: it exits with an error
   std::optional<std::uint64_t> address;  // that it could not access
   bool from_outside = false;             // another process sent the signal
   RANKWATCH_FIELDS(rank, pid, tid, signal, address, from_outside)
@@ -97,8 +97,8 @@ struct Traffic {
 // how traffic between ranks is told from the rest.
 struct RankSample {
   Rank rank = 0;
-  Millis cpu{};               // so far
-  std::int64_t io_bytes = 0;  // so far, less its own output
+  Millis cpu{};                 // so far
+  std::int64_t io_bytes = 0;    // so far, less its own output
   std::int64_t memory_mib = 0;  // resident
   std::vector<Fingerprint> opened;
   std::vector<Fingerprint> closed;
@@ -129,8 +129,8 @@ enum class Wait {
   napping,         // shares memory with other ranks, and sleeps briefly
 };
 constexpr std::array<std::string_view, 10> names_of(Wait /*unused*/) {
-  return {"none", "collective", "point_to_point", "rendezvous", "socket", "local_peer", "device", "indirect", "polling",
-          "napping"};
+  return {"none",       "collective", "point_to_point", "rendezvous", "socket",
+          "local_peer", "device",     "indirect",       "polling",    "napping"};
 }
 
 // The digest of one look at a rank's stacks: small enough to record every few seconds.
@@ -150,8 +150,8 @@ struct Glimpse {
   Millis library_cpu{};              // used so far by communication libraries' own threads, which may poll
   std::string written_file;
   std::optional<Fingerprint> shared_memory;
-  RANKWATCH_FIELDS(rank, unreadable, stopped, wait, call, peer, own_frames, sleep, wakes, all_wakes, next_timer, flushing,
-                   library_cpu, written_file, shared_memory)
+  RANKWATCH_FIELDS(rank, unreadable, stopped, wait, call, peer, own_frames, sleep, wakes, all_wakes, next_timer,
+                   flushing, library_cpu, written_file, shared_memory)
 };
 
 struct Glance {
@@ -287,8 +287,9 @@ struct Ended {
   RANKWATCH_FIELDS(exit_status)
 };
 
-using Event = std::variant<Launched, StartFailed, RankStarted, RankGone, Dying, RankEnded, Dumped, Sample, Glance, Pace, Inventory, SnapshotAsked, Stacks, GpuState, Reach,
-                           NodeSilent, NodeBack, NodeLost, Stopping, SignalPassed, Warning, Ended>;
+using Event = std::variant<Launched, StartFailed, RankStarted, RankGone, Dying, RankEnded, Dumped, Sample, Glance, Pace,
+                           Inventory, SnapshotAsked, Stacks, GpuState, Reach, NodeSilent, NodeBack, NodeLost, Stopping,
+                           SignalPassed, Warning, Ended>;
 
 struct Record {
   Millis time{};  // of receipt, since the run began, by the coordinator's monotonic clock

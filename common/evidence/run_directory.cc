@@ -70,8 +70,9 @@ Manifest read_manifest(const std::string& directory) {
   const auto version = source.find("format_version");
   if (version == source.end() || !version->is_number_integer()) throw Error{path + " is not a rankwatch manifest"};
   if (version->get<int>() > kFormatVersion) {
-    throw Error{strf("{} has format version {}; this rankwatch reads up to {}", directory, version->get<int>(), kFormatVersion),
-                "open it with a newer rankwatch"};
+    throw Error{
+        strf("{} has format version {}; this rankwatch reads up to {}", directory, version->get<int>(), kFormatVersion),
+        "open it with a newer rankwatch"};
   }
   try {
     return json::from_text<Manifest>(*text);
@@ -80,7 +81,8 @@ Manifest read_manifest(const std::string& directory) {
   }
 }
 
-void read_records(const std::string& directory, const Manifest& manifest, const std::function<void(const Record&)>& take) {
+void read_records(const std::string& directory, const Manifest& manifest,
+                  const std::function<void(const Record&)>& take) {
   const auto path = directory + "/" + kEventsFile;
   std::ifstream events{path};
   if (!events) throw os_error("cannot read " + path);
@@ -96,7 +98,8 @@ void read_records(const std::string& directory, const Manifest& manifest, const 
       continue;
     } catch (const Error& error) {
       if (events.eof()) return;
-      record = {.event = Warning{strf("line {} of {} was skipped: {}", number, kEventsFile, shortened(error.what(), 160))}};
+      record = {.event =
+                    Warning{strf("line {} of {} was skipped: {}", number, kEventsFile, shortened(error.what(), 160))}};
     }
     take(record);
   }

@@ -33,6 +33,7 @@ std::string stored_form(const Manifest& manifest);
 Manifest read_manifest(const std::string& directory);
 
 // In order. A torn last line and unknown types are skipped; any other damage comes as a Warning record.
-void read_records(const std::string& directory, const Manifest& manifest, const std::function<void(const Record&)>& take);
+void read_records(const std::string& directory, const Manifest& manifest,
+                  const std::function<void(const Record&)>& take);
 
 }  // namespace rankwatch

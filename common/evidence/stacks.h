@@ -15,10 +15,10 @@ namespace rankwatch {
 struct Frame {
   std::string function;  // empty if the binary has no symbol for it
   std::string file;
-  int line = 0;            // 0: unknown
-  std::string module;      // the binary of a native frame; empty for Python
-  bool entry = false;      // Python: native code called the interpreter for this frame
-  Fingerprint locals = 0;  // Python: changes when a local variable is rebound
+  int line = 0;                        // 0: unknown
+  std::string module;                  // the binary of a native frame; empty for Python
+  bool entry = false;                  // Python: native code called the interpreter for this frame
+  Fingerprint locals = 0;              // Python: changes when a local variable is rebound
   std::optional<int> second_argument;  // Python, in torch.distributed, if it is a number: a send's or receive's peer
   RANKWATCH_FIELDS(function, file, line, module, entry, locals, second_argument)
 };
@@ -106,7 +106,7 @@ struct RankStacks {
   std::optional<Fingerprint> shared_memory;  // the content of what it shares with other ranks, if it shares any
   std::string unreadable;                    // why there are no processes, if there are none
   std::vector<Collective> collectives;       // the latest of each group, oldest first
-  std::vector<Fingerprint> unanswered;       // TCP connections on which it has had to send the same data again and again
+  std::vector<Fingerprint> unanswered;  // TCP connections on which it has had to send the same data again and again
   std::optional<Burst> burst;
   RANKWATCH_FIELDS(rank, processes, shared_memory, unreadable, collectives, unanswered, burst)
 };

@@ -57,8 +57,11 @@ std::optional<std::string> Link::receive(std::string_view packet) {
 }
 
 void Link::transmit(std::uint64_t sent, std::string_view message, std::uint64_t resend_round) {
-  const Header header{
-      .sent = sent, .received = received_, .round = round_, .resend_round = resend_round, .pause = pause_peer_ ? 1U : 0U};
+  const Header header{.sent = sent,
+                      .received = received_,
+                      .round = round_,
+                      .resend_round = resend_round,
+                      .pause = pause_peer_ ? 1U : 0U};
   bytes_since_answer_ = 0;
   transmit_(std::string{reinterpret_cast<const char*>(&header), sizeof header}.append(message));
 }

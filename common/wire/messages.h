@@ -28,7 +28,7 @@ struct Bootstrap {
   std::string local_endpoint;  // set for an agent on the coordinator's machine, started without SSH
   Strings addresses;           // the coordinator's, besides the one that the SSH connection came from
   int port = 0;
-  Millis lease{};       // the agent ends its ranks after this long without a word
+  Millis lease{};  // the agent ends its ranks after this long without a word
   Millis grace{};
   bool rejoin = false;  // start no agent: join this SSH channel to the one that is running
   RANKWATCH_FIELDS(run_id, node, coordinator_key, public_key, secret_key, local_endpoint, addresses, port, lease, grace,
@@ -39,7 +39,9 @@ struct Bootstrap {
 constexpr std::string_view kMarker = "@@rankwatch:";
 constexpr std::string_view kTunnelNotice = "tunnel";  // on standard output: ZeroMQ's stream follows
 constexpr std::string_view kLostNotice = "lost ";     // on standard error, with the reason: the node's ranks are gone
-inline std::string notice_line(std::string_view notice) { return std::string{"\n"}.append(kMarker).append(notice) + "\n"; }
+inline std::string notice_line(std::string_view notice) {
+  return std::string{"\n"}.append(kMarker).append(notice) + "\n";
+}
 
 struct Prepare {
   static constexpr auto kType = "prepare";

@@ -44,7 +44,8 @@ class Dealer {
  public:
   using OnPacket = std::function<void(std::string_view packet)>;
 
-  Dealer(EventLoop& loop, const std::string& name, const KeyPair& keys, const std::string& router_key, OnPacket on_packet);
+  Dealer(EventLoop& loop, const std::string& name, const KeyPair& keys, const std::string& router_key,
+         OnPacket on_packet);
 
   void connect(const std::string& endpoint);
   void bind(const std::string& endpoint);

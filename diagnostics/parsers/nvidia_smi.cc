@@ -30,11 +30,13 @@ Strings problems_of(const pugi::xml_node& gpu) {
   }
   if (uncorrected > 0) problems.push_back(counted(uncorrected, "uncorrected ECC error"));
   if (text_at(gpu, "remapped_rows/remapped_row_failure") == "Yes") problems.emplace_back("row remapping failed");
-  if (const auto action = text_at(gpu, "gpu_recovery_action"); !action.empty() && action != "None") problems.push_back("the driver asks for: " + action);
+  if (const auto action = text_at(gpu, "gpu_recovery_action"); !action.empty() && action != "None")
+    problems.push_back("the driver asks for: " + action);
   for (const auto* list : {"clocks_event_reasons", "clocks_throttle_reasons"}) {
     for (const auto& reason : gpu.child(list)) {
       const std::string_view name = reason.name();
-      if (name.ends_with("_slowdown") && trim(reason.text().get()) == "Active") problems.emplace_back(name.substr(name.find("reason_") + 7));
+      if (name.ends_with("_slowdown") && trim(reason.text().get()) == "Active")
+        problems.emplace_back(name.substr(name.find("reason_") + 7));
     }
   }
   return problems;
@@ -82,7 +84,8 @@ std::optional<Gpus> parse_smi_table(std::string_view table) {
     std::array<std::string, 4> cells;
     std::size_t index = 0;
     int pid = 0;
-    if (std::exchange(after_first_row, false) && RE2::PartialMatch(line, second_row, cells.data(), &cells[1], &cells[2], &cells[3])) {
+    if (std::exchange(after_first_row, false) &&
+        RE2::PartialMatch(line, second_row, cells.data(), &cells[1], &cells[2], &cells[3])) {
       auto& gpu = result.gpus.back();
       gpu.temperature_celsius = leading_number(cells[0]);
       gpu.memory_used_mib = leading_number(cells[1]);

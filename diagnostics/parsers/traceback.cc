@@ -26,7 +26,8 @@ class TracebackReader {
       if (frames_) frames_->insert(frames_->begin(), found);
     } else if (frames_) {
       end_frames_at(line);
-    } else if (starts_with_any(line, {"During handling of the above exception", "The above exception was the direct cause"})) {
+    } else if (starts_with_any(
+                   line, {"During handling of the above exception", "The above exception was the direct cause"})) {
       next_ = Link::follows;
     } else {
       add_detail(line);
@@ -35,7 +36,8 @@ class TracebackReader {
   }
 
   [[nodiscard]] std::optional<Traceback> result() const {
-    const auto main = std::find_if(tracebacks_.rbegin(), tracebacks_.rend(), [](const Traceback& one) { return !one.in_thread; });
+    const auto main =
+        std::find_if(tracebacks_.rbegin(), tracebacks_.rend(), [](const Traceback& one) { return !one.in_thread; });
     if (main != tracebacks_.rend()) return *main;
     return tracebacks_.empty() ? std::nullopt : std::optional{tracebacks_.back()};
   }
@@ -48,7 +50,8 @@ class TracebackReader {
     const bool is_quoted = !tracebacks_.empty() && tracebacks_.back().lines_after < kNear && quotes_remote_;
     if (line.starts_with("Original ") || is_quoted) next_ = Link::precedes;
     if (previous_.starts_with("Exception ignored")) next_ = Link::ignored;
-    in_thread_ = previous_.starts_with("Exception in thread") || (previous_.starts_with("Process ") && previous_.ends_with(':'));
+    in_thread_ =
+        previous_.starts_with("Exception in thread") || (previous_.starts_with("Process ") && previous_.ends_with(':'));
   }
 
   void end_frames_at(const std::string& line) {

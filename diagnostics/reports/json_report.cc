@@ -22,7 +22,9 @@ std::string versioned(const Json& members) {
 }
 
 Json json_of(const Frame& frame) {
-  Json object{{"function", frame.function.empty() ? "??" : frame.function}, {"file", or_null(frame.file)}, {"line", frame.line == 0 ? Json{} : Json(frame.line)}};
+  Json object{{"function", frame.function.empty() ? "??" : frame.function},
+              {"file", or_null(frame.file)},
+              {"line", frame.line == 0 ? Json{} : Json(frame.line)}};
   if (!frame.module.empty()) object["module"] = frame.module;
   return object;
 }
@@ -62,7 +64,11 @@ Json json_of(const std::string& host, const NodeGpus& node) {
                     {"pids", gpu.pids},
                     {"problems", gpu.problems}});
   }
-  return {{"host", host}, {"driver_version", or_null(node.state.driver_version)}, {"gpus", gpus}, {"xids", Json::array()}, {"gpu_problem", or_null(node.problem)}};
+  return {{"host", host},
+          {"driver_version", or_null(node.state.driver_version)},
+          {"gpus", gpus},
+          {"xids", Json::array()},
+          {"gpu_problem", or_null(node.problem)}};
 }
 
 Json nodes_of(const Evidence& evidence, const Snapshot* snapshot) {
@@ -92,7 +98,11 @@ Json exit_status_of(const Evidence& evidence) { return evidence.ended ? Json(evi
 
 std::string json_report(const Evidence& evidence, const Verdict& verdict) {
   const auto* snapshot = verdict.snapshot != 0 ? evidence.snapshot(verdict.snapshot) : evidence.last_snapshot();
-  return versioned({{"verdict", json_of(evidence, verdict)}, {"nodes", nodes_of(evidence, snapshot)}, {"differences", differences_of(evidence)}, {"warnings", evidence.warnings}, {"exit_status", exit_status_of(evidence)}});
+  return versioned({{"verdict", json_of(evidence, verdict)},
+                    {"nodes", nodes_of(evidence, snapshot)},
+                    {"differences", differences_of(evidence)},
+                    {"warnings", evidence.warnings},
+                    {"exit_status", exit_status_of(evidence)}});
 }
 
 std::string json_stacks(const Evidence& evidence, const Snapshot& snapshot, const RankSet& ranks) {
@@ -101,28 +111,47 @@ std::string json_stacks(const Evidence& evidence, const Snapshot& snapshot, cons
     if (!ranks.empty() && !ranks.contains(rank)) continue;
     auto threads = Json::array();
     for (const auto& strand : strands_of(stacks)) {
-      threads.push_back({{"pid", strand.process->pid}, {"tid", strand.thread->tid}, {"name", strand.thread->name}, {"state", strand.thread->state},
-                         {"stack", json_of(strand.frames)}, {"problem", or_null(strand.process->unreadable)}});
+      threads.push_back({{"pid", strand.process->pid},
+                         {"tid", strand.thread->tid},
+                         {"name", strand.thread->name},
+                         {"state", strand.thread->state},
+                         {"stack", json_of(strand.frames)},
+                         {"problem", or_null(strand.process->unreadable)}});
     }
-    array.push_back({{"rank", rank}, {"host", evidence.host_of(evidence.node_of(rank))}, {"threads", threads}, {"problem", or_null(stacks.unreadable)}});
+    array.push_back({{"rank", rank},
+                     {"host", evidence.host_of(evidence.node_of(rank))},
+                     {"threads", threads},
+                     {"problem", or_null(stacks.unreadable)}});
   }
   return versioned({{"ranks", array}, {"nodes", nodes_of(evidence, &snapshot)}});
 }
 
-std::string json_status(const Evidence& evidence, const Verdict& verdict, const std::string& directory, std::string_view state) {
+std::string json_status(const Evidence& evidence, const Verdict& verdict, const std::string& directory,
+                        std::string_view state) {
   auto ranks = Json::array();
   for (const auto& rank : rank_states(evidence)) {
-    ranks.push_back({{"rank", rank.rank}, {"host", evidence.host_of(evidence.node_of(rank.rank))},
-                     {"pid", evidence.pids.contains(rank.rank) ? Json(evidence.pids.at(rank.rank)) : Json{}}, {"state", rank.state}, {"exit_status", or_null(rank.exit_status)}});
+    ranks.push_back({{"rank", rank.rank},
+                     {"host", evidence.host_of(evidence.node_of(rank.rank))},
+                     {"pid", evidence.pids.contains(rank.rank) ? Json(evidence.pids.at(rank.rank)) : Json{}},
+                     {"state", rank.state},
+                     {"exit_status", or_null(rank.exit_status)}});
   }
-  return versioned({{"run", directory}, {"state", state}, {"seconds", static_cast<double>(evidence.latest.count()) / 1000}, {"exit_status", exit_status_of(evidence)},
-                    {"command", evidence.manifest.command}, {"verdict", json_of(evidence, verdict)}, {"ranks", ranks}});
+  return versioned({{"run", directory},
+                    {"state", state},
+                    {"seconds", static_cast<double>(evidence.latest.count()) / 1000},
+                    {"exit_status", exit_status_of(evidence)},
+                    {"command", evidence.manifest.command},
+                    {"verdict", json_of(evidence, verdict)},
+                    {"ranks", ranks}});
 }
 
 std::string json_plan(const Manifest& manifest) {
   auto nodes = Json::array();
   for (const auto& node : manifest.nodes) nodes.push_back({{"host", node.host}, {"slots", or_null(node.slots)}});
-  return versioned({{"nodes", nodes}, {"command", manifest.command}, {"directory", manifest.directory}, {"forwarded", manifest.forwarded}});
+  return versioned({{"nodes", nodes},
+                    {"command", manifest.command},
+                    {"directory", manifest.directory},
+                    {"forwarded", manifest.forwarded}});
 }
 
 std::string json_object(const std::map<std::string, std::string>& members) { return versioned(members); }
@@ -130,7 +159,10 @@ std::string json_object(const std::map<std::string, std::string>& members) { ret
 std::string json_logs(const Evidence& evidence, const std::vector<RankLog>& logs) {
   auto ranks = Json::array();
   for (const auto& log : logs) {
-    ranks.push_back({{"rank", log.rank}, {"host", evidence.host_of(evidence.node_of(log.rank))}, {"stdout", log.output}, {"stderr", log.errors}});
+    ranks.push_back({{"rank", log.rank},
+                     {"host", evidence.host_of(evidence.node_of(log.rank))},
+                     {"stdout", log.output},
+                     {"stderr", log.errors}});
   }
   return versioned({{"ranks", ranks}});
 }

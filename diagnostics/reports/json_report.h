@@ -8,7 +8,8 @@ namespace rankwatch {
 
 std::string json_report(const Evidence& evidence, const Verdict& verdict);
 std::string json_stacks(const Evidence& evidence, const Snapshot& snapshot, const RankSet& ranks);
-std::string json_status(const Evidence& evidence, const Verdict& verdict, const std::string& directory, std::string_view state);
+std::string json_status(const Evidence& evidence, const Verdict& verdict, const std::string& directory,
+                        std::string_view state);
 std::string json_plan(const Manifest& manifest);
 // A flat object, such as {"run": "..."}.
 std::string json_object(const std::map<std::string, std::string>& members);

@@ -18,7 +18,9 @@ std::vector<RankState> rank_states(const Evidence& evidence) {
   }
   for (const auto& [time, node, end] : evidence.ends) {
     if (end.rank < 0 || end.rank >= evidence.world_size()) continue;
-    states[end.rank] = {.rank = end.rank, .state = "ended", .description = end.after_our_signal ? "was stopped by rankwatch" : end.status().describe(),
+    states[end.rank] = {.rank = end.rank,
+                        .state = "ended",
+                        .description = end.after_our_signal ? "was stopped by rankwatch" : end.status().describe(),
                         .exit_status = end.status().shell_status()};
   }
   return states;

@@ -31,7 +31,8 @@ Strings stack_lines(const Frames& stack) {
   for (auto frame = stack.begin(); frame != stack.end(); ++frame) {
     const bool is_near_an_end = frame - stack.begin() < kLibraryFrames - 1 || own - frame == 1 || own == stack.end();
     if (frame == own) {
-      lines.push_back(frame->file.empty() ? "> " + describe(*frame) : strf("> {} ({}:{})", frame->function, printable(frame->file), frame->line));
+      lines.push_back(frame->file.empty() ? "> " + describe(*frame)
+                                          : strf("> {} ({}:{})", frame->function, printable(frame->file), frame->line));
     } else if (is_own_code(*frame) || (frame < own && (is_near_an_end || own - stack.begin() <= kLibraryFrames + 1))) {
       lines.push_back("  " + describe(*frame));
     } else if (lines.back() != "  ..." && std::any_of(frame, stack.end(), is_own_code)) {
@@ -43,7 +44,8 @@ Strings stack_lines(const Frames& stack) {
 
 Strings short_path(const RankStacks& rank) {
   const auto glimpse = glimpse_of(rank);
-  if (glimpse.unreadable) return {strf("no stack: {}", rank.processes.empty() ? rank.unreadable : rank.processes.front().unreadable)};
+  if (glimpse.unreadable)
+    return {strf("no stack: {}", rank.processes.empty() ? rank.unreadable : rank.processes.front().unreadable)};
   Strings path;
   std::transform(glimpse.own_frames.rbegin(), glimpse.own_frames.rend(), std::back_inserter(path), describe);
   if (path.empty()) path.push_back(printable(chain_to_lead(rank).back().process->name));
@@ -81,8 +83,9 @@ std::string describe_gpus(const NodeGpus& node) {
     if (!gpus[index].problems.empty()) problems += strf("; GPU {}: {}", index, join(gpus[index].problems, ", "));
   }
   const auto& driver = node.state.driver_version;
-  return strf("{} x {}, {}% busy, {} of {} MiB, {} C{}{}{}", gpus.size(), join(names, " and "), range_of(gpus, &Gpu::utilization_percent),
-              range_of(gpus, &Gpu::memory_used_mib), range_of(gpus, &Gpu::memory_total_mib), range_of(gpus, &Gpu::temperature_celsius),
+  return strf("{} x {}, {}% busy, {} of {} MiB, {} C{}{}{}", gpus.size(), join(names, " and "),
+              range_of(gpus, &Gpu::utilization_percent), range_of(gpus, &Gpu::memory_used_mib),
+              range_of(gpus, &Gpu::memory_total_mib), range_of(gpus, &Gpu::temperature_celsius),
               driver.empty() ? "" : ", driver " + driver, problems, node.problem.empty() ? "" : "; " + node.problem);
 }
 
@@ -93,7 +96,8 @@ Strings gpu_lines(const Evidence& evidence, const Snapshot& snapshot, const std:
   }
   Strings lines;
   for (const auto& [state, nodes] : alike) {
-    const bool leads = contains(state, "; ") || std::any_of(nodes.begin(), nodes.end(), [&](Node node) { return first.contains(node); });
+    const bool leads = contains(state, "; ") ||
+                       std::any_of(nodes.begin(), nodes.end(), [&](Node node) { return first.contains(node); });
     lines.insert(leads ? lines.begin() : lines.end(), strf("{}: {}", evidence.name_hosts(nodes), state));
   }
   return lines;
@@ -103,7 +107,8 @@ Strings difference_lines(const Evidence& evidence) {
   Strings lines;
   for (const auto& [name, values] : differences_in(evidence)) {
     Strings sides;
-    for (const auto& [value, nodes] : values) sides.push_back(strf("{} on {}", value.empty() ? "absent" : printable(value), evidence.name_hosts(nodes)));
+    for (const auto& [value, nodes] : values)
+      sides.push_back(strf("{} on {}", value.empty() ? "absent" : printable(value), evidence.name_hosts(nodes)));
     lines.push_back(shortened(strf("{}: {}", printable(name), join(sides, "; ")), 240));
   }
   return lines;
@@ -112,7 +117,9 @@ Strings difference_lines(const Evidence& evidence) {
 Strings full_path(const Strand& strand, bool is_first_process) {
   const bool is_main = strand.thread->tid == strand.process->pid;
   const auto name = printable(strand.thread->name);
-  Strings path{is_first_process ? (is_main ? "main thread" : "thread " + name) : is_main ? "child process " + name : strf("thread {} of a child process", name)};
+  Strings path{is_first_process ? (is_main ? "main thread" : "thread " + name)
+               : is_main        ? "child process " + name
+                                : strf("thread {} of a child process", name)};
   std::transform(strand.frames.rbegin(), strand.frames.rend(), std::back_inserter(path), describe);
   if (strand.frames.empty()) path.push_back("no stack: " + strand.process->unreadable);
   if (strand.thread->state == "T") path.emplace_back("(stopped)");
@@ -125,11 +132,15 @@ Strings full_path(const Strand& strand, bool is_first_process) {
 std::string text_report(const Evidence& evidence, const Verdict& verdict) {
   auto text = strf("Verdict: {} ({})\n{}\n", name_of(verdict.cause), name_of(verdict.confidence), verdict.summary);
   if (!verdict.chain.empty()) text += strf("  {}\n", verdict.chain);
-  add_section(text, strf("Stack of {} (innermost first)", verdict.stack_owner), stack_lines(verdict.stack), kMostLines + 2);
+  add_section(text, strf("Stack of {} (innermost first)", verdict.stack_owner), stack_lines(verdict.stack),
+              kMostLines + 2);
   const auto* snapshot = evidence.snapshot(verdict.snapshot);
-  if (snapshot != nullptr) add_section(text, "Where the ranks are (outermost first)", tree_lines(*snapshot, verdict.ranks));
+  if (snapshot != nullptr)
+    add_section(text, "Where the ranks are (outermost first)", tree_lines(*snapshot, verdict.ranks));
   auto lines = verdict.evidence;
-  if (!verdict.log_line.empty() && !contains(verdict.summary, shortened(verdict.log_line, 40).substr(0, 37)) && verdict.cause != Cause::exception) lines.push_back("output: " + verdict.log_line);
+  if (!verdict.log_line.empty() && !contains(verdict.summary, shortened(verdict.log_line, 40).substr(0, 37)) &&
+      verdict.cause != Cause::exception)
+    lines.push_back("output: " + verdict.log_line);
   add_section(text, "Evidence", lines);
   if (snapshot != nullptr) add_section(text, "GPUs", gpu_lines(evidence, *snapshot, verdict.nodes), kMostLines / 2 + 1);
   add_section(text, "What differs between the nodes", difference_lines(evidence), kMostLines / 2 + 1);
@@ -143,7 +154,8 @@ std::string text_stacks(const Evidence& evidence, const Snapshot& snapshot, cons
   for (const auto& [rank, stacks] : snapshot.ranks) {
     if (!ranks.empty() && !ranks.contains(rank)) continue;
     if (stacks.processes.empty()) tree.add(rank, {"no stack: " + stacks.unreadable});
-    for (const auto& strand : strands_of(stacks)) tree.add(rank, full_path(strand, strand.process == &stacks.processes.front()));
+    for (const auto& strand : strands_of(stacks))
+      tree.add(rank, full_path(strand, strand.process == &stacks.processes.front()));
   }
   auto text = strf("Stacks at {} into the run, outermost first; ranks in brackets\n\n", format_duration(snapshot.time));
   text += tree.empty() ? "No rank was running.\n" : join(tree.full_lines(), "\n") + "\n";
@@ -156,15 +168,20 @@ std::string text_stacks(const Evidence& evidence, const Snapshot& snapshot, cons
   return text;
 }
 
-std::string text_status(const Evidence& evidence, const Verdict& verdict, const std::string& directory, std::string_view state) {
-  auto text = strf("Run:     {}\nCommand: {}\nState:   {} {} {}{}\nVerdict: {}: {}\n", directory, printable(shell_line(evidence.manifest.command)), state,
+std::string text_status(const Evidence& evidence, const Verdict& verdict, const std::string& directory,
+                        std::string_view state) {
+  auto text = strf("Run:     {}\nCommand: {}\nState:   {} {} {}{}\nVerdict: {}: {}\n", directory,
+                   printable(shell_line(evidence.manifest.command)), state,
                    state == "running" || state == "starting" ? "for" : "after", format_duration(evidence.latest),
-                   evidence.ended ? strf(", exit status {}", evidence.ended->exit_status) : "", name_of(verdict.cause), verdict.summary);
+                   evidence.ended ? strf(", exit status {}", evidence.ended->exit_status) : "", name_of(verdict.cause),
+                   verdict.summary);
   if (verdict.cause == Cause::none) add_section(text, "Notes", verdict.evidence);
   std::map<std::pair<Node, std::string>, RankSet> groups;
-  for (const auto& rank : rank_states(evidence)) groups[{evidence.node_of(rank.rank), rank.description}].insert(rank.rank);
+  for (const auto& rank : rank_states(evidence))
+    groups[{evidence.node_of(rank.rank), rank.description}].insert(rank.rank);
   Strings lines;
-  for (const auto& [key, ranks] : groups) lines.push_back(strf("{}: {}", evidence.name_ranks_and_hosts(ranks), key.second));
+  for (const auto& [key, ranks] : groups)
+    lines.push_back(strf("{}: {}", evidence.name_ranks_and_hosts(ranks), key.second));
   add_section(text, "Ranks", lines, SIZE_MAX);
   return text;
 }

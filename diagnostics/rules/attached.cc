@@ -31,22 +31,31 @@ Verdict as_attached(const Evidence& evidence, Verdict verdict) {
   }
 
   if (!missing.empty() && stall && stall->is_hang() && stall->suspects.empty()) {
-    verdict = {.cause = Cause::unknown, .confidence = Confidence::possible,
-               .summary = strf("all the ranks that were found wait, and {} {} not among them", name_ranks(missing), missing.size() == 1 ? "is" : "are"),
-               .advice = "Name every host of the job with -H. If you have, those ranks have ended: look at the end of their logs."};
+    verdict = {
+        .cause = Cause::unknown,
+        .confidence = Confidence::possible,
+        .summary = strf("all the ranks that were found wait, and {} {} not among them", name_ranks(missing),
+                        missing.size() == 1 ? "is" : "are"),
+        .advice =
+            "Name every host of the job with -H. If you have, those ranks have ended: look at the end of their logs."};
   } else if (verdict.cause == Cause::none && is_still && !unreadable.empty()) {
-    verdict = {.cause = Cause::unknown, .confidence = Confidence::possible,
-               .summary = strf("no traffic passed between the ranks in {}, and without their stacks nothing says why", watched),
+    verdict = {.cause = Cause::unknown,
+               .confidence = Confidence::possible,
+               .summary = strf("no traffic passed between the ranks in {}, and without their stacks nothing says why",
+                               watched),
                .advice = "Attach as root, or start the job with `rankwatch run`, which may read its own ranks."};
   } else if (verdict.cause == Cause::none) {
     const bool is_paused = is_still && stall && !stall->waiters.empty();
-    verdict.summary = is_paused ? describe_pause(evidence, *stall) : strf("no sign of trouble in {} of watching {}", watched, counted(evidence.running.size(), "rank"));
+    verdict.summary =
+        is_paused ? describe_pause(evidence, *stall)
+                  : strf("no sign of trouble in {} of watching {}", watched, counted(evidence.running.size(), "rank"));
     verdict.confidence = is_paused ? Confidence::possible : Confidence::likely;
     std::erase(verdict.evidence, verdict.summary);
   }
   if (verdict.snapshot == 0 && snapshot != nullptr) verdict.snapshot = snapshot->asked.snapshot;
   if (!missing.empty()) verdict.evidence.push_back(strf("not running on these hosts: {}", name_ranks(missing)));
-  for (const auto& [reason, ranks] : unreadable) verdict.evidence.push_back(strf("the stacks of {} could not be read: {}", name_ranks(ranks), reason));
+  for (const auto& [reason, ranks] : unreadable)
+    verdict.evidence.push_back(strf("the stacks of {} could not be read: {}", name_ranks(ranks), reason));
   return verdict;
 }
 

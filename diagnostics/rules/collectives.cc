@@ -9,7 +9,8 @@ namespace {
 
 // Ranks give different inputs to all_to_all, gather and scatter by design.
 std::string signature_of(const Collective& call) {
-  const bool symmetric = is_one_of(call.call, {"all_reduce", "broadcast", "reduce", "all_gather", "_all_gather_base", "_reduce_scatter_base"});
+  const bool symmetric = is_one_of(
+      call.call, {"all_reduce", "broadcast", "reduce", "all_gather", "_all_gather_base", "_reduce_scatter_base"});
   return symmetric ? strf("{} {} {}", call.call, call.sizes, call.types) : call.call;
 }
 
@@ -59,7 +60,8 @@ std::vector<Collectives::Side> Collectives::first_mismatch() const {
     for (const auto& call : *calls) {
       auto flat = call;
       flat.sizes = std::to_string(elements_in(call.sizes));
-      auto& side = lined_up[{call.group, call.sequence}].try_emplace(signature_of(flat), Side{.call = call}).first->second;
+      auto& side =
+          lined_up[{call.group, call.sequence}].try_emplace(signature_of(flat), Side{.call = call}).first->second;
       side.ranks.insert(rank);
     }
   }
@@ -67,7 +69,8 @@ std::vector<Collectives::Side> Collectives::first_mismatch() const {
     if (by_signature.size() < 2) continue;
     std::vector<Side> sides;
     for (const auto& [signature, side] : by_signature) sides.push_back(side);
-    std::stable_sort(sides.begin(), sides.end(), [](const Side& a, const Side& b) { return a.ranks.size() < b.ranks.size(); });
+    std::stable_sort(sides.begin(), sides.end(),
+                     [](const Side& a, const Side& b) { return a.ranks.size() < b.ranks.size(); });
     return sides;
   }
   return {};

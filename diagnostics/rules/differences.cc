@@ -20,7 +20,9 @@ std::vector<Difference> differences_in(const Evidence& evidence) {
     }
   }
   // Packages may differ by the dozen, and matter least.
-  std::stable_partition(differences.begin(), differences.end(), [](const Difference& one) { return !one.name.starts_with("package ") || contains(one.name, "torch"); });
+  std::stable_partition(differences.begin(), differences.end(), [](const Difference& one) {
+    return !one.name.starts_with("package ") || contains(one.name, "torch");
+  });
   return differences;
 }
 

@@ -31,35 +31,42 @@ Verdict site_of(const Evidence& evidence, const Snapshot* snapshot, Rank rank, c
 bool has_left_loop(const Party& odd, const Party& rest) {
   const auto ours = own_frames(odd.site.stack);
   const auto theirs = own_frames(rest.site.stack);
-  const auto [mine, other] = std::mismatch(ours.rbegin(), ours.rend(), theirs.rbegin(), theirs.rend(), [](const Frame& a, const Frame& b) {
-    return a.function == b.function && a.line == b.line;
-  });
-  return mine != ours.rend() && other != theirs.rend() && mine->function == other->function && mine->line > other->line &&
-         contains(odd.call, "barrier");
+  const auto [mine, other] =
+      std::mismatch(ours.rbegin(), ours.rend(), theirs.rbegin(), theirs.rend(),
+                    [](const Frame& a, const Frame& b) { return a.function == b.function && a.line == b.line; });
+  return mine != ours.rend() && other != theirs.rend() && mine->function == other->function &&
+         mine->line > other->line && contains(odd.call, "barrier");
 }
 
 // `parties` has the smallest first.
-Verdict mismatch_between(const Evidence& evidence, const std::vector<Party>& parties, const std::string& position, Confidence confidence) {
+Verdict mismatch_between(const Evidence& evidence, const std::vector<Party>& parties, const std::string& position,
+                         Confidence confidence) {
   std::map<std::string, RankSet> groups;
   Verdict verdict{.cause = Cause::collective_mismatch, .confidence = confidence};
   for (const auto& party : parties) {
     groups[format_ranks(party.ranks)] = party.ranks;
-    verdict.evidence.push_back(strf("{}: {}{}", name_ranks(party.ranks), party.call, party.site.location ? ", from " + describe(*party.site.location) : ""));
+    verdict.evidence.push_back(strf("{}: {}{}", name_ranks(party.ranks), party.call,
+                                    party.site.location ? ", from " + describe(*party.site.location) : ""));
   }
   const auto& odd = parties.front();
   const auto& rest = parties.back();
   verdict.ranks = minority_of(groups);
   verdict.set_stack(odd.site.stack, odd.site.stack_owner);
-  verdict.summary = strf("{} called {}{}{}, where {} called {}", evidence.name_ranks_and_hosts(odd.ranks), odd.call, position,
-                         verdict.location ? " in " + describe(*verdict.location) : "", name_ranks(rest.ranks), rest.call);
-  verdict.advice = "Every rank of a group must make the same collective calls in the same order, with equal sizes and types. Look for a condition on the rank or on its data.";
+  verdict.summary =
+      strf("{} called {}{}{}, where {} called {}", evidence.name_ranks_and_hosts(odd.ranks), odd.call, position,
+           verdict.location ? " in " + describe(*verdict.location) : "", name_ranks(rest.ranks), rest.call);
+  verdict.advice =
+      "Every rank of a group must make the same collective calls in the same order, with equal sizes and types. Look "
+      "for a condition on the rank or on its data.";
   if (odd.ranks.size() == rest.ranks.size()) {
     verdict.confidence = Confidence::possible;
     verdict.evidence.emplace_back("the sides are equally large, so the evidence does not say which is wrong");
   }
   if (has_left_loop(odd, rest) || has_left_loop(rest, odd)) {
-    verdict.advice = strf("The inputs seem uneven: {} left the loop while the others have batches left. Give all ranks equally many (DistributedSampler, drop_last), or wrap the loop in `with model.join():`.",
-                          name_ranks((has_left_loop(odd, rest) ? odd : rest).ranks));
+    verdict.advice = strf(
+        "The inputs seem uneven: {} left the loop while the others have batches left. Give all ranks equally many "
+        "(DistributedSampler, drop_last), or wrap the loop in `with model.join():`.",
+        name_ranks((has_left_loop(odd, rest) ? odd : rest).ranks));
   }
   return verdict;
 }
@@ -69,7 +76,8 @@ Verdict mismatch_between(const Evidence& evidence, const std::vector<Party>& par
 RankSet minority_of(const std::map<std::string, RankSet>& groups) {
   std::size_t largest = 0;
   for (const auto& [name, ranks] : groups) largest = std::max(largest, ranks.size());
-  const bool tie = std::count_if(groups.begin(), groups.end(), [&](const auto& group) { return group.second.size() == largest; }) > 1;
+  const bool tie = std::count_if(groups.begin(), groups.end(),
+                                 [&](const auto& group) { return group.second.size() == largest; }) > 1;
   RankSet minority;
   for (const auto& [name, ranks] : groups) {
     if (tie || ranks.size() < largest) minority.insert(ranks.begin(), ranks.end());
@@ -105,8 +113,10 @@ std::optional<Verdict> visible_mismatch(const Evidence& evidence, const Snapshot
   if (groups.size() < 2) return std::nullopt;
   std::vector<Party> parties;
   parties.reserve(groups.size());
-  for (const auto& [call, ranks] : groups) parties.push_back({ranks, call, site_of(evidence, snapshot, *ranks.begin(), {})});
-  std::stable_sort(parties.begin(), parties.end(), [](const Party& a, const Party& b) { return a.ranks.size() < b.ranks.size(); });
+  for (const auto& [call, ranks] : groups)
+    parties.push_back({ranks, call, site_of(evidence, snapshot, *ranks.begin(), {})});
+  std::stable_sort(parties.begin(), parties.end(),
+                   [](const Party& a, const Party& b) { return a.ranks.size() < b.ranks.size(); });
   return mismatch_between(evidence, parties, "", Confidence::likely);
 }
 

@@ -13,7 +13,8 @@ namespace {
 
 bool is_cause(const Death& death) { return death.role == Role::cause; }
 
-// A signal or a known message is a rank's own doing. Any other error may be a victim's way to say that its peer is gone.
+// A signal or a known message is a rank's own doing. Any other error may be a victim's way to say that its peer is
+// gone.
 bool is_surely_own(const Death& death) {
   return is_cause(death) && death.verdict.cause != Cause::exception && death.verdict.cause != Cause::unknown;
 }
@@ -21,7 +22,8 @@ bool is_surely_own(const Death& death) {
 // The first snapshot of the failure is the one closest to it.
 const Snapshot* snapshot_of(const Evidence& evidence, const Death& first) {
   for (const auto& [number, snapshot] : evidence.snapshots) {
-    if (snapshot.asked.occasion == Occasion::failure && snapshot.time >= first.time && !snapshot.with_stacks.empty()) return &snapshot;
+    if (snapshot.asked.occasion == Occasion::failure && snapshot.time >= first.time && !snapshot.with_stacks.empty())
+      return &snapshot;
   }
   return evidence.last_snapshot(Occasion::failure);
 }
@@ -38,9 +40,10 @@ Verdict blame(const Evidence& evidence, const std::vector<Death>& deaths, const 
     }
   }
   const bool all_alike = std::ssize(verdict.ranks) == evidence.world_size() && evidence.world_size() > 1;
-  verdict.summary = strf("{} {}{}", all_alike ? strf("all {} ranks", evidence.world_size()) : evidence.name_ranks_and_hosts(verdict.ranks),
-                         verdict.ranks.size() > 1 && verdict.summary.starts_with("was ") ? "were " : "",
-                         verdict.summary.substr(verdict.ranks.size() > 1 && verdict.summary.starts_with("was ") ? 4 : 0));
+  verdict.summary = strf(
+      "{} {}{}", all_alike ? strf("all {} ranks", evidence.world_size()) : evidence.name_ranks_and_hosts(verdict.ranks),
+      verdict.ranks.size() > 1 && verdict.summary.starts_with("was ") ? "were " : "",
+      verdict.summary.substr(verdict.ranks.size() > 1 && verdict.summary.starts_with("was ") ? 4 : 0));
   verdict.ranks.merge(others);
   if (all_alike) verdict.ranks.clear();
   return verdict;
@@ -49,7 +52,8 @@ Verdict blame(const Evidence& evidence, const std::vector<Death>& deaths, const 
 // For deaths that all point at someone else.
 Verdict from_victims(const Evidence& evidence, const std::vector<Death>& deaths, const Snapshot* snapshot) {
   const auto& first = deaths.front();
-  const bool timed_out = std::any_of(deaths.begin(), deaths.end(), [](const Death& death) { return death.role == Role::timed_out; });
+  const bool timed_out =
+      std::any_of(deaths.begin(), deaths.end(), [](const Death& death) { return death.role == Role::timed_out; });
   auto leavers = leavers_in(evidence);
   const auto stall = find_stall(evidence);
   if (timed_out && stall && !stall->waiters.empty() && (!stall->suspects.empty() || !broken_link(evidence, snapshot))) {
@@ -65,7 +69,8 @@ Verdict from_victims(const Evidence& evidence, const std::vector<Death>& deaths,
 
   auto verdict = blame(evidence, deaths, first);
   // One rank alone has lost something outside the job: the error is its own.
-  const bool is_outside = deaths.size() == 1 && verdict.location && !contains_any(first.verdict.log_line, {"gloo", "NCCL", "c10d", "torch.distributed"});
+  const bool is_outside = deaths.size() == 1 && verdict.location &&
+                          !contains_any(first.verdict.log_line, {"gloo", "NCCL", "c10d", "torch.distributed"});
   if (is_outside || evidence.world_size() == 1) {
     verdict.cause = Cause::exception;
     verdict.advice = "A connection or wait failed at that line. Check what it talks to.";
@@ -76,7 +81,6 @@ Verdict from_victims(const Evidence& evidence, const std::vector<Death>& deaths,
   verdict.confidence = Confidence::possible;
   return verdict;
 }
-
 
 const Death* first_cause(const std::vector<Death>& deaths) {
   for (const auto test : {is_surely_own, is_cause}) {
@@ -97,7 +101,8 @@ bool has_only_victims(const Evidence& evidence) {
 }
 
 std::optional<Verdict> failure_verdict(const Evidence& evidence) {
-  if (std::none_of(evidence.ends.begin(), evidence.ends.end(), [](const auto& end) { return end.event.failed(); })) return std::nullopt;
+  if (std::none_of(evidence.ends.begin(), evidence.ends.end(), [](const auto& end) { return end.event.failed(); }))
+    return std::nullopt;
   const auto deaths = deaths_in(evidence);
   const auto* snapshot = snapshot_of(evidence, deaths.front());
   const auto* cause = first_cause(deaths);
@@ -113,7 +118,8 @@ std::optional<Verdict> failure_verdict(const Evidence& evidence) {
     verdict = blame(evidence, deaths, *cause);
     if (may_disagree) {
       verdict->ranks.clear();
-      verdict->evidence.emplace_back("that rank noticed the mismatch; without the flight recorders nothing says who caused it");
+      verdict->evidence.emplace_back(
+          "that rank noticed the mismatch; without the flight recorders nothing says who caused it");
     }
   }
 
@@ -121,7 +127,8 @@ std::optional<Verdict> failure_verdict(const Evidence& evidence) {
   for (const auto& death : deaths) {
     if (!verdict->ranks.empty() && !verdict->ranks.contains(death.rank)) victims.insert(death.rank);
   }
-  if (!victims.empty()) verdict->evidence.push_back(strf("the errors of {} only follow from this", name_ranks(victims)));
+  if (!victims.empty())
+    verdict->evidence.push_back(strf("the errors of {} only follow from this", name_ranks(victims)));
   if (verdict->snapshot == 0 && snapshot != nullptr) verdict->snapshot = snapshot->asked.snapshot;
   return verdict;
 }

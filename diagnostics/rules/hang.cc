@@ -16,10 +16,13 @@ constexpr std::size_t kMostDescribed = 4;
 
 class HangJudge {
  public:
-  HangJudge(const Evidence& evidence, const Stall& stall) : evidence_{evidence}, stall_{stall}, graph_{evidence, stall.waiters, stall.snapshot} {}
+  HangJudge(const Evidence& evidence, const Stall& stall)
+      : evidence_{evidence}, stall_{stall}, graph_{evidence, stall.waiters, stall.snapshot} {}
 
   Verdict verdict() {
-    auto found = stall_.waiters.empty() ? all_stuck() : stall_.suspects.empty() ? all_waiting() : awaited(stall_.suspects);
+    auto found = stall_.waiters.empty()    ? all_stuck()
+                 : stall_.suspects.empty() ? all_waiting()
+                                           : awaited(stall_.suspects);
     if (stall_.snapshot != nullptr) found.snapshot = stall_.snapshot->asked.snapshot;
     if (!stall_.unread.empty()) {
       found.confidence = Confidence::possible;
@@ -56,10 +59,11 @@ class HangJudge {
     std::set<std::string> calls;
     for (const Rank rank : waiters) {
       const auto& call = glimpse_of(rank).call;
-      calls.insert(call.empty() ? graph_.waiters.at(rank).call.substr(0, graph_.waiters.at(rank).call.find(" #")) : call);
+      calls.insert(call.empty() ? graph_.waiters.at(rank).call.substr(0, graph_.waiters.at(rank).call.find(" #"))
+                                : call);
     }
-    return strf("{} {} waited{} in {}", counted(waiters.size(), "rank"), waiters.size() == 1 ? "has" : "have", how_long(),
-                calls.size() <= 2 ? join({calls.begin(), calls.end()}, " and ") : "communication calls");
+    return strf("{} {} waited{} in {}", counted(waiters.size(), "rank"), waiters.size() == 1 ? "has" : "have",
+                how_long(), calls.size() <= 2 ? join({calls.begin(), calls.end()}, " and ") : "communication calls");
   }
 
   [[nodiscard]] std::string state_of(const Verdict& verdict, Rank rank) const {
@@ -67,15 +71,18 @@ class HangJudge {
     std::string state{name_of(stall_.activity)};
     if (glimpse.stopped) state = "stopped by a signal";
     if (stall_.activity == Activity::working) {
-      state = strf("moving {:.0f} KiB/s{}", stall_.rates.io / 1024, glimpse.written_file.empty() ? "" : strf(" ({})", printable(glimpse.written_file)));
+      state = strf("moving {:.0f} KiB/s{}", stall_.rates.io / 1024,
+                   glimpse.written_file.empty() ? "" : strf(" ({})", printable(glimpse.written_file)));
     }
     return verdict.location ? strf("{} in {}", state, describe(*verdict.location)) : state;
   }
 
   void cite_stillness(Verdict& verdict) const {
-    verdict.evidence.push_back(strf("nothing has passed between the ranks since {} into the run", format_duration(stall_.since)));
+    verdict.evidence.push_back(
+        strf("nothing has passed between the ranks since {} into the run", format_duration(stall_.since)));
     if (stall_.activity == Activity::stopped || verdict.ranks.empty()) return;
-    verdict.evidence.push_back(strf("{} used {:.0f}% of a core and moved {:.0f} KiB/s, children included", name_ranks(verdict.ranks), 100 * stall_.rates.cpu, stall_.rates.io / 1024));
+    verdict.evidence.push_back(strf("{} used {:.0f}% of a core and moved {:.0f} KiB/s, children included",
+                                    name_ranks(verdict.ranks), 100 * stall_.rates.cpu, stall_.rates.io / 1024));
   }
 
   // Sets the stack, the end of the chain and the advice.
@@ -84,13 +91,18 @@ class HangJudge {
     show_rank(verdict, evidence_, stall_.snapshot, first);
     const auto holdup = holdup_of(evidence_, stall_.snapshot, first);
     if (stall_.activity == Activity::blocked && !holdup.chain.empty()) {
-      verdict.chain += (verdict.chain.ends_with("→ " + std::to_string(first)) ? "" : strf("{}{}", verdict.chain.empty() ? "" : "; ", first)) + holdup.chain;
+      verdict.chain += (verdict.chain.ends_with("→ " + std::to_string(first))
+                            ? ""
+                            : strf("{}{}", verdict.chain.empty() ? "" : "; ", first)) +
+                       holdup.chain;
     }
     if (glimpse_of(first).stopped) {
-      verdict.advice = strf("Resume it with `kill -CONT {}` on {}, and find out what stopped it: a debugger, a terminal or a script.",
-                            evidence_.pids.contains(first) ? evidence_.pids.at(first) : 0, evidence_.host_of(evidence_.node_of(first)));
+      verdict.advice = strf(
+          "Resume it with `kill -CONT {}` on {}, and find out what stopped it: a debugger, a terminal or a script.",
+          evidence_.pids.contains(first) ? evidence_.pids.at(first) : 0, evidence_.host_of(evidence_.node_of(first)));
     } else if (stall_.activity == Activity::computing) {
-      verdict.advice = "Look for a loop there that cannot end. If that work really takes so long, raise --busy-timeout.";
+      verdict.advice =
+          "Look for a loop there that cannot end. If that work really takes so long, raise --busy-timeout.";
     } else {
       verdict.advice = std::string{trim(holdup.advice + " If so long a wait is normal, raise --hang-timeout.")};
     }
@@ -99,19 +111,26 @@ class HangJudge {
       if (places.size() == 1 || verdict.evidence.size() >= kMostDescribed) break;
       Verdict other;
       show_rank(other, evidence_, stall_.snapshot, *ranks.begin());
-      verdict.evidence.push_back(strf("{}: {}{}", name_ranks(ranks), state_of(other, *ranks.begin()), holdup_of(evidence_, stall_.snapshot, *ranks.begin()).chain));
+      verdict.evidence.push_back(strf("{}: {}{}", name_ranks(ranks), state_of(other, *ranks.begin()),
+                                      holdup_of(evidence_, stall_.snapshot, *ranks.begin()).chain));
     }
   }
 
   [[nodiscard]] Verdict awaited(const RankSet& suspects) const {
-    const bool never_joined = std::all_of(stall_.waiters.begin(), stall_.waiters.end(), [&](Rank rank) { return starts_with_any(glimpse_of(rank).call, {"init", "MPI_Init"}); });
-    Verdict verdict{.cause = never_joined ? Cause::rendezvous : Cause::hang, .ranks = suspects,
-                    .confidence = stall_.surely_waiting ? Confidence::likely : Confidence::possible, .chain = graph_.chain_to(suspects)};
+    const bool never_joined = std::all_of(stall_.waiters.begin(), stall_.waiters.end(), [&](Rank rank) {
+      return starts_with_any(glimpse_of(rank).call, {"init", "MPI_Init"});
+    });
+    Verdict verdict{.cause = never_joined ? Cause::rendezvous : Cause::hang,
+                    .ranks = suspects,
+                    .confidence = stall_.surely_waiting ? Confidence::likely : Confidence::possible,
+                    .chain = graph_.chain_to(suspects)};
     if (stall_.activity == Activity::stopped) verdict.confidence = Confidence::certain;
     explain(verdict, suspects);
-    const auto state = by_place(suspects, false).size() == 1 ? state_of(verdict, *suspects.begin()) : strf("{} in different places", name_of(stall_.activity));
-    verdict.summary = strf("{} for {}, which {}{} {}", waiting(stall_.waiters), evidence_.name_ranks_and_hosts(suspects),
-                           never_joined ? "never joined and " : "", suspects.size() == 1 ? "is" : "are", state);
+    const auto state = by_place(suspects, false).size() == 1 ? state_of(verdict, *suspects.begin())
+                                                             : strf("{} in different places", name_of(stall_.activity));
+    verdict.summary =
+        strf("{} for {}, which {}{} {}", waiting(stall_.waiters), evidence_.name_ranks_and_hosts(suspects),
+             never_joined ? "never joined and " : "", suspects.size() == 1 ? "is" : "are", state);
     cite_stillness(verdict);
     return verdict;
   }
@@ -126,8 +145,10 @@ class HangJudge {
     const auto& shown = verdict.ranks.empty() ? stall_.suspects : verdict.ranks;
     explain(verdict, shown);
     verdict.summary = strf("{} {} been {}{}", evidence_.name_ranks_and_hosts(shown), shown.size() == 1 ? "has" : "have",
-                           by_place(shown, false).size() == 1 ? state_of(verdict, *shown.begin()) : "blocked", how_long().empty() ? "" : " for" + how_long());
-    verdict.evidence.emplace_back("no rank has computed, moved data or left its line in that time, and none is in a communication call");
+                           by_place(shown, false).size() == 1 ? state_of(verdict, *shown.begin()) : "blocked",
+                           how_long().empty() ? "" : " for" + how_long());
+    verdict.evidence.emplace_back(
+        "no rank has computed, moved data or left its line in that time, and none is in a communication call");
     return verdict;
   }
 
@@ -135,10 +156,16 @@ class HangJudge {
   [[nodiscard]] Verdict blame_waiters(const RankSet& ranks, Confidence confidence, const std::string& how) const {
     Verdict verdict{.cause = Cause::hang, .ranks = ranks, .confidence = confidence, .chain = graph_.chain_to({})};
     show_rank(verdict, evidence_, stall_.snapshot, *ranks.begin());
-    verdict.summary = strf("{}; {} {}{}", waiting(stall_.waiters), evidence_.name_ranks_and_hosts(ranks), how,
-                           verdict.location ? strf(", {}in {}", ranks.size() == 1 ? "" : strf("rank {} ", *ranks.begin()), describe(*verdict.location)) : "");
-    verdict.advice = "Every receive needs its send, and every rank must reach its calls in an order that the others can meet. Compare the lines in the tree.";
-    verdict.evidence.push_back(strf("all ranks wait, and nothing has passed between them since {} into the run", format_duration(stall_.since)));
+    verdict.summary = strf(
+        "{}; {} {}{}", waiting(stall_.waiters), evidence_.name_ranks_and_hosts(ranks), how,
+        verdict.location
+            ? strf(", {}in {}", ranks.size() == 1 ? "" : strf("rank {} ", *ranks.begin()), describe(*verdict.location))
+            : "");
+    verdict.advice =
+        "Every receive needs its send, and every rank must reach its calls in an order that the others can meet. "
+        "Compare the lines in the tree.";
+    verdict.evidence.push_back(strf("all ranks wait, and nothing has passed between them since {} into the run",
+                                    format_duration(stall_.since)));
     return verdict;
   }
 
@@ -148,12 +175,14 @@ class HangJudge {
     for (const Rank rank : stall_.waiters) calls[graph_.waiters.at(rank).call].insert(rank);
     auto strays = cycle;
     const auto minority = minority_of(calls);
-    std::erase_if(strays, [&](Rank rank) { return !minority.contains(rank) && glimpse_of(rank).wait == Wait::collective; });
+    std::erase_if(strays,
+                  [&](Rank rank) { return !minority.contains(rank) && glimpse_of(rank).wait == Wait::collective; });
     const auto odd_places = minority_of(by_place(stall_.waiters, true));
     if (calls.size() == 1 && odd_places.size() == 1 && cycle.contains(*odd_places.begin())) strays = odd_places;
     if (!strays.empty()) cycle = strays;
 
-    auto verdict = blame_waiters(cycle, Confidence::likely, cycle.size() == 1 ? "waits for ranks that wait for it" : "wait for each other");
+    auto verdict = blame_waiters(cycle, Confidence::likely,
+                                 cycle.size() == 1 ? "waits for ranks that wait for it" : "wait for each other");
     if (waiters_in(Wait::collective) == stall_.waiters) verdict.cause = Cause::collective_mismatch;
     return verdict;
   }
@@ -161,20 +190,26 @@ class HangJudge {
   [[nodiscard]] Verdict all_waiting() const {
     if (auto verdict = broken_link(evidence_, stall_.snapshot)) return *verdict;
     if (auto verdict = recorded_mismatch(evidence_, stall_.snapshot)) return *verdict;
-    if (const auto left = graph_.awaited_among(leavers_in(evidence_)); !left.empty()) return early_exit_of(evidence_, left, waiting(stall_.waiters));
+    if (const auto left = graph_.awaited_among(leavers_in(evidence_)); !left.empty())
+      return early_exit_of(evidence_, left, waiting(stall_.waiters));
     if (const auto cycle = graph_.cycle(); !cycle.empty()) return deadlock(cycle);
     if (auto verdict = visible_mismatch(evidence_, stall_.snapshot, stall_.waiters)) return *verdict;
 
     auto odd = minority_of(by_place(stall_.waiters, true));
-    if (const auto pairwise = waiters_in(Wait::point_to_point); !pairwise.empty() && pairwise != stall_.waiters) odd = pairwise;
-    if (!odd.empty() && odd != stall_.waiters) return blame_waiters(odd, Confidence::possible, odd.size() == 1 ? "waits apart from the rest" : "wait apart from the rest");
+    if (const auto pairwise = waiters_in(Wait::point_to_point); !pairwise.empty() && pairwise != stall_.waiters)
+      odd = pairwise;
+    if (!odd.empty() && odd != stall_.waiters)
+      return blame_waiters(odd, Confidence::possible,
+                           odd.size() == 1 ? "waits apart from the rest" : "wait apart from the rest");
 
     const bool joining = waiters_in(Wait::rendezvous) == stall_.waiters;
     Verdict verdict{.cause = joining ? Cause::rendezvous : Cause::hang, .confidence = Confidence::possible};
     show_rank(verdict, evidence_, stall_.snapshot, *stall_.waiters.begin());
     verdict.summary = waiting(stall_.waiters) + ", and the evidence singles out none of them";
-    verdict.advice = joining ? "Check that the job uses the MASTER_ADDR, MASTER_PORT and WORLD_SIZE that it is given, and that no node's name resolves to loopback."
-                             : "Check that they pass equal sizes and types, and check the network between them. If one transfer really takes so long, raise the time-out.";
+    verdict.advice = joining ? "Check that the job uses the MASTER_ADDR, MASTER_PORT and WORLD_SIZE that it is given, "
+                               "and that no node's name resolves to loopback."
+                             : "Check that they pass equal sizes and types, and check the network between them. If one "
+                               "transfer really takes so long, raise the time-out.";
     cite_stillness(verdict);
     return verdict;
   }
@@ -189,7 +224,9 @@ class HangJudge {
 Verdict hang_verdict(const Evidence& evidence, const Stall& stall) { return HangJudge{evidence, stall}.verdict(); }
 
 std::string describe_pause(const Evidence& evidence, const Stall& stall) {
-  const auto outlook = stall.activity == Activity::working ? "That is work, not a hang" : strf("That counts as a hang after {}", format_duration(stall.limit));
+  const auto outlook = stall.activity == Activity::working
+                           ? "That is work, not a hang"
+                           : strf("That counts as a hang after {}", format_duration(stall.limit));
   return strf("{}. {}", hang_verdict(evidence, stall).summary, outlook);
 }
 
@@ -202,10 +239,14 @@ RankSet leavers_in(const Evidence& evidence) {
 }
 
 Verdict early_exit_of(const Evidence& evidence, const RankSet& leavers, const std::string& consequence) {
-  return {.cause = Cause::early_exit, .ranks = leavers,
-          .summary = strf("{} exited with status 0 while the others still needed {}: {}", evidence.name_ranks_and_hosts(leavers), leavers.size() == 1 ? "it" : "them", consequence),
+  return {.cause = Cause::early_exit,
+          .ranks = leavers,
+          .summary = strf("{} exited with status 0 while the others still needed {}: {}",
+                          evidence.name_ranks_and_hosts(leavers), leavers.size() == 1 ? "it" : "them", consequence),
           .evidence = {"no rank failed for a reason of its own"},
-          .advice = "Look for a return, break or exit that only some ranks take, such as at the end of uneven data. All ranks must leave together, after a last barrier."};
+          .advice =
+              "Look for a return, break or exit that only some ranks take, such as at the end of uneven data. All "
+              "ranks must leave together, after a last barrier."};
 }
 
 }  // namespace rankwatch

@@ -29,14 +29,16 @@ std::map<Rank, double> mean_of(Rounds rounds, Measure measure) {
 }
 
 std::map<Rank, double> waiting_shares(Rounds rounds) {
-  return mean_of(rounds, [](const RankPace& rank) { return static_cast<double>(rank.waiting) / std::max(rank.looks, 1); });
+  return mean_of(rounds,
+                 [](const RankPace& rank) { return static_cast<double>(rank.waiting) / std::max(rank.looks, 1); });
 }
 
 // The most among `ranks`, and the least among the rest.
 std::pair<double, double> sides_of(const std::map<Rank, double>& values, const RankSet& ranks) {
   std::pair sides{0.0, 1.0};
   for (const auto& [rank, value] : values) {
-    sides = ranks.contains(rank) ? std::pair{std::max(sides.first, value), sides.second} : std::pair{sides.first, std::min(sides.second, value)};
+    sides = ranks.contains(rank) ? std::pair{std::max(sides.first, value), sides.second}
+                                 : std::pair{sides.first, std::min(sides.second, value)};
   }
   return sides;
 }
@@ -72,14 +74,16 @@ Frames costliest_place(Rounds rounds, Rank slow, const RankSet& all_slow) {
       for (const auto& place : rank.places) {
         if (place.frames.empty()) continue;
         const auto& function = place.frames.front().function;
-        if (!all_slow.contains(rank.rank)) extra[function] -= place.count / static_cast<double>(round.event.ranks.size() - all_slow.size());
+        if (!all_slow.contains(rank.rank))
+          extra[function] -= place.count / static_cast<double>(round.event.ranks.size() - all_slow.size());
         if (rank.rank != slow) continue;
         extra[function] += place.count;
         if (place.count > best[function].count) best[function] = place;
       }
     }
   }
-  const auto found = std::max_element(best.begin(), best.end(), [&](const auto& a, const auto& b) { return extra[a.first] < extra[b.first]; });
+  const auto found = std::max_element(best.begin(), best.end(),
+                                      [&](const auto& a, const auto& b) { return extra[a.first] < extra[b.first]; });
   return found != best.end() ? found->second.frames : Frames{};
 }
 
@@ -88,17 +92,24 @@ std::optional<Verdict> slow_rank(const Evidence& evidence, Rounds rounds) {
   if (slow.empty()) return std::nullopt;
   Verdict verdict{.cause = Cause::straggler, .ranks = slow};
   verdict.set_stack(costliest_place(rounds, *slow.begin(), slow), evidence.name_ranks_and_hosts({*slow.begin()}));
-  const auto queued = mean_of(rounds, [](const RankPace& rank) { return static_cast<double>(rank.queued.count()) / kBurstLength.count(); });
+  const auto queued = mean_of(
+      rounds, [](const RankPace& rank) { return static_cast<double>(rank.queued.count()) / kBurstLength.count(); });
   const auto [slow_queued, others_queued] = sides_of(queued, slow);
   const bool is_crowded = slow_queued > kCrowdedShare && slow_queued > 2 * others_queued;
   const auto [slow_share, others_share] = sides_of(waiting_shares(rounds), slow);
 
-  verdict.summary = strf("{} slow{} the job: the others wait {:.0f}% of the time or more{}", evidence.name_ranks_and_hosts(slow), slow.size() == 1 ? "s" : "", 100 * others_share,
-                         is_crowded ? ", because its host is crowded" : verdict.location ? ", and it spends the extra time in " + describe(*verdict.location) : "");
-  verdict.evidence = {strf("{} waited in {:.0f}% of the looks of {} bursts, the last at {} into the run", name_ranks(slow), 100 * slow_share, rounds.size(), format_duration(rounds.back().time)),
-                      strf("it was ready to run but had no processor {:.0f}% of the time, so the {} is slow", 100 * slow_queued, is_crowded ? "host" : "code")};
+  verdict.summary = strf("{} slow{} the job: the others wait {:.0f}% of the time or more{}",
+                         evidence.name_ranks_and_hosts(slow), slow.size() == 1 ? "s" : "", 100 * others_share,
+                         is_crowded         ? ", because its host is crowded"
+                         : verdict.location ? ", and it spends the extra time in " + describe(*verdict.location)
+                                            : "");
+  verdict.evidence = {strf("{} waited in {:.0f}% of the looks of {} bursts, the last at {} into the run",
+                           name_ranks(slow), 100 * slow_share, rounds.size(), format_duration(rounds.back().time)),
+                      strf("it was ready to run but had no processor {:.0f}% of the time, so the {} is slow",
+                           100 * slow_queued, is_crowded ? "host" : "code")};
   verdict.advice = is_crowded ? "See what else runs on that host (`top`), or give it fewer ranks or threads."
-                              : "See why that code takes longer on this rank: more or slower data, a slower device, or work that only it does. Unequal pipeline stages look the same.";
+                              : "See why that code takes longer on this rank: more or slower data, a slower device, or "
+                                "work that only it does. Unequal pipeline stages look the same.";
   return verdict;
 }
 
@@ -115,14 +126,16 @@ std::optional<Verdict> slow_link(const Evidence& evidence, Rounds rounds) {
     if (times.size() < rounds.size()) continue;
     ++ends[link.first];
     ++ends[link.second];
-    verdict.evidence.push_back(strf("data from {} to {} queued up in each of {} bursts", evidence.host_of(link.first), evidence.host_of(link.second), rounds.size()));
+    verdict.evidence.push_back(strf("data from {} to {} queued up in each of {} bursts", evidence.host_of(link.first),
+                                    evidence.host_of(link.second), rounds.size()));
   }
   for (const auto& [node, count] : ends) {
     if (count == verdict.evidence.size()) verdict.nodes.insert(node);
   }
   if (verdict.nodes.empty() || sides_of(waiting_shares(rounds), {}).second < kMeanGap) return std::nullopt;
   if (verdict.nodes.size() == 1) verdict.ranks = evidence.ranks_on(*verdict.nodes.begin());
-  verdict.summary = strf("the link {} {} slows the job: data queues up there, and nowhere else", verdict.nodes.size() == 1 ? "of" : "between", evidence.name_hosts(verdict.nodes));
+  verdict.summary = strf("the link {} {} slows the job: data queues up there, and nowhere else",
+                         verdict.nodes.size() == 1 ? "of" : "between", evidence.name_hosts(verdict.nodes));
   verdict.advice = "Check that link's speed, errors and other traffic (`ethtool`, `tc qdisc`).";
   return verdict;
 }
@@ -155,7 +168,10 @@ std::string describe_decay(const Evidence& evidence) {
   if (last >= kDecayed * first) return {};
   auto since = all.size() - 2;
   while (since > 0 && static_cast<double>(all[since - 1].event.bytes_per_second) < kDecaying * first) --since;
-  return strf("the job's pace has decayed since {} into the run: its ranks exchange {:.0f}% of the bytes a second that they did at first", format_duration(all[since].time), 100 * last / first);
+  return strf(
+      "the job's pace has decayed since {} into the run: its ranks exchange {:.0f}% of the bytes a second that they "
+      "did at first",
+      format_duration(all[since].time), 100 * last / first);
 }
 
 }  // namespace rankwatch

@@ -19,8 +19,11 @@ enum class Tier { not_waiting, perhaps, probably, surely };
 class StallFinder {
  public:
   explicit StallFinder(const Evidence& evidence)
-      : evidence_{evidence}, policy_{evidence.manifest.policy},
-        stall_{.since = evidence.motion.last_moved(), .lasted = evidence.now - evidence.motion.last_moved(), .limit = policy_.hang_timeout} {
+      : evidence_{evidence},
+        policy_{evidence.manifest.policy},
+        stall_{.since = evidence.motion.last_moved(),
+               .lasted = evidence.now - evidence.motion.last_moved(),
+               .limit = policy_.hang_timeout} {
     const auto* snapshot = evidence.last_snapshot(Occasion::stall);
     if (snapshot != nullptr && snapshot->time >= stall_.since) stall_.snapshot = snapshot;
   }
@@ -37,10 +40,12 @@ class StallFinder {
     const auto& [lowest, lowest_ranks] = *tiers.begin();
     const Tier highest = tiers.rbegin()->first;
     for (const auto& [tier, ranks] : tiers) {
-      if (tier > lowest || (tier == highest && tier >= Tier::probably)) stall_.waiters.insert(ranks.begin(), ranks.end());
+      if (tier > lowest || (tier == highest && tier >= Tier::probably))
+        stall_.waiters.insert(ranks.begin(), ranks.end());
     }
     stall_.surely_waiting = highest == Tier::surely;
-    if (lowest < highest && !stall_.surely_waiting && stall_.waiters.size() < lowest_ranks.size()) stall_.waiters.clear();
+    if (lowest < highest && !stall_.surely_waiting && stall_.waiters.size() < lowest_ranks.size())
+      stall_.waiters.clear();
     if (stall_.waiters.empty()) return without_waiters();
 
     RankSet others = lowest < highest ? lowest_ranks : stall_.unread;
@@ -48,7 +53,8 @@ class StallFinder {
     // Whoever else is at work may yet release the rest. Ranks that surely wait may spin, but do no work.
     others.insert(stall_.unread.begin(), stall_.unread.end());
     judge(others.empty() ? stall_.waiters : others);
-    if (others.empty() && stall_.surely_waiting && stall_.activity == Activity::computing && !are_alike(stall_.waiters)) stall_.activity = Activity::blocked;
+    if (others.empty() && stall_.surely_waiting && stall_.activity == Activity::computing && !are_alike(stall_.waiters))
+      stall_.activity = Activity::blocked;
     if (stall_.activity == Activity::computing) stall_.limit = policy_.busy_timeout;
     return stall_;
   }
@@ -62,11 +68,13 @@ class StallFinder {
 
   [[nodiscard]] bool stays_in_place(Rank rank) const {
     const auto& state = evidence_.motion.of(rank);
-    return state.in_place_since < state.glimpsed_at && state.in_place_since <= evidence_.now - std::min(stall_.lasted, policy_.hang_timeout) / 2;
+    return state.in_place_since < state.glimpsed_at &&
+           state.in_place_since <= evidence_.now - std::min(stall_.lasted, policy_.hang_timeout) / 2;
   }
 
   [[nodiscard]] bool are_alike(const RankSet& ranks) const {
-    return std::all_of(ranks.begin(), ranks.end(), [&](Rank rank) { return glimpse_of(rank).call == glimpse_of(*ranks.begin()).call; });
+    return std::all_of(ranks.begin(), ranks.end(),
+                       [&](Rank rank) { return glimpse_of(rank).call == glimpse_of(*ranks.begin()).call; });
   }
 
   [[nodiscard]] bool spins_with_others(Rank rank) const {
@@ -75,7 +83,8 @@ class StallFinder {
       return glimpse.shared_memory && !glimpse.sleep && !glimpse.own_frames.empty() &&
              glimpse.own_frames.front().function == glimpse_of(rank).own_frames.front().function;
     };
-    return !glimpse_of(rank).own_frames.empty() && spins_here(rank) && std::count_if(evidence_.running.begin(), evidence_.running.end(), spins_here) > 1;
+    return !glimpse_of(rank).own_frames.empty() && spins_here(rank) &&
+           std::count_if(evidence_.running.begin(), evidence_.running.end(), spins_here) > 1;
   }
 
   [[nodiscard]] Tier tier_of(Rank rank) const {
@@ -88,25 +97,32 @@ class StallFinder {
       case Wait::collective:
       case Wait::point_to_point:
       case Wait::rendezvous:
-      case Wait::local_peer: return Tier::surely;
+      case Wait::local_peer:
+        return Tier::surely;
       case Wait::socket:
         if (evidence_.motion.peers_of(glimpse).empty()) return Tier::not_waiting;
         return glimpse.sleep && glimpse.sleep->on_listener ? Tier::probably : Tier::surely;
       case Wait::device:
-      case Wait::indirect: return in_place ? Tier::probably : Tier::not_waiting;
-      case Wait::polling: return may_poll ? Tier::probably : Tier::not_waiting;
-      case Wait::napping: return may_poll ? Tier::perhaps : Tier::not_waiting;
-      case Wait::none: break;
+      case Wait::indirect:
+        return in_place ? Tier::probably : Tier::not_waiting;
+      case Wait::polling:
+        return may_poll ? Tier::probably : Tier::not_waiting;
+      case Wait::napping:
+        return may_poll ? Tier::perhaps : Tier::not_waiting;
+      case Wait::none:
+        break;
     }
     return may_poll && spins_with_others(rank) ? Tier::perhaps : Tier::not_waiting;
   }
 
   [[nodiscard]] bool has_busy_gpu(Rank rank) const {
     const auto* snapshot = stall_.snapshot;
-    if (snapshot == nullptr || !snapshot->ranks.contains(rank) || !snapshot->gpus.contains(evidence_.node_of(rank))) return false;
+    if (snapshot == nullptr || !snapshot->ranks.contains(rank) || !snapshot->gpus.contains(evidence_.node_of(rank)))
+      return false;
     for (const auto& gpu : snapshot->gpus.at(evidence_.node_of(rank)).state.gpus) {
       for (const auto& process : snapshot->ranks.at(rank).processes) {
-        if (gpu.utilization_percent >= kBusyGpuPercent && std::count(gpu.pids.begin(), gpu.pids.end(), process.pid) > 0) return true;
+        if (gpu.utilization_percent >= kBusyGpuPercent && std::count(gpu.pids.begin(), gpu.pids.end(), process.pid) > 0)
+          return true;
       }
     }
     return false;
@@ -119,14 +135,16 @@ class StallFinder {
     const auto lately = since(4 * sample_interval(policy_));
     // Without fresh counters nothing shows that it is idle.
     const auto whole = since(std::max(policy_.hang_timeout, 4 * sample_interval(policy_))).value_or(Rates{.cpu = 1});
-    return {.cpu = std::max(whole.cpu, lately.value_or(whole).cpu), .io = std::max(whole.io, lately.value_or(whole).io)};
+    return {.cpu = std::max(whole.cpu, lately.value_or(whole).cpu),
+            .io = std::max(whole.io, lately.value_or(whole).io)};
   }
 
   [[nodiscard]] Activity activity_of(Rank rank, const Rates& rates) const {
     const auto& glimpse = glimpse_of(rank);
     if (glimpse.stopped) return Activity::stopped;
     if (rates.io > kWorkingBytes) return Activity::working;
-    const bool computes = rates.cpu > kComputingCores || glimpse.flushing || glimpse.wait == Wait::device || has_busy_gpu(rank);
+    const bool computes =
+        rates.cpu > kComputingCores || glimpse.flushing || glimpse.wait == Wait::device || has_busy_gpu(rank);
     return computes ? Activity::computing : Activity::blocked;
   }
 
@@ -157,9 +175,11 @@ class StallFinder {
       const bool has_locals = !glimpse.own_frames.empty() && glimpse.own_frames.front().module.empty();
       in_place = std::max(in_place, has_locals ? state.in_place_since : state.asleep_since);
       asleep = std::max(asleep, state.asleep_since);
-      ends_by_itself |= glimpse.next_timer && evidence_.now - state.asleep_since + *glimpse.next_timer < policy_.busy_timeout;
+      ends_by_itself |=
+          glimpse.next_timer && evidence_.now - state.asleep_since + *glimpse.next_timer < policy_.busy_timeout;
     }
-    const bool is_still = !ends_by_itself && evidence_.now - asleep >= std::min(policy_.hang_timeout, evidence_.now - in_place) / 2;
+    const bool is_still =
+        !ends_by_itself && evidence_.now - asleep >= std::min(policy_.hang_timeout, evidence_.now - in_place) / 2;
     // The first look comes a little after the job fell quiet.
     const auto since = is_still ? asleep : in_place;
     if (since > stall_.since + glance_interval(policy_) + 2 * sample_interval(policy_)) stall_.since = since;
@@ -178,7 +198,8 @@ class StallFinder {
 }  // namespace
 
 std::string Stall::identity() const {
-  return strf("{} {}{}", since.count(), name_of(activity), activity == Activity::computing && is_overdue() ? " overdue" : "");
+  return strf("{} {}{}", since.count(), name_of(activity),
+              activity == Activity::computing && is_overdue() ? " overdue" : "");
 }
 
 std::optional<Stall> find_stall(const Evidence& evidence) {

@@ -15,9 +15,11 @@ WaitGraph::WaitGraph(const Evidence& evidence, const RankSet& ranks, const Snaps
   const Collectives collectives{evidence, snapshot};
   for (const Rank rank : ranks) {
     const auto& glimpse = evidence.motion.of(rank).glimpse.value_or(Glimpse{});
-    auto& waiter = waiters[rank] = {.call = glimpse.call.empty() ? "a collective" : glimpse.call, .awaited = evidence.motion.peers_of(glimpse)};
+    auto& waiter = waiters[rank] = {.call = glimpse.call.empty() ? "a collective" : glimpse.call,
+                                    .awaited = evidence.motion.peers_of(glimpse)};
     const auto* pending = collectives.pending(rank);
-    if (pending != nullptr && waiter.awaited.empty() && glimpse.wait != Wait::point_to_point && glimpse.wait != Wait::rendezvous) {
+    if (pending != nullptr && waiter.awaited.empty() && glimpse.wait != Wait::point_to_point &&
+        glimpse.wait != Wait::rendezvous) {
       waiter = {.call = name_collective(*pending), .awaited = collectives.absent_from(*pending)};
     }
   }
@@ -26,10 +28,12 @@ WaitGraph::WaitGraph(const Evidence& evidence, const RankSet& ranks, const Snaps
 RankSet WaitGraph::awaited_among(const RankSet& others) const {
   RankSet awaited;
   for (const auto& [rank, waiter] : waiters) {
-    std::copy_if(waiter.awaited.begin(), waiter.awaited.end(), std::inserter(awaited, awaited.end()), [&](Rank one) { return others.contains(one); });
+    std::copy_if(waiter.awaited.begin(), waiter.awaited.end(), std::inserter(awaited, awaited.end()),
+                 [&](Rank one) { return others.contains(one); });
   }
   // A waiter with no known edge is explained by any end that is known. Without one, all are candidates.
-  const bool all_known = std::all_of(waiters.begin(), waiters.end(), [](const auto& entry) { return !entry.second.awaited.empty(); });
+  const bool all_known =
+      std::all_of(waiters.begin(), waiters.end(), [](const auto& entry) { return !entry.second.awaited.empty(); });
   return awaited.empty() && !all_known ? others : awaited;
 }
 
@@ -51,8 +55,11 @@ RankSet WaitGraph::cycle() const {
   for (const auto& [rank, waiter] : waiters) reachable[rank] = reachable_from(rank);
   RankSet members;
   for (const auto& entry : reachable) {
-    const auto leads_back = [&](Rank other) { return reachable.contains(other) && reachable.at(other).contains(entry.first); };
-    if (!entry.second.empty() && std::all_of(entry.second.begin(), entry.second.end(), leads_back)) members.insert(entry.first);
+    const auto leads_back = [&](Rank other) {
+      return reachable.contains(other) && reachable.at(other).contains(entry.first);
+    };
+    if (!entry.second.empty() && std::all_of(entry.second.begin(), entry.second.end(), leads_back))
+      members.insert(entry.first);
   }
   return members;
 }
@@ -66,7 +73,8 @@ std::string WaitGraph::chain_to(const RankSet& ends) const {
   std::vector<Link> links;
   for (const auto& entry : waiters) {
     const auto& to = entry.second.awaited.empty() ? ends : entry.second.awaited;
-    auto link = std::find_if(links.begin(), links.end(), [&](const Link& one) { return one.call == entry.second.call && one.to == to; });
+    auto link = std::find_if(links.begin(), links.end(),
+                             [&](const Link& one) { return one.call == entry.second.call && one.to == to; });
     if (link == links.end()) link = links.insert(link, {.call = entry.second.call, .to = to});
     link->from.insert(entry.first);
   }

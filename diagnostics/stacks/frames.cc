@@ -14,8 +14,8 @@ bool is_evaluation(const Frame& frame) { return frame.function.starts_with("_PyE
 bool is_interpreter(const Frame& frame) { return starts_with_any(base_name(frame.module), {"python", "libpython"}); }
 
 bool is_plumbing(const Frame& frame) {
-  return starts_with_any(frame.function, {"_start", "__libc_start", "start_thread", "clone", "__clone", "pybind11::",
-                                          "execute_native_thread_routine"});
+  return starts_with_any(frame.function, {"_start", "__libc_start", "start_thread", "clone", "__clone",
+                                          "pybind11::", "execute_native_thread_routine"});
 }
 
 void add_native(Frames& frames, const Frame& frame) {
@@ -26,7 +26,8 @@ void add_native(Frames& frames, const Frame& frame) {
 }  // namespace
 
 Frames merged_frames(const ThreadStack& thread) {
-  const auto entries = std::count_if(thread.python.begin(), thread.python.end(), [](const Frame& frame) { return frame.entry; });
+  const auto entries =
+      std::count_if(thread.python.begin(), thread.python.end(), [](const Frame& frame) { return frame.entry; });
   const bool lines_up = entries == std::count_if(thread.native.begin(), thread.native.end(), is_evaluation);
   Frames frames;
   auto python = thread.python.begin();
@@ -59,18 +60,23 @@ Frames own_frames(const Frames& frames) {
   return own;
 }
 
-Frames library_call(const Frames& frames) { return {frames.begin(), std::find_if(frames.begin(), frames.end(), is_own_code)}; }
+Frames library_call(const Frames& frames) {
+  return {frames.begin(), std::find_if(frames.begin(), frames.end(), is_own_code)};
+}
 
 Fingerprint place_of(const Frames& frames, bool locals) {
   Fingerprint place = 0;
-  for (const auto& frame : frames) place = fingerprint(strf("{} {} {}", frame.function, frame.line, locals ? frame.locals : 0), place);
+  for (const auto& frame : frames)
+    place = fingerprint(strf("{} {} {}", frame.function, frame.line, locals ? frame.locals : 0), place);
   return place;
 }
 
 std::string describe(const Frame& frame) {
   const auto name = shortened(printable(frame.function), 90);
-  if (frame.file.empty()) return name.empty() ? strf("({})", base_name(frame.module)) : strf("{} ({})", name, base_name(frame.module));
-  return frame.line == 0 ? strf("{} ({})", name, base_name(frame.file)) : strf("{} ({}:{})", name, base_name(frame.file), frame.line);
+  if (frame.file.empty())
+    return name.empty() ? strf("({})", base_name(frame.module)) : strf("{} ({})", name, base_name(frame.module));
+  return frame.line == 0 ? strf("{} ({})", name, base_name(frame.file))
+                         : strf("{} ({}:{})", name, base_name(frame.file), frame.line);
 }
 
 }  // namespace rankwatch

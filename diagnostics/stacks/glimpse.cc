@@ -17,7 +17,9 @@ constexpr std::size_t kMostOwnFrames = 24;
 std::string name_for_waiting(const Frames& own) {
   for (std::size_t depth = std::min<std::size_t>(2, own.size()); depth-- > 0;) {
     const auto& name = own[depth].function;
-    if (contains_any(lower_case(name), {"barrier", "wait", "sync", "reduce", "gather", "exchange", "recv", "receive", "fence", "rendezvous", "until"})) return name;
+    if (contains_any(lower_case(name), {"barrier", "wait", "sync", "reduce", "gather", "exchange", "recv", "receive",
+                                        "fence", "rendezvous", "until"}))
+      return name;
   }
   return {};
 }
@@ -45,9 +47,11 @@ void add_thread(Glimpse& glimpse, const Strand& strand) {
   const bool is_main = &thread == &strand.process->threads.front();
   if ((!is_main && own_frames(strand.frames).empty()) || is_on_library_timer(strand.frames)) return;
   glimpse.all_wakes += thread.wakes;
-  if (thread.call && thread.call->timeout) glimpse.next_timer = std::min(*thread.call->timeout, glimpse.next_timer.value_or(Millis::max()));
+  if (thread.call && thread.call->timeout)
+    glimpse.next_timer = std::min(*thread.call->timeout, glimpse.next_timer.value_or(Millis::max()));
   if (glimpse.wait != Wait::none || is_serving(strand.frames)) return;
-  if (const auto found = library_wait(strand.frames, false); found.wait == Wait::collective || found.wait == Wait::point_to_point) {
+  if (const auto found = library_wait(strand.frames, false);
+      found.wait == Wait::collective || found.wait == Wait::point_to_point) {
     glimpse.wait = Wait::indirect;
     glimpse.call = found.call;
   }
@@ -63,7 +67,8 @@ Glimpse glimpse_of(const RankStacks& rank) {
     return glimpse;
   }
   const auto& lead = chain.back();
-  glimpse.stopped = std::any_of(chain.begin(), chain.end(), [](const Strand& strand) { return strand.thread->state == "T"; });
+  glimpse.stopped =
+      std::any_of(chain.begin(), chain.end(), [](const Strand& strand) { return strand.thread->state == "T"; });
   // A thread that is stuck in the kernel shows no stack, but its state says enough.
   glimpse.unreadable = lead.frames.empty() && !glimpse.stopped && lead.thread->state != "D";
   glimpse.sleep = lead.thread->call;

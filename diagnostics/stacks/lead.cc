@@ -15,10 +15,12 @@ bool is_main(const Strand& strand) { return strand.thread == &strand.process->th
 bool awaits_result(const Strand& strand) {
   const auto call = library_call(strand.frames);
   return strand.thread->call && std::any_of(call.begin(), call.end(), [](const Frame& frame) {
-    return frame.module.empty() &&
-           is_one_of(frame.function, {"join", "_shutdown", "result", "as_completed", "get", "next", "communicate", "_try_get_data"}) &&
-           contains_any(frame.file, {"/threading.py", "/queue.py", "/concurrent/futures/", "/multiprocessing/", "/subprocess.py", "/torch/utils/data/"});
-  });
+           return frame.module.empty() &&
+                  is_one_of(frame.function, {"join", "_shutdown", "result", "as_completed", "get", "next",
+                                             "communicate", "_try_get_data"}) &&
+                  contains_any(frame.file, {"/threading.py", "/queue.py", "/concurrent/futures/", "/multiprocessing/",
+                                            "/subprocess.py", "/torch/utils/data/"});
+         });
 }
 
 bool joins_native_thread(const Strand& strand) {
@@ -32,19 +34,24 @@ bool may_wait_for(const Strand& waiter, const Strand& other) {
   const bool works = !own_frames(other.frames).empty();
   if (const auto& call = waiter.thread->call) {
     if (call->name == "wait" && is_child) return true;
-    if (is_main(other) && std::count(call->helpers.begin(), call->helpers.end(), other.process->pid) > 0 && (works || is_child)) return true;
+    if (is_main(other) && std::count(call->helpers.begin(), call->helpers.end(), other.process->pid) > 0 &&
+        (works || is_child))
+      return true;
   }
   if (!works || (!is_child && other.process != waiter.process)) return false;
   return awaits_result(waiter) || joins_native_thread(waiter) || is_serving(waiter.frames);
 }
 
-// Of several that may be awaited: one that talks to other ranks, else one that works or is stuck, before one that idles.
+// Of several that may be awaited: one that talks to other ranks, else one that works or is stuck, before one that
+// idles.
 auto weight_of(const Strand& strand) {
   const auto& call = strand.thread->call;
-  const bool communicates = library_wait(strand.frames, call.has_value()).wait != Wait::none || (call && !call->local_peers.empty());
+  const bool communicates =
+      library_wait(strand.frames, call.has_value()).wait != Wait::none || (call && !call->local_peers.empty());
   const bool naps = call && call->timeout && *call->timeout < 1min;
   // Of the threads that queue for a lock, the holder has gone furthest.
-  return std::tuple{communicates, !own_frames(strand.frames).empty(), !naps, own_frames(strand.frames).size(), strand.process->threads.size()};
+  return std::tuple{communicates, !own_frames(strand.frames).empty(), !naps, own_frames(strand.frames).size(),
+                    strand.process->threads.size()};
 }
 
 }  // namespace
@@ -52,7 +59,8 @@ auto weight_of(const Strand& strand) {
 std::vector<Strand> strands_of(const RankStacks& rank) {
   std::vector<Strand> strands;
   for (const auto& process : rank.processes) {
-    for (const auto& thread : process.threads) strands.push_back({&process, &thread, since_fork(merged_frames(thread))});
+    for (const auto& thread : process.threads)
+      strands.push_back({&process, &thread, since_fork(merged_frames(thread))});
   }
   return strands;
 }

@@ -17,15 +17,19 @@ constexpr std::size_t kMostFrames = 8;
 bool is_waiting(const Pose& pose) {
   if (library_wait(pose.python, !pose.wchan.empty()).wait != Wait::none) return true;
   const auto call = library_call(pose.python);
-  const bool is_direct = call.empty() || contains_any(call.front().file, {"/socket.py", "/multiprocessing/synchronize.py"});
+  const bool is_direct =
+      call.empty() || contains_any(call.front().file, {"/socket.py", "/multiprocessing/synchronize.py"});
   return is_direct && contains_any(pose.wchan, {"futex", "wait_woken", "sk_wait", "unix_stream"});
 }
 
 }  // namespace
 
 bool shows_steady_work(const Pace& pace) {
-  return pace.ranks.size() > 1 && std::none_of(pace.ranks.begin(), pace.ranks.end(), [](const RankPace& rank) { return rank.starting || rank.looks == 0; }) &&
-         (pace.bytes_per_second > 0 || std::all_of(pace.ranks.begin(), pace.ranks.end(), [](const RankPace& rank) { return rank.waiting < rank.looks; }));
+  return pace.ranks.size() > 1 &&
+         std::none_of(pace.ranks.begin(), pace.ranks.end(),
+                      [](const RankPace& rank) { return rank.starting || rank.looks == 0; }) &&
+         (pace.bytes_per_second > 0 || std::all_of(pace.ranks.begin(), pace.ranks.end(),
+                                                   [](const RankPace& rank) { return rank.waiting < rank.looks; }));
 }
 
 RankPace pace_of(Rank rank, const Burst& burst) {
@@ -34,7 +38,8 @@ RankPace pace_of(Rank rank, const Burst& burst) {
   for (const auto& pose : burst.poses) {
     pace.looks += pose.count;
     const auto imports = [](const Frame& frame) { return contains(frame.file, "importlib._bootstrap"); };
-    pace.starting |= library_wait(pose.python, true).wait == Wait::rendezvous || std::any_of(pose.python.begin(), pose.python.end(), imports);
+    pace.starting |= library_wait(pose.python, true).wait == Wait::rendezvous ||
+                     std::any_of(pose.python.begin(), pose.python.end(), imports);
     if (is_waiting(pose)) {
       pace.waiting += pose.count;
       continue;
@@ -45,7 +50,8 @@ RankPace pace_of(Rank rank, const Burst& burst) {
     if (!own.empty()) places.try_emplace(place_of(own), Place{.frames = own}).first->second.count += pose.count;
   }
   for (auto& [key, place] : places) pace.places.push_back(std::move(place));
-  std::stable_sort(pace.places.begin(), pace.places.end(), [](const Place& a, const Place& b) { return a.count > b.count; });
+  std::stable_sort(pace.places.begin(), pace.places.end(),
+                   [](const Place& a, const Place& b) { return a.count > b.count; });
   pace.places.resize(std::min(pace.places.size(), kMostPlaces));
   return pace;
 }

@@ -14,7 +14,8 @@ constexpr std::ptrdiff_t kMostInLine = 4;
 void StackTree::add(Rank rank, const Strings& path) {
   auto* tree = this;
   for (const auto& label : path) {
-    auto branch = std::find_if(tree->branches_.begin(), tree->branches_.end(), [&](const StackTree& one) { return one.label_ == label; });
+    auto branch = std::find_if(tree->branches_.begin(), tree->branches_.end(),
+                               [&](const StackTree& one) { return one.label_ == label; });
     tree = branch != tree->branches_.end() ? &*branch : &tree->branches_.emplace_back();
     tree->label_ = label;
     tree->ranks_.insert(rank);

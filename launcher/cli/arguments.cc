@@ -14,7 +14,8 @@ namespace {
 using Command = LookArguments::Command;
 
 // Every option arrives as text and is read here, so that each error is in our own words.
-CLI::Option* add(CLI::App& app, const std::string& names, const std::string& value_name, const std::string& help, std::function<void(const std::string&)> take) {
+CLI::Option* add(CLI::App& app, const std::string& names, const std::string& value_name, const std::string& help,
+                 std::function<void(const std::string&)> take) {
   const auto each = [take = std::move(take), name = names.substr(names.rfind(',') + 1)](const CLI::results_t& values) {
     try {
       for (const auto& value : values) take(value);
@@ -28,7 +29,8 @@ CLI::Option* add(CLI::App& app, const std::string& names, const std::string& val
 
 int number_in(const std::string& text, int lowest, int highest) {
   const auto number = parse_number<int>(text);
-  if (!number || *number < lowest || *number > highest) throw Error{strf("'{}' is not a whole number from {} to {}", printable(text), lowest, highest)};
+  if (!number || *number < lowest || *number > highest)
+    throw Error{strf("'{}' is not a whole number from {} to {}", printable(text), lowest, highest)};
   return *number;
 }
 
@@ -44,22 +46,28 @@ bool is_second_of(const std::string& text, const char* first, const char* second
 }
 
 void add_format(CLI::App& app, Format& format) {
-  add(app, "--format", "text|json", "How to print the result", [&](const auto& text) { format = is_second_of(text, "text", "json") ? Format::json : Format::text; });
+  add(app, "--format", "text|json", "How to print the result",
+      [&](const auto& text) { format = is_second_of(text, "text", "json") ? Format::json : Format::text; });
 }
 
 void add_ssh_options(CLI::App& app, SshOptions& ssh) {
-  add(app, "--ssh-port", "PORT", "The port of every node's sshd", [&](const auto& text) { ssh.settings.push_back(strf("Port={}", number_in(text, 1, 65535))); });
+  add(app, "--ssh-port", "PORT", "The port of every node's sshd",
+      [&](const auto& text) { ssh.settings.push_back(strf("Port={}", number_in(text, 1, 65535))); });
   add(app, "-i,--identity", "FILE", "A private key to log in with", [&](const auto& text) {
     if (::access(text.c_str(), R_OK) != 0) throw os_error("cannot read " + text);
     ssh.settings.push_back(strf("IdentityFile=\"{}\"", text));
   });
-  add(app, "-o,--ssh-option", "KEYWORD=VALUE", "As for ssh; repeatable", [&](const auto& text) { ssh.settings.push_back(text); });
+  add(app, "-o,--ssh-option", "KEYWORD=VALUE", "As for ssh; repeatable",
+      [&](const auto& text) { ssh.settings.push_back(text); });
   add(app, "--ssh-config", "FILE", "In place of ~/.ssh/config", [&](const auto& text) { ssh.config_file = text; });
 }
 
 void add_hosts(CLI::App& command, RunArguments& run) {
-  add(command, "-H,--hosts", "HOSTS", "Hosts and slots, such as n1:2,n[2-4]:2 (default: the Slurm allocation, else this machine)", [&](const auto& text) { run.host_lists.push_back(text); });
-  add(command, "--hostfile", "FILE", "Hosts and slots, one host to a line", [&](const auto& text) { run.host_file = text; });
+  add(command, "-H,--hosts", "HOSTS",
+      "Hosts and slots, such as n1:2,n[2-4]:2 (default: the Slurm allocation, else this machine)",
+      [&](const auto& text) { run.host_lists.push_back(text); });
+  add(command, "--hostfile", "FILE", "Hosts and slots, one host to a line",
+      [&](const auto& text) { run.host_file = text; });
 }
 
 CLI::App* add_attach(CLI::App& app, RunArguments& run, std::optional<Millis>& busy_timeout) {
@@ -70,9 +78,12 @@ CLI::App* add_attach(CLI::App& app, RunArguments& run, std::optional<Millis>& bu
     if (text.empty()) throw Error{"the pattern is empty"};
     check_pattern(run.match = text);
   })->required();
-  add(command, "--hang-timeout", "T", "Standing still this long, with the culprit blocked, is a hang (default: 10s)", [&](const auto& text) { run.policy.hang_timeout = positive_duration(text); });
-  add(command, "--busy-timeout", "T", "Watch this long, and take a culprit that computes all the while for hung", [&](const auto& text) { busy_timeout = positive_duration(text); });
-  add(command, "--out", "DIR", "Where the evidence goes (default: a new directory under TMPDIR)", [&](const auto& text) { run.out = text; });
+  add(command, "--hang-timeout", "T", "Standing still this long, with the culprit blocked, is a hang (default: 10s)",
+      [&](const auto& text) { run.policy.hang_timeout = positive_duration(text); });
+  add(command, "--busy-timeout", "T", "Watch this long, and take a culprit that computes all the while for hung",
+      [&](const auto& text) { busy_timeout = positive_duration(text); });
+  add(command, "--out", "DIR", "Where the evidence goes (default: a new directory under TMPDIR)",
+      [&](const auto& text) { run.out = text; });
   add_ssh_options(command, run.ssh);
   add_format(command, run.format);
   return &command;
@@ -82,26 +93,38 @@ CLI::App* add_run(CLI::App& app, RunArguments& run, std::optional<Millis>& busy_
   auto& command = *app.add_subcommand("run", "Start a job's ranks, watch them, and say why the job died or hung");
   auto& policy = run.policy;
   add_hosts(command, run);
-  add(command, "-N,--ranks-per-node", "N", "Ranks on each host (default: its slots, else its GPUs, else 1)", [&](const auto& text) { run.ranks_per_node = number_in(text, 1, 65536); });
-  add(command, "-x", "NAME[=VALUE]", "Forward or set a variable; repeatable", [&](const auto& text) { run.variables.push_back(text); });
-  add(command, "--out", "DIR", "The run directory (default: a new one under rankwatch-runs/)", [&](const auto& text) { run.out = text; });
-  add(command, "--chdir", "DIR", "The ranks' working directory (default: this one)", [&](const auto& text) { run.directory = text; });
-  add(command, "--hang-timeout", "T", "A job that stands still this long, its culprit blocked, is hung (default: 2m)", [&](const auto& text) { policy.hang_timeout = positive_duration(text); });
-  add(command, "--busy-timeout", "T", "The same while the culprit computes (default: 30m)", [&](const auto& text) { busy_timeout = positive_duration(text); });
-  add(command, "--on-hang", "report|kill", "What follows the report (default: report; the job runs on)", [&](const auto& text) { policy.on_hang = is_second_of(text, "report", "kill") ? OnHang::kill : OnHang::report; });
-  add(command, "--node-timeout", "T", "A node silent this long is lost, and the job ends (default: 5m)", [&](const auto& text) {
-    policy.node_timeout = parse_duration(text);
-    if (policy.node_timeout < 2s) throw Error{"it must be at least 2s, since nodes report twice a second"};
-  });
-  add(command, "--grace", "T", "From SIGTERM to SIGKILL (default: 30s)", [&](const auto& text) { policy.grace = parse_duration(text); });
-  add(command, "--master-port", "PORT", "MASTER_PORT (default: a free one)", [&](const auto& text) { run.master_port = number_in(text, 1, 65535); });
+  add(command, "-N,--ranks-per-node", "N", "Ranks on each host (default: its slots, else its GPUs, else 1)",
+      [&](const auto& text) { run.ranks_per_node = number_in(text, 1, 65536); });
+  add(command, "-x", "NAME[=VALUE]", "Forward or set a variable; repeatable",
+      [&](const auto& text) { run.variables.push_back(text); });
+  add(command, "--out", "DIR", "The run directory (default: a new one under rankwatch-runs/)",
+      [&](const auto& text) { run.out = text; });
+  add(command, "--chdir", "DIR", "The ranks' working directory (default: this one)",
+      [&](const auto& text) { run.directory = text; });
+  add(command, "--hang-timeout", "T", "A job that stands still this long, its culprit blocked, is hung (default: 2m)",
+      [&](const auto& text) { policy.hang_timeout = positive_duration(text); });
+  add(command, "--busy-timeout", "T", "The same while the culprit computes (default: 30m)",
+      [&](const auto& text) { busy_timeout = positive_duration(text); });
+  add(command, "--on-hang", "report|kill", "What follows the report (default: report; the job runs on)",
+      [&](const auto& text) { policy.on_hang = is_second_of(text, "report", "kill") ? OnHang::kill : OnHang::report; });
+  add(command, "--node-timeout", "T", "A node silent this long is lost, and the job ends (default: 5m)",
+      [&](const auto& text) {
+        policy.node_timeout = parse_duration(text);
+        if (policy.node_timeout < 2s) throw Error{"it must be at least 2s, since nodes report twice a second"};
+      });
+  add(command, "--grace", "T", "From SIGTERM to SIGKILL (default: 30s)",
+      [&](const auto& text) { policy.grace = parse_duration(text); });
+  add(command, "--master-port", "PORT", "MASTER_PORT (default: a free one)",
+      [&](const auto& text) { run.master_port = number_in(text, 1, 65535); });
   add_ssh_options(command, run.ssh);
   command.add_flag("--no-preload", run.no_preload, "Load nothing into the ranks: no crash stacks, no flight recorder");
   command.add_flag("--detach", run.detach, "Return once the ranks have started");
   command.add_flag("--dry-run", run.dry_run, "Print the plan, and contact no node");
   add_format(command, run.format);
   command.prefix_command();
-  command.footer("The job's command follows the options, after --. T is 20s, 5m, 1h or seconds.\n\n  rankwatch run -H n1:8,n2:8 --hang-timeout 5m -- python train.py");
+  command.footer(
+      "The job's command follows the options, after --. T is 20s, 5m, 1h or seconds.\n\n  rankwatch run -H n1:8,n2:8 "
+      "--hang-timeout 5m -- python train.py");
   return &command;
 }
 
@@ -118,7 +141,9 @@ void add_look(CLI::App& app, LookArguments& look, Command which, const std::stri
   auto& command = *app.add_subcommand(name, help);
   command.add_option("RUN", look.run, "A run directory (default: the latest run)")->type_name("");
   add_format(command, look.format);
-  if (which == Command::stacks || which == Command::logs) add(command, "--rank", "RANKS", "Only these ranks, such as 3 or 0-3,8", [&](const auto& text) { add_ranks(look.ranks, text); });
+  if (which == Command::stacks || which == Command::logs)
+    add(command, "--rank", "RANKS", "Only these ranks, such as 3 or 0-3,8",
+        [&](const auto& text) { add_ranks(look.ranks, text); });
   if (which == Command::logs) command.add_flag("-f,--follow", look.follow, "Go on until the run ends");
   if (which == Command::stop) command.add_flag("--now", look.now, "Give the ranks no time to end by themselves");
   command.callback([&look, which] { look.command = which; });
@@ -148,18 +173,22 @@ std::variant<RunArguments, LookArguments, Answered> parse_arguments(const String
   const auto dashes = is_run ? std::find(words.begin(), words.end(), "--") : words.end();
   try {
     app.parse(Strings{std::make_reverse_iterator(dashes), words.rend()});
-    if (app.get_subcommands().empty()) throw Error{"a command is missing: run, attach, status, stacks, logs, stop or report", usage};
+    if (app.get_subcommands().empty())
+      throw Error{"a command is missing: run, attach, status, stacks, logs, stop or report", usage};
     if (attach_command->parsed()) {
-      attach.policy.busy_timeout = busy_timeout.value_or(std::max(attach.policy.busy_timeout, attach.policy.hang_timeout));
+      attach.policy.busy_timeout =
+          busy_timeout.value_or(std::max(attach.policy.busy_timeout, attach.policy.hang_timeout));
       attach.watch_for = std::max(attach.policy.hang_timeout, busy_timeout.value_or(0s)) + 5s;
       return attach;
     }
     if (!is_run) return look;
 
     run.command = run_command->remaining();
-    if (!run.command.empty() && run.command.front().starts_with('-')) throw Error{strf("there is no option {}", printable(run.command.front())), usage};
+    if (!run.command.empty() && run.command.front().starts_with('-'))
+      throw Error{strf("there is no option {}", printable(run.command.front())), usage};
     run.command.insert(run.command.end(), dashes + (run.command.empty() && dashes != words.end() ? 1 : 0), words.end());
-    if (run.command.empty() && !run.dry_run) throw Error{"the job's command is missing", "put it after --, as in `rankwatch run -N 2 -- python train.py`"};
+    if (run.command.empty() && !run.dry_run)
+      throw Error{"the job's command is missing", "put it after --, as in `rankwatch run -N 2 -- python train.py`"};
     run.policy.busy_timeout = busy_timeout.value_or(std::max(run.policy.busy_timeout, run.policy.hang_timeout));
     return run;
   } catch (const CLI::Success& done) {

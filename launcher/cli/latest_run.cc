@@ -28,10 +28,12 @@ void remember_latest_run(const std::string& directory) {
   const auto paths = split(read_file(list_file()).value_or(""), kEnd);
   Strings kept;
   for (std::size_t index = 0; index + 1 < paths.size(); index += 2) {
-    if (paths[index] != working_directory() && paths.size() - index < 2 * kMostRemembered) kept.insert(kept.end(), {paths[index], paths[index + 1]});
+    if (paths[index] != working_directory() && paths.size() - index < 2 * kMostRemembered)
+      kept.insert(kept.end(), {paths[index], paths[index + 1]});
   }
   kept.insert(kept.end(), {working_directory(), directory, ""});
-  if (make_directories(state_folder(), 0700) && ::access(state_folder().c_str(), W_OK) == 0) replace_file(list_file(), join(kept, kEnd));
+  if (make_directories(state_folder(), 0700) && ::access(state_folder().c_str(), W_OK) == 0)
+    replace_file(list_file(), join(kept, kEnd));
 }
 
 std::string latest_run() {
@@ -39,7 +41,8 @@ std::string latest_run() {
   Strings near;
   Strings anywhere;
   for (const auto& name : list_directory(kRunsFolder)) near.push_back(strf("{}/{}", kRunsFolder, name));
-  for (std::size_t index = 0; index + 1 < paths.size(); index += 2) (paths[index] == working_directory() ? near : anywhere).push_back(paths[index + 1]);
+  for (std::size_t index = 0; index + 1 < paths.size(); index += 2)
+    (paths[index] == working_directory() ? near : anywhere).push_back(paths[index + 1]);
 
   for (const auto& candidates : {near, anywhere}) {
     std::string newest;

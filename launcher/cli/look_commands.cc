@@ -26,7 +26,9 @@ constexpr std::size_t kChunk = 1 << 20;
 class RunView {
  public:
   explicit RunView(const LookArguments& arguments)
-      : arguments_{arguments}, directory_{arguments.run.empty() ? latest_run() : arguments.run}, manifest_{read_manifest(directory_)} {}
+      : arguments_{arguments},
+        directory_{arguments.run.empty() ? latest_run() : arguments.run},
+        manifest_{read_manifest(directory_)} {}
 
   void report() const {
     sync();
@@ -65,12 +67,15 @@ class RunView {
     if (arguments_.follow && is_json()) throw Error{"--follow prints text only"};
     bool is_live = sync();
     // Until the launch it is not known which ranks there are.
-    for (; arguments_.follow && is_live && !read().launched; is_live = sync()) std::this_thread::sleep_for(kFollowInterval);
+    for (; arguments_.follow && is_live && !read().launched; is_live = sync())
+      std::this_thread::sleep_for(kFollowInterval);
     const auto evidence = read();
     const auto ranks = chosen_ranks(evidence);
     if (is_json()) {
       std::vector<RankLog> logs;
-      for (const Rank rank : ranks) logs.push_back({rank, read_file(path_of(rank, Stream::output)).value_or(""), read_file(path_of(rank, Stream::errors)).value_or("")});
+      for (const Rank rank : ranks)
+        logs.push_back({rank, read_file(path_of(rank, Stream::output)).value_or(""),
+                        read_file(path_of(rank, Stream::errors)).value_or("")});
       print_result(json_logs(evidence, logs));
       return;
     }
@@ -83,10 +88,14 @@ class RunView {
 
  private:
   [[nodiscard]] bool is_json() const { return arguments_.format == Format::json; }
-  [[nodiscard]] std::string path_of(Rank rank, Stream stream) const { return directory_ + "/" + log_file(rank, stream); }
+  [[nodiscard]] std::string path_of(Rank rank, Stream stream) const {
+    return directory_ + "/" + log_file(rank, stream);
+  }
 
   // Whether the run is live.
-  bool sync() const { return ask_coordinator(directory_, "sync", kPatience).has_value(); }  // NOLINT(modernize-use-nodiscard)
+  bool sync() const {
+    return ask_coordinator(directory_, "sync", kPatience).has_value();
+  }  // NOLINT(modernize-use-nodiscard)
 
   [[nodiscard]] Evidence read() const {
     Evidence evidence{manifest_};
@@ -95,13 +104,16 @@ class RunView {
   }
 
   [[nodiscard]] Error out_of_reach() const {
-    if (manifest_.launcher_host == own_host_name()) return Error{"the run's record breaks off: its coordinator was killed, or this is a copy"};
-    return Error{strf("the run was started on {}; if it is still running, it answers only there", manifest_.launcher_host)};
+    if (manifest_.launcher_host == own_host_name())
+      return Error{"the run's record breaks off: its coordinator was killed, or this is a copy"};
+    return Error{
+        strf("the run was started on {}; if it is still running, it answers only there", manifest_.launcher_host)};
   }
 
   RankSet chosen_ranks(const Evidence& evidence) const {  // NOLINT(modernize-use-nodiscard): it also checks them
     if (!arguments_.ranks.empty() && *arguments_.ranks.rbegin() >= evidence.world_size()) {
-      throw Error{strf("there is no rank {}: the run has {}", *arguments_.ranks.rbegin(), counted(evidence.world_size(), "rank"))};
+      throw Error{strf("there is no rank {}: the run has {}", *arguments_.ranks.rbegin(),
+                       counted(evidence.world_size(), "rank"))};
     }
     auto ranks = arguments_.ranks;
     for (Rank rank = 0; arguments_.ranks.empty() && rank < evidence.world_size(); ++rank) ranks.insert(rank);
@@ -120,7 +132,8 @@ class RunView {
           more = !bytes.empty();
           std::string tagged;
           const bool is_raw = arguments_.ranks.size() == 1;
-          if (!is_raw && (more || is_last)) lines_[stream].add(tagged, rank, evidence.host_of(evidence.node_of(rank)), bytes, monotonic_now());
+          if (!is_raw && (more || is_last))
+            lines_[stream].add(tagged, rank, evidence.host_of(evidence.node_of(rank)), bytes, monotonic_now());
           print_result(is_raw ? bytes : tagged);
         }
       }
@@ -139,11 +152,16 @@ class RunView {
 void look_command(const LookArguments& arguments) {
   RunView run{arguments};
   switch (arguments.command) {
-    case LookArguments::Command::status: return run.status();
-    case LookArguments::Command::stacks: return run.stacks();
-    case LookArguments::Command::logs: return run.logs();
-    case LookArguments::Command::stop: return run.stop();
-    case LookArguments::Command::report: return run.report();
+    case LookArguments::Command::status:
+      return run.status();
+    case LookArguments::Command::stacks:
+      return run.stacks();
+    case LookArguments::Command::logs:
+      return run.logs();
+    case LookArguments::Command::stop:
+      return run.stop();
+    case LookArguments::Command::report:
+      return run.report();
   }
 }
 

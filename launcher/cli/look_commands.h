@@ -1,4 +1,5 @@
-// `status`, `stacks`, `logs`, `stop` and `report`. They read the run directory, after a live run has brought it up to date.
+// `status`, `stacks`, `logs`, `stop` and `report`. They read the run directory, after a live run has brought it up to
+// date.
 #pragma once
 
 #include "launcher/cli/arguments.h"

@@ -26,7 +26,8 @@ std::string time_now(const char* pattern, bool in_utc) {
 }
 
 std::vector<Host> hosts_of(const RunArguments& arguments) {
-  if (!arguments.host_lists.empty() && arguments.host_file) throw Error{"both -H and --hostfile are given", "use one of them"};
+  if (!arguments.host_lists.empty() && arguments.host_file)
+    throw Error{"both -H and --hostfile are given", "use one of them"};
   if (!arguments.host_lists.empty()) return parse_host_list(join(arguments.host_lists, ","));
   if (!arguments.host_file) return slurm_hosts(own_environment());
   const auto bytes = read_file(*arguments.host_file, kLargestHostFile);
@@ -36,15 +37,27 @@ std::vector<Host> hosts_of(const RunArguments& arguments) {
 
 // "localhost" with another port, user or route is a request for SSH.
 bool is_this_machine(const Host& host, const SshTarget& target, const SshOptions& options) {
-  return options.empty() && host.user().empty() && target.host_name == "localhost" && target.port == 22 && !target.through_proxy;
+  return options.empty() && host.user().empty() && target.host_name == "localhost" && target.port == 22 &&
+         !target.through_proxy;
 }
 
 }  // namespace
 
 Job plan_job(const RunArguments& arguments) {
-  Job job{.manifest = {.run_id = random_hex(16), .started_at = time_now("%FT%TZ", true), .launcher_host = own_host_name(), .command = arguments.command,
-                       .directory = arguments.directory.empty() ? working_directory() : absolute_path(arguments.directory), .nodes = hosts_of(arguments), .policy = arguments.policy, .attached_to = arguments.match},
-          .master_port = arguments.master_port, .ssh_options = arguments.ssh, .watch_for = arguments.watch_for, .detach = arguments.detach, .preload = !arguments.no_preload};
+  Job job{
+      .manifest = {.run_id = random_hex(16),
+                   .started_at = time_now("%FT%TZ", true),
+                   .launcher_host = own_host_name(),
+                   .command = arguments.command,
+                   .directory = arguments.directory.empty() ? working_directory() : absolute_path(arguments.directory),
+                   .nodes = hosts_of(arguments),
+                   .policy = arguments.policy,
+                   .attached_to = arguments.match},
+      .master_port = arguments.master_port,
+      .ssh_options = arguments.ssh,
+      .watch_for = arguments.watch_for,
+      .detach = arguments.detach,
+      .preload = !arguments.no_preload};
   auto& nodes = job.manifest.nodes;
   if (nodes.empty()) {
     nodes = {{.host = "localhost"}};
@@ -61,9 +74,12 @@ Job plan_job(const RunArguments& arguments) {
   forward_variables(job, own_environment(), arguments.variables);
   if (job.master_port == 0 && job.variables.contains("MASTER_PORT")) {
     job.master_port = parse_number<std::uint16_t>(job.variables["MASTER_PORT"]).value_or(0);
-    if (job.master_port == 0) throw Error{strf("MASTER_PORT={} is not a port", printable(job.variables["MASTER_PORT"]))};
+    if (job.master_port == 0)
+      throw Error{strf("MASTER_PORT={} is not a port", printable(job.variables["MASTER_PORT"]))};
   }
-  job.shown_directory = !arguments.out.empty() ? arguments.out : strf("{}/{}-{}", kRunsFolder, time_now("%Y%m%d-%H%M%S", false), job.manifest.run_id.substr(0, 4));
+  job.shown_directory = !arguments.out.empty() ? arguments.out
+                                               : strf("{}/{}-{}", kRunsFolder, time_now("%Y%m%d-%H%M%S", false),
+                                                      job.manifest.run_id.substr(0, 4));
   if (job.manifest.is_attached() && arguments.out.empty()) {
     const auto temporary = own_variable("TMPDIR");
     job.shown_directory = strf("{}/rankwatch-attach-{}", temporary.empty() ? "/tmp" : temporary, job.manifest.run_id);
@@ -75,13 +91,16 @@ Job plan_job(const RunArguments& arguments) {
 std::string text_plan(const Job& job) {
   const auto& manifest = job.manifest;
   const auto& policy = manifest.policy;
-  auto text = strf("Command:   {}\nDirectory: {}\nForwarded: {}\nOn a hang: {} after {}, or {} while the culprit computes\nNodes:\n", shell_line(manifest.command), manifest.directory,
-                   join(manifest.forwarded, " "), name_of(policy.on_hang), format_duration(policy.hang_timeout), format_duration(policy.busy_timeout));
+  auto text = strf(
+      "Command:   {}\nDirectory: {}\nForwarded: {}\nOn a hang: {} after {}, or {} while the culprit computes\nNodes:\n",
+      shell_line(manifest.command), manifest.directory, join(manifest.forwarded, " "), name_of(policy.on_hang),
+      format_duration(policy.hang_timeout), format_duration(policy.busy_timeout));
   for (std::size_t node = 0; node < manifest.nodes.size(); ++node) {
     const auto& [host, slots] = manifest.nodes[node];
     const auto& target = job.targets[node];
-    text += strf("  {}: {}, {}\n", host, slots ? counted(*slots, "rank") : "a rank for each GPU, or one",
-                 target ? strf("by SSH as {} to {} port {}", target->user, target->host_name, target->port) : "without SSH");
+    text += strf(
+        "  {}: {}, {}\n", host, slots ? counted(*slots, "rank") : "a rank for each GPU, or one",
+        target ? strf("by SSH as {} to {} port {}", target->user, target->host_name, target->port) : "without SSH");
   }
   return text;
 }

@@ -11,8 +11,12 @@ inline void print_result(std::string_view text) {
 }
 
 // There is nowhere to report that standard error is closed.
-inline void print_message(const std::string& text) { static_cast<void>(write_all(STDERR_FILENO, "rankwatch: " + text + "\n")); }
+inline void print_message(const std::string& text) {
+  static_cast<void>(write_all(STDERR_FILENO, "rankwatch: " + text + "\n"));
+}
 
-inline void print_error(const Error& error) { print_message(error.what() + (error.hint().empty() ? "" : "\n  " + error.hint())); }
+inline void print_error(const Error& error) {
+  print_message(error.what() + (error.hint().empty() ? "" : "\n  " + error.hint()));
+}
 
 }  // namespace rankwatch

@@ -28,7 +28,8 @@ int signal_socket = -1;
 void pass_on(int signal) {
   const int saved = errno;
   const auto byte = static_cast<char>(signal);
-  if (::send(signal_socket, &byte, 1, MSG_NOSIGNAL | MSG_DONTWAIT) < 0 && signal != SIGUSR1 && signal != SIGUSR2) ::_exit(kExitSignalBase + signal);
+  if (::send(signal_socket, &byte, 1, MSG_NOSIGNAL | MSG_DONTWAIT) < 0 && signal != SIGUSR1 && signal != SIGUSR2)
+    ::_exit(kExitSignalBase + signal);
   errno = saved;
 }
 
@@ -94,11 +95,14 @@ class Display {
     if (item.kind == FeedItem::Kind::message) {
       text_ = item.bytes;
     } else if (!job_.detach) {
-      (is_output ? output_ : errors_).add(text_, item.number, job_.manifest.nodes[item.node].name(), item.bytes, monotonic_now());
+      (is_output ? output_ : errors_)
+          .add(text_, item.number, job_.manifest.nodes[item.node].name(), item.bytes, monotonic_now());
     }
     // A reader that has gone, as `head` does, is no reason to end a job.
-    if (!write_all(is_output ? STDOUT_FILENO : STDERR_FILENO, text_) && is_output && !std::exchange(output_failed_, true)) {
-      print_message("cannot write to standard output: " + errno_text() + "; the job goes on, and `rankwatch logs` has its output");
+    if (!write_all(is_output ? STDOUT_FILENO : STDERR_FILENO, text_) && is_output &&
+        !std::exchange(output_failed_, true)) {
+      print_message("cannot write to standard output: " + errno_text() +
+                    "; the job goes on, and `rankwatch logs` has its output");
     }
   }
 
@@ -135,12 +139,14 @@ int run_command(const RunArguments& arguments) {
 
   const auto last = Display{job}.show(feed.ours.get());
   if (last && last->kind == FeedItem::Kind::started) {
-    print_result(arguments.format == Format::json ? json_object({{"run", job.run_directory}}) : job.shown_directory + "\n");
+    print_result(arguments.format == Format::json ? json_object({{"run", job.run_directory}})
+                                                  : job.shown_directory + "\n");
     return 0;
   }
   int status = 0;
   ::waitpid(coordinator, &status, 0);
-  if (!last) throw Error{"the coordinator " + ExitStatus::from_wait_status(status).describe(), "the nodes end their own ranks"};
+  if (!last)
+    throw Error{"the coordinator " + ExitStatus::from_wait_status(status).describe(), "the nodes end their own ranks"};
   if (!job.manifest.is_attached()) return last->number;
   if (last->number != 0) return kExitNoResult;
   look_command({.command = LookArguments::Command::report, .run = job.run_directory, .format = arguments.format});

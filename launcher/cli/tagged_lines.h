@@ -1,7 +1,7 @@
 // Turns the ranks' bytes into whole, tagged lines.
 //
-// A progress bar redraws its line after `\r`. Its states are shown now and then, each as a line of its own, so that ranks
-// do not draw over one another; the last state always is.
+// A progress bar redraws its line after `\r`. Its states are shown now and then, each as a line of its own, so that
+// ranks do not draw over one another; the last state always is.
 #pragma once
 
 #include <map>

@@ -15,7 +15,8 @@ constexpr int kMostRanks = 1 << 20;
 }  // namespace
 
 void check_pattern(const std::string& pattern) {
-  if (const RE2 expression{pattern, RE2::Quiet}; !expression.ok()) throw Error{strf("'{}' is not a regular expression: {}", pattern, expression.error())};
+  if (const RE2 expression{pattern, RE2::Quiet}; !expression.ok())
+    throw Error{strf("'{}' is not a regular expression: {}", pattern, expression.error())};
 }
 
 Attachment choose_ranks(const std::map<Node, std::vector<ForeignProcess>>& found, const std::string& pattern) {
@@ -33,16 +34,23 @@ Attachment choose_ranks(const std::map<Node, std::vector<ForeignProcess>>& found
     }
   }
   std::erase_if(matches, [&](const auto& match) { return match.second.nesting < innermost; });
-  if (matches.empty() && !attachment.unreadable.empty()) throw Error{strf("the processes that match '{}' may not be read", pattern), "attach as the user who runs the job, or as root"};
-  if (matches.empty()) throw Error{strf("no rank's command line matches '{}'", pattern), "a rank is a process with RANK, OMPI_COMM_WORLD_RANK, PMI_RANK or SLURM_PROCID among its variables"};
+  if (matches.empty() && !attachment.unreadable.empty())
+    throw Error{strf("the processes that match '{}' may not be read", pattern),
+                "attach as the user who runs the job, or as root"};
+  if (matches.empty())
+    throw Error{strf("no rank's command line matches '{}'", pattern),
+                "a rank is a process with RANK, OMPI_COMM_WORLD_RANK, PMI_RANK or SLURM_PROCID among its variables"};
 
   std::set<std::pair<Node, int>> pids;
   for (const auto& [node, process] : matches) pids.emplace(node, process.pid);
   for (const auto& [node, process] : matches) {
-    if (process.job != matches.front().second.job) throw Error{strf("'{}' matches the ranks of more than one job", pattern), "make it match an argument that only one of them has"};
+    if (process.job != matches.front().second.job)
+      throw Error{strf("'{}' matches the ranks of more than one job", pattern),
+                  "make it match an argument that only one of them has"};
     // A rank's children have its variables too.
     if (!pids.contains({node, process.parent})) attachment.ranks.try_emplace(*process.rank, node, process);
-    attachment.world_size = std::max({attachment.world_size, std::min(process.world_size, kMostRanks), *process.rank + 1});
+    attachment.world_size =
+        std::max({attachment.world_size, std::min(process.world_size, kMostRanks), *process.rank + 1});
   }
   return attachment;
 }

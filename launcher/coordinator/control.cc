@@ -30,7 +30,10 @@ std::string stand_in_for(const UniqueFd& directory) {
 }  // namespace
 
 ControlServer::ControlServer(EventLoop& loop, const std::string& directory, OnRequest on_request)
-    : loop_{loop}, on_request_{std::move(on_request)}, directory_{open_file(directory, O_PATH)}, listener_{listen_unix(socket_in(directory_))} {
+    : loop_{loop},
+      on_request_{std::move(on_request)},
+      directory_{open_file(directory, O_PATH)},
+      listener_{listen_unix(socket_in(directory_))} {
   if (!listener_) listener_ = listen_unix(stand_in_for(directory_));
   if (!listener_) throw os_error("cannot make the control socket in " + directory);
   accepting_ = loop.on_readable(listener_.get(), [this] { accept(); });
@@ -52,7 +55,9 @@ void ControlServer::accept() {
     const auto whole = std::move(*client);
     clients_.erase(client);
     // A client that has gone needs no answer.
-    on_request_(std::string{trim(whole.request)}, [socket = whole.socket](const std::string& answer) { static_cast<void>(write_all(socket->get(), answer + "\n")); });
+    on_request_(std::string{trim(whole.request)}, [socket = whole.socket](const std::string& answer) {
+      static_cast<void>(write_all(socket->get(), answer + "\n"));
+    });
   });
 }
 
@@ -64,7 +69,8 @@ std::optional<std::string> ask_coordinator(const std::string& directory, const s
   if (!socket || ::send(socket.get(), line.data(), line.size(), MSG_NOSIGNAL) < 0) return std::nullopt;
   pollfd readable{.fd = socket.get(), .events = POLLIN};
   if (::poll(&readable, 1, static_cast<int>(std::min<Millis::rep>(patience.count(), INT_MAX))) == 0) {
-    throw Error{strf("the run's coordinator did not answer in {}", format_duration(patience)), "it may be stopped, or its disk may hang"};
+    throw Error{strf("the run's coordinator did not answer in {}", format_duration(patience)),
+                "it may be stopped, or its disk may hang"};
   }
   const auto answer = read_some(socket.get()).value_or("");
   return answer.empty() ? std::nullopt : std::optional{std::string{trim(answer)}};

@@ -21,7 +21,7 @@ constexpr Millis kSettling = 300ms;           // for ranks that fail at the same
 constexpr Millis kStoppingPatience = 6s;      // with a silent node
 constexpr Millis kDiskPatience = 10s;
 constexpr Millis kShortGrace = 500ms;
-constexpr Millis kLastOutput = 200ms;  // for helpers such as `tee` to pass on what they have
+constexpr Millis kLastOutput = 200ms;      // for helpers such as `tee` to pass on what they have
 constexpr Millis kRepeatedSignal = 200ms;  // `timeout` and some shells deliver one signal twice
 constexpr std::size_t kMostBacklog = 64 << 20;
 
@@ -31,9 +31,14 @@ class Coordinator {
       : job_{job},
         signals_{loop_.on_signals({SIGTERM, SIGINT, SIGUSR1, SIGUSR2}, [this](int signal) { on_signal(signal); })},
         feed_{loop_, std::move(feed), [this](int signal) { on_signal(signal); }},
-        journal_{job.run_directory, job.manifest, [this, post = loop_.poster()](const std::string& why) { post([this, why] { record({}, Warning{why + "; the job goes on, but its record will have gaps"}); }); }},
-        control_{loop_, job.run_directory, [this](const std::string& request, const ControlServer::Answer& answer) { serve(request, answer); }},
-        fleet_{loop_, children_, job, [this](Node node, Reply reply) { std::visit([&](auto& one) { on(node, one); }, reply); }},
+        journal_{job.run_directory, job.manifest,
+                 [this, post = loop_.poster()](const std::string& why) {
+                   post([this, why] { record({}, Warning{why + "; the job goes on, but its record will have gaps"}); });
+                 }},
+        control_{loop_, job.run_directory,
+                 [this](const std::string& request, const ControlServer::Answer& answer) { serve(request, answer); }},
+        fleet_{loop_, children_, job,
+               [this](Node node, Reply reply) { std::visit([&](auto& one) { on(node, one); }, reply); }},
         launch_{job, fleet_, [this](std::optional<Node> node, Event event) { record(node, std::move(event)); }},
         snapshots_{loop_, fleet_, launch_, journal_},
         pace_{loop_, fleet_, journal_},
@@ -66,7 +71,10 @@ class Coordinator {
 
   void on(Node node, const Output& output) {
     if (!output.bytes.empty()) journal_.writer().append_log(output.rank, output.stream(), output.bytes);
-    feed_.send({.kind = output.errors ? FeedItem::Kind::errors : FeedItem::Kind::output, .number = output.rank, .node = node, .bytes = output.bytes});
+    feed_.send({.kind = output.errors ? FeedItem::Kind::errors : FeedItem::Kind::output,
+                .number = output.rank,
+                .node = node,
+                .bytes = output.bytes});
   }
 
   void on(Node node, const Observed& observed) {
@@ -81,32 +89,40 @@ class Coordinator {
   void record(std::optional<Node> node, const Event& event) {
     journal_.record(node, event);
     const auto host = node ? evidence().host_of(*node) : "";
-    std::visit(Overloaded{
-                   [&](const Launched&) { job_.manifest.is_attached() ? watch_attached() : begin_watching(); },
-                   [&](const RankStarted&) { on_rank_started(); },
-                   [&](const StartFailed&) { on_start_failed(); },
-                   [&](const Dying& dying) { on_dying(node.value_or(0), dying); },
-                   [&](const RankEnded& end) { on_rank_ended(end); },
-                   [&](const NodeLost&) { fail(); },
-                   [&](const NodeSilent&) { say(strf("{} does not answer; it counts as lost after {}", host, format_duration(policy().node_timeout))); },
-                   [&](const NodeBack& back) { say(strf("{} is back after {}", host, format_duration(back.silence))); },
-                   [&](const Warning&) { say("warning: " + evidence().warnings.back()); },
-                   [](const auto&) {},
-               },
-               event);
+    std::visit(
+        Overloaded{
+            [&](const Launched&) { job_.manifest.is_attached() ? watch_attached() : begin_watching(); },
+            [&](const RankStarted&) { on_rank_started(); },
+            [&](const StartFailed&) { on_start_failed(); },
+            [&](const Dying& dying) { on_dying(node.value_or(0), dying); },
+            [&](const RankEnded& end) { on_rank_ended(end); },
+            [&](const NodeLost&) { fail(); },
+            [&](const NodeSilent&) {
+              say(strf("{} does not answer; it counts as lost after {}", host, format_duration(policy().node_timeout)));
+            },
+            [&](const NodeBack& back) { say(strf("{} is back after {}", host, format_duration(back.silence))); },
+            [&](const Warning&) { say("warning: " + evidence().warnings.back()); },
+            [](const auto&) {},
+        },
+        event);
     finish_if_done();
   }
 
   // It is watched until it is known to hang, or for long enough to have shown that.
   void watch_attached() {
-    say(strf("watching the job for up to {}; the evidence goes to {}", format_duration(job_.watch_for), job_.shown_directory));
+    say(strf("watching the job for up to {}; the evidence goes to {}", format_duration(job_.watch_for),
+             job_.shown_directory));
     const auto end = [this] { stop({.cause = StopCause::watched}); };
-    watch_.emplace(loop_, journal_, snapshots_, Watch::Handlers{.on_notice = [](const std::string&) {}, .on_verdict = [](const Verdict&) {}, .on_overdue = end});
-    watching_ = loop_.after(job_.watch_for, [this, end] { snapshots_.take(Occasion::user, "", [end](int /*number*/) { end(); }); });
+    watch_.emplace(loop_, journal_, snapshots_,
+                   Watch::Handlers{
+                       .on_notice = [](const std::string&) {}, .on_verdict = [](const Verdict&) {}, .on_overdue = end});
+    watching_ = loop_.after(job_.watch_for,
+                            [this, end] { snapshots_.take(Occasion::user, "", [end](int /*number*/) { end(); }); });
   }
 
   void begin_watching() {
-    say(strf("starting {} on {}; the run is {}", counted(evidence().world_size(), "rank"), counted(job_.targets.size(), "node"), job_.shown_directory));
+    say(strf("starting {} on {}; the run is {}", counted(evidence().world_size(), "rank"),
+             counted(job_.targets.size(), "node"), job_.shown_directory));
     save_report(diagnose(evidence()));
     watch_.emplace(loop_, journal_, snapshots_,
                    Watch::Handlers{.on_notice = [this](const std::string& text) { say(text); },
@@ -156,23 +172,27 @@ class Coordinator {
     launch_.cancel();
     failed_at_ = journal_.now();
     const auto* last = evidence().last_snapshot(Occasion::failure);
-    const bool is_fresh = last != nullptr && !evidence().dying.empty() && *failed_at_ - last->time < 2 * kCulpritPatience;
+    const bool is_fresh =
+        last != nullptr && !evidence().dying.empty() && *failed_at_ - last->time < 2 * kCulpritPatience;
     if (evidence().launched && !is_fresh) snapshots_.take(Occasion::failure, "", [this](int /*number*/) { tick(); });
   }
 
   [[nodiscard]] bool has_learnt_enough(Millis waited) const {
     if (!evidence().start_failures.empty() || !evidence().launched) {
-      const auto unreachable = std::count_if(evidence().start_failures.begin(), evidence().start_failures.end(), [](const auto& failure) { return failure.event.unreachable; });
+      const auto unreachable = std::count_if(evidence().start_failures.begin(), evidence().start_failures.end(),
+                                             [](const auto& failure) { return failure.event.unreachable; });
       return launch_.answers() + unreachable >= job_.targets.size() || waited >= kStartFailurePatience;
     }
     if (snapshots_.is_taking(Occasion::failure)) return false;
     if (std::ssize(evidence().ends) == evidence().world_size() || !evidence().lost_nodes.empty()) return true;
-    return waited >= kCulpritPatience || (waited >= kSettling && !has_only_victims(evidence()) && !evidence().has_dying_rank());
+    return waited >= kCulpritPatience ||
+           (waited >= kSettling && !has_only_victims(evidence()) && !evidence().has_dying_rank());
   }
 
   void tick() {
     fleet_.pause_output(journal_.writer().backlog() > kMostBacklog && !evidence().stopping);
-    if (failed_at_ && !evidence().stopping && has_learnt_enough(journal_.now() - *failed_at_)) stop({.cause = StopCause::failure});
+    if (failed_at_ && !evidence().stopping && has_learnt_enough(journal_.now() - *failed_at_))
+      stop({.cause = StopCause::failure});
   }
 
   void on_signal(int signal) {
@@ -184,7 +204,9 @@ class Coordinator {
       stop({.cause = StopCause::launcher_killed, .signal = SIGKILL});
       fleet_.send_to_all(Stop{std::min(policy().grace, kShortGrace)});
     } else if (!evidence().stopping) {
-      if (!job_.manifest.is_attached()) say(strf("{}: stopping the job; its ranks have {} to end (again to end them now)", signal_name(signal), format_duration(policy().grace)));
+      if (!job_.manifest.is_attached())
+        say(strf("{}: stopping the job; its ranks have {} to end (again to end them now)", signal_name(signal),
+                 format_duration(policy().grace)));
       stop({.cause = StopCause::signal, .signal = signal});
     } else if (journal_.now() - stopped_at_ > kRepeatedSignal) {
       hurry();
@@ -209,12 +231,15 @@ class Coordinator {
 
   void on_verdict(const Verdict& verdict) {
     if (verdict.cause != Cause::none) {
-      show(verdict, verdict.cause == Cause::straggler ? "the job runs on" : strf("the job runs on; `rankwatch stop {}` ends it", shell_quoted(job_.shown_directory)));
+      show(verdict, verdict.cause == Cause::straggler
+                        ? "the job runs on"
+                        : strf("the job runs on; `rankwatch stop {}` ends it", shell_quoted(job_.shown_directory)));
       return;
     }
     shown_ = {};
     save_report(verdict);
-    say(evidence().silent.empty() ? "the job moves normally again: the finding is withdrawn" : "the finding is withdrawn while a node is silent");
+    say(evidence().silent.empty() ? "the job moves normally again: the finding is withdrawn"
+                                  : "the finding is withdrawn while a node is silent");
   }
 
   void save_report(const Verdict& verdict) {
@@ -225,7 +250,8 @@ class Coordinator {
   void show(const Verdict& verdict, const std::string& outcome) {
     save_report(verdict);
     const auto before = std::exchange(shown_, verdict);
-    if (before.cause != verdict.cause || before.ranks != verdict.ranks || before.log_line != verdict.log_line) feed_.say("\n" + text_report(evidence(), verdict) + "\n");
+    if (before.cause != verdict.cause || before.ranks != verdict.ranks || before.log_line != verdict.log_line)
+      feed_.say("\n" + text_report(evidence(), verdict) + "\n");
     say(outcome);
   }
 
@@ -264,7 +290,8 @@ class Coordinator {
       save_report(verdict);
       say(verdict.summary);
     }
-    if (!journal_.writer().flush(kDiskPatience)) say("warning: the disk does not answer, so the run directory is incomplete");
+    if (!journal_.writer().flush(kDiskPatience))
+      say("warning: the disk does not answer, so the run directory is incomplete");
     control_.close();
     for (const auto& answer : on_end_) answer(std::to_string(status));
     feed_.close({.kind = FeedItem::Kind::exit, .number = status}, [this] { loop_.stop(); });

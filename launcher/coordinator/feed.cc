@@ -26,7 +26,9 @@ FeedItem decode_feed_item(std::string_view frame) {
 }
 
 Feed::Feed(EventLoop& loop, UniqueFd socket, std::function<void(int)> on_signal)
-    : socket_{std::move(socket)}, spool_{[this](const std::string& item) { dropped_ += item.size(); }}, writer_{loop, socket_.get(), [this] { pump(); }} {
+    : socket_{std::move(socket)},
+      spool_{[this](const std::string& item) { dropped_ += item.size(); }},
+      writer_{loop, socket_.get(), [this] { pump(); }} {
   reading_ = read_stream(loop, socket_.get(), [this, on_signal = std::move(on_signal)](std::string_view bytes) {
     for (const char signal : bytes) on_signal(signal);
     if (!bytes.empty()) return;
@@ -43,7 +45,9 @@ void Feed::send(const FeedItem& item) {
 }
 
 void Feed::close(const FeedItem& last, Callback on_closed) {
-  if (dropped_ > 0) say(strf("rankwatch: the terminal was too slow for about {} bytes of output; `rankwatch logs` has them\n", dropped_));
+  if (dropped_ > 0)
+    say(strf("rankwatch: the terminal was too slow for about {} bytes of output; `rankwatch logs` has them\n",
+             dropped_));
   send(last);
   on_closed_ = std::move(on_closed);
   pump();

@@ -20,24 +20,41 @@ constexpr std::string_view kPeerPrefix = "node-";
 }  // namespace
 
 Fleet::Fleet(EventLoop& loop, Children& children, const Job& job, OnReply on_reply)
-    : loop_{loop}, job_{job}, on_reply_{std::move(on_reply)},
-      starter_{.loop = loop, .children = children, .bundle = job.bundle, .ssh_options = job.ssh_options, .router_socket = strf("@rankwatch-{}-router", job.manifest.run_id)},
-      router_{loop, keys_, agent_keys_.public_key, [this](const std::string& peer, std::string_view packet) { on_packet(peer, packet); }},
+    : loop_{loop},
+      job_{job},
+      on_reply_{std::move(on_reply)},
+      starter_{.loop = loop,
+               .children = children,
+               .bundle = job.bundle,
+               .ssh_options = job.ssh_options,
+               .router_socket = strf("@rankwatch-{}-router", job.manifest.run_id)},
+      router_{loop, keys_, agent_keys_.public_key,
+              [this](const std::string& peer, std::string_view packet) { on_packet(peer, packet); }},
       patience_{job.manifest.policy.node_timeout},
       ticks_{loop.every(kTick, [this] { tick(); })} {
   router_.bind("ipc://" + starter_.router_socket);
-  if (std::any_of(job.targets.begin(), job.targets.end(), [](const auto& target) { return target.has_value(); })) port_ = router_.bind_tcp();
+  if (std::any_of(job.targets.begin(), job.targets.end(), [](const auto& target) { return target.has_value(); }))
+    port_ = router_.bind_tcp();
   members_.reserve(job.targets.size());
   for (Node node = 0; node < std::ssize(job.targets); ++node) {
-    members_.push_back({.link = Link{[this, peer = strf("{}{}", kPeerPrefix, node)](std::string_view packet) { router_.send(peer, packet); }}});
+    members_.push_back({.link = Link{[this, peer = strf("{}{}", kPeerPrefix, node)](std::string_view packet) {
+                          router_.send(peer, packet);
+                        }}});
     open_channel(node, false);
   }
 }
 
 void Fleet::open_channel(Node node, bool rejoin) {
   const auto& policy = job_.manifest.policy;
-  Bootstrap bootstrap{.run_id = job_.manifest.run_id, .node = node, .coordinator_key = keys_.public_key, .public_key = agent_keys_.public_key,
-                      .secret_key = agent_keys_.secret_key, .port = port_, .lease = policy.node_timeout, .grace = policy.grace, .rejoin = rejoin};
+  Bootstrap bootstrap{.run_id = job_.manifest.run_id,
+                      .node = node,
+                      .coordinator_key = keys_.public_key,
+                      .public_key = agent_keys_.public_key,
+                      .secret_key = agent_keys_.secret_key,
+                      .port = port_,
+                      .lease = policy.node_timeout,
+                      .grace = policy.grace,
+                      .rejoin = rejoin};
   if (!job_.targets[node]) bootstrap.local_endpoint = "ipc://" + starter_.router_socket;
   // The node first tries the address that our SSH connection came from. Through a jump host that is not ours.
   if (const auto& target = job_.targets[node]; target && target->through_proxy) {
@@ -47,8 +64,9 @@ void Fleet::open_channel(Node node, bool rejoin) {
   }
   auto& member = members_[node];
   member.opened_at = monotonic_now();
-  member.channel = std::make_unique<Channel>(starter_, job_.manifest.nodes[node], job_.targets[node], bootstrap,
-                                             [this, node](const Channel::Ending& ending) { on_channel_end(node, ending); });
+  member.channel =
+      std::make_unique<Channel>(starter_, job_.manifest.nodes[node], job_.targets[node], bootstrap,
+                                [this, node](const Channel::Ending& ending) { on_channel_end(node, ending); });
 }
 
 void Fleet::on_channel_end(Node node, const Channel::Ending& ending) {
@@ -62,7 +80,8 @@ void Fleet::on_channel_end(Node node, const Channel::Ending& ending) {
 }
 
 void Fleet::on_packet(const std::string& peer, std::string_view packet) {
-  const Node node = peer.starts_with(kPeerPrefix) ? parse_number<int>(peer.substr(kPeerPrefix.size())).value_or(-1) : -1;
+  const Node node =
+      peer.starts_with(kPeerPrefix) ? parse_number<int>(peer.substr(kPeerPrefix.size())).value_or(-1) : -1;
   if (node < 0 || node >= std::ssize(members_) || members_[node].stage == Stage::gone) return;
   auto& member = members_[node];
   const auto before = std::exchange(member.heard_at, monotonic_now());
@@ -94,18 +113,23 @@ void Fleet::tick() {
 void Fleet::check(Node node, Millis now) {
   auto& member = members_[node];
   if (member.stage == Stage::connecting && now - member.opened_at > kStartPatience) {
-    give_up(node, StartFailed{.what = "its agent did not answer in " + format_duration(kStartPatience),
-                              .hint = "check that the shell start-up files there neither wait for input nor start another shell", .unreachable = true});
+    give_up(
+        node,
+        StartFailed{.what = "its agent did not answer in " + format_duration(kStartPatience),
+                    .hint = "check that the shell start-up files there neither wait for input nor start another shell",
+                    .unreachable = true});
   }
   if (member.stage == Stage::present || member.stage == Stage::done) member.link.beat();
   if (member.stage != Stage::present) return;
 
   const auto silence = now - member.heard_at;
-  if (silence >= std::min(kSilentAfter, patience_) && !std::exchange(member.silent, true)) on_reply_(node, Observed{NodeSilent{silence}});
+  if (silence >= std::min(kSilentAfter, patience_) && !std::exchange(member.silent, true))
+    on_reply_(node, Observed{NodeSilent{silence}});
   if (member.stage != Stage::present) return;
   if (silence >= patience_) {
     give_up(node, NodeLost{"it has been silent for " + format_duration(patience_)});
-  } else if (silence >= kRejoinAfter && now - member.opened_at >= (member.channel ? std::max(kRejoinPatience, silence / 4) : kRejoinAfter)) {
+  } else if (silence >= kRejoinAfter &&
+             now - member.opened_at >= (member.channel ? std::max(kRejoinPatience, silence / 4) : kRejoinAfter)) {
     // A new channel becomes a tunnel to the agent, or finds the agent gone and clears up after it.
     if (!member.channel || silence >= kRejoinPatience) open_channel(node, true);
   }
@@ -152,9 +176,11 @@ void Fleet::wind_down(Millis patience) {
 void Fleet::dismiss(Callback on_gone) {
   send_to_all(Leave{});
   leaving_ = loop_.every(2ms, [this, on_gone = std::move(on_gone), deadline = monotonic_now() + kLeavePatience] {
-    // A keeper's channel closes when it exits. Where the channel was lost earlier, all that is needed is that Leave gets out.
+    // A keeper's channel closes when it exits. Where the channel was lost earlier, all that is needed is that Leave
+    // gets out.
     const auto lingers = [&](const Member& member) {
-      return member.stage == Stage::done && (member.channel ? !member.channel->has_closed() : monotonic_now() < deadline - kLeavePatience + 200ms);
+      return member.stage == Stage::done &&
+             (member.channel ? !member.channel->has_closed() : monotonic_now() < deadline - kLeavePatience + 200ms);
     };
     if (monotonic_now() < deadline && std::any_of(members_.begin(), members_.end(), lingers)) return;
     leaving_.reset();

@@ -9,11 +9,11 @@ namespace rankwatch {
 
 struct Job {
   Manifest manifest;
-  std::string run_directory;  // absolute
+  std::string run_directory;    // absolute
   std::string shown_directory;  // as the user would type it
-  Environment variables;      // these replace a node's own
-  Environment defaults;       // these yield to them
-  int master_port = 0;        // 0: pick one
+  Environment variables;        // these replace a node's own
+  Environment defaults;         // these yield to them
+  int master_port = 0;          // 0: pick one
   SshOptions ssh_options;
   std::vector<std::optional<SshTarget>> targets;  // for each node; none for this machine without SSH
   Bundle bundle;

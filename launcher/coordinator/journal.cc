@@ -16,8 +16,10 @@ void Journal::record(std::optional<Node> node, Event event) {
   Record record{.time = now(), .node = node, .event = std::move(event)};
   evidence_.add(record);
   const auto* gpus = std::get_if<GpuState>(&record.event);
-  if (const auto* snapshot = gpus != nullptr ? evidence_.snapshot(gpus->snapshot) : nullptr; snapshot != nullptr && node) {
-    writer_.replace({.path = blob_file(gpus->snapshot, *node, "gpus.json"), .content = json_gpus(evidence_.host_of(*node), snapshot->gpus.at(*node))});
+  if (const auto* snapshot = gpus != nullptr ? evidence_.snapshot(gpus->snapshot) : nullptr;
+      snapshot != nullptr && node) {
+    writer_.replace({.path = blob_file(gpus->snapshot, *node, "gpus.json"),
+                     .content = json_gpus(evidence_.host_of(*node), snapshot->gpus.at(*node))});
   }
 
   const bool is_routine = std::holds_alternative<Sample>(record.event) || std::holds_alternative<Glance>(record.event);
@@ -39,7 +41,8 @@ bool Journal::is_worth_keeping(const Record& record) {
   auto& kept_at = sample_kept_at_[record.node.value_or(0)];
   const bool is_due = record.time - kept_at >= std::min(record.time / 10, kLongestGap);
   if (is_due) kept_at = record.time;
-  return is_due || std::any_of(sample->ranks.begin(), sample->ranks.end(), [](const RankSample& rank) { return !rank.opened.empty() || !rank.closed.empty(); });
+  return is_due || std::any_of(sample->ranks.begin(), sample->ranks.end(),
+                               [](const RankSample& rank) { return !rank.opened.empty() || !rank.closed.empty(); });
 }
 
 void Journal::release() {

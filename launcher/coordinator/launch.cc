@@ -16,9 +16,14 @@ constexpr std::size_t kMostPeers = 32;
 void Launch::on(Node node, const Hello& /*hello*/) {
   if (cancelled_) return;
   const bool attach = job_.manifest.is_attached();
-  fleet_.send(node, Prepare{.command = job_.manifest.command, .directory = job_.manifest.directory, .variables = job_.variables, .defaults = job_.defaults,
-                            .count_gpus = !job_.manifest.nodes[node].slots && !attach, .master_port = node == 0 && !attach ? std::optional{job_.master_port} : std::nullopt,
-                            .has_peers = job_.targets.size() > 1, .attach = attach});
+  fleet_.send(node, Prepare{.command = job_.manifest.command,
+                            .directory = job_.manifest.directory,
+                            .variables = job_.variables,
+                            .defaults = job_.defaults,
+                            .count_gpus = !job_.manifest.nodes[node].slots && !attach,
+                            .master_port = node == 0 && !attach ? std::optional{job_.master_port} : std::nullopt,
+                            .has_peers = job_.targets.size() > 1,
+                            .attach = attach});
 }
 
 void Launch::on(Node node, const Ready& ready) {
@@ -92,29 +97,35 @@ void Launch::choose_route() {
       return;
     }
     // A firewall may let the job's own ports through, or the job may need none.
-    record_(std::nullopt, Warning{strf("{} could not connect to {} ({}); ranks that need rank 0 may never find it", shortened(join(fewest_missing, ", "), 120),
-                                       job_.manifest.nodes[0].name(), candidates_[best].address)});
+    record_(std::nullopt, Warning{strf("{} could not connect to {} ({}); ranks that need rank 0 may never find it",
+                                       shortened(join(fewest_missing, ", "), 120), job_.manifest.nodes[0].name(),
+                                       candidates_[best].address)});
   }
   start(candidates_[best], best);
 }
 
 void Launch::start(const NodeAddress& master, std::size_t route) {
   Launched launch{.master_address = master.address, .master_port = ready_[0].master_port};
-  for (const auto& [node, ready] : ready_) launch.ranks_per_node.push_back(job_.manifest.nodes[node].slots.value_or(std::max(ready.gpus, 1)));
+  for (const auto& [node, ready] : ready_)
+    launch.ranks_per_node.push_back(job_.manifest.nodes[node].slots.value_or(std::max(ready.gpus, 1)));
   if (job_.manifest.is_attached()) launch = {.world_size = attachment_.world_size};
   record_(std::nullopt, launch);
   for (const auto& [node, ready] : ready_) {
     const auto& interface = routes_.contains(node) ? routes_[node].routes.at(route).interface : master.interface;
     fleet_.send(node, job_.manifest.is_attached() ? attach_order(node) : start_order(job_, launch, node, interface));
-    const auto own = std::find_if(ready.addresses.begin(), ready.addresses.end(), [&](const NodeAddress& one) { return one.interface == interface; });
-    if (own != ready.addresses.end()) peers_.push_back({.node = node, .address = node == 0 ? master.address : own->address, .port = ready.route_port});
+    const auto own = std::find_if(ready.addresses.begin(), ready.addresses.end(),
+                                  [&](const NodeAddress& one) { return one.interface == interface; });
+    if (own != ready.addresses.end())
+      peers_.push_back({.node = node, .address = node == 0 ? master.address : own->address, .port = ready.route_port});
   }
 }
 
 std::vector<Peer> Launch::peers_of(Node node) const {
   // In a large job each node tries the next few, so that every node is tried from several sides.
   auto peers = peers_;
-  std::rotate(peers.begin(), std::find_if(peers.begin(), peers.end(), [&](const Peer& peer) { return peer.node > node; }), peers.end());
+  std::rotate(peers.begin(),
+              std::find_if(peers.begin(), peers.end(), [&](const Peer& peer) { return peer.node > node; }),
+              peers.end());
   std::erase_if(peers, [&](const Peer& peer) { return peer.node == node; });
   peers.resize(std::min(peers.size(), kMostPeers));
   return peers;

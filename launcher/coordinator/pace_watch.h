@@ -8,7 +8,8 @@ namespace rankwatch {
 
 class PaceWatch {
  public:
-  PaceWatch(EventLoop& loop, Fleet& fleet, Journal& journal) : fleet_{fleet}, journal_{journal}, ticks_{loop.every(500ms, [this] { tick(); })} {}
+  PaceWatch(EventLoop& loop, Fleet& fleet, Journal& journal)
+      : fleet_{fleet}, journal_{journal}, ticks_{loop.every(500ms, [this] { tick(); })} {}
 
   void on(Node node, const Bursts& bursts);
 

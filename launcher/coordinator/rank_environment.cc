@@ -11,8 +11,9 @@ namespace {
 
 bool is_forwarded(std::string_view name) {
   return is_one_of(name, {"PATH", "LD_LIBRARY_PATH", "VIRTUAL_ENV", "CONDA_PREFIX", "CONDA_DEFAULT_ENV"}) ||
-         starts_with_any(name, {"PYTHON", "PYENV_", "NCCL_", "TORCH_", "PYTORCH_", "GLOO_", "TP_", "CUDA_", "CUBLAS_", "CUDNN_", "OMP_", "MKL_", "UCX_", "FI_",
-                                "DEEPSPEED_", "DS_", "BYTEPS_", "DMLC_", "HOROVOD_", "NVTE_", "TRITON_"});
+         starts_with_any(name, {"PYTHON",     "PYENV_",  "NCCL_",   "TORCH_", "PYTORCH_", "GLOO_", "TP_",
+                                "CUDA_",      "CUBLAS_", "CUDNN_",  "OMP_",   "MKL_",     "UCX_",  "FI_",
+                                "DEEPSPEED_", "DS_",     "BYTEPS_", "DMLC_",  "HOROVOD_", "NVTE_", "TRITON_"});
 }
 
 }  // namespace
@@ -25,8 +26,10 @@ void forward_variables(Job& job, const Environment& own, const Strings& options)
   for (const auto& option : options) {
     const auto equals = option.find('=');
     const auto name = option.substr(0, equals);
-    if (name.empty() || contains_any(name, {" ", "\t", "\n"})) throw Error{strf("-x '{}' names no variable", printable(option)), "write -x NAME or -x NAME=VALUE"};
-    if (equals == std::string::npos && !own.contains(name)) throw Error{strf("-x {}: that variable is not set", name), strf("export it, or write -x {}=VALUE", name)};
+    if (name.empty() || contains_any(name, {" ", "\t", "\n"}))
+      throw Error{strf("-x '{}' names no variable", printable(option)), "write -x NAME or -x NAME=VALUE"};
+    if (equals == std::string::npos && !own.contains(name))
+      throw Error{strf("-x {}: that variable is not set", name), strf("export it, or write -x {}=VALUE", name)};
     job.variables[name] = equals == std::string::npos ? own.at(name) : option.substr(equals + 1);
   }
   std::set<std::string> names;

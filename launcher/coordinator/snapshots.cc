@@ -16,11 +16,18 @@ constexpr Millis kDeadline = 18s;  // longer than an agent gives its probes
 void Snapshots::take(Occasion occasion, const std::string& stall, std::function<void(int)> on_done) {
   const int number = ++last_number_;
   const auto nodes = fleet_.responsive();
-  journal_.record(std::nullopt, SnapshotAsked{.snapshot = number, .occasion = occasion, .stall = stall, .nodes = nodes});
+  journal_.record(std::nullopt,
+                  SnapshotAsked{.snapshot = number, .occasion = occasion, .stall = stall, .nodes = nodes});
   // A stall's snapshot is asked for ahead of time, so a long time-out leaves a slow driver longer to answer.
-  const auto ahead = occasion == Occasion::failure ? 0ms : std::min<Millis>(journal_.evidence().manifest.policy.hang_timeout / 10, 10s);
+  const auto ahead = occasion == Occasion::failure
+                         ? 0ms
+                         : std::min<Millis>(journal_.evidence().manifest.policy.hang_timeout / 10, 10s);
   for (const Node node : nodes) {
-    fleet_.send(node, Look{.snapshot = number, .gpu_deadline = kGpuDeadline + ahead, .peers = occasion == Occasion::user ? std::vector<Peer>{} : launch_.peers_of(node), .with_recorders = occasion != Occasion::user && !journal_.evidence().manifest.is_attached()});
+    fleet_.send(node,
+                Look{.snapshot = number,
+                     .gpu_deadline = kGpuDeadline + ahead,
+                     .peers = occasion == Occasion::user ? std::vector<Peer>{} : launch_.peers_of(node),
+                     .with_recorders = occasion != Occasion::user && !journal_.evidence().manifest.is_attached()});
   }
   const auto deadline = nodes.empty() ? 0ms : occasion == Occasion::failure ? kFailureDeadline : kDeadline;
   pending_[number] = {occasion, std::move(on_done), loop_.after(deadline, [this, number] { finish(number); })};
@@ -57,7 +64,8 @@ void Snapshots::finish(int number) {
 }
 
 bool Snapshots::is_taking(Occasion occasion) const {
-  return std::any_of(pending_.begin(), pending_.end(), [&](const auto& entry) { return entry.second.occasion == occasion; });
+  return std::any_of(pending_.begin(), pending_.end(),
+                     [&](const auto& entry) { return entry.second.occasion == occasion; });
 }
 
 }  // namespace rankwatch

@@ -8,7 +8,8 @@ namespace rankwatch {
 
 class Snapshots {
  public:
-  Snapshots(EventLoop& loop, Fleet& fleet, const Launch& launch, Journal& journal) : loop_{loop}, fleet_{fleet}, launch_{launch}, journal_{journal} {}
+  Snapshots(EventLoop& loop, Fleet& fleet, const Launch& launch, Journal& journal)
+      : loop_{loop}, fleet_{fleet}, launch_{launch}, journal_{journal} {}
 
   // Calls back with its number when it is complete, or when the rest is overdue.
   void take(Occasion occasion, const std::string& stall, std::function<void(int)> on_done);

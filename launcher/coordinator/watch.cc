@@ -13,7 +13,11 @@ constexpr Millis kSnapshotSpacing = 2s;
 }  // namespace
 
 Watch::Watch(EventLoop& loop, const Journal& journal, Snapshots& snapshots, Handlers handlers)
-    : journal_{journal}, evidence_{journal.evidence()}, policy_{evidence_.manifest.policy}, snapshots_{snapshots}, handlers_{std::move(handlers)},
+    : journal_{journal},
+      evidence_{journal.evidence()},
+      policy_{evidence_.manifest.policy},
+      snapshots_{snapshots},
+      handlers_{std::move(handlers)},
       ticks_{loop.every(sample_interval(policy_) / 4, [this] { tick(); })} {}
 
 void Watch::glance_if_quiet() {
@@ -46,13 +50,15 @@ void Watch::tick() {
     const auto ahead = std::min<Millis>(policy_.hang_timeout / 4, 10s);
     const auto shown_at = stall->waiters.empty() ? stall->limit : policy_.hang_timeout;
     if ((stall->is_hang() || stall->lasted >= shown_at - ahead) && !prepare_for(*stall)) return;
-    if (!stall->is_hang() && stall->lasted >= shown_at && std::exchange(noticed_stall_, stall->since) != stall->since) handlers_.on_notice(describe_pause(evidence_, *stall));
+    if (!stall->is_hang() && stall->lasted >= shown_at && std::exchange(noticed_stall_, stall->since) != stall->since)
+      handlers_.on_notice(describe_pause(evidence_, *stall));
     if (stall->is_overdue() && policy_.on_hang == OnHang::kill) {
       handlers_.on_overdue();
       return;
     }
   }
-  if (const auto decay = describe_decay(evidence_); !decay.empty() && !std::exchange(noticed_decay_, true)) handlers_.on_notice(decay);
+  if (const auto decay = describe_decay(evidence_); !decay.empty() && !std::exchange(noticed_decay_, true))
+    handlers_.on_notice(decay);
   announce(diagnose(evidence_));
 }
 

@@ -143,11 +143,14 @@ void add_line(Tally& tally, std::string_view line) {
 
 std::string as_utf8(std::string_view bytes) {
   const bool little_endian = bytes.starts_with("\xFF\xFE");
-  if (!little_endian && !bytes.starts_with("\xFE\xFF")) return std::string{bytes.substr(bytes.starts_with("\xEF\xBB\xBF") ? 3 : 0)};
+  if (!little_endian && !bytes.starts_with("\xFE\xFF"))
+    return std::string{bytes.substr(bytes.starts_with("\xEF\xBB\xBF") ? 3 : 0)};
   if (bytes.size() % 2 != 0) throw Error{"its UTF-16 text is cut short"};
   std::string text;
   for (std::size_t at = 2; at < bytes.size(); at += 2) {
-    const auto byte = [&](bool second) { return static_cast<char32_t>(static_cast<unsigned char>(bytes[at + (second ? 1 : 0)])); };
+    const auto byte = [&](bool second) {
+      return static_cast<char32_t>(static_cast<unsigned char>(bytes[at + (second ? 1 : 0)]));
+    };
     append_utf8(text, byte(little_endian) << 8U | byte(!little_endian));
   }
   return text;
@@ -170,7 +173,8 @@ std::vector<Host> parse_host_file(std::string_view bytes, const std::string& nam
     for (std::string_view rest = text; !rest.empty();) {
       ++number;
       const auto line = rest.substr(0, rest.find_first_of("\r\n"));
-      if (line.find('\0') != std::string_view::npos) throw Error{"this is not UTF-8 text, nor UTF-16 with a byte order mark"};
+      if (line.find('\0') != std::string_view::npos)
+        throw Error{"this is not UTF-8 text, nor UTF-16 with a byte order mark"};
       add_line(tally, line);
       rest.remove_prefix(line.size());
       rest.remove_prefix(rest.starts_with("\r\n") ? 2 : std::min<std::size_t>(rest.size(), 1));

@@ -18,7 +18,8 @@ Strings expand_ranges(std::string_view ranges, std::string_view pattern) {
     if (!low || !high) throw Error{strf("'{}' in {} is not a range of numbers", range, pattern)};
     if (*low > *high) throw Error{strf("the range {} in {} is reversed", range, pattern)};
     if (*high - *low + numbers.size() >= kMostHosts) throw Error{strf("{} makes over {} hosts", pattern, kMostHosts)};
-    for (std::uint64_t number = *low; number <= *high; ++number) numbers.push_back(strf("{:0{}}", number, low_text.size()));
+    for (std::uint64_t number = *low; number <= *high; ++number)
+      numbers.push_back(strf("{:0{}}", number, low_text.size()));
   }
   if (numbers.empty()) throw Error{strf("{} has an empty range", pattern)};
   return numbers;

@@ -58,7 +58,8 @@ Bundle Bundle::installed() {
   Bundle bundle;
   bundle.directory_ = folder.substr(0, folder.rfind('/')) + "/libexec/rankwatch";
   bundle.id_ = read_file(bundle.directory_ + "/id").value_or("");
-  if (bundle.id_.empty()) throw Error{"the agent is missing from " + bundle.directory_, "install rankwatch whole, with `cmake --install`"};
+  if (bundle.id_.empty())
+    throw Error{"the agent is missing from " + bundle.directory_, "install rankwatch whole, with `cmake --install`"};
   for (const auto& name : list_directory(bundle.directory_)) {
     struct stat status {};
     if (name != "id" && ::stat(strf("{}/{}", bundle.directory_, name).c_str(), &status) == 0) {
@@ -84,7 +85,8 @@ const std::string& Bundle::content() {
   std::string whole;
   for (const auto& file : files_) {
     const auto bytes = read_file(directory_ + "/" + file.name);
-    if (!bytes || bytes->size() != file.size) throw Error{strf("{}/{} cannot be read, or has just changed", directory_, file.name)};
+    if (!bytes || bytes->size() != file.size)
+      throw Error{strf("{}/{} cannot be read, or has just changed", directory_, file.name)};
     whole += *bytes;
   }
   return content_ = std::move(whole);

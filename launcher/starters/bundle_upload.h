@@ -8,7 +8,7 @@
 
 namespace rankwatch {
 
-constexpr std::string_view kSendNotice = "send";       // it wants the bundle's content
+constexpr std::string_view kSendNotice = "send";        // it wants the bundle's content
 constexpr std::string_view kRunningNotice = "running";  // the keeper has taken its place, and wants the Bootstrap line
 constexpr std::string_view kFailedNotice = "failed ";   // with the reason
 

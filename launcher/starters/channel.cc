@@ -20,14 +20,21 @@ constexpr Millis kLastWordsPatience = 100ms;
 }  // namespace
 
 Channel::Channel(Starter& starter, Host host, std::optional<SshTarget> target, Bootstrap bootstrap, OnEnd on_end)
-    : starter_{starter}, host_{std::move(host)}, target_{std::move(target)}, bootstrap_{std::move(bootstrap)}, on_end_{std::move(on_end)} {
+    : starter_{starter},
+      host_{std::move(host)},
+      target_{std::move(target)},
+      bootstrap_{std::move(bootstrap)},
+      on_end_{std::move(on_end)} {
   if (!target_) {
     start_process(agent_command(starter.bundle.directory(), "keep"));
     obey(kRunningNotice);
   } else if (!target_->needs_system_ssh.empty()) {
-    start_with_system_ssh(Error{strf("your SSH configuration uses {}, which needs OpenSSH's client", target_->needs_system_ssh), "install ssh"});
+    start_with_system_ssh(
+        Error{strf("your SSH configuration uses {}, which needs OpenSSH's client", target_->needs_system_ssh),
+              "install ssh"});
   } else if (!has_usable_key(*target_)) {
-    start_with_system_ssh(Error{"you have no Ed25519 or ECDSA key, and other kinds need OpenSSH's client", "install ssh, or name a key with -i"});
+    start_with_system_ssh(Error{"you have no Ed25519 or ECDSA key, and other kinds need OpenSSH's client",
+                                "install ssh, or name a key with -i"});
   } else {
     start_with_libssh2();
   }
@@ -42,7 +49,8 @@ Channel::FarEnds Channel::open_streams() {
   auto stream = make_socket_pair();
   auto errors = make_pipe();
   reading_output_ = read_stream(starter_.loop, stream.ours.get(), [this](std::string_view bytes) { on_output(bytes); });
-  reading_errors_ = read_stream(starter_.loop, errors.read_end.get(), [this](std::string_view bytes) { on_errors(bytes); });
+  reading_errors_ =
+      read_stream(starter_.loop, errors.read_end.get(), [this](std::string_view bytes) { on_errors(bytes); });
   writer_.emplace(starter_.loop, stream.ours.get());
   stream_ = std::move(stream.ours);
   errors_ = std::move(errors.read_end);

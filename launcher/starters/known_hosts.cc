@@ -42,7 +42,9 @@ bool is_about(const std::string& names, const std::string& name) {
 }
 
 // A key starts with its type, after four bytes of length.
-std::string_view type_of(std::string_view key) { return key.size() < 4 ? "" : key.substr(4, static_cast<unsigned char>(key[3])); }
+std::string_view type_of(std::string_view key) {
+  return key.size() < 4 ? "" : key.substr(4, static_cast<unsigned char>(key[3]));
+}
 
 std::string first_file(const SshTarget& target) {
   return target.user_known_hosts.empty() ? "~/.ssh/known_hosts" : shell_quoted(target.user_known_hosts.front());
@@ -57,7 +59,8 @@ KnownHosts::KnownHosts(const SshTarget& target) {
         auto words = split(line, " \t");
         if (words.empty() || words[0].starts_with('#')) continue;
         if (!words[0].starts_with('@')) words.insert(words.begin(), "");
-        if (words.size() >= 4 && is_about(words[1], target.known_as)) entries_.push_back({words[0], words[2], words[3]});
+        if (words.size() >= 4 && is_about(words[1], target.known_as))
+          entries_.push_back({words[0], words[2], words[3]});
       }
     }
   }
@@ -68,7 +71,8 @@ HostKey KnownHosts::judge(std::string_view key) const {
   auto result = HostKey::unknown;
   for (const auto& entry : entries_) {
     if (entry.marker == "@revoked" && entry.key == text) return HostKey::revoked;
-    if (entry.marker.empty() && result != HostKey::known) result = entry.key == text ? HostKey::known : HostKey::changed;
+    if (entry.marker.empty() && result != HostKey::known)
+      result = entry.key == text ? HostKey::known : HostKey::changed;
   }
   return result;
 }
@@ -82,7 +86,8 @@ Strings KnownHosts::key_types() const {
 }
 
 bool KnownHosts::has_authority() const {
-  return std::any_of(entries_.begin(), entries_.end(), [](const Entry& entry) { return entry.marker == "@cert-authority"; });
+  return std::any_of(entries_.begin(), entries_.end(),
+                     [](const Entry& entry) { return entry.marker == "@cert-authority"; });
 }
 
 void remember_host_key(const SshTarget& target, std::string_view key) {
@@ -90,17 +95,21 @@ void remember_host_key(const SshTarget& target, std::string_view key) {
   const auto& path = target.user_known_hosts.front();
   const auto earlier = read_file(path).value_or("");
   const auto name = target.hash_known_hosts ? hashed_name(target.known_as, random_hex(kSha1Size)) : target.known_as;
-  const auto line = strf("{}{} {} {}\n", earlier.empty() || earlier.ends_with('\n') ? "" : "\n", name, printable(type_of(key)), base64(key));
+  const auto line = strf("{}{} {} {}\n", earlier.empty() || earlier.ends_with('\n') ? "" : "\n", name,
+                         printable(type_of(key)), base64(key));
   // As with OpenSSH, a file that cannot be written does not stop the connection.
   static_cast<void>(make_directories(path.substr(0, path.rfind('/')), 0700));
   static_cast<void>(write_all(open_file(path, O_WRONLY | O_CREAT | O_APPEND).get(), line));
 }
 
 Error host_key_error(const SshTarget& target, HostKey problem) {
-  if (problem == HostKey::revoked) return Error{"its host key is marked as revoked in known_hosts", "ask its administrator for a new key"};
+  if (problem == HostKey::revoked)
+    return Error{"its host key is marked as revoked in known_hosts", "ask its administrator for a new key"};
   if (problem == HostKey::changed) {
-    return Error{"its host key does not match the one in known_hosts: it was reinstalled, or something else answers in its name",
-                 strf("if you trust the change, remove the old key with `ssh-keygen -R {} -f {}`", shell_quoted(target.known_as), first_file(target))};
+    return Error{
+        "its host key does not match the one in known_hosts: it was reinstalled, or something else answers in its name",
+        strf("if you trust the change, remove the old key with `ssh-keygen -R {} -f {}`", shell_quoted(target.known_as),
+             first_file(target))};
   }
   const bool can_scan = !target.through_proxy && contains(target.known_as, target.host_name);
   const auto port = target.port == 22 ? "" : strf("-p {} ", target.port);

@@ -42,8 +42,10 @@ void turn_on(int socket, int level, int option) {
 UniqueFd connect_to(const SshTarget& target) {
   const addrinfo hints{.ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
-  if (const int code = ::getaddrinfo(target.host_name.c_str(), std::to_string(target.port).c_str(), &hints, &found); code != 0) {
-    throw Error{strf("the name {} does not resolve: {}", target.host_name, ::gai_strerror(code)), "check its spelling, or give its address"};
+  if (const int code = ::getaddrinfo(target.host_name.c_str(), std::to_string(target.port).c_str(), &hints, &found);
+      code != 0) {
+    throw Error{strf("the name {} does not resolve: {}", target.host_name, ::gai_strerror(code)),
+                "check its spelling, or give its address"};
   }
   const std::unique_ptr<addrinfo, Releaser<::freeaddrinfo>> addresses{found};
   int error = 0;
@@ -54,7 +56,8 @@ UniqueFd connect_to(const SshTarget& target) {
       pollfd writable{.fd = socket.get(), .events = POLLOUT};
       socklen_t size = sizeof error;
       error = ETIMEDOUT;
-      if (::poll(&writable, 1, static_cast<int>(target.connect_timeout.count())) > 0) ::getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &error, &size);
+      if (::poll(&writable, 1, static_cast<int>(target.connect_timeout.count())) > 0)
+        ::getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &error, &size);
     }
     if (error != 0) continue;
     turn_on(socket.get(), IPPROTO_TCP, TCP_NODELAY);
@@ -81,7 +84,8 @@ ssize_t send_whole(libssh2_socket_t socket, const void* buffer, std::size_t leng
 std::string public_half(const std::string& identity) { return read_file(identity + ".pub").value_or(""); }
 
 bool is_usable(const std::string& identity) {
-  return file_exists(identity) && (kHasRsa || !(identity.ends_with("id_rsa") || public_half(identity).starts_with("ssh-rsa")));
+  return file_exists(identity) &&
+         (kHasRsa || !(identity.ends_with("id_rsa") || public_half(identity).starts_with("ssh-rsa")));
 }
 
 class Client {
@@ -100,7 +104,8 @@ class Client {
       throw Unsupported{error.what(), error.hint()};
     }
     channel_ = libssh2_channel_open_session(session());
-    if (channel_ == nullptr || libssh2_channel_exec(channel_, command.c_str()) != 0) throw Error{"sshd would not run a command: " + last_error()};
+    if (channel_ == nullptr || libssh2_channel_exec(channel_, command.c_str()) != 0)
+      throw Error{"sshd would not run a command: " + last_error()};
     libssh2_session_set_blocking(session(), 0);
   }
 
@@ -115,7 +120,8 @@ class Client {
       // A write may have taken incoming packets off the socket, where poll would no longer see them.
       if (libssh2_poll_channel_read(channel_, 0) == 1) continue;
 
-      std::array watched{pollfd{.fd = socket_.get(), .events = POLLIN}, pollfd{.fd = stream, .events = static_cast<short>(unsent.empty() ? POLLIN : 0)}};
+      std::array watched{pollfd{.fd = socket_.get(), .events = POLLIN},
+                         pollfd{.fd = stream, .events = static_cast<short>(unsent.empty() ? POLLIN : 0)}};
       ::poll(watched.data(), watched.size(), 1000);
       if (watched[1].revents == 0) continue;
       const auto more = unsent.empty() ? read_some(stream) : "";
@@ -145,12 +151,16 @@ class Client {
   void shake_hands() {
     const KnownHosts known{target_};
     auto types = known.key_types();
-    if (types.empty()) types = {"ssh-ed25519", "ecdsa-sha2-nistp256", "ecdsa-sha2-nistp384", "ecdsa-sha2-nistp521", "ssh-rsa"};
+    if (types.empty())
+      types = {"ssh-ed25519", "ecdsa-sha2-nistp256", "ecdsa-sha2-nistp384", "ecdsa-sha2-nistp521", "ssh-rsa"};
     for (auto& type : types) type = type == "ssh-rsa" ? "rsa-sha2-512,rsa-sha2-256" : type;
-    if (libssh2_session_method_pref(session(), LIBSSH2_METHOD_HOSTKEY, join(types, ",").c_str()) != 0) throw Unsupported{"libssh2 cannot check its kind of host key"};
+    if (libssh2_session_method_pref(session(), LIBSSH2_METHOD_HOSTKEY, join(types, ",").c_str()) != 0)
+      throw Unsupported{"libssh2 cannot check its kind of host key"};
 
     const int code = libssh2_session_handshake(session(), socket_.get());
-    if (code == LIBSSH2_ERROR_TIMEOUT) throw Error{strf("its sshd did not answer in {}", format_duration(target_.connect_timeout)), "the node may be overloaded; -o ConnectTimeout=SECONDS waits longer"};
+    if (code == LIBSSH2_ERROR_TIMEOUT)
+      throw Error{strf("its sshd did not answer in {}", format_duration(target_.connect_timeout)),
+                  "the node may be overloaded; -o ConnectTimeout=SECONDS waits longer"};
     if (code != 0) throw Unsupported{"the SSH handshake failed: " + last_error()};
 
     std::size_t size = 0;
@@ -158,8 +168,10 @@ class Client {
     const std::string_view key{bytes, size};
     const auto judgement = known.judge(key);
     if (judgement == HostKey::known) return;
-    if (judgement != HostKey::revoked && known.has_authority()) throw Unsupported{"libssh2 cannot check host certificates"};
-    if (judgement != HostKey::unknown || target_.new_host_keys == NewHostKeys::refuse) throw host_key_error(target_, judgement);
+    if (judgement != HostKey::revoked && known.has_authority())
+      throw Unsupported{"libssh2 cannot check host certificates"};
+    if (judgement != HostKey::unknown || target_.new_host_keys == NewHostKeys::refuse)
+      throw host_key_error(target_, judgement);
     remember_host_key(target_, key);
   }
 
@@ -178,7 +190,8 @@ class Client {
 
   bool log_in_by_file() {
     return std::any_of(target_.identity_files.begin(), target_.identity_files.end(), [&](const std::string& file) {
-      return is_usable(file) && libssh2_userauth_publickey_fromfile(session(), target_.user.c_str(), nullptr, file.c_str(), "") == 0;
+      return is_usable(file) &&
+             libssh2_userauth_publickey_fromfile(session(), target_.user.c_str(), nullptr, file.c_str(), "") == 0;
     });
   }
 
@@ -205,12 +218,14 @@ class Client {
 }  // namespace
 
 bool has_usable_key(const SshTarget& target) {
-  return !target.agent_socket.empty() || std::any_of(target.identity_files.begin(), target.identity_files.end(), is_usable);
+  return !target.agent_socket.empty() ||
+         std::any_of(target.identity_files.begin(), target.identity_files.end(), is_usable);
 }
 
 Error login_error(const SshTarget& target) {
   return Error{strf("it accepted none of your keys for the user {}", target.user),
-               strf("`ssh -o BatchMode=yes {}{}@{} true` must work: copy a key there with ssh-copy-id, and load one that has a passphrase with ssh-add",
+               strf("`ssh -o BatchMode=yes {}{}@{} true` must work: copy a key there with ssh-copy-id, and load one "
+                    "that has a passphrase with ssh-add",
                     target.port == 22 ? "" : strf("-p {} ", target.port), target.user, target.alias)};
 }
 

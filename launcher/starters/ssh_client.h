@@ -16,8 +16,8 @@ struct SshFailure {
 // Whether there is a key that this libssh2 might log in with.
 bool has_usable_key(const SshTarget& target);
 
-// Runs `command`, and copies between it and the descriptors until either side closes: `stream` is its standard input and
-// output. Returns a failure only if the command was never started.
+// Runs `command`, and copies between it and the descriptors until either side closes: `stream` is its standard input
+// and output. Returns a failure only if the command was never started.
 std::optional<SshFailure> run_over_ssh(const SshTarget& target, const std::string& command, int stream, int errors);
 
 Error login_error(const SshTarget& target);

@@ -52,15 +52,32 @@ Strings files_matching(const std::string& pattern) {
 // These change the route, the trust in a host or the choice of algorithms in ways that we do not copy.
 bool is_beyond_us(std::string_view keyword, const std::string& value) {
   if (is_one_of(lower_case(value), {"none", "no", "any"})) return keyword == "pubkeyauthentication";
-  return is_one_of(keyword, {"match", "proxyjump", "proxycommand", "certificatefile", "pkcs11provider", "bindaddress",
-                             "bindinterface", "addressfamily", "canonicalizehostname", "knownhostscommand",
-                             "revokedhostkeys", "verifyhostkeydns", "nohostauthenticationforlocalhost", "ciphers", "macs",
-                             "kexalgorithms", "hostkeyalgorithms", "gssapikeyexchange", "setenv", "controlpath"});
+  return is_one_of(keyword, {"match",
+                             "proxyjump",
+                             "proxycommand",
+                             "certificatefile",
+                             "pkcs11provider",
+                             "bindaddress",
+                             "bindinterface",
+                             "addressfamily",
+                             "canonicalizehostname",
+                             "knownhostscommand",
+                             "revokedhostkeys",
+                             "verifyhostkeydns",
+                             "nohostauthenticationforlocalhost",
+                             "ciphers",
+                             "macs",
+                             "kexalgorithms",
+                             "hostkeyalgorithms",
+                             "gssapikeyexchange",
+                             "setenv",
+                             "controlpath"});
 }
 
 int number_of(const std::string& keyword, const std::string& value, int most) {
   const auto number = parse_number<int>(value);
-  if (!number || *number < 0 || *number > most) throw Error{strf("the SSH setting '{} {}' is not valid", keyword, value)};
+  if (!number || *number < 0 || *number > most)
+    throw Error{strf("the SSH setting '{} {}' is not valid", keyword, value)};
   return *number;
 }
 
@@ -71,7 +88,8 @@ bool matches_patterns(const std::string& name, const Strings& patterns) {
   for (const auto& pattern : patterns) {
     const bool vetoes = pattern.starts_with('!');
     std::string escaped;  // brackets are plain characters here: "[n1]:2222"
-    for (const char c : lower_case(pattern.substr(vetoes ? 1 : 0))) escaped.append(c == '[' || c == '\\' ? "\\" : "") += c;
+    for (const char c : lower_case(pattern.substr(vetoes ? 1 : 0)))
+      escaped.append(c == '[' || c == '\\' ? "\\" : "") += c;
     if (::fnmatch(escaped.c_str(), lower_case(name).c_str(), 0) != 0) continue;
     if (vetoes) return false;
     matches = true;
@@ -114,7 +132,8 @@ void SshConfig::read(const std::string& path, const std::string& folder, const s
       conditions.push_back(values);
     } else if (words[0] == "include") {
       for (const auto& pattern : values) {
-        const auto rooted = starts_with_any(pattern, {"/", "~"}) ? expanded(pattern, {}) : strf("{}/{}", folder, pattern);
+        const auto rooted =
+            starts_with_any(pattern, {"/", "~"}) ? expanded(pattern, {}) : strf("{}/{}", folder, pattern);
         for (const auto& file : files_matching(rooted)) read(file, folder, conditions, depth + 1);
       }
     } else if (words != Strings{"match", "all"}) {
@@ -148,8 +167,12 @@ SshTarget SshConfig::target(const Host& host) const {
     target.needs_system_ssh = setting.keyword;
     target.through_proxy |= setting.keyword.starts_with("proxy");
   }
-  const auto values = [&](const char* keyword, const Strings& otherwise) { return first.contains(keyword) ? first[keyword] : otherwise; };
-  const auto value = [&](const char* keyword, const std::string& otherwise) { return values(keyword, {otherwise}).front(); };
+  const auto values = [&](const char* keyword, const Strings& otherwise) {
+    return first.contains(keyword) ? first[keyword] : otherwise;
+  };
+  const auto value = [&](const char* keyword, const std::string& otherwise) {
+    return values(keyword, {otherwise}).front();
+  };
   const auto is_on = [&](const char* keyword) { return is_one_of(lower_case(value(keyword, "no")), {"yes", "true"}); };
   const auto paths = [&](Strings written) {
     std::erase(written, "none");
@@ -163,17 +186,23 @@ SshTarget SshConfig::target(const Host& host) const {
   target.host_name = lower_case(expanded(value("hostname", "%h"), target));
   target.user = host.user().empty() ? value("user", local_user_) : host.user();
   target.port = number_of("Port", value("port", "22"), 65535);
-  target.known_as = value("hostkeyalias", target.port == 22 ? target.host_name : strf("[{}]:{}", target.host_name, target.port));
-  target.identity_files = paths(identities.empty() ? Strings{"~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa"} : identities);
+  target.known_as =
+      value("hostkeyalias", target.port == 22 ? target.host_name : strf("[{}]:{}", target.host_name, target.port));
+  target.identity_files =
+      paths(identities.empty() ? Strings{"~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa"} : identities);
   target.identities_only = is_on("identitiesonly");
   const auto agent = value("identityagent", "SSH_AUTH_SOCK");
-  target.agent_socket = agent == "SSH_AUTH_SOCK" || agent.starts_with('$') ? own_variable(agent.c_str() + (agent.starts_with('$') ? 1 : 0))
-                                                                          : join(paths({agent}), "");
+  target.agent_socket = agent == "SSH_AUTH_SOCK" || agent.starts_with('$')
+                            ? own_variable(agent.c_str() + (agent.starts_with('$') ? 1 : 0))
+                            : join(paths({agent}), "");
   target.user_known_hosts = paths(values("userknownhostsfile", {"~/.ssh/known_hosts", "~/.ssh/known_hosts2"}));
-  target.global_known_hosts = paths(values("globalknownhostsfile", {"/etc/ssh/ssh_known_hosts", "/etc/ssh/ssh_known_hosts2"}));
-  if (is_one_of(lower_case(value("stricthostkeychecking", "ask")), {"accept-new", "no", "off", "false"})) target.new_host_keys = NewHostKeys::accept;
+  target.global_known_hosts =
+      paths(values("globalknownhostsfile", {"/etc/ssh/ssh_known_hosts", "/etc/ssh/ssh_known_hosts2"}));
+  if (is_one_of(lower_case(value("stricthostkeychecking", "ask")), {"accept-new", "no", "off", "false"}))
+    target.new_host_keys = NewHostKeys::accept;
   target.hash_known_hosts = is_on("hashknownhosts");
-  if (const auto timeout = value("connecttimeout", "none"); !is_one_of(timeout, {"none", "0"})) target.connect_timeout = parse_duration(timeout);
+  if (const auto timeout = value("connecttimeout", "none"); !is_one_of(timeout, {"none", "0"}))
+    target.connect_timeout = parse_duration(timeout);
   return target;
 }
 

@@ -7,7 +7,8 @@
 
 namespace rankwatch {
 
-Strings system_ssh_command(const SshOptions& options, const Host& host, const SshTarget& target, const std::string& command) {
+Strings system_ssh_command(const SshOptions& options, const Host& host, const SshTarget& target,
+                           const std::string& command) {
   const auto program = find_program("ssh", own_variable("PATH") + ":/usr/bin");
   if (program.empty()) return {};
   Strings words{program, "-T", "-x"};

@@ -21,7 +21,9 @@ SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 def system(*command, **options):
-    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, env={"PATH": SYSTEM_PATH}, **options)
+    result = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, env={"PATH": SYSTEM_PATH}, **options
+    )
     assert result.returncode == 0, f"{command}: {result.stderr}"
     return result.stdout
 

@@ -43,7 +43,9 @@ def start_lockstep(lab, start_on, variable, size="", port="29500", **options):
     hide = f"import os, runpy, sys; os.environ.update(RANK=os.environ['{variable}'], WORLD_SIZE='4'); "
     command = ["python3", "-c", hide + "runpy.run_path(sys.argv.pop(), run_name='__main__')", lab.jobs / "lockstep.py"]
     variables = {"MASTER_ADDR": lab.address("n1"), "MASTER_PORT": port, **({size: "4"} if size else {})}
-    logs = [start_on(f"n{rank % 2 + 1}", *command, **variables, **{variable: str(rank)}, **options) for rank in range(4)]
+    logs = [
+        start_on(f"n{rank % 2 + 1}", *command, **variables, **{variable: str(rank)}, **options) for rank in range(4)
+    ]
     until(lambda: all("in step" in log.read_text() for log in logs))
 
 

@@ -43,7 +43,9 @@ def old_node(lab, tmp_options):
            libraries / "libc.so.6", "-no-pie")  # fmt: skip
     mounts = [f"--rbind /{name} {root}/{name}" for name in ("proc", "dev")]
     mounts += [f"-t tmpfs -o {tmp_options} none {root}/tmp", f"-t tmpfs none {root}/var/tmp"]
-    lab.start_sshd("n2", "ChrootDirectory=/mnt", mounts=["-t tmpfs -o mode=755 none /mnt", *mounts, f"--rbind {root} /mnt"])
+    lab.start_sshd(
+        "n2", "ChrootDirectory=/mnt", mounts=["-t tmpfs -o mode=755 none /mnt", *mounts, f"--rbind {root} /mnt"]
+    )
 
 
 def test_a_bare_node_with_an_old_glibc_runs_the_agent_and_gives_crash_stacks(lab):

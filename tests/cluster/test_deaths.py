@@ -53,14 +53,19 @@ def test_no_preload_loads_nothing(here, crash):
 
 def test_a_process_without_pytorch_gets_no_extra_thread(here):
     program = "import os, threading as t; t.Thread(target=t.Event().wait, daemon=True).start(); "
-    assert here.run("", "python3", "-c", program + "print(len(os.listdir('/proc/self/task')))").output == "[localhost:0] 2\n"
+    assert (
+        here.run("", "python3", "-c", program + "print(len(os.listdir('/proc/self/task')))").output
+        == "[localhost:0] 2\n"
+    )
 
 
 def test_a_flight_recorder_that_throws_does_not_end_the_rank(here):
     system("g++", "-shared", "-fPIC", "-Wl,-soname,libtorch_cpu.so", "-o", here.work / "libtorch_cpu.so",
            here.jobs / "throwing_torch.cc")  # fmt: skip
     program = "import ctypes, os, threading; ctypes.CDLL('./libtorch_cpu.so'); threading.Thread().start()"
-    run = here.run("--hang-timeout 2s --on-hang kill", "python3", "-c", f"{program}; os.read(os.pipe()[0], 1)", status=124)
+    run = here.run(
+        "--hang-timeout 2s --on-hang kill", "python3", "-c", f"{program}; os.read(os.pipe()[0], 1)", status=124
+    )
     assert "unwound" in run.errors
 
 
@@ -84,7 +89,9 @@ with open(os.environ["TORCH_FR_DUMP_TEMP_FILE"] + os.environ["RANK"], "wb") as f
     file.write(torch._C._distributed_c10d._dump_fr_trace())
 os._exit(3)
 """
-    run = here.run("--no-preload -x TORCH_FR_DUMP_TEMP_FILE=trace", "python3", here.script("job.py", program), status=None)
+    run = here.run(
+        "--no-preload -x TORCH_FR_DUMP_TEMP_FILE=trace", "python3", here.script("job.py", program), status=None
+    )
     if "_dump_fr_trace" in run.errors:
         lacking("this PyTorch has no flight recorder for gloo")
     [call] = run.events("dumped")[0]["event"]["collectives"]
@@ -104,7 +111,10 @@ def memory_limit():
     own = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
     parent, limits = f"/sys/fs/cgroup{own.get('', '')}", {"memory.max": "150M", "memory.swap.max": "0"}
     if "memory" in own:
-        parent, limits = f"/sys/fs/cgroup/memory{own['memory']}", {"memory.limit_in_bytes": "150M", "memory.swappiness": "0"}
+        parent, limits = (
+            f"/sys/fs/cgroup/memory{own['memory']}",
+            {"memory.limit_in_bytes": "150M", "memory.swappiness": "0"},
+        )
     group = Path(parent) / f"rankwatch-test-{uuid.uuid4().hex[:8]}"
     with contextlib.ExitStack() as stack:
         try:

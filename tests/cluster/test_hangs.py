@@ -33,7 +33,9 @@ def test_a_wrapper_script_does_not_hide_the_rank(here):
 @pytest.mark.parametrize("waiting", [[], ["--spin"]], ids=["napping", "spinning"])
 class TestSharedMemory:
     def test_a_stuck_rank_is_named(self, here, waiting):
-        run = here.run(f"-N 3 {KILL}", "python3", here.jobs / "shared_memory.py", "--stuck-rank=1", *waiting, status=124)
+        run = here.run(
+            f"-N 3 {KILL}", "python3", here.jobs / "shared_memory.py", "--stuck-rank=1", *waiting, status=124
+        )
         assert culprit(run) == ("hang", [1], "load_shard")
 
     @pytest.mark.parametrize("case", [[], ["--busy-rank=0"]], ids=["in-step", "one-computes"])
@@ -47,7 +49,11 @@ class TestSharedMemory:
     [
         ["sleep", "8"],
         ["python3", "-c", "import time\nfor step in range(80): time.sleep(0.1)"],
-        ["python3", "-c", "import threading, time; t = threading.Thread(target=time.sleep, args=[8]); t.start(); t.join()"],
+        [
+            "python3",
+            "-c",
+            "import threading, time; t = threading.Thread(target=time.sleep, args=[8]); t.start(); t.join()",
+        ],
     ],
     ids=["one-sleep", "many-sleeps", "joins"],
 )
@@ -83,7 +89,9 @@ def test_a_stopped_rank_is_reported_long_before_the_time_out(here):
 
 def test_a_rank_that_computes_is_ended_only_at_the_busy_time_out(here):
     here.script("do-1", "while step > 5: pass")
-    run = here.run("-N 2 --hang-timeout 2s --busy-timeout 6s --on-hang kill", "python3", here.jobs / "lockstep.py", status=124)
+    run = here.run(
+        "-N 2 --hang-timeout 2s --busy-timeout 6s --on-hang kill", "python3", here.jobs / "lockstep.py", status=124
+    )
     assert "That counts as a hang after 6s" in run.errors
     assert "over 6s in recv for rank 1 on localhost, which is computing" in run.verdict["summary"]
 
@@ -104,7 +112,9 @@ def replaying(lab, xml, table):
 def test_each_nodes_gpu_state_is_saved_raw_and_parsed(lab):
     xml = (ROOT / "tests/data/nvidia-smi.xml").read_text()
     run = hang_with_tool(lab, replaying(lab, xml, "the table"))
-    assert [(node["host"], node["driver_version"], node["gpus"][0]["memory_used_mib"]) for node in run.report["nodes"]] == [
+    assert [
+        (node["host"], node["driver_version"], node["gpus"][0]["memory_used_mib"]) for node in run.report["nodes"]
+    ] == [
         ("n1", "550.90.07", 19818),
         ("n2", "550.90.07", 19818),
     ]
@@ -123,7 +133,10 @@ def test_real_output_is_replayed(lab):
 
 @pytest.mark.parametrize(
     ("tool", "words"),
-    [("exec sleep 1000", "nvidia-smi did not answer"), ("echo 'Failed to initialize NVML'; exit 18", "initialize NVML")],
+    [
+        ("exec sleep 1000", "nvidia-smi did not answer"),
+        ("echo 'Failed to initialize NVML'; exit 18", "initialize NVML"),
+    ],
 )
 def test_a_broken_gpu_tool_is_a_line_in_the_report(lab, tool, words):
     assert words in hang_with_tool(lab, tool).errors

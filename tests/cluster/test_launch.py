@@ -27,7 +27,7 @@ def test_ranks_fill_the_hosts_in_order_with_torchruns_variables(lab):
 
 def test_arguments_and_values_arrive_as_they_were(lab):
     """Complaints 6 and 7."""
-    words = ["two words", "", "$HOME;`id`", "it's \"so\"", "a\nb", "--", "é"]
+    words = ["two words", "", "$HOME;`id`", 'it\'s "so"', "a\nb", "--", "é"]
     values = {"A": "64(x2)", "B": '{"lr": [1, 2]}\n'}
     for hosts in ("", "-H n1,n2"):
         for rank in seen_by_ranks(lab, f"{hosts} -x A -x B -x C=a=b", *words, env=values):

@@ -54,7 +54,12 @@ def test_a_name_that_resolves_to_loopback_is_a_rendezvous_fault(lab):
 def test_a_slow_link_is_a_straggler_and_stops_nothing(make_lab):
     lab = make_lab(3)
     run = in_step(lab, "--hang-timeout 5s --on-hang kill", "400000")
-    system(*lab.on("n3", "tc qdisc add dev eth0 root tbf rate 8mbit burst 16k latency 50ms".split()))
+    system(
+        *lab.on(
+            "n3",
+            ["tc", "qdisc", "add", "dev", "eth0", "root", "tbf", "rate", "8mbit", "burst", "16k", "latency", "50ms"],
+        )
+    )
     run.await_text("the link ")
     (lab.work / "finish").touch()
     assert run.wait(0).verdict["class"] == "straggler"

@@ -7,7 +7,9 @@ namespace rankwatch {
 namespace {
 
 std::string raised(const std::string& function, const std::string& error) {
-  return "Traceback (most recent call last):\n  File \"/work/job.py\", line 9, in <module>\n  File \"/work/job.py\", line 2, in " + function + "\n" + error + "\n";
+  return "Traceback (most recent call last):\n  File \"/work/job.py\", line 9, in <module>\n  File \"/work/job.py\", "
+         "line 2, in " +
+         function + "\n" + error + "\n";
 }
 
 std::string lost_peer() { return raised("step", "RuntimeError: [gloo] Connection closed by peer"); }
@@ -43,7 +45,10 @@ TEST_CASE("the first rank to die is not blamed if it only lost a peer") {
     CHECK(status_of(scene) == 1);
   }
   SUBCASE("that was still dying when we stopped it") {
-    scene.add(1, RankEnded{.rank = 2, .signal = SIGTERM, .after_our_signal = true, .last_errors = raised("save", "OSError: [Errno 28] No space left on device")});
+    scene.add(1, RankEnded{.rank = 2,
+                           .signal = SIGTERM,
+                           .after_our_signal = true,
+                           .last_errors = raised("save", "OSError: [Errno 28] No space left on device")});
     CHECK(scene.outcome() == "storage 2 save");
   }
   SUBCASE("and with no other sign, no rank is") {
@@ -78,9 +83,13 @@ TEST_CASE("a job's own time-out is blamed on the rank that it waited for") {
 
 TEST_CASE("the rank that notices a mismatch is not the one that caused it") {
   Scene scene;
-  const auto abort = [&] { scene.end(1, {.signal = SIGABRT}, "  what():  op.preamble.length <= op.nbytes. 128 vs 64\n"); };
+  const auto abort = [&] {
+    scene.end(1, {.signal = SIGABRT}, "  what():  op.preamble.length <= op.nbytes. 128 vs 64\n");
+  };
   SUBCASE("the recorders say who did") {
-    for (auto& entry : scene.actors) entry.second.collectives = {{.group = "0", .sequence = 3, .call = "all_reduce", .sizes = entry.first == 2 ? "[16]" : "[8]"}};
+    for (auto& entry : scene.actors)
+      entry.second.collectives = {
+          {.group = "0", .sequence = 3, .call = "all_reduce", .sizes = entry.first == 2 ? "[16]" : "[8]"}};
     scene.snapshot(Occasion::failure);
     abort();
     CHECK(scene.outcome() == "collective-mismatch 2 step");

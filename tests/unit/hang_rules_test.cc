@@ -4,8 +4,14 @@
 namespace rankwatch {
 namespace {
 
-Collective recorded(std::int64_t sequence, bool finished, const std::string& group = "0", const std::string& sizes = "[8]") {
-  return {.group = group, .sequence = sequence, .call = "all_reduce", .sizes = sizes, .types = "Float", .finished = finished};
+Collective recorded(std::int64_t sequence, bool finished, const std::string& group = "0",
+                    const std::string& sizes = "[8]") {
+  return {.group = group,
+          .sequence = sequence,
+          .call = "all_reduce",
+          .sizes = sizes,
+          .types = "Float",
+          .finished = finished};
 }
 
 TEST_CASE("a stall is blamed on the blocked rank that the others wait for") {
@@ -123,7 +129,8 @@ TEST_CASE("when all ranks wait") {
     CHECK(scene.verdict().confidence == Confidence::possible);
   }
   SUBCASE("on the same line, the recorder shows whose size differs") {
-    for (auto& entry : scene.actors) entry.second.collectives = {recorded(7, false, "0", entry.first == 0 ? "[2,4]" : "[8]")};
+    for (auto& entry : scene.actors)
+      entry.second.collectives = {recorded(7, false, "0", entry.first == 0 ? "[2,4]" : "[8]")};
     scene.actors[1].collectives = {recorded(7, false, "0", "[9]")};
     scene.pass(11);
     CHECK(scene.outcome() == "collective-mismatch 1 step");
@@ -186,7 +193,11 @@ Pace round_of(const std::array<int, 4>& waiting, Millis queued = {}, std::uint64
   Pace pace{.bytes_per_second = bytes};
   for (Rank rank = 0; rank < 4; ++rank) {
     const Place place{.frames = {{.function = "augment", .file = "/work/job.py"}}, .count = 50 - waiting.at(rank)};
-    pace.ranks.push_back({.rank = rank, .looks = 50, .waiting = waiting.at(rank), .places = {place}, .queued = rank == 1 ? queued : 0ms});
+    pace.ranks.push_back({.rank = rank,
+                          .looks = 50,
+                          .waiting = waiting.at(rank),
+                          .places = {place},
+                          .queued = rank == 1 ? queued : 0ms});
   }
   return pace;
 }

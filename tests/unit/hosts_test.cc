@@ -25,7 +25,8 @@ TEST_CASE("every sample host file gives its answer") {
       continue;
     }
     std::vector<Host> expected;
-    for (const auto& host : entry.value()) expected.push_back({host[0], host[1].is_null() ? std::nullopt : std::optional{host[1].get<int>()}});
+    for (const auto& host : entry.value())
+      expected.push_back({host[0], host[1].is_null() ? std::nullopt : std::optional{host[1].get<int>()}});
     CHECK(shown(parse()) == shown(expected));
   }
 }
@@ -43,9 +44,17 @@ TEST_CASE("a count at the end of a host file's line holds for all its hosts") {
 }
 
 TEST_CASE("bad hosts are refused with the cause") {
-  for (const auto& sample : std::vector<std::pair<std::string, std::string>>{
-           {"n[3-1]", "reversed"}, {"n[1-3", "not closed"}, {"n[]", "empty range"}, {"n1:", "count"}, {"n1:-2", "count"}, {"n1:2:3", "IPv6"},
-           {"-oProxyCommand=x", "starts with '-'"}, {"-x@n1", "starts with '-'"}, {"n1;id", "not a host name"}, {"n[0-4294967295]", "over"}, {",", "empty"}}) {
+  for (const auto& sample : std::vector<std::pair<std::string, std::string>>{{"n[3-1]", "reversed"},
+                                                                             {"n[1-3", "not closed"},
+                                                                             {"n[]", "empty range"},
+                                                                             {"n1:", "count"},
+                                                                             {"n1:-2", "count"},
+                                                                             {"n1:2:3", "IPv6"},
+                                                                             {"-oProxyCommand=x", "starts with '-'"},
+                                                                             {"-x@n1", "starts with '-'"},
+                                                                             {"n1;id", "not a host name"},
+                                                                             {"n[0-4294967295]", "over"},
+                                                                             {",", "empty"}}) {
     CAPTURE(sample.first);
     CHECK(contains(error_of([&] { parse_host_list(sample.first); }), sample.second));
   }

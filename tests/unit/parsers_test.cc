@@ -22,7 +22,9 @@ TEST_CASE("real nvidia-smi output is read" * doctest::skip(!file_exists(samples(
     CAPTURE(entry.key());
     const auto text = read_file(samples() + entry.key()).value();
     const auto state = (entry.key().ends_with(".xml") ? parse_smi_xml(text) : parse_smi_table(text)).value();
-    json::Json found{{"driver_version", state.driver_version.empty() ? json::Json{} : json::Json(state.driver_version)}, {"gpu_count", state.gpus.size()}, {"pids", json::Json::array()}};
+    json::Json found{{"driver_version", state.driver_version.empty() ? json::Json{} : json::Json(state.driver_version)},
+                     {"gpu_count", state.gpus.size()},
+                     {"pids", json::Json::array()}};
     for (const auto& gpu : state.gpus) {
       found["names"].push_back(gpu.name);
       found["memory_used_mib"].push_back(json::store(gpu.memory_used_mib));
@@ -47,26 +49,34 @@ TEST_CASE("what nvidia-smi does not say stays empty") {
 }
 
 std::string traceback(const std::string& function, const std::string& error) {
-  return "Traceback (most recent call last):\n  File \"a.py\", line 9, in <module>\n    x\n  File \"a.py\", line 2, in " + function + "\n    y\n" + error + "\n";
+  return "Traceback (most recent call last):\n  File \"a.py\", line 9, in <module>\n    x\n  File \"a.py\", line 2, "
+         "in " +
+         function + "\n    y\n" + error + "\n";
 }
 
 Traceback parsed(const std::string& text) { return last_traceback(plain_lines(text)).value(); }
 
 TEST_CASE("a traceback gives type, message and frames, innermost first") {
-  const auto error = parsed("[rank1]: Traceback (most recent call last):\r\n[rank1]:   File \"\x1b[35ma.py\x1b[0m\", line 3, in f\r\n[rank1]: a.b.Error: no: way\r\n").chain.at(0);
+  const auto error = parsed(
+                         "[rank1]: Traceback (most recent call last):\r\n[rank1]:   File \"\x1b[35ma.py\x1b[0m\", line "
+                         "3, in f\r\n[rank1]: a.b.Error: no: way\r\n")
+                         .chain.at(0);
   CHECK(error.type == "a.b.Error");
   CHECK(error.message == "no: way");
   CHECK(error.frames.at(0).file == "a.py");
   CHECK(parsed(traceback("f", "KeyError")).chain.at(0).frames.at(0).line == 2);
-  CHECK(parsed("  File \"a.py\", line 1\n    def\n       ^\nSyntaxError: invalid syntax\n").chain.at(0).type == "SyntaxError");
+  CHECK(parsed("  File \"a.py\", line 1\n    def\n       ^\nSyntaxError: invalid syntax\n").chain.at(0).type ==
+        "SyntaxError");
   CHECK_FALSE(last_traceback(plain_lines("ValueError: only mentioned")));
 }
 
 TEST_CASE("the original of a chain comes first, wherever Python prints it") {
   const auto original = traceback("parse", "ValueError: bad");
-  for (const auto& text : {original + "\nThe above exception was the direct cause of the following exception:\n\n" + traceback("load", "RuntimeError: x"),
-                           traceback("load", "ValueError: Caught ValueError in DataLoader worker process 0.") + "Original " + original,
-                           traceback("load", "ValueError: On WorkerInfo(id=2, name=ps):") + "ValueError('bad')\n" + original}) {
+  for (const auto& text :
+       {original + "\nThe above exception was the direct cause of the following exception:\n\n" +
+            traceback("load", "RuntimeError: x"),
+        traceback("load", "ValueError: Caught ValueError in DataLoader worker process 0.") + "Original " + original,
+        traceback("load", "ValueError: On WorkerInfo(id=2, name=ps):") + "ValueError('bad')\n" + original}) {
     const auto chain = parsed(text).chain;
     REQUIRE(chain.size() == 2);
     CHECK(chain[0].frames[0].function == "parse");
@@ -77,7 +87,8 @@ TEST_CASE("the original of a chain comes first, wherever Python prints it") {
 TEST_CASE("errors that end no program yield to the one that does") {
   const auto fatal = traceback("f", "KeyError: 1");
   CHECK(parsed(traceback("g", "OSError") + fatal).chain.at(0).type == "KeyError");
-  CHECK(parsed(fatal + "Exception ignored in: <function>\n" + traceback("g", "OSError")).chain.at(0).type == "KeyError");
+  CHECK(parsed(fatal + "Exception ignored in: <function>\n" + traceback("g", "OSError")).chain.at(0).type ==
+        "KeyError");
   CHECK(parsed(fatal + "Exception in thread T:\n" + traceback("g", "OSError")).chain.at(0).type == "KeyError");
 }
 
@@ -100,8 +111,14 @@ TEST_CASE("a flight recorder's pickle is read, and one that builds objects is re
   CHECK(calls[2].group == "1");
   CHECK(calls[2].sizes == "[2,2]");
   CHECK(calls[2].site.back().line == 5);
-  for (std::size_t size = 0; size < dump.size(); ++size) REQUIRE(error_of([&] { read_flight_recorder(dump.substr(0, size)); }) != "no error");
-  CHECK(contains(error_of([] { read_flight_recorder("\x80\x02" "cos\nsystem\n."); }), "more than plain data"));
+  for (std::size_t size = 0; size < dump.size(); ++size)
+    REQUIRE(error_of([&] { read_flight_recorder(dump.substr(0, size)); }) != "no error");
+  CHECK(contains(error_of([] {
+                   read_flight_recorder(
+                       "\x80\x02"
+                       "cos\nsystem\n.");
+                 }),
+                 "more than plain data"));
 }
 
 }  // namespace

@@ -10,7 +10,8 @@ constexpr auto kLibrary = "/env/site-packages/torch/distributed/distributed_c10d
 constexpr Fingerprint kConnection = 7;
 
 Frames own(const std::string& function, int line) {
-  return {{.function = function, .file = "/work/job.py", .line = line}, {.function = "<module>", .file = "/work/job.py", .line = 99, .entry = true}};
+  return {{.function = function, .file = "/work/job.py", .line = line},
+          {.function = "<module>", .file = "/work/job.py", .line = 99, .entry = true}};
 }
 
 Actor calling(Frame call, Frames frames) {
@@ -20,12 +21,21 @@ Actor calling(Frame call, Frames frames) {
 
 }  // namespace
 
-Actor in_collective(const std::string& name, int line) { return calling({.function = name, .file = kLibrary}, own("step", line)); }
-Actor receiving_from(Rank peer, const std::string& function) { return calling({.function = "recv", .file = kLibrary, .second_argument = peer}, own(function, 30)); }
-Actor blocked_in(const std::string& function, SystemCall call) { return {.thread = {.state = "S", .call = std::move(call), .python = own(function, 40)}}; }
-Actor computing_in(const std::string& function) { return {.thread = {.state = "R", .python = own(function, 50)}, .cpu = 1}; }
+Actor in_collective(const std::string& name, int line) {
+  return calling({.function = name, .file = kLibrary}, own("step", line));
+}
+Actor receiving_from(Rank peer, const std::string& function) {
+  return calling({.function = "recv", .file = kLibrary, .second_argument = peer}, own(function, 30));
+}
+Actor blocked_in(const std::string& function, SystemCall call) {
+  return {.thread = {.state = "S", .call = std::move(call), .python = own(function, 40)}};
+}
+Actor computing_in(const std::string& function) {
+  return {.thread = {.state = "R", .python = own(function, 50)}, .cpu = 1};
+}
 
-Scene::Scene(int world_size) : evidence{{.nodes = {{"n1"}, {"n2"}}, .policy = {.hang_timeout = 10s, .busy_timeout = 60s}}} {
+Scene::Scene(int world_size)
+    : evidence{{.nodes = {{"n1"}, {"n2"}}, .policy = {.hang_timeout = 10s, .busy_timeout = 60s}}} {
   add({}, Launched{.ranks_per_node = {(world_size + 1) / 2, world_size / 2}});
   for (Rank rank = 0; rank < world_size; ++rank) {
     add(evidence.node_of(rank), RankStarted{rank, 100 + rank});
@@ -42,7 +52,8 @@ void Scene::add(std::optional<Node> node, Event event) {
 std::vector<RankStacks> Scene::stacks_on(Node node) const {
   std::vector<RankStacks> ranks;
   for (const auto& [rank, actor] : actors) {
-    if (evidence.node_of(rank) == node) ranks.push_back({.rank = rank, .processes = {{.threads = {actor.thread}}}, .collectives = actor.collectives});
+    if (evidence.node_of(rank) == node)
+      ranks.push_back({.rank = rank, .processes = {{.threads = {actor.thread}}}, .collectives = actor.collectives});
   }
   return ranks;
 }
@@ -76,12 +87,16 @@ void Scene::snapshot(Occasion occasion) {
 
 void Scene::end(Rank rank, ExitStatus status, const std::string& errors) {
   actors.erase(rank);
-  add(evidence.node_of(rank), RankEnded{.rank = rank, .code = status.code, .signal = status.signal, .last_errors = errors});
+  add(evidence.node_of(rank),
+      RankEnded{.rank = rank, .code = status.code, .signal = status.signal, .last_errors = errors});
 }
 
 std::string Scene::outcome() const {
   const auto found = verdict();
-  return join(split(strf("{} {} {}", name_of(found.cause), found.ranks.empty() ? "" : format_ranks(found.ranks), found.location ? found.location->function : ""), " "), " ");
+  return join(split(strf("{} {} {}", name_of(found.cause), found.ranks.empty() ? "" : format_ranks(found.ranks),
+                         found.location ? found.location->function : ""),
+                    " "),
+              " ");
 }
 
 }  // namespace rankwatch

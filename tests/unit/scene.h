@@ -8,7 +8,7 @@ namespace rankwatch {
 
 struct Actor {
   ThreadStack thread;
-  double cpu = 0;  // cores
+  double cpu = 0;       // cores
   std::int64_t io = 0;  // bytes a second
   std::vector<Collective> collectives;
 };

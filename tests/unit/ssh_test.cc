@@ -4,13 +4,16 @@
 namespace rankwatch {
 namespace {
 
-SshTarget target_for(const Scratch& home, const std::string& config, const std::string& host, const Strings& settings = {}) {
-  return SshConfig{{.config_file = home.write("config", config), .settings = settings}, home.path, "me"}.target({.host = host});
+SshTarget target_for(const Scratch& home, const std::string& config, const std::string& host,
+                     const Strings& settings = {}) {
+  return SshConfig{{.config_file = home.write("config", config), .settings = settings}, home.path, "me"}.target(
+      {.host = host});
 }
 
 TEST_CASE("in an SSH configuration the first value wins, and the command line comes first") {
   const Scratch home;
-  const std::string config = "Host n* !n9\n  Port = 2200 # lab\n  HostName %h.lab\nHost *\n  Port 9\n  User other\n  IdentityFile ~/%r-key\n";
+  const std::string config =
+      "Host n* !n9\n  Port = 2200 # lab\n  HostName %h.lab\nHost *\n  Port 9\n  User other\n  IdentityFile ~/%r-key\n";
   const auto target = target_for(home, config, "n1");
   CHECK(target.known_as == "[n1.lab]:2200");
   CHECK(target.identity_files == Strings{home.path + "/other-key"});
@@ -23,7 +26,8 @@ TEST_CASE("in an SSH configuration the first value wins, and the command line co
 
 TEST_CASE("settings that we do not copy leave the connection to OpenSSH") {
   const Scratch home;
-  for (const auto* line : {"ProxyJump gate", "ProxyCommand nc %h %p", "Match exec true", "CertificateFile c", "IdentityFile %C"}) {
+  for (const auto* line :
+       {"ProxyJump gate", "ProxyCommand nc %h %p", "Match exec true", "CertificateFile c", "IdentityFile %C"}) {
     CHECK_FALSE(target_for(home, line, "n1").needs_system_ssh.empty());
   }
   CHECK(target_for(home, "Host n1\nProxyJump none\nHost *\nProxyJump gate", "n1").needs_system_ssh.empty());

@@ -37,7 +37,8 @@ TEST_CASE("durations read as users write them") {
   CHECK(parse_duration("90") == 90s);
   CHECK(parse_duration("1h30m") == 90min);
   CHECK(parse_duration("0.5s") == 500ms);
-  for (const auto* bad : {"", "-1", "5 parsecs", "nan", "1e99"}) CHECK(error_of([&] { parse_duration(bad); }) != "no error");
+  for (const auto* bad : {"", "-1", "5 parsecs", "nan", "1e99"})
+    CHECK(error_of([&] { parse_duration(bad); }) != "no error");
 }
 
 TEST_CASE("secrets are told from settings") {
