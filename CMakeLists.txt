@@ -37,16 +37,16 @@ endfunction()
 
 rankwatch_library(base common/base fmt::fmt-header-only boost_process Threads::Threads)
 rankwatch_library(evidence common/evidence base nlohmann_json::nlohmann_json)
-rankwatch_library(wire common/wire evidence)
+rankwatch_library(wire common/wire evidence)  # each program picks its own libzmq
 rankwatch_library(diagnostics diagnostics evidence pugixml::pugixml PkgConfig::re2)
 rankwatch_library(agent agent wire)
-rankwatch_library(launcher launcher wire diagnostics CLI11::CLI11 PkgConfig::ssh PkgConfig::zmq)
+rankwatch_library(launcher launcher wire diagnostics CLI11::CLI11 PkgConfig::ssh)
 set_source_files_properties(launcher/cli/arguments.cc PROPERTIES COMPILE_DEFINITIONS
                             RANKWATCH_VERSION="${PROJECT_VERSION}")
 
 # The build tree has the installed layout: the launcher finds the agent at ../libexec/rankwatch.
 add_executable(rankwatch launcher/main.cc)
-target_link_libraries(rankwatch PRIVATE launcher)
+target_link_libraries(rankwatch PRIVATE launcher wire PkgConfig::zmq)
 set_target_properties(rankwatch PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 install(TARGETS rankwatch DESTINATION bin)
 install(DIRECTORY docs/ DESTINATION share/doc/rankwatch)

@@ -2,7 +2,7 @@ find_package(doctest REQUIRED)
 
 file(GLOB unit_tests CONFIGURE_DEPENDS unit/*.cc)
 add_executable(unit-tests ${unit_tests})
-target_link_libraries(unit-tests PRIVATE launcher agent PkgConfig::zmq PkgConfig::dw doctest::doctest)
+target_link_libraries(unit-tests PRIVATE launcher agent wire PkgConfig::zmq PkgConfig::dw doctest::doctest)
 target_compile_definitions(unit-tests PRIVATE SOURCE_DIRECTORY="${PROJECT_SOURCE_DIR}")
 target_compile_options(unit-tests PRIVATE -O0)
 

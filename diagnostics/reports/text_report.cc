@@ -25,7 +25,9 @@ void add_section(std::string& text, const std::string& title, const Strings& lin
   if (shown < lines.size()) text += strf("  ... and {} more\n", lines.size() - shown);
 }
 
-Strings stack_lines(const Frames& stack) {
+Strings stack_lines(Frames stack) {
+  // Nameless system code and decorators only take room here.
+  std::erase_if(stack, [](const Frame& frame) { return !is_own_code(frame) && (frame.function.empty() ? contains(frame.module, "/libc.") : frame.function == "wrapper"); });
   const auto own = std::find_if(stack.begin(), stack.end(), is_own_code);
   Strings lines;
   for (auto frame = stack.begin(); frame != stack.end(); ++frame) {
@@ -42,23 +44,31 @@ Strings stack_lines(const Frames& stack) {
   return lines;
 }
 
-Strings short_path(const RankStacks& rank) {
+Strings short_path(const RankStacks& rank, bool is_dying) {
   const auto glimpse = glimpse_of(rank);
+  if (is_dying && glimpse.own_frames.empty()) return {"exiting"};
   if (glimpse.unreadable)
     return {strf("no stack: {}", rank.processes.empty() ? rank.unreadable : rank.processes.front().unreadable)};
   Strings path;
   std::transform(glimpse.own_frames.rbegin(), glimpse.own_frames.rend(), std::back_inserter(path), describe);
   if (path.empty()) path.push_back(printable(chain_to_lead(rank).back().process->name));
   const auto call = !glimpse.call.empty() ? glimpse.call : glimpse.sleep ? glimpse.sleep->name : "";
-  path.push_back(glimpse.stopped ? "stopped" : call.empty() ? "running" : "in " + call);
+  const auto& frames = chain_to_lead(rank).back().thread->native;
+  const bool is_held = std::any_of(frames.begin(), frames.end(), [](const Frame& frame) { return contains(frame.module, "librankwatch"); });
+  path.push_back(is_held ? "crashed" : glimpse.stopped ? "stopped" : call.empty() ? "running" : "in " + call);
   return path;
 }
 
-Strings tree_lines(const Snapshot& snapshot, const RankSet& first) {
+Strings tree_lines(const Evidence& evidence, const Snapshot& snapshot, const RankSet& first) {
+  RankSet dying;
+  for (const auto& one : evidence.dying) dying.insert(one.event.rank);
+  for (const auto& one : evidence.ends) {
+    if (!one.event.after_our_signal) dying.insert(one.event.rank);
+  }
   StackTree tree;
   for (const bool is_first : {true, false}) {
     for (const auto& [rank, stacks] : snapshot.ranks) {
-      if (first.contains(rank) == is_first) tree.add(rank, short_path(stacks));
+      if (first.contains(rank) == is_first) tree.add(rank, short_path(stacks, dying.contains(rank)));
     }
   }
   return tree.compact_lines();
@@ -136,7 +146,7 @@ std::string text_report(const Evidence& evidence, const Verdict& verdict) {
               kMostLines + 2);
   const auto* snapshot = evidence.snapshot(verdict.snapshot);
   if (snapshot != nullptr)
-    add_section(text, "Where the ranks are (outermost first)", tree_lines(*snapshot, verdict.ranks));
+    add_section(text, "Where the ranks are (outermost first)", tree_lines(evidence, *snapshot, verdict.ranks));
   auto lines = verdict.evidence;
   if (!verdict.log_line.empty() && !contains(verdict.summary, shortened(verdict.log_line, 40).substr(0, 37)) &&
       verdict.cause != Cause::exception)

@@ -21,6 +21,8 @@ bool is_fault_signal(int signal) {
   return std::find(kFaults.begin(), kFaults.end(), signal) != kFaults.end();
 }
 
+bool is_torch_type(const std::string& type) { return starts_with_any(type, {"torch.", "RuntimeError"}); }
+
 class Inquest {
  public:
   Inquest(const Evidence& evidence, const Seen<RankEnded>& end)
@@ -125,8 +127,13 @@ class Inquest {
       verdict.evidence.push_back("that led to " + shortened(later->line(), 160));
     }
     if (!adopt_meaning_of(original.line()) && !adopt_meaning_of(chain.back().line()) &&
-        starts_with_any(original.type, {"torch.", "RuntimeError"})) {
+        is_torch_type(original.type)) {
       adopt_meaning_of(original.details.substr(0, original.details.find("[W")));
+    }
+    // PyTorch reports a lost peer with types of its own, so any other type is about something outside the job.
+    if (death_.role != Role::cause && evidence_.motion.of(end_.rank).has_torch && !is_torch_type(original.type)) {
+      death_.role = Role::cause;
+      conclude(Cause::exception, Confidence::likely, verdict.summary, "A connection or wait failed at that line. Check what it talks to.");
     }
     // An unknown message from within a communication call may be a victim's.
     if (verdict.cause == Cause::exception && library_wait(original.frames, true).wait != Wait::none)
@@ -236,6 +243,14 @@ class Inquest {
 };
 
 }  // namespace
+
+std::optional<Verdict> last_uncaught_error(const Evidence& evidence, const RankStacks& rank, bool in_thread) {
+  const auto traceback = last_traceback(plain_lines(rank.last_errors));
+  if (!traceback || traceback->in_thread != in_thread || traceback->lines_after > kLastLines) return std::nullopt;
+  const Seen<RankEnded> as_if_ended{.event = {.rank = rank.rank, .code = 1, .last_errors = rank.last_errors}};
+  const auto death = Inquest{evidence, as_if_ended}.hold();
+  return death && death->role == Role::cause ? std::optional{death->verdict} : std::nullopt;
+}
 
 std::vector<Death> deaths_in(const Evidence& evidence) {
   std::vector<Death> deaths;

@@ -6,7 +6,10 @@
 #include "diagnostics/rules/death.h"
 #include "diagnostics/rules/disagreement.h"
 #include "diagnostics/rules/hang.h"
+#include "diagnostics/rules/holdup.h"
 #include "diagnostics/rules/network.h"
+#include "diagnostics/stacks/frames.h"
+#include "diagnostics/stacks/glimpse.h"
 
 namespace rankwatch {
 namespace {
@@ -17,6 +20,11 @@ bool is_cause(const Death& death) { return death.role == Role::cause; }
 // gone.
 bool is_surely_own(const Death& death) {
   return is_cause(death) && death.verdict.cause != Cause::exception && death.verdict.cause != Cause::unknown;
+}
+
+// PyTorch's victims fail within its calls, so an exception outside them is a second cause.
+bool is_independent(const Evidence& evidence, const Death& death) {
+  return is_cause(death) && death.verdict.confidence == Confidence::certain && evidence.motion.of(death.rank).has_torch && !death.verdict.log_line.starts_with("RuntimeError");
 }
 
 // The first snapshot of the failure is the one closest to it.
@@ -34,7 +42,7 @@ Verdict blame(const Evidence& evidence, const std::vector<Death>& deaths, const 
   for (const auto& death : deaths) {
     if (death.kind == first.kind && death.role == first.role) {
       verdict.ranks.insert(death.verdict.ranks.begin(), death.verdict.ranks.end());
-    } else if (is_surely_own(death)) {
+    } else if (is_surely_own(death) || is_independent(evidence, death)) {
       others.insert(death.rank);
       verdict.evidence.push_back(strf("{} also {}", name_ranks({death.rank}), death.verdict.summary));
     }
@@ -49,48 +57,60 @@ Verdict blame(const Evidence& evidence, const std::vector<Death>& deaths, const 
   return verdict;
 }
 
+// After a rank gave up waiting, those that are still in their own code are the ones that it waited for.
+std::optional<Verdict> outlasted_wait(const Evidence& evidence, const std::vector<Death>& deaths, const Snapshot* snapshot) {
+  const auto gave_up = std::find_if(deaths.begin(), deaths.end(), [](const Death& death) { return death.role == Role::timed_out; });
+  if (gave_up == deaths.end() || snapshot == nullptr) return std::nullopt;
+  Verdict verdict{.cause = gave_up->verdict.cause == Cause::rendezvous ? Cause::rendezvous : Cause::hang, .log_line = gave_up->verdict.log_line, .advice = gave_up->verdict.advice};
+  for (const auto& [rank, stacks] : snapshot->ranks) {
+    const auto glimpse = glimpse_of(stacks);
+    const bool waits = is_library_wait(glimpse.wait) || glimpse.wait == Wait::device || !evidence.motion.peers_of(glimpse).empty();
+    if (!waits && !glimpse.own_frames.empty()) verdict.ranks.insert(rank);
+  }
+  for (const auto& death : deaths) verdict.ranks.erase(death.rank);
+  if (verdict.ranks.empty()) return std::nullopt;
+  const Rank first = *verdict.ranks.begin();
+  show_rank(verdict, evidence, snapshot, first);
+  const auto holdup = holdup_of(evidence, snapshot, first);
+  if (!holdup.advice.empty()) verdict.advice = holdup.advice;
+  verdict.chain = strf("{} → its own time-out → {}{}", gave_up->rank, first, holdup.chain);
+  verdict.summary = strf("{} gave up waiting for {}{}", name_ranks({gave_up->rank}), evidence.name_ranks_and_hosts(verdict.ranks),
+                         verdict.location ? strf("; rank {} was still in {}", first, describe(*verdict.location)) : "");
+  return verdict;
+}
+
 // For deaths that all point at someone else.
 Verdict from_victims(const Evidence& evidence, const std::vector<Death>& deaths, const Snapshot* snapshot) {
   const auto& first = deaths.front();
-  const bool timed_out =
-      std::any_of(deaths.begin(), deaths.end(), [](const Death& death) { return death.role == Role::timed_out; });
-  auto leavers = leavers_in(evidence);
-  const auto stall = find_stall(evidence);
-  if (timed_out && stall && !stall->waiters.empty() && (!stall->suspects.empty() || !broken_link(evidence, snapshot))) {
-    auto seen = *stall;
-    if (seen.snapshot == nullptr && !seen.suspects.empty()) seen.snapshot = snapshot;
-    auto verdict = hang_verdict(evidence, seen);
-    verdict.log_line = first.verdict.log_line;
-    verdict.evidence.push_back(strf("the job's own time-out then ended {}", name_ranks({first.rank})));
-    return verdict;
-  }
   if (auto verdict = broken_link(evidence, snapshot)) return *verdict;
-  if (!leavers.empty()) return early_exit_of(evidence, leavers, strf("{} then failed", name_ranks({first.rank})));
+  if (auto verdict = outlasted_wait(evidence, deaths, snapshot)) return *verdict;
 
+  // Only a communication library's error is surely about another rank.
+  const bool names_library = contains_any(lower_case(first.verdict.log_line), {"gloo", "nccl", "c10d", "torch.distributed", "tensorpipe", "by peer ["});
+  const auto leavers = leavers_in(evidence);
+  if (!leavers.empty() && (names_library || 2 * std::ssize(leavers) <= evidence.world_size())) {
+    return early_exit_of(evidence, leavers, strf("{} then failed", name_ranks({first.rank})));
+  }
   auto verdict = blame(evidence, deaths, first);
-  // One rank alone has lost something outside the job: the error is its own.
-  const bool is_outside = deaths.size() == 1 && verdict.location &&
-                          !contains_any(first.verdict.log_line, {"gloo", "NCCL", "c10d", "torch.distributed"});
-  if (is_outside || evidence.world_size() == 1) {
+  verdict.confidence = Confidence::possible;
+  if (!names_library && first.verdict.location) {
     verdict.cause = Cause::exception;
     verdict.advice = "A connection or wait failed at that line. Check what it talks to.";
   } else {
     verdict.ranks.clear();
     verdict.evidence.emplace_back("every error is a complaint about another rank, and no rank failed on its own");
   }
-  verdict.confidence = Confidence::possible;
   return verdict;
 }
 
+// The earliest, unless one that is more telling came at about the same time: a rank takes a while to die.
 const Death* first_cause(const std::vector<Death>& deaths) {
-  for (const auto test : {is_surely_own, is_cause}) {
-    const auto found = std::find_if(deaths.begin(), deaths.end(), test);
-    // An exception that came clearly first is not explained by a later signal.
-    if (found == deaths.end()) continue;
-    const auto earliest = std::find_if(deaths.begin(), deaths.end(), is_cause);
-    return earliest->time + 1s < found->time ? &*earliest : &*found;
+  const auto due = [](const Death& death) { return death.time + (is_surely_own(death) ? 0s : death.verdict.cause == Cause::exception ? 1s : 5s); };
+  const Death* first = nullptr;
+  for (const auto& death : deaths) {
+    if (is_cause(death) && (first == nullptr || due(death) < due(*first))) first = &death;
   }
-  return nullptr;
+  return first;
 }
 
 }  // namespace

@@ -3,11 +3,13 @@
 #include <algorithm>
 
 #include "common/base/strf.h"
+#include "diagnostics/rules/death.h"
 #include "diagnostics/rules/disagreement.h"
 #include "diagnostics/rules/holdup.h"
 #include "diagnostics/rules/network.h"
 #include "diagnostics/rules/wait_graph.h"
 #include "diagnostics/stacks/frames.h"
+#include "diagnostics/stacks/lead.h"
 
 namespace rankwatch {
 namespace {
@@ -23,6 +25,7 @@ class HangJudge {
     auto found = stall_.waiters.empty()    ? all_stuck()
                  : stall_.suspects.empty() ? all_waiting()
                                            : awaited(stall_.suspects);
+    if (found.cause == Cause::hang && !found.ranks.empty()) add_uncaught_error(found);
     if (stall_.snapshot != nullptr) found.snapshot = stall_.snapshot->asked.snapshot;
     if (!stall_.unread.empty()) {
       found.confidence = Confidence::possible;
@@ -33,6 +36,26 @@ class HangJudge {
 
  private:
   [[nodiscard]] Glimpse glimpse_of(Rank rank) const { return evidence_.motion.of(rank).glimpse.value_or(Glimpse{}); }
+
+  // A rank may hang because of an error: one that ended a thread which it needs, or its own work but not its process.
+  void add_uncaught_error(Verdict& verdict) const {
+    const Rank rank = *verdict.ranks.begin();
+    if (stall_.snapshot == nullptr || !stall_.snapshot->ranks.contains(rank)) return;
+    const auto& stacks = stall_.snapshot->ranks.at(rank);
+    const auto chain = chain_to_lead(stacks);
+    const bool has_left_script = std::none_of(chain.begin(), chain.end(), [](const Strand& strand) {
+      return strand.thread->tid == strand.process->pid && !own_frames(strand.thread->python).empty();
+    });
+    if (auto error = has_left_script ? last_uncaught_error(evidence_, stacks, false) : std::nullopt) {
+      error->summary = strf("{} {}", evidence_.name_ranks_and_hosts(error->ranks), error->summary);
+      error->evidence.push_back("it then failed to exit: " + verdict.summary);
+      verdict = *error;
+    } else if (const auto in_thread = last_uncaught_error(evidence_, stacks, true)) {
+      verdict.log_line = in_thread->log_line;
+      verdict.evidence.insert(verdict.evidence.begin(), strf("before that, a thread or child of rank {} {}", rank, in_thread->summary));
+      verdict.advice = "It probably waits for the thread or child that died. Fix that error, and let such errors end the rank.";
+    }
+  }
 
   [[nodiscard]] std::string how_long() const {
     const auto passed = stall_.is_overdue() ? stall_.limit : evidence_.manifest.policy.hang_timeout;
@@ -91,10 +114,9 @@ class HangJudge {
     show_rank(verdict, evidence_, stall_.snapshot, first);
     const auto holdup = holdup_of(evidence_, stall_.snapshot, first);
     if (stall_.activity == Activity::blocked && !holdup.chain.empty()) {
-      verdict.chain += (verdict.chain.ends_with("→ " + std::to_string(first))
-                            ? ""
-                            : strf("{}{}", verdict.chain.empty() ? "" : "; ", first)) +
-                       holdup.chain;
+      const auto alike = format_ranks(by_place(stuck, true).size() == 1 ? stuck : RankSet{first});
+      if (!verdict.chain.ends_with("→ " + alike)) verdict.chain += (verdict.chain.empty() ? "" : "; ") + alike;
+      verdict.chain += holdup.chain;
     }
     if (glimpse_of(first).stopped) {
       verdict.advice = strf(
@@ -181,8 +203,14 @@ class HangJudge {
     if (calls.size() == 1 && odd_places.size() == 1 && cycle.contains(*odd_places.begin())) strays = odd_places;
     if (!strays.empty()) cycle = strays;
 
-    auto verdict = blame_waiters(cycle, Confidence::likely,
-                                 cycle.size() == 1 ? "waits for ranks that wait for it" : "wait for each other");
+    auto verdict = blame_waiters(cycle, Confidence::likely, cycle.size() == 1 ? "waits for ranks that wait for it" : "wait for each other");
+    // A receive too many looks the same as a send too few, so the rank at the other end is as likely to be at fault.
+    for (const Rank rank : cycle) {
+      const auto& awaited = graph_.waiters.at(rank).awaited;
+      if (glimpse_of(rank).wait == Wait::collective || awaited.size() != 1 || !verdict.ranks.insert(*awaited.begin()).second) continue;
+      verdict.evidence.push_back(strf("either rank {} should not wait there, or {} has left out its part", rank, name_ranks(awaited)));
+    }
+    if (std::ssize(cycle) == evidence_.world_size() && by_place(cycle, true).size() == 1) verdict.ranks.clear();
     if (waiters_in(Wait::collective) == stall_.waiters) verdict.cause = Cause::collective_mismatch;
     return verdict;
   }

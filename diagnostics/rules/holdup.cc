@@ -29,7 +29,7 @@ Holdup holdup_in(const SystemCall& call, bool in_kernel) {
   if (call.holder) {
     const auto& holder = *call.holder;
     const auto who =
-        holder.rank ? name_ranks({*holder.rank}) : strf("process {} ({})", holder.pid, printable(holder.command));
+        strf("process {} ({}){}", holder.pid, shortened(printable(holder.command), 80), holder.rank ? " of " + name_ranks({*holder.rank}) : "");
     return {strf("the lock on {}, held by {}", path, who), strf("Release the lock, or end {}.", who)};
   }
   if (!call.address.empty())

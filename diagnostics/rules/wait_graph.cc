@@ -17,6 +17,7 @@ WaitGraph::WaitGraph(const Evidence& evidence, const RankSet& ranks, const Snaps
     const auto& glimpse = evidence.motion.of(rank).glimpse.value_or(Glimpse{});
     auto& waiter = waiters[rank] = {.call = glimpse.call.empty() ? "a collective" : glimpse.call,
                                     .awaited = evidence.motion.peers_of(glimpse)};
+    if (glimpse.sleep && glimpse.sleep->holder) waiter.call = "the lock on " + printable(glimpse.sleep->path);
     const auto* pending = collectives.pending(rank);
     if (pending != nullptr && waiter.awaited.empty() && glimpse.wait != Wait::point_to_point &&
         glimpse.wait != Wait::rendezvous) {

@@ -11,16 +11,18 @@ namespace {
 
 bool is_main(const Strand& strand) { return strand.thread == &strand.process->threads.front(); }
 
-// In the standard library's or a loader's way of waiting for a result.
-bool awaits_result(const Strand& strand) {
+// In one of these functions of the standard library, or of a loader.
+bool sleeps_in(const Strand& strand, Words functions) {
   const auto call = library_call(strand.frames);
-  return strand.thread->call && std::any_of(call.begin(), call.end(), [](const Frame& frame) {
-           return frame.module.empty() &&
-                  is_one_of(frame.function, {"join", "_shutdown", "result", "as_completed", "get", "next",
-                                             "communicate", "_try_get_data"}) &&
-                  contains_any(frame.file, {"/threading.py", "/queue.py", "/concurrent/futures/", "/multiprocessing/",
-                                            "/subprocess.py", "/torch/utils/data/"});
-         });
+  return strand.thread->call && std::any_of(call.begin(), call.end(), [&](const Frame& frame) {
+    return frame.module.empty() && is_one_of(frame.function, functions) &&
+           contains_any(frame.file, {"/threading.py", "/queue.py", "/concurrent/futures/", "/multiprocessing/", "/subprocess.py", "/torch/utils/data/"});
+  });
+}
+
+bool naps(const Strand& strand) {
+  const auto& call = strand.thread->call;
+  return call && call->timeout && *call->timeout < 1min;
 }
 
 bool joins_native_thread(const Strand& strand) {
@@ -33,13 +35,17 @@ bool may_wait_for(const Strand& waiter, const Strand& other) {
   const bool is_child = is_main(other) && other.process->parent == waiter.process->pid;
   const bool works = !own_frames(other.frames).empty();
   if (const auto& call = waiter.thread->call) {
+    if (call->holder) return false;
     if (call->name == "wait" && is_child) return true;
     if (is_main(other) && std::count(call->helpers.begin(), call->helpers.end(), other.process->pid) > 0 &&
         (works || is_child))
       return true;
   }
   if (!works || (!is_child && other.process != waiter.process)) return false;
-  return awaits_result(waiter) || joins_native_thread(waiter) || is_serving(waiter.frames);
+  if (sleeps_in(waiter, {"join", "_shutdown", "result", "as_completed", "communicate"}) || joins_native_thread(waiter) || is_serving(waiter.frames)) return true;
+  if (sleeps_in(waiter, {"_try_get_data"})) return is_child;
+  // A queue does not say who fills it, but a monitor or another consumer is unlikely to.
+  return sleeps_in(waiter, {"get", "next"}) && !naps(other) && !sleeps_in(other, {"get"});
 }
 
 // Of several that may be awaited: one that talks to other ranks, else one that works or is stuck, before one that
@@ -48,9 +54,8 @@ auto weight_of(const Strand& strand) {
   const auto& call = strand.thread->call;
   const bool communicates =
       library_wait(strand.frames, call.has_value()).wait != Wait::none || (call && !call->local_peers.empty());
-  const bool naps = call && call->timeout && *call->timeout < 1min;
   // Of the threads that queue for a lock, the holder has gone furthest.
-  return std::tuple{communicates, !own_frames(strand.frames).empty(), !naps, own_frames(strand.frames).size(),
+  return std::tuple{communicates, !own_frames(strand.frames).empty(), !naps(strand), own_frames(strand.frames).size(),
                     strand.process->threads.size()};
 }
 

@@ -66,6 +66,23 @@ def test_a_stuck_job_of_one_rank_is_a_hang(here):
     assert culprit(run) == ("hang", [0], "load")
 
 
+@pytest.mark.parametrize(
+    ("fault", "expected"),
+    [
+        ("threading.Thread(target=time.sleep, args=[3600]).start(); parse()", ("exception", [1], "parse")),
+        ("threading.Thread(target=parse).start(); take()", ("hang", [1], "take")),
+    ],
+    ids=["that-does-not-end-the-rank", "in-a-thread-that-it-needs"],
+)
+def test_a_hang_after_an_exception_names_the_exception(here, fault, expected):
+    helpers = "import queue, threading\ndef parse(): int('cat')\ndef take(): queue.Queue().get()\n"
+    monitor = "def monitor():\n    while True: time.sleep(0.1)\nthreading.Thread(target=monitor, daemon=True).start()\n"
+    here.script("do-1", helpers + monitor + fault)
+    run = here.run(f"-N 2 {KILL}", "python3", here.jobs / "lockstep.py", status=124)
+    assert culprit(run) == expected
+    assert run.verdict["log_line"].startswith("ValueError")
+
+
 def test_by_default_a_hang_is_reported_and_withdrawn_when_the_job_moves(lab):
     run = lab.start("-H n1,n2:2 --hang-timeout 2s", "python3", lab.jobs / "lockstep.py").await_text("in step", 3)
     lab.script("do-2", "while os.path.exists('do-2'): time.sleep(0.5)")

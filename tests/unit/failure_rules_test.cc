@@ -78,7 +78,38 @@ TEST_CASE("a job's own time-out is blamed on the rank that it waited for") {
   scene.actors[2] = blocked_in("load_shard");
   scene.pass(5);
   scene.end(0, {.code = 1}, raised("step", "RuntimeError: Timed out waiting 5000ms for recv operation to complete"));
+  scene.snapshot(Occasion::failure);
   CHECK(scene.outcome() == "hang 2 load_shard");
+}
+
+TEST_CASE("in a PyTorch job") {
+  Scene scene;
+  scene.add(0, Sample{.ranks = {{.rank = 0, .has_torch = true}, {.rank = 1, .has_torch = true}}});
+  scene.end(2, {.code = 1}, lost_peer());
+  SUBCASE("a connection error of Python's own is about something outside it") {
+    scene.end(1, {.code = 1}, raised("log_metrics", "ConnectionRefusedError: [Errno 111] Connection refused"));
+    CHECK(scene.outcome() == "exception 1 log_metrics");
+  }
+  SUBCASE("two different exceptions are two causes") {
+    scene.end(0, {.code = 1}, raised("parse", "ValueError: bad"));
+    scene.end(1, {.code = 1}, raised("look_up", "KeyError: 3"));
+    CHECK(scene.outcome() == "exception 0-1 parse");
+  }
+}
+
+TEST_CASE("a bare exit status yields to an exception that takes longer to arrive") {
+  Scene scene;
+  scene.end(0, {.code = 2}, "giving up\n");
+  scene.pass(2, true);
+  scene.end(3, {.code = 1}, raised("parse", "ValueError: bad"));
+  CHECK(scene.outcome() == "exception 3 parse");
+}
+
+TEST_CASE("ranks that had finished are not blamed for the last one's failed upload") {
+  Scene scene;
+  for (const Rank rank : {1, 2, 3}) scene.end(rank, {});
+  scene.end(0, {.code = 1}, raised("upload", "ConnectionResetError: [Errno 104] Connection reset by peer"));
+  CHECK(scene.outcome() == "exception 0 upload");
 }
 
 TEST_CASE("the rank that notices a mismatch is not the one that caused it") {
