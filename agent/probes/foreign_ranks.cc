@@ -1,5 +1,7 @@
 #include "agent/probes/foreign_ranks.h"
 
+#include <sys/stat.h>
+
 #include <array>
 
 #include "agent/probes/proc.h"
@@ -24,6 +26,12 @@ constexpr auto kConventions = std::to_array<Convention>({
     {"RANK", "WORLD_SIZE", "MASTER_PORT"},
 });
 
+// Unlike ns/net, anyone may look at this.
+ino_t network_of(int pid) {
+  struct stat status {};
+  return ::stat(proc_path(pid, "net/dev").c_str(), &status) == 0 ? status.st_ino : 0;
+}
+
 Environment variables_in(const std::string& block) {
   Environment environment;
   for (const auto& entry : split(block, {"\0", 1}))
@@ -37,7 +45,7 @@ std::vector<ForeignProcess> foreign_processes() {
   std::vector<ForeignProcess> found;
   for (const auto& info : all_processes()) {
     if (info.is_dead() || info.name.starts_with("rankwatch")) continue;
-    ForeignProcess process{.pid = info.pid, .parent = info.parent, .command = command_of(info.pid)};
+    ForeignProcess process{.pid = info.pid, .parent = info.parent, .command = command_of(info.pid), .in_container = network_of(info.pid) != network_of(::getpid())};
     const auto block = read_file(proc_path(info.pid, "environ"));
     const auto variables = variables_in(block.value_or(""));
     const auto number = [&](const char* name) { return parse_number<int>(variable_of(variables, name)); };

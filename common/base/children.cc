@@ -12,6 +12,8 @@ Children::Children(EventLoop& loop) {
 }
 
 pid_t Children::start(const Program& program, OnExit on_exit) {
+  // Boost.Process sets SIGCHLD's action back to the default, which discards one that is pending (sigaction(2)).
+  const std::shared_ptr<void> look_again{nullptr, [](void*) { ::kill(::getpid(), SIGCHLD); }};
   const pid_t pid = spawn(program);
   running_.emplace(pid, std::move(on_exit));
   return pid;

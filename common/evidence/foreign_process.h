@@ -17,7 +17,8 @@ struct ForeignProcess {
   int world_size = 0;
   int master_port = 0;
   std::string job;  // the same for the ranks of one job, as far as their variables tell
-  RANKWATCH_FIELDS(pid, parent, command, rank, nesting, world_size, master_port, job)
+  bool in_container = false;  // with a network other than the agent's
+  RANKWATCH_FIELDS(pid, parent, command, rank, nesting, world_size, master_port, job, in_container)
 };
 
 }  // namespace rankwatch

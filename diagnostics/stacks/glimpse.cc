@@ -38,14 +38,15 @@ LibraryWait wait_of(const Strand& lead, bool shares_memory) {
   return naps ? LibraryWait{Wait::napping, own.front().function} : LibraryWait{};
 }
 
-void add_thread(Glimpse& glimpse, const Strand& strand) {
+void add_thread(Glimpse& glimpse, const Strand& strand, bool all_count) {
   const auto& thread = *strand.thread;
   if (is_library_poller(thread) && &thread != &strand.process->threads.front()) glimpse.library_cpu += thread.cpu;
   glimpse.flushing |= thread.call && thread.call->name == "fsync";
   if (glimpse.written_file.empty()) glimpse.written_file = strand.process->written_file;
 
   const bool is_main = &thread == &strand.process->threads.front();
-  if ((!is_main && own_frames(strand.frames).empty()) || is_on_library_timer(strand.frames)) return;
+  const bool counts = is_main || !own_frames(strand.frames).empty() || (all_count && !is_library_poller(thread));
+  if (!counts || is_on_library_timer(strand.frames)) return;
   glimpse.all_wakes += thread.wakes;
   if (thread.call && thread.call->timeout)
     glimpse.next_timer = std::min(*thread.call->timeout, glimpse.next_timer.value_or(Millis::max()));
@@ -84,7 +85,9 @@ Glimpse glimpse_of(const RankStacks& rank) {
     glimpse.call = std::move(found.call);
     glimpse.peer = found.peer;
   }
-  for (const auto& strand : strands_of(rank)) add_thread(glimpse, strand);
+  // Without symbols for the user's code, any thread may be running it.
+  const bool all_count = joins(lead) || glimpse.own_frames.empty();
+  for (const auto& strand : strands_of(rank)) add_thread(glimpse, strand, all_count);
   if (glimpse.stopped) glimpse.wait = Wait::none;
   return glimpse;
 }

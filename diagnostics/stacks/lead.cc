@@ -25,11 +25,6 @@ bool naps(const Strand& strand) {
   return call && call->timeout && *call->timeout < 1min;
 }
 
-bool joins_native_thread(const Strand& strand) {
-  return std::any_of(strand.thread->native.begin(), strand.thread->native.end(), [](const Frame& frame) {
-    return contains_any(frame.function, {"pthread_join", "pthread_clockjoin", "std::thread::join"});
-  });
-}
 
 bool may_wait_for(const Strand& waiter, const Strand& other) {
   const bool is_child = is_main(other) && other.process->parent == waiter.process->pid;
@@ -42,7 +37,7 @@ bool may_wait_for(const Strand& waiter, const Strand& other) {
       return true;
   }
   if (!works || (!is_child && other.process != waiter.process)) return false;
-  if (sleeps_in(waiter, {"join", "_shutdown", "result", "as_completed", "communicate"}) || joins_native_thread(waiter) || is_serving(waiter.frames)) return true;
+  if (joins(waiter) || is_serving(waiter.frames)) return true;
   if (sleeps_in(waiter, {"_try_get_data"})) return is_child;
   // A queue does not say who fills it, but a monitor or another consumer is unlikely to.
   return sleeps_in(waiter, {"get", "next"}) && !naps(other) && !sleeps_in(other, {"get"});
@@ -60,6 +55,11 @@ auto weight_of(const Strand& strand) {
 }
 
 }  // namespace
+
+bool joins(const Strand& strand) {
+  const auto is_native_join = [](const Frame& frame) { return contains_any(frame.function, {"pthread_join", "pthread_clockjoin", "std::thread::join"}); };
+  return sleeps_in(strand, {"join", "_shutdown", "result", "as_completed", "communicate"}) || std::any_of(strand.thread->native.begin(), strand.thread->native.end(), is_native_join);
+}
 
 std::vector<Strand> strands_of(const RankStacks& rank) {
   std::vector<Strand> strands;

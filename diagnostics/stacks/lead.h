@@ -17,6 +17,9 @@ struct Strand {
 
 std::vector<Strand> strands_of(const RankStacks& rank);
 
+// It waits for a thread or task to finish, which may be running a library's code alone.
+bool joins(const Strand& strand);
+
 // From the main thread to the lead, each waiting for the next. Empty if the rank could not be read.
 std::vector<Strand> chain_to_lead(const RankStacks& rank);
 

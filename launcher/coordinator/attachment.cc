@@ -23,10 +23,14 @@ Attachment choose_ranks(const std::map<Node, std::vector<ForeignProcess>>& found
   const RE2 expression{pattern, RE2::Quiet};
   Attachment attachment;
   std::vector<std::pair<Node, ForeignProcess>> matches;
+  // Nodes that are containers of one machine may all see one another's processes.
+  const bool any_outside_container = std::any_of(found.begin(), found.end(), [&](const auto& node) {
+    return std::any_of(node.second.begin(), node.second.end(), [&](const ForeignProcess& process) { return !process.in_container && RE2::PartialMatch(process.command, expression); });
+  });
   int innermost = 0;
   for (const auto& [node, processes] : found) {
     for (const auto& process : processes) {
-      if (!RE2::PartialMatch(process.command, expression)) continue;
+      if ((process.in_container && any_outside_container) || !RE2::PartialMatch(process.command, expression)) continue;
       if (!process.rank) ++attachment.unreadable[node];
       if (!process.rank || *process.rank < 0 || *process.rank >= kMostRanks) continue;
       matches.emplace_back(node, process);

@@ -148,14 +148,28 @@ class Client {
     return text != nullptr ? text : "";
   }
 
+  void offer(int method, const std::string& keyword, Strings names = {}) {
+    if (const char** supported = nullptr; names.empty()) {
+      const int count = libssh2_session_supported_algs(session(), method, &supported);
+      names.assign(supported, supported + std::max(count, 0));
+      libssh2_free(session(), static_cast<void*>(supported));
+    }
+    // OpenSSH has dropped these from its defaults.
+    names = allowed_algorithms(names, "-*-cbc*,arcfour*,*md5*,*ripemd*,*-96,diffie-hellman-*-sha1");
+    const auto list = join(allowed_algorithms(names, target_.algorithm_lists.at(keyword)), ",");
+    if (libssh2_session_method_pref(session(), method, list.c_str()) != 0) throw Unsupported{"libssh2 has none of the " + keyword + " that are needed"};
+  }
+
   void shake_hands() {
     const KnownHosts known{target_};
     auto types = known.key_types();
     if (types.empty())
       types = {"ssh-ed25519", "ecdsa-sha2-nistp256", "ecdsa-sha2-nistp384", "ecdsa-sha2-nistp521", "ssh-rsa"};
     for (auto& type : types) type = type == "ssh-rsa" ? "rsa-sha2-512,rsa-sha2-256" : type;
-    if (libssh2_session_method_pref(session(), LIBSSH2_METHOD_HOSTKEY, join(types, ",").c_str()) != 0)
-      throw Unsupported{"libssh2 cannot check its kind of host key"};
+    offer(LIBSSH2_METHOD_HOSTKEY, "hostkeyalgorithms", split(join(types, ","), ","));
+    offer(LIBSSH2_METHOD_KEX, "kexalgorithms");
+    for (const int method : {LIBSSH2_METHOD_CRYPT_CS, LIBSSH2_METHOD_CRYPT_SC}) offer(method, "ciphers");
+    for (const int method : {LIBSSH2_METHOD_MAC_CS, LIBSSH2_METHOD_MAC_SC}) offer(method, "macs");
 
     const int code = libssh2_session_handshake(session(), socket_.get());
     if (code == LIBSSH2_ERROR_TIMEOUT)

@@ -49,7 +49,7 @@ Strings files_matching(const std::string& pattern) {
   return paths;
 }
 
-// These change the route, the trust in a host or the choice of algorithms in ways that we do not copy.
+// These change the route, the login or the trust in a host in ways that we do not copy.
 bool is_beyond_us(std::string_view keyword, const std::string& value) {
   if (is_one_of(lower_case(value), {"none", "no", "any"})) return keyword == "pubkeyauthentication";
   return is_one_of(keyword, {"match",
@@ -65,10 +65,7 @@ bool is_beyond_us(std::string_view keyword, const std::string& value) {
                              "revokedhostkeys",
                              "verifyhostkeydns",
                              "nohostauthenticationforlocalhost",
-                             "ciphers",
-                             "macs",
-                             "kexalgorithms",
-                             "hostkeyalgorithms",
+                             
                              "gssapikeyexchange",
                              "setenv",
                              "controlpath"});
@@ -82,6 +79,15 @@ int number_of(const std::string& keyword, const std::string& value, int most) {
 }
 
 }  // namespace
+
+Strings allowed_algorithms(Strings names, const std::string& list) {
+  if (list.empty() || starts_with_any(list, {"+", "^"})) return names;
+  const bool removes = list.starts_with('-');
+  const auto patterns = split(list.substr(removes ? 1 : 0), ",");
+  // Two entries of the key exchange's list are no algorithms, but announce extensions.
+  std::erase_if(names, [&](const std::string& name) { return matches_patterns(name, patterns) == removes && !starts_with_any(name, {"ext-info", "kex-strict"}); });
+  return names;
+}
 
 bool matches_patterns(const std::string& name, const Strings& patterns) {
   bool matches = false;
@@ -200,6 +206,7 @@ SshTarget SshConfig::target(const Host& host) const {
       paths(values("globalknownhostsfile", {"/etc/ssh/ssh_known_hosts", "/etc/ssh/ssh_known_hosts2"}));
   if (is_one_of(lower_case(value("stricthostkeychecking", "ask")), {"accept-new", "no", "off", "false"}))
     target.new_host_keys = NewHostKeys::accept;
+  for (const auto* keyword : {"kexalgorithms", "ciphers", "macs", "hostkeyalgorithms"}) target.algorithm_lists[keyword] = value(keyword, "");
   target.hash_known_hosts = is_on("hashknownhosts");
   if (const auto timeout = value("connecttimeout", "none"); !is_one_of(timeout, {"none", "0"}))
     target.connect_timeout = parse_duration(timeout);

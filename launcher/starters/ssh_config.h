@@ -1,6 +1,8 @@
 // How to reach a host: the command line's SSH options over the files of ssh_config(5).
 #pragma once
 
+#include <map>
+
 #include "common/evidence/manifest.h"
 
 namespace rankwatch {
@@ -29,6 +31,7 @@ struct SshTarget {
   NewHostKeys new_host_keys = NewHostKeys::refuse;
   bool hash_known_hosts = false;
   Millis connect_timeout = 20s;
+  std::map<std::string, std::string> algorithm_lists;  // by keyword, such as "ciphers"
   bool through_proxy = false;
   std::string needs_system_ssh;  // the setting that only OpenSSH can honour, if there is one
 };
@@ -55,6 +58,9 @@ class SshConfig {
   std::string local_user_;
   std::vector<Setting> settings_;
 };
+
+// Those of `names` that a list such as Ciphers allows. It may be empty, or add to or remove from the default.
+Strings allowed_algorithms(Strings names, const std::string& list);
 
 // OpenSSH's patterns: `*` and `?`, and a leading `!` that vetoes.
 bool matches_patterns(const std::string& name, const Strings& patterns);

@@ -161,7 +161,7 @@ class Site:
             deadline = time.monotonic() + (0 if any(one.poll() is None for one in self.spawned) else 30)
             while (left := self.processes()) and time.monotonic() < deadline:
                 time.sleep(0.05)
-            assert not left, f"left behind: {[(pid, stat_of(pid)) for pid in left]}"
+            assert not left, f"left behind: {[(pid, (stat_of(pid) or [])[:2]) for pid in left]}"
         finally:
             for pid in self.processes():
                 with contextlib.suppress(ProcessLookupError):

@@ -37,7 +37,8 @@ def old_node(lab, tmp_options):
         shutil.copy(libraries / name, root / "lib64")
     shutil.copy(shutil.which("busybox"), root / "bin")
     system("chroot", root, "/bin/busybox", "--install", "-s", "/bin")
-    (root / "bin/bash").symlink_to("sh")
+    (root / "bin/bash").write_text('#!/bin/sh\nexec /bin/sh "$@"\n')
+    (root / "bin/bash").chmod(0o755)
     system("gcc", "-g", f"--sysroot={libraries.parent}", "-o", root / "bin/crash", lab.jobs / "crash.c", "-nostdlib",
            *(next(libraries.parent.glob(f"**/{name}")) for name in ("crt1.o", "crti.o", "libc_nonshared.a", "crtn.o")),
            libraries / "libc.so.6", "-no-pie")  # fmt: skip

@@ -139,7 +139,7 @@ def test_each_nodes_gpu_state_is_saved_raw_and_parsed(lab):
     assert "GPU 1: 2 uncorrected ECC errors, hw_slowdown" in run.errors
     saved = {path.name.split(".", 2)[2]: path.read_text() for path in run.directory.glob("blobs/*node-1.*")}
     assert (saved["nvidia-smi.xml"], saved["nvidia-smi.txt"]) == (xml, "the table")
-    assert json.loads(saved["gpus.json"]) == run.report["nodes"][1]
+    assert json.loads(saved["gpus.json"]) == {"format_version": 1, **run.report["nodes"][1]}
 
 
 @pytest.mark.skipif(not SAMPLES.exists(), reason="the samples of real nvidia-smi output are absent")

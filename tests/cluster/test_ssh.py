@@ -50,6 +50,12 @@ def test_libssh2_logs_in_through_ssh_agent(lab):
     assert client_of(lab, "n1") == "libssh"
 
 
+def test_a_key_exchange_that_libssh2_lacks_works(lab):
+    configure(lab, "KexAlgorithms sntrup761x25519-sha512@openssh.com\n")
+    assert lab.run("-H n1,n2", "hostname").lines == BOTH
+    assert client_of(lab, "n1") == "OpenSSH"
+
+
 def test_a_certificate_works(lab):
     authority = lab.folder / "authority"
     lab.make_key(authority)

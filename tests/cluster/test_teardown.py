@@ -72,6 +72,11 @@ def test_leftover_children_do_not_keep_the_launcher(lab):
     assert is_clean(lab)
 
 
+def test_no_exit_is_missed_of_ranks_that_end_at_once(here):
+    for _ in range(100):
+        here.call("run", "-N", "2", "--", "true")
+
+
 def test_ending_one_job_leaves_its_twin_alone(lab):
     """Complaint 2."""
     first, second = started(lab), started(lab)

@@ -23,12 +23,11 @@ TEST_CASE("real nvidia-smi output is read" * doctest::skip(!file_exists(samples(
     const auto text = read_file(samples() + entry.key()).value();
     const auto state = (entry.key().ends_with(".xml") ? parse_smi_xml(text) : parse_smi_table(text)).value();
     json::Json found{{"driver_version", state.driver_version.empty() ? json::Json{} : json::Json(state.driver_version)},
-                     {"gpu_count", state.gpus.size()},
-                     {"pids", json::Json::array()}};
+                     {"gpu_count", state.gpus.size()}};
     for (const auto& gpu : state.gpus) {
       found["names"].push_back(gpu.name);
       found["memory_used_mib"].push_back(json::store(gpu.memory_used_mib));
-      for (const int pid : gpu.pids) found["pids"].push_back(pid);
+      found["pids"].push_back(gpu.pids);
     }
     for (const auto& part : found.items()) {
       if (entry.value().contains(part.key())) CHECK(part.value().dump() == entry.value()[part.key()].dump());

@@ -33,6 +33,13 @@ TEST_CASE("settings that we do not copy leave the connection to OpenSSH") {
   CHECK(target_for(home, "Host n1\nProxyJump none\nHost *\nProxyJump gate", "n1").needs_system_ssh.empty());
 }
 
+TEST_CASE("lists of algorithms are honoured") {
+  const Strings ours{"curve25519", "dh-14", "dh-16", "kex-strict-c"};
+  CHECK(allowed_algorithms(ours, "-dh-*") == Strings{"curve25519", "kex-strict-c"});
+  CHECK(allowed_algorithms(ours, "sntrup761,dh-16") == Strings{"dh-16", "kex-strict-c"});
+  CHECK(allowed_algorithms(ours, "+old") == ours);
+}
+
 TEST_CASE("host keys are judged by every line of known_hosts") {
   const Scratch home;
   const auto target = target_for(home, "GlobalKnownHostsFile none\nHashKnownHosts yes", "n1");
