@@ -29,7 +29,13 @@ class Agent {
                {.on_event = reporter(), .on_output = [this](Output output) { queue(std::move(output)); }}},
         samples_{loop_, children_, bundle, job_source(), [this](Event event) { report_sample(std::move(event)); }},
         inrank_{loop_, bootstrap, job_source(), reporter()},
-        looks_{loop_, children_, bundle, setup_, inrank_, job_source(), [this](Reply reply) { report_look(std::move(reply)); }},
+        looks_{loop_,
+               children_,
+               bundle,
+               setup_,
+               inrank_,
+               job_source(),
+               [this](Reply reply) { report_look(std::move(reply)); }},
         output_{[this](const std::string& message) { note_dropped(message); }},
         uplink_{loop_,
                 bootstrap,
@@ -68,7 +74,8 @@ class Agent {
 
   void report_look(Reply reply) {
     auto* observed = std::get_if<Observed>(&reply);
-    if (auto* stacks = observed != nullptr ? std::get_if<Stacks>(&observed->event) : nullptr; stacks != nullptr && stacks->snapshot != 0) {
+    if (auto* stacks = observed != nullptr ? std::get_if<Stacks>(&observed->event) : nullptr;
+        stacks != nullptr && stacks->snapshot != 0) {
       for (auto& rank : stacks->ranks) rank.last_errors = ranks_.last_errors(rank.rank);
     }
     send(reply);

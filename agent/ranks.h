@@ -30,7 +30,9 @@ class Ranks {
   void close_output();
 
   [[nodiscard]] std::vector<RankRoot> running() const;
-  [[nodiscard]] std::string last_errors(Rank rank) const { return ranks_.contains(rank) ? ranks_.at(rank).last_errors : ""; }
+  [[nodiscard]] std::string last_errors(Rank rank) const {
+    return ranks_.contains(rank) ? ranks_.at(rank).last_errors : "";
+  }
   [[nodiscard]] std::int64_t output_bytes(Rank rank) const { return ranks_.at(rank).output_bytes; }
 
  private:

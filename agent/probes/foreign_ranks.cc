@@ -45,7 +45,10 @@ std::vector<ForeignProcess> foreign_processes() {
   std::vector<ForeignProcess> found;
   for (const auto& info : all_processes()) {
     if (info.is_dead() || info.name.starts_with("rankwatch")) continue;
-    ForeignProcess process{.pid = info.pid, .parent = info.parent, .command = command_of(info.pid), .in_container = network_of(info.pid) != network_of(::getpid())};
+    ForeignProcess process{.pid = info.pid,
+                           .parent = info.parent,
+                           .command = command_of(info.pid),
+                           .in_container = network_of(info.pid) != network_of(::getpid())};
     const auto block = read_file(proc_path(info.pid, "environ"));
     const auto variables = variables_in(block.value_or(""));
     const auto number = [&](const char* name) { return parse_number<int>(variable_of(variables, name)); };

@@ -107,7 +107,7 @@ struct RankStacks {
   std::string unreadable;                    // why there are no processes, if there are none
   std::vector<Collective> collectives;       // the latest of each group, oldest first
   std::vector<Fingerprint> unanswered;  // TCP connections on which it has had to send the same data again and again
-  std::string last_errors;  // the end of its standard error
+  std::string last_errors;              // the end of its standard error
   std::optional<Burst> burst;
   RANKWATCH_FIELDS(rank, processes, shared_memory, unreadable, collectives, unanswered, last_errors, burst)
 };

@@ -20,7 +20,9 @@ std::vector<RankState> rank_states(const Evidence& evidence) {
     if (end.rank < 0 || end.rank >= evidence.world_size()) continue;
     states[end.rank] = {.rank = end.rank,
                         .state = "ended",
-                        .description = end.after_our_signal ? "stopped by rankwatch" : end.signal == 0 ? end.status().describe() : "killed by " + signal_name(end.signal),
+                        .description = end.after_our_signal ? "stopped by rankwatch"
+                                       : end.signal == 0    ? end.status().describe()
+                                                            : "killed by " + signal_name(end.signal),
                         .exit_status = end.status().shell_status()};
   }
   return states;

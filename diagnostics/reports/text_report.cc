@@ -27,7 +27,10 @@ void add_section(std::string& text, const std::string& title, const Strings& lin
 
 Strings stack_lines(Frames stack) {
   // Nameless system code and decorators only take room here.
-  std::erase_if(stack, [](const Frame& frame) { return !is_own_code(frame) && (frame.function.empty() ? contains(frame.module, "/libc.") : frame.function == "wrapper"); });
+  std::erase_if(stack, [](const Frame& frame) {
+    return !is_own_code(frame) &&
+           (frame.function.empty() ? contains(frame.module, "/libc.") : frame.function == "wrapper");
+  });
   const auto own = std::find_if(stack.begin(), stack.end(), is_own_code);
   Strings lines;
   for (auto frame = stack.begin(); frame != stack.end(); ++frame) {
@@ -54,7 +57,8 @@ Strings short_path(const RankStacks& rank, bool is_dying) {
   if (path.empty()) path.push_back(printable(chain_to_lead(rank).back().process->name));
   const auto call = !glimpse.call.empty() ? glimpse.call : glimpse.sleep ? glimpse.sleep->name : "";
   const auto& frames = chain_to_lead(rank).back().thread->native;
-  const bool is_held = std::any_of(frames.begin(), frames.end(), [](const Frame& frame) { return contains(frame.module, "librankwatch"); });
+  const bool is_held = std::any_of(frames.begin(), frames.end(),
+                                   [](const Frame& frame) { return contains(frame.module, "librankwatch"); });
   path.push_back(is_held ? "crashed" : glimpse.stopped ? "stopped" : call.empty() ? "running" : "in " + call);
   return path;
 }

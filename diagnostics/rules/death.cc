@@ -126,14 +126,14 @@ class Inquest {
     for (auto later = chain.begin() + 1; later != chain.end(); ++later) {
       verdict.evidence.push_back("that led to " + shortened(later->line(), 160));
     }
-    if (!adopt_meaning_of(original.line()) && !adopt_meaning_of(chain.back().line()) &&
-        is_torch_type(original.type)) {
+    if (!adopt_meaning_of(original.line()) && !adopt_meaning_of(chain.back().line()) && is_torch_type(original.type)) {
       adopt_meaning_of(original.details.substr(0, original.details.find("[W")));
     }
     // PyTorch reports a lost peer with types of its own, so any other type is about something outside the job.
     if (death_.role != Role::cause && evidence_.motion.of(end_.rank).has_torch && !is_torch_type(original.type)) {
       death_.role = Role::cause;
-      conclude(Cause::exception, Confidence::likely, verdict.summary, "A connection or wait failed at that line. Check what it talks to.");
+      conclude(Cause::exception, Confidence::likely, verdict.summary,
+               "A connection or wait failed at that line. Check what it talks to.");
     }
     // An unknown message from within a communication call may be a victim's.
     if (verdict.cause == Cause::exception && library_wait(original.frames, true).wait != Wait::none)

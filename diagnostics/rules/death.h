@@ -17,8 +17,8 @@ struct Death {
 // Of the ranks that failed, or that had printed a fatal error when we stopped them. The earliest comes first.
 std::vector<Death> deaths_in(const Evidence& evidence);
 
-// For a rank that lives on: the uncaught error, if any, that its output ends in. `in_thread` is for one that ended only a
-// thread or a child process.
+// For a rank that lives on: the uncaught error, if any, that its output ends in. `in_thread` is for one that ended only
+// a thread or a child process.
 std::optional<Verdict> last_uncaught_error(const Evidence& evidence, const RankStacks& rank, bool in_thread);
 
 }  // namespace rankwatch

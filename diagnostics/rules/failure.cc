@@ -24,7 +24,8 @@ bool is_surely_own(const Death& death) {
 
 // PyTorch's victims fail within its calls, so an exception outside them is a second cause.
 bool is_independent(const Evidence& evidence, const Death& death) {
-  return is_cause(death) && death.verdict.confidence == Confidence::certain && evidence.motion.of(death.rank).has_torch && !death.verdict.log_line.starts_with("RuntimeError");
+  return is_cause(death) && death.verdict.confidence == Confidence::certain &&
+         evidence.motion.of(death.rank).has_torch && !death.verdict.log_line.starts_with("RuntimeError");
 }
 
 // The first snapshot of the failure is the one closest to it.
@@ -58,13 +59,18 @@ Verdict blame(const Evidence& evidence, const std::vector<Death>& deaths, const 
 }
 
 // After a rank gave up waiting, those that are still in their own code are the ones that it waited for.
-std::optional<Verdict> outlasted_wait(const Evidence& evidence, const std::vector<Death>& deaths, const Snapshot* snapshot) {
-  const auto gave_up = std::find_if(deaths.begin(), deaths.end(), [](const Death& death) { return death.role == Role::timed_out; });
+std::optional<Verdict> outlasted_wait(const Evidence& evidence, const std::vector<Death>& deaths,
+                                      const Snapshot* snapshot) {
+  const auto gave_up =
+      std::find_if(deaths.begin(), deaths.end(), [](const Death& death) { return death.role == Role::timed_out; });
   if (gave_up == deaths.end() || snapshot == nullptr) return std::nullopt;
-  Verdict verdict{.cause = gave_up->verdict.cause == Cause::rendezvous ? Cause::rendezvous : Cause::hang, .log_line = gave_up->verdict.log_line, .advice = gave_up->verdict.advice};
+  Verdict verdict{.cause = gave_up->verdict.cause == Cause::rendezvous ? Cause::rendezvous : Cause::hang,
+                  .log_line = gave_up->verdict.log_line,
+                  .advice = gave_up->verdict.advice};
   for (const auto& [rank, stacks] : snapshot->ranks) {
     const auto glimpse = glimpse_of(stacks);
-    const bool waits = is_library_wait(glimpse.wait) || glimpse.wait == Wait::device || !evidence.motion.peers_of(glimpse).empty();
+    const bool waits =
+        is_library_wait(glimpse.wait) || glimpse.wait == Wait::device || !evidence.motion.peers_of(glimpse).empty();
     if (!waits && !glimpse.own_frames.empty()) verdict.ranks.insert(rank);
   }
   for (const auto& death : deaths) verdict.ranks.erase(death.rank);
@@ -74,8 +80,9 @@ std::optional<Verdict> outlasted_wait(const Evidence& evidence, const std::vecto
   const auto holdup = holdup_of(evidence, snapshot, first);
   if (!holdup.advice.empty()) verdict.advice = holdup.advice;
   verdict.chain = strf("{} → its own time-out → {}{}", gave_up->rank, first, holdup.chain);
-  verdict.summary = strf("{} gave up waiting for {}{}", name_ranks({gave_up->rank}), evidence.name_ranks_and_hosts(verdict.ranks),
-                         verdict.location ? strf("; rank {} was still in {}", first, describe(*verdict.location)) : "");
+  verdict.summary =
+      strf("{} gave up waiting for {}{}", name_ranks({gave_up->rank}), evidence.name_ranks_and_hosts(verdict.ranks),
+           verdict.location ? strf("; rank {} was still in {}", first, describe(*verdict.location)) : "");
   return verdict;
 }
 
@@ -86,7 +93,8 @@ Verdict from_victims(const Evidence& evidence, const std::vector<Death>& deaths,
   if (auto verdict = outlasted_wait(evidence, deaths, snapshot)) return *verdict;
 
   // Only a communication library's error is surely about another rank.
-  const bool names_library = contains_any(lower_case(first.verdict.log_line), {"gloo", "nccl", "c10d", "torch.distributed", "tensorpipe", "by peer ["});
+  const bool names_library = contains_any(lower_case(first.verdict.log_line),
+                                          {"gloo", "nccl", "c10d", "torch.distributed", "tensorpipe", "by peer ["});
   const auto leavers = leavers_in(evidence);
   if (!leavers.empty() && (names_library || 2 * std::ssize(leavers) <= evidence.world_size())) {
     return early_exit_of(evidence, leavers, strf("{} then failed", name_ranks({first.rank})));
@@ -105,7 +113,9 @@ Verdict from_victims(const Evidence& evidence, const std::vector<Death>& deaths,
 
 // The earliest, unless one that is more telling came at about the same time: a rank takes a while to die.
 const Death* first_cause(const std::vector<Death>& deaths) {
-  const auto due = [](const Death& death) { return death.time + (is_surely_own(death) ? 0s : death.verdict.cause == Cause::exception ? 1s : 5s); };
+  const auto due = [](const Death& death) {
+    return death.time + (is_surely_own(death) ? 0s : death.verdict.cause == Cause::exception ? 1s : 5s);
+  };
   const Death* first = nullptr;
   for (const auto& death : deaths) {
     if (is_cause(death) && (first == nullptr || due(death) < due(*first))) first = &death;

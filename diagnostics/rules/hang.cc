@@ -52,8 +52,10 @@ class HangJudge {
       verdict = *error;
     } else if (const auto in_thread = last_uncaught_error(evidence_, stacks, true)) {
       verdict.log_line = in_thread->log_line;
-      verdict.evidence.insert(verdict.evidence.begin(), strf("before that, a thread or child of rank {} {}", rank, in_thread->summary));
-      verdict.advice = "It probably waits for the thread or child that died. Fix that error, and let such errors end the rank.";
+      verdict.evidence.insert(verdict.evidence.begin(),
+                              strf("before that, a thread or child of rank {} {}", rank, in_thread->summary));
+      verdict.advice =
+          "It probably waits for the thread or child that died. Fix that error, and let such errors end the rank.";
     }
   }
 
@@ -203,12 +205,16 @@ class HangJudge {
     if (calls.size() == 1 && odd_places.size() == 1 && cycle.contains(*odd_places.begin())) strays = odd_places;
     if (!strays.empty()) cycle = strays;
 
-    auto verdict = blame_waiters(cycle, Confidence::likely, cycle.size() == 1 ? "waits for ranks that wait for it" : "wait for each other");
+    auto verdict = blame_waiters(cycle, Confidence::likely,
+                                 cycle.size() == 1 ? "waits for ranks that wait for it" : "wait for each other");
     // A receive too many looks the same as a send too few, so the rank at the other end is as likely to be at fault.
     for (const Rank rank : cycle) {
       const auto& awaited = graph_.waiters.at(rank).awaited;
-      if (glimpse_of(rank).wait == Wait::collective || awaited.size() != 1 || !verdict.ranks.insert(*awaited.begin()).second) continue;
-      verdict.evidence.push_back(strf("either rank {} should not wait there, or {} has left out its part", rank, name_ranks(awaited)));
+      if (glimpse_of(rank).wait == Wait::collective || awaited.size() != 1 ||
+          !verdict.ranks.insert(*awaited.begin()).second)
+        continue;
+      verdict.evidence.push_back(
+          strf("either rank {} should not wait there, or {} has left out its part", rank, name_ranks(awaited)));
     }
     if (std::ssize(cycle) == evidence_.world_size() && by_place(cycle, true).size() == 1) verdict.ranks.clear();
     if (waiters_in(Wait::collective) == stall_.waiters) verdict.cause = Cause::collective_mismatch;

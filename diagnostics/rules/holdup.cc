@@ -28,8 +28,8 @@ Holdup holdup_in(const SystemCall& call, bool in_kernel) {
   const auto path = printable(call.path);
   if (call.holder) {
     const auto& holder = *call.holder;
-    const auto who =
-        strf("process {} ({}){}", holder.pid, shortened(printable(holder.command), 80), holder.rank ? " of " + name_ranks({*holder.rank}) : "");
+    const auto who = strf("process {} ({}){}", holder.pid, shortened(printable(holder.command), 80),
+                          holder.rank ? " of " + name_ranks({*holder.rank}) : "");
     return {strf("the lock on {}, held by {}", path, who), strf("Release the lock, or end {}.", who)};
   }
   if (!call.address.empty())

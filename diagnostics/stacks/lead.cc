@@ -15,16 +15,16 @@ bool is_main(const Strand& strand) { return strand.thread == &strand.process->th
 bool sleeps_in(const Strand& strand, Words functions) {
   const auto call = library_call(strand.frames);
   return strand.thread->call && std::any_of(call.begin(), call.end(), [&](const Frame& frame) {
-    return frame.module.empty() && is_one_of(frame.function, functions) &&
-           contains_any(frame.file, {"/threading.py", "/queue.py", "/concurrent/futures/", "/multiprocessing/", "/subprocess.py", "/torch/utils/data/"});
-  });
+           return frame.module.empty() && is_one_of(frame.function, functions) &&
+                  contains_any(frame.file, {"/threading.py", "/queue.py", "/concurrent/futures/", "/multiprocessing/",
+                                            "/subprocess.py", "/torch/utils/data/"});
+         });
 }
 
 bool naps(const Strand& strand) {
   const auto& call = strand.thread->call;
   return call && call->timeout && *call->timeout < 1min;
 }
-
 
 bool may_wait_for(const Strand& waiter, const Strand& other) {
   const bool is_child = is_main(other) && other.process->parent == waiter.process->pid;
@@ -57,8 +57,11 @@ auto weight_of(const Strand& strand) {
 }  // namespace
 
 bool joins(const Strand& strand) {
-  const auto is_native_join = [](const Frame& frame) { return contains_any(frame.function, {"pthread_join", "pthread_clockjoin", "std::thread::join"}); };
-  return sleeps_in(strand, {"join", "_shutdown", "result", "as_completed", "communicate"}) || std::any_of(strand.thread->native.begin(), strand.thread->native.end(), is_native_join);
+  const auto is_native_join = [](const Frame& frame) {
+    return contains_any(frame.function, {"pthread_join", "pthread_clockjoin", "std::thread::join"});
+  };
+  return sleeps_in(strand, {"join", "_shutdown", "result", "as_completed", "communicate"}) ||
+         std::any_of(strand.thread->native.begin(), strand.thread->native.end(), is_native_join);
 }
 
 std::vector<Strand> strands_of(const RankStacks& rank) {

@@ -25,7 +25,9 @@ Attachment choose_ranks(const std::map<Node, std::vector<ForeignProcess>>& found
   std::vector<std::pair<Node, ForeignProcess>> matches;
   // Nodes that are containers of one machine may all see one another's processes.
   const bool any_outside_container = std::any_of(found.begin(), found.end(), [&](const auto& node) {
-    return std::any_of(node.second.begin(), node.second.end(), [&](const ForeignProcess& process) { return !process.in_container && RE2::PartialMatch(process.command, expression); });
+    return std::any_of(node.second.begin(), node.second.end(), [&](const ForeignProcess& process) {
+      return !process.in_container && RE2::PartialMatch(process.command, expression);
+    });
   });
   int innermost = 0;
   for (const auto& [node, processes] : found) {

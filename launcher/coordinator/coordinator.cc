@@ -66,6 +66,9 @@ class Coordinator {
   void on(Node node, const Step& step) {
     launch_.on(node, step);
   }
+  void on(Node node, const Hello& hello) {
+    if (!evidence().stopping) launch_.on(node, hello);
+  }
   void on(Node node, const Bursts& bursts) { pace_.on(node, bursts); }
   void on(Node /*node*/, const Done& /*done*/) { finish_if_done(); }
 

@@ -14,7 +14,7 @@ constexpr std::size_t kMostPeers = 32;
 }  // namespace
 
 void Launch::on(Node node, const Hello& /*hello*/) {
-  if (cancelled_) return;
+  // Even after another node has failed: the user should hear of all problems at once.
   const bool attach = job_.manifest.is_attached();
   fleet_.send(node, Prepare{.command = job_.manifest.command,
                             .directory = job_.manifest.directory,

@@ -12,8 +12,8 @@
 namespace rankwatch {
 namespace {
 
-// Nodes may share the directory, so files get their names only once they are whole. `test -x` fails on a noexec mount.
-// Touching the files keeps cleaners of /tmp away from a bundle in use.
+// Nodes may share the directory, so files get their names only once they are whole. A noexec mount is found by running
+// something there. Touching the files keeps cleaners of /tmp away from a bundle in use.
 constexpr auto kScript = R"sh({
 say() { printf '\n%s%s\n' "$rw_marker" "$*"; }
 is_private() { mkdir -m 700 "$1" 2>/dev/null; [ -d "$1" ] && [ ! -h "$1" ] && [ -O "$1" ] && chmod 700 "$1"; }
@@ -27,7 +27,7 @@ unpack() {
   done
 }
 fetch() {
-  mkdir -p "$rw_bundle" && touch "$rw_new" && chmod 700 "$rw_new" && [ -x "$rw_new" ] || return 1
+  mkdir -p "$rw_bundle" && echo : > "$rw_new" && chmod 700 "$rw_new" && "$rw_new" 2>/dev/null || return 1
   say send
   head -c "$rw_size" | { cat > "$rw_new"; cat > /dev/null; }
   [ "$(wc -c < "$rw_new")" -eq "$rw_size" ] && unpack

@@ -157,7 +157,8 @@ class Client {
     // OpenSSH has dropped these from its defaults.
     names = allowed_algorithms(names, "-*-cbc*,arcfour*,*md5*,*ripemd*,*-96,diffie-hellman-*-sha1");
     const auto list = join(allowed_algorithms(names, target_.algorithm_lists.at(keyword)), ",");
-    if (libssh2_session_method_pref(session(), method, list.c_str()) != 0) throw Unsupported{"libssh2 has none of the " + keyword + " that are needed"};
+    if (libssh2_session_method_pref(session(), method, list.c_str()) != 0)
+      throw Unsupported{"libssh2 has none of the " + keyword + " that are needed"};
   }
 
   void shake_hands() {

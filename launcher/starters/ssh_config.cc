@@ -52,23 +52,11 @@ Strings files_matching(const std::string& pattern) {
 // These change the route, the login or the trust in a host in ways that we do not copy.
 bool is_beyond_us(std::string_view keyword, const std::string& value) {
   if (is_one_of(lower_case(value), {"none", "no", "any"})) return keyword == "pubkeyauthentication";
-  return is_one_of(keyword, {"match",
-                             "proxyjump",
-                             "proxycommand",
-                             "certificatefile",
-                             "pkcs11provider",
-                             "bindaddress",
-                             "bindinterface",
-                             "addressfamily",
-                             "canonicalizehostname",
-                             "knownhostscommand",
-                             "revokedhostkeys",
-                             "verifyhostkeydns",
-                             "nohostauthenticationforlocalhost",
-                             
-                             "gssapikeyexchange",
-                             "setenv",
-                             "controlpath"});
+  return is_one_of(keyword, {"match", "proxyjump", "proxycommand", "certificatefile", "pkcs11provider", "bindaddress",
+                             "bindinterface", "addressfamily", "canonicalizehostname", "knownhostscommand",
+                             "revokedhostkeys", "verifyhostkeydns", "nohostauthenticationforlocalhost",
+
+                             "gssapikeyexchange", "setenv", "controlpath"});
 }
 
 int number_of(const std::string& keyword, const std::string& value, int most) {
@@ -85,7 +73,9 @@ Strings allowed_algorithms(Strings names, const std::string& list) {
   const bool removes = list.starts_with('-');
   const auto patterns = split(list.substr(removes ? 1 : 0), ",");
   // Two entries of the key exchange's list are no algorithms, but announce extensions.
-  std::erase_if(names, [&](const std::string& name) { return matches_patterns(name, patterns) == removes && !starts_with_any(name, {"ext-info", "kex-strict"}); });
+  std::erase_if(names, [&](const std::string& name) {
+    return matches_patterns(name, patterns) == removes && !starts_with_any(name, {"ext-info", "kex-strict"});
+  });
   return names;
 }
 
@@ -206,7 +196,8 @@ SshTarget SshConfig::target(const Host& host) const {
       paths(values("globalknownhostsfile", {"/etc/ssh/ssh_known_hosts", "/etc/ssh/ssh_known_hosts2"}));
   if (is_one_of(lower_case(value("stricthostkeychecking", "ask")), {"accept-new", "no", "off", "false"}))
     target.new_host_keys = NewHostKeys::accept;
-  for (const auto* keyword : {"kexalgorithms", "ciphers", "macs", "hostkeyalgorithms"}) target.algorithm_lists[keyword] = value(keyword, "");
+  for (const auto* keyword : {"kexalgorithms", "ciphers", "macs", "hostkeyalgorithms"})
+    target.algorithm_lists[keyword] = value(keyword, "");
   target.hash_known_hosts = is_on("hashknownhosts");
   if (const auto timeout = value("connecttimeout", "none"); !is_one_of(timeout, {"none", "0"}))
     target.connect_timeout = parse_duration(timeout);

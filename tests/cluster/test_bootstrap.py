@@ -39,7 +39,7 @@ def old_node(lab, tmp_options):
     system("chroot", root, "/bin/busybox", "--install", "-s", "/bin")
     (root / "bin/bash").write_text('#!/bin/sh\nexec /bin/sh "$@"\n')
     (root / "bin/bash").chmod(0o755)
-    system("gcc", "-g", f"--sysroot={libraries.parent}", "-o", root / "bin/crash", lab.jobs / "crash.c", "-nostdlib",
+    system("gcc", "-g", f"--sysroot={libraries.parent}", "-o", root / "crash", lab.jobs / "crash.c", "-nostdlib",
            *(next(libraries.parent.glob(f"**/{name}")) for name in ("crt1.o", "crti.o", "libc_nonshared.a", "crtn.o")),
            libraries / "libc.so.6", "-no-pie")  # fmt: skip
     mounts = [f"--rbind /{name} {root}/{name}" for name in ("proc", "dev")]
@@ -51,7 +51,7 @@ def old_node(lab, tmp_options):
 
 def test_a_bare_node_with_an_old_glibc_runs_the_agent_and_gives_crash_stacks(lab):
     old_node(lab, "exec")
-    run = lab.run("-H n2 --chdir /", "crash", status=139)
+    run = lab.run("-H n2 --chdir /", "/crash", status=139)
     assert run.verdict["location"]["function"] == "write_through_null"
 
 

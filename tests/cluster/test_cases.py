@@ -27,7 +27,9 @@ def test_the_zoo(lab, case):
 
 @pytest.mark.parametrize("fault", ["sleep", "never-joins"])
 def test_a_time_out_of_the_jobs_own_is_blamed_on_the_awaited_rank(lab, fault):
-    run = lab.run("-H n1,n2", "python3", lab.jobs / "zoo/train.py", f"--fault={fault}", "--at-rank=1", "--timeout=20", status=1)
+    run = lab.run(
+        "-H n1,n2", "python3", lab.jobs / "zoo/train.py", f"--fault={fault}", "--at-rank=1", "--timeout=20", status=1
+    )
     assert (run.verdict["class"], run.verdict["ranks"]) == ("hang" if fault == "sleep" else "rendezvous", [1])
 
 
