@@ -13,7 +13,7 @@ fail() {
 build() {
   local generator=()
   [ -f build/CMakeCache.txt ] || generator=(-G Ninja)
-  cmake -S . -B build "${generator[@]}" -DCMAKE_BUILD_TYPE=Release "$@" >/dev/null
+  cmake -S . -B build "${generator[@]}" "$@" >/dev/null
   cmake --build build --parallel "$(nproc)"
 }
 

@@ -6,9 +6,20 @@
 
 #include <algorithm>
 #include <array>
+#include <boost/version.hpp>
+#include <csignal>
+#include <utility>
+
+// Boost.Process 2 came with Boost 1.80; Ubuntu 22.04 has 1.74.
+#if BOOST_VERSION >= 108000
 #include <boost/asio/io_context.hpp>
 #include <boost/process/v2/process.hpp>
-#include <csignal>
+#else
+#include <boost/process/args.hpp>
+#include <boost/process/child.hpp>
+#include <boost/process/exe.hpp>
+#include <boost/process/extend.hpp>
+#endif
 
 #include "common/base/error.h"
 #include "common/base/files.h"
@@ -16,26 +27,14 @@
 namespace rankwatch {
 namespace {
 
-namespace process = boost::process::v2;
-using Launcher = process::posix::default_launcher;
-using ErrorCode = boost::system::error_code;
-
-// Boost's hooks around the fork. Those that run in the child make system calls only.
 struct ChildSetup {
   const Program& program;
   std::array<int, 3> standard;
-  const char* const* variables;
+  char** variables;
   pid_t parent;
 
-  template <typename Path>
-  ErrorCode on_setup(Launcher& launcher, const Path& /*path*/, const char* const*& /*argv*/) const {
-    launcher.env = variables;
-    launcher.fd_whitelist.insert(launcher.fd_whitelist.end(), program.inherited.begin(), program.inherited.end());
-    return {};
-  }
-
-  template <typename Path>
-  ErrorCode on_exec_setup(Launcher& /*launcher*/, const Path& /*path*/, const char* const*& /*argv*/) const {
+  // Between fork and exec, so it makes system calls only. Returns an errno value, or 0.
+  [[nodiscard]] int apply() const {
     ::setsid();
     if (program.dies_with_us) {
       ::prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -53,10 +52,35 @@ struct ChildSetup {
     }
     for (const int fd : program.inherited) ::fcntl(fd, F_SETFD, 0);
 
-    if (!program.directory.empty() && ::chdir(program.directory.c_str()) != 0) {
-      return {errno, boost::system::system_category()};
-    }
+    return program.directory.empty() || ::chdir(program.directory.c_str()) == 0 ? 0 : errno;
+  }
+};
+
+// A child that failed to execute may still have to be reaped.
+struct Started {
+  pid_t pid = 0;
+  int error = 0;
+};
+
+#if BOOST_VERSION >= 108000
+
+using Launcher = boost::process::v2::posix::default_launcher;
+using ErrorCode = boost::system::error_code;
+
+struct Hooks {
+  const ChildSetup& setup;
+
+  template <typename Path>
+  ErrorCode on_setup(Launcher& launcher, const Path& /*path*/, const char* const*& /*argv*/) const {
+    launcher.env = setup.variables;
+    launcher.fd_whitelist.insert(launcher.fd_whitelist.end(), setup.program.inherited.begin(),
+                                 setup.program.inherited.end());
     return {};
+  }
+
+  template <typename Path>
+  ErrorCode on_exec_setup(Launcher& /*launcher*/, const Path& /*path*/, const char* const*& /*argv*/) const {
+    return {setup.apply(), boost::system::system_category()};
   }
 
   // Boost would call exit(), which runs the parent's exit handlers in the child.
@@ -67,13 +91,50 @@ struct ChildSetup {
   }
 };
 
+Started start(const ChildSetup& setup, const Strings& arguments) {
+  boost::asio::io_context unused;
+  Launcher launcher;
+  ErrorCode error;
+  auto child = launcher(unused.get_executor(), error, setup.program.command.front(), arguments, Hooks{setup});
+  if (error) return {launcher.pid, error.value()};
+  // Otherwise the destructor kills the child, then waits for it without a deadline.
+  const pid_t pid = child.id();
+  child.detach();
+  return {pid};
+}
+
+#else
+
+Started start(const ChildSetup& setup, const Strings& arguments) {
+  namespace process = boost::process;
+  Started started;
+  std::error_code error;
+  process::child child{
+      process::exe = setup.program.command.front(), process::args = arguments, error,
+      process::extend::on_exec_setup =
+          [&](auto& executor) {
+            executor.env = setup.variables;
+            if (const int code = setup.apply(); code != 0) {
+              executor.set_error({code, std::system_category()}, "");
+              ::_exit(1);
+            }
+          },
+      process::extend::on_error = [&](auto& executor, const std::error_code&) { started.pid = executor.pid; }};
+  if (error) return {started.pid, error.value()};
+  started.pid = child.id();
+  child.detach();
+  return started;
+}
+
+#endif
+
 }  // namespace
 
 pid_t spawn(const Program& program) {
   Strings assignments;
   for (const auto& [name, value] : program.environment) assignments.push_back(join({name, value}, "="));
-  std::vector<const char*> variables(assignments.size() + 1);
-  std::ranges::transform(assignments, variables.begin(), [](const std::string& text) { return text.c_str(); });
+  std::vector<char*> variables(assignments.size() + 1);
+  std::ranges::transform(assignments, variables.begin(), [](std::string& text) { return text.data(); });
 
   const auto null = open_file("/dev/null", O_RDWR);
   const auto or_null = [&](int fd) { return fd >= 0 ? fd : null.get(); };
@@ -81,25 +142,15 @@ pid_t spawn(const Program& program) {
                          .standard = {or_null(program.input), or_null(program.output), or_null(program.errors)},
                          .variables = variables.data(),
                          .parent = ::getpid()};
-
-  boost::asio::io_context unused;
-  Launcher launcher;
-  ErrorCode error;
-  const Strings arguments{program.command.begin() + 1, program.command.end()};
-  auto child = launcher(unused.get_executor(), error, program.command.front(), arguments, setup);
-  if (error) {
-    if (launcher.pid > 0) ::waitpid(launcher.pid, nullptr, 0);
-    throw os_error("cannot run " + program.command.front(), error.value());
-  }
-  // Otherwise the destructor kills the child, then waits for it without a deadline.
-  const pid_t pid = child.id();
-  child.detach();
-  return pid;
+  const auto started = start(setup, {program.command.begin() + 1, program.command.end()});
+  if (started.error == 0) return started.pid;
+  if (started.pid > 0) ::waitpid(started.pid, nullptr, 0);
+  throw os_error("cannot run " + program.command.front(), started.error);
 }
 
 }  // namespace rankwatch
 
 // Up to 1.85 Boost.Process has no library of its own.
-#ifdef BOOST_PROCESS_V2_SEPARATE_COMPILATION
+#if BOOST_VERSION >= 108000 && defined(BOOST_PROCESS_V2_SEPARATE_COMPILATION)
 #include <boost/process/v2/src.hpp>
 #endif

@@ -1,4 +1,4 @@
-"""Runs the known faults and healthy look-alikes on two nodes of a namespace cluster, and prints the score. It needs root.
+"""Runs the known faults and healthy look-alikes on two namespace nodes, and prints the score. It needs root.
 
 Each further round moves the zoo's faults on to the next rank.
 """
