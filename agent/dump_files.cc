@@ -4,6 +4,7 @@
 
 #include "common/base/error.h"
 #include "common/base/files.h"
+#include "common/base/strf.h"
 #include "common/evidence/flight_recorder.h"
 
 namespace rankwatch {
@@ -21,7 +22,7 @@ std::vector<Collective> dumped_collectives(const Environment& environment, const
       (cache.empty() ? variable_of(environment, "HOME") + "/.cache" : cache) + "/torch/comm_lib_trace_rank_",
       "/tmp/nccl_trace_rank_"};
   for (const auto& prefix : prefixes) {
-    const auto path = (prefix.starts_with('/') ? "" : directory + "/") + prefix + std::to_string(rank);
+    const auto path = strf("{}{}{}", prefix.starts_with('/') ? "" : directory + "/", prefix, rank);
     struct stat status {};
     if (prefix.empty() || ::stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode) || status.st_mtime < started ||
         status.st_uid != ::geteuid())

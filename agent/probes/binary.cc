@@ -24,7 +24,7 @@ std::string readable_name(const char* symbol) {
     if (depth == 0 && rest.starts_with("(anonymous namespace)::")) {
       rest.remove_prefix(22);
     } else if (depth == 0 && name.ends_with("operator")) {
-      const auto length = std::min(rest.size(), rest.find_first_of("(", 1));
+      const auto length = std::min(rest.size(), rest.find('(', 1));
       name += rest.substr(0, length);
       rest.remove_prefix(length - 1);
     } else if (contains("<([", rest.substr(0, 1))) {

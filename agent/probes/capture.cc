@@ -137,7 +137,8 @@ void capture_stacks(RankCapture& rank, Depth depth, std::vector<UniqueFd>& descr
     descriptors.push_back(std::move(memory));
     if (depth == Depth::burst) continue;
     for (auto& thread : process.threads) {
-      if (copy_sleeper(target, thread) || copy_sleeper(target, thread)) continue;
+      if (copy_sleeper(target, thread)) continue;
+      if (copy_sleeper(target, thread)) continue;  // it may only have woken for a moment
       if (thread.thread.state != "D" && !copy_runner(target, thread)) return;
     }
   }

@@ -133,6 +133,7 @@ class Unwinder {
 
   // /proc tells only the stack pointer and program counter of a sleeping thread. The frame pointer is then the lowest
   // place on the stack that holds a return address from which the rest unwinds to the end.
+  // NOLINTNEXTLINE(misc-no-recursion)
   bool walk_with_guessed_frame_pointer(Registers registers, Address at, std::vector<Address>& addresses) const {
     const auto place = locate(at);
     const auto* symbol = place ? place->binary->function_at(place->address) : nullptr;
@@ -157,6 +158,7 @@ class Unwinder {
   }
 
   // True if it reached the thread's first function. `exact`: the program counter is no return address.
+  // NOLINTNEXTLINE(misc-no-recursion): each guess is tried by walking on from it
   bool walk(Registers registers, bool exact, std::vector<Address>& addresses, bool may_guess) const {
     while (addresses.size() < kMostFrames) {
       const Address at = registers[kProgramCounter].value_or(0) - (exact ? 0 : 1);

@@ -28,7 +28,7 @@ class Unpickler {
  private:
   static constexpr std::size_t kDeepest = 16;
 
-  struct Item {
+  struct Item {  // NOLINT(bugprone-exception-escape): freeing nested JSON allocates
     Json value;
     std::size_t depth = 0;
   };

@@ -13,7 +13,7 @@ class WaitGraph {
   };
 
   // `snapshot` may be null.
-  WaitGraph(const Evidence& evidence, const RankSet& waiters, const Snapshot* snapshot);
+  WaitGraph(const Evidence& evidence, const RankSet& ranks, const Snapshot* snapshot);
 
   // Those of `others` that some waiter waits for, or may.
   [[nodiscard]] RankSet awaited_among(const RankSet& others) const;

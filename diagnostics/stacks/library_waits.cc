@@ -42,7 +42,7 @@ LibraryWait mpi_wait(std::string_view function) {
 
 LibraryWait native_wait(const Frame& frame) {
   const auto& name = frame.function;
-  if (const auto mpi = mpi_wait(name); mpi.wait != Wait::none) return mpi;
+  if (auto mpi = mpi_wait(name); mpi.wait != Wait::none) return mpi;
   if (starts_with_any(name, {"ncclCommInit", "ncclCommSplit"})) return {Wait::rendezvous, name};
   if (starts_with_any(name, {"ncclSend", "ncclRecv"})) return {Wait::point_to_point, name};
   if (starts_with_any(name, {"ncclAll", "ncclReduce", "ncclBroadcast", "ncclGroupEnd"}))

@@ -8,7 +8,7 @@ namespace rankwatch {
 
 class Launch {
  public:
-  using Recorder = std::function<void(std::optional<Node>, Event)>;
+  using Recorder = std::function<void(std::optional<Node>, const Event&)>;
 
   Launch(const Job& job, Fleet& fleet, Recorder record) : job_{job}, fleet_{fleet}, record_{std::move(record)} {}
 

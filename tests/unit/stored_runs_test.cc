@@ -1,0 +1,34 @@
+#include "common/base/strf.h"
+#include "common/evidence/run_directory.h"
+#include "diagnostics/diagnose.h"
+#include "tests/unit/support.h"
+
+namespace rankwatch {
+namespace {
+
+// They are runs of examples/zoo in format version 1, with shortened paths and without logs. Never regenerate them.
+TEST_CASE("stored runs open whole, and keep their verdicts") {
+  for (const auto& sample :
+       std::map<std::string, std::string>{{"deadlock", "hang 3 deadlock_two_threads"},
+                                          {"size-mismatch", "collective-mismatch 2 reduce_wrong_size"},
+                                          {"segfault", "crash 3 read_null_pointer"},
+                                          {"straggler", "straggler 1 wait_for_device"},
+                                          {"rpc-server-stuck", "hang 0 hold_lock_forever"},
+                                          {"checkpoint", "none  "}}) {
+    const auto directory = source_path("tests/data/runs/" + sample.first);
+    Evidence evidence{read_manifest(directory)};
+    std::size_t records = 0;
+    read_records(directory, evidence.manifest, [&](const Record& record) {
+      evidence.add(record);
+      ++records;
+    });
+    const auto verdict = diagnose(evidence);
+    CHECK(strf("{} {} {}", name_of(verdict.cause), format_ranks(verdict.ranks),
+               verdict.location.value_or(Frame{}).function) == sample.second);
+    CHECK(records == split(read_file(directory + "/" + kEventsFile).value(), "\n").size());
+    CHECK(evidence.warnings.empty());
+  }
+}
+
+}  // namespace
+}  // namespace rankwatch
