@@ -39,7 +39,8 @@ rankwatch_library(base common/base fmt::fmt-header-only boost_process Threads::T
 rankwatch_library(evidence common/evidence base nlohmann_json::nlohmann_json)
 rankwatch_library(wire common/wire evidence)  # each program picks its own libzmq
 rankwatch_library(diagnostics diagnostics evidence pugixml::pugixml PkgConfig::re2)
-rankwatch_library(agent agent wire)
+rankwatch_library(netshape netshape base)
+rankwatch_library(agent agent wire netshape)
 rankwatch_library(launcher launcher wire diagnostics CLI11::CLI11 PkgConfig::ssh)
 set_source_files_properties(launcher/cli/arguments.cc PROPERTIES COMPILE_DEFINITIONS
                             RANKWATCH_VERSION="${PROJECT_VERSION}")

@@ -5,6 +5,7 @@
 #include "agent/looks.h"
 #include "agent/ranks.h"
 #include "agent/sample_taker.h"
+#include "agent/shaping.h"
 #include "agent/sweep.h"
 #include "agent/uplink.h"
 #include "common/base/spool.h"
@@ -85,6 +86,9 @@ class Agent {
   void obey(const FindRoutes& order) { setup_.find_routes(order); }
   void obey(const PassSignal& order) { ranks_.pass_signal(order.signal); }
   void obey(const Release& order) { inrank_.release(order.pid); }
+  void obey(const Shape& order) {
+    if (!sweep_) send(shaping_.obey(order));
+  }
   void obey(const Stop& order) { stop(order.grace, order.delay); }
   void obey(const Leave& /*order*/) { leave(0ms); }
 
@@ -173,6 +177,7 @@ class Agent {
       send(Observed{Warning{strf("process {} ({}) outlived SIGKILL in state {}: the node may need a restart",
                                  process.pid, process.name, process.state)}});
     }
+    if (const auto undone = shaping_.undo()) send(*undone);
     swept_ = true;
     send_output();
     if (leaving_) loop_.stop();
@@ -201,6 +206,7 @@ class Agent {
   SampleTaker samples_;
   InrankLink inrank_;
   Looks looks_;
+  Shaping shaping_{bootstrap_};
   Spool output_;
   Uplink uplink_;
   int master_port_ = 0;

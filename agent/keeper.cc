@@ -7,6 +7,7 @@
 
 #include "agent/agent.h"
 #include "agent/rejoin.h"
+#include "agent/shaping.h"
 #include "agent/sweep.h"
 #include "common/base/error.h"
 #include "common/base/files.h"
@@ -69,6 +70,7 @@ int keep(const std::string& program) {
   while (::waitpid(-1, nullptr, WNOHANG) > 0) {
   }
   if (status.ok()) return 0;
+  undo_limits_of(bootstrap);
   static_cast<void>(write_all(STDERR_FILENO, notice_line(strf("{}its agent {}", kLostNotice, status.describe()))));
   return kExitOurFailure;
 }

@@ -37,14 +37,6 @@ std::vector<NodeAddress> own_addresses() {
   return addresses;
 }
 
-std::string interface_towards(const std::string& address) {
-  const auto source = source_address_for(address);
-  for (const auto& interface : own_interfaces()) {
-    if (interface.address == source) return interface.name;
-  }
-  return source.starts_with("127.") ? "lo" : "";
-}
-
 int count_lines(const std::string& text, std::string_view prefix) {
   const auto lines = split(text, "\n");
   return static_cast<int>(
@@ -67,15 +59,17 @@ void NodeSetup::prepare(const Prepare& order) {
     check_deadline_.reset();
     send_(Ready{.failure = StartFailed{
                     .what = strf("looking up {} took over {}",
-                                 order.attach ? "its processes" : order.directory + " and " + order.command.front(),
+                                 order.purpose != Purpose::run ? "its processes"
+                                                               : order.directory + " and " + order.command.front(),
                                  format_duration(kCheckDeadline)),
                     .hint = "a network file system may be down there"}});
   });
   std::thread{[this, order, environment = rank_program_.environment, post = loop_.poster()] {
-    const auto processes = order.attach ? foreign_processes() : std::vector<ForeignProcess>{};
-    const auto failure = order.attach ? std::nullopt : check_command(order.command, order.directory, environment);
+    const bool runs = order.purpose == Purpose::run;
+    const auto processes = order.purpose == Purpose::attach ? foreign_processes() : std::vector<ForeignProcess>{};
+    const auto failure = !runs ? std::nullopt : check_command(order.command, order.directory, environment);
     const auto command =
-        failure || order.attach ? order.command : resolve_command(order.command, order.directory, environment);
+        failure || !runs ? order.command : resolve_command(order.command, order.directory, environment);
     const auto tool = find_program("nvidia-smi", variable_of(environment, "PATH") + ":" + own_variable("PATH"));
     post([this, order, failure, command, tool, processes] {
       if (!std::exchange(check_deadline_, nullptr)) return;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "agent/probes/job_processes.h"
+#include "agent/shaping.h"
 #include "agent/sweep.h"
 #include "common/base/files.h"
 #include "common/base/sockets.h"
@@ -32,6 +33,7 @@ int rejoin(const Bootstrap& bootstrap) {
   const auto door = connect_unix(door_of(bootstrap));
   if (!door) {
     Sweep{[&] { return strays_of(bootstrap); }, std::min(bootstrap.grace, Sweep::kShortGrace)}.run_to_end();
+    undo_limits_of(bootstrap);
     static_cast<void>(write_all(
         STDERR_FILENO, notice_line(strf("{}its agent is gone: it was killed, or the node restarted", kLostNotice))));
     return kExitOurFailure;

@@ -72,10 +72,18 @@ void Evidence::fold(const Record& record, const RankEnded& event) {
 void Evidence::fold(const Record& /*record*/, const Dumped& event) { dumps[event.rank] = event.collectives; }
 
 void Evidence::fold(const Record& record, const Pace& event) {
-  if (frozen || !shows_steady_work(event)) return;
+  // Under a limit, slowness is what the user asked for.
+  const bool was_limited =
+      std::any_of(limits.begin(), limits.end(), [](const Seen<Limited>& one) { return !one.event.limits.empty(); });
+  if (frozen || was_limited || !shows_steady_work(event)) return;
   paces.push_back({record.time, 0, event});
   // Of older rounds only the rate is of use.
   if (paces.size() > kKeptRounds) paces[paces.size() - kKeptRounds - 1].event.ranks = {};
+}
+
+void Evidence::fold(const Record& record, const Limited& event) {
+  limits.push_back({record.time, record.node.value_or(0), event});
+  if (!event.limits.empty()) paces.clear();
 }
 
 void Evidence::fold(const Record& record, const Inventory& event) {

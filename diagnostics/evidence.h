@@ -72,6 +72,7 @@ class Evidence {
   std::vector<Seen<RankEnded>> ends;
   std::map<Rank, std::vector<Collective>> dumps;
   std::vector<Seen<Pace>> paces;  // those that show steady work
+  std::vector<Seen<Limited>> limits;
   std::map<std::string, std::map<Node, Environment>> inventories;
   std::vector<Seen<StartFailed>> start_failures;
   std::vector<Seen<NodeLost>> lost_nodes;
@@ -90,6 +91,7 @@ class Evidence {
   void fold(const Record& record, const RankEnded& event);
   void fold(const Record& record, const Dumped& event);
   void fold(const Record& record, const Pace& event);
+  void fold(const Record& record, const Limited& event);
   void fold(const Record& record, const Inventory& event);
   void fold(const Record& record, const Sample& event);
   void fold(const Record& record, const Glance& event);

@@ -4,6 +4,7 @@
 #include "launcher/cli/look_commands.h"
 #include "launcher/cli/printing.h"
 #include "launcher/cli/run_command.h"
+#include "launcher/cli/shape_commands.h"
 
 int main(int argc, char** argv) {
   using namespace rankwatch;
@@ -16,8 +17,10 @@ int main(int argc, char** argv) {
     const auto arguments = parse_arguments({argv + 1, argv + argc});
     if (const auto* answered = std::get_if<Answered>(&arguments)) return answered->exit_status;
     if (const auto* run = std::get_if<RunArguments>(&arguments)) {
-      if (run->match.empty()) failure = kExitOurFailure;
-      return run_command(*run);
+      if (run->verb == Verb::run) failure = kExitOurFailure;
+      if (run->verb == Verb::run || run->verb == Verb::attach) return run_command(*run);
+      if (run->verb == Verb::check) return check_command(*run);
+      return run->verb == Verb::shape_sweep ? sweep_command(*run) : shape_command(*run);
     }
     look_command(std::get<LookArguments>(arguments));
     return 0;

@@ -132,6 +132,14 @@ std::string source_address_for(const std::string& address) {
   return address_text(local_address(socket.get()).as());
 }
 
+std::string interface_towards(const std::string& address) {
+  const auto source = source_address_for(address);
+  for (const auto& interface : own_interfaces()) {
+    if (interface.address == source) return interface.name;
+  }
+  return source.starts_with("127.") ? "lo" : "";
+}
+
 Subscription knock(EventLoop& loop, const std::string& address, int port, Millis deadline,
                    std::function<void(int)> on_answer) {
   struct Attempt {

@@ -42,6 +42,9 @@ std::vector<Interface> own_interfaces();
 // The address of ours from which the kernel would reach `address`; empty without a route. Sends nothing.
 std::string source_address_for(const std::string& address);
 
+// The interface of that address; empty without a route.
+std::string interface_towards(const std::string& address);
+
 // Opens a TCP connection and closes it. The answer is 0, or an errno value such as ECONNREFUSED or ETIMEDOUT.
 [[nodiscard]] Subscription knock(EventLoop& loop, const std::string& address, int port, Millis deadline,
                                  std::function<void(int error)> on_answer);

@@ -6,6 +6,7 @@
 
 #include "common/base/environment.h"
 #include "common/base/exit_status.h"
+#include "common/base/limit.h"
 #include "common/evidence/manifest.h"
 #include "common/evidence/stacks.h"
 
@@ -192,6 +193,14 @@ struct Pace {
   RANKWATCH_FIELDS(ranks, backlogs, bytes_per_second)
 };
 
+// The limits on a node's bandwidth from now on, and what those that they replace have carried.
+struct Limited {
+  static constexpr auto kType = "limited";
+  std::vector<Limit> limits;
+  std::vector<LimitInForce> ended;
+  RANKWATCH_FIELDS(limits, ended)
+};
+
 // What a node runs the job with. It replaces the node's last one on the same topic.
 struct Inventory {
   static constexpr auto kType = "inventory";
@@ -288,8 +297,8 @@ struct Ended {
 };
 
 using Event = std::variant<Launched, StartFailed, RankStarted, RankGone, Dying, RankEnded, Dumped, Sample, Glance, Pace,
-                           Inventory, SnapshotAsked, Stacks, GpuState, Reach, NodeSilent, NodeBack, NodeLost, Stopping,
-                           SignalPassed, Warning, Ended>;
+                           Limited, Inventory, SnapshotAsked, Stacks, GpuState, Reach, NodeSilent, NodeBack, NodeLost,
+                           Stopping, SignalPassed, Warning, Ended>;
 
 struct Record {
   Millis time{};  // of receipt, since the run began, by the coordinator's monotonic clock

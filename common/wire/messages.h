@@ -4,6 +4,7 @@
 //                          <-   Hello
 //   Prepare                ->   Ready
 //   FindRoutes             ->   Routes            (with several nodes)
+//   Shape                  ->   Shaped
 //   Start                  ->   Observed, Output, ...
 //   Look, PassSignal       ->   Observed
 //   TakeBurst              ->   Bursts
@@ -30,9 +31,10 @@ struct Bootstrap {
   int port = 0;
   Millis lease{};  // the agent ends its ranks after this long without a word
   Millis grace{};
+  bool shapes = false;  // there may be limits to undo
   bool rejoin = false;  // start no agent: join this SSH channel to the one that is running
   RANKWATCH_FIELDS(run_id, node, coordinator_key, public_key, secret_key, local_endpoint, addresses, port, lease, grace,
-                   rejoin)
+                   shapes, rejoin)
 };
 
 // Lines on the SSH channel that start with this are ours; anything else is a banner or a start-up file's chatter.
@@ -43,6 +45,10 @@ inline std::string notice_line(std::string_view notice) {
   return std::string{"\n"}.append(kMarker).append(notice) + "\n";
 }
 
+// Only a run has a command. To attach, the agent finds the ranks that are running.
+enum class Purpose { run, attach, visit };
+constexpr std::array<std::string_view, 3> names_of(Purpose /*unused*/) { return {"run", "attach", "visit"}; }
+
 struct Prepare {
   static constexpr auto kType = "prepare";
   Strings command;
@@ -52,8 +58,8 @@ struct Prepare {
   bool count_gpus = false;
   std::optional<int> master_port;  // for rank 0's node: 0 to pick one
   bool has_peers = false;
-  bool attach = false;  // there is no command: find the ranks that are running
-  RANKWATCH_FIELDS(command, directory, variables, defaults, count_gpus, master_port, has_peers, attach)
+  Purpose purpose = Purpose::run;
+  RANKWATCH_FIELDS(command, directory, variables, defaults, count_gpus, master_port, has_peers, purpose)
 };
 
 struct FindRoutes {
@@ -61,6 +67,23 @@ struct FindRoutes {
   Strings addresses;  // of rank 0's node, best first
   int port = 0;
   RANKWATCH_FIELDS(addresses, port)
+};
+
+enum class ShapeVerb { apply, plan, keep, show, clear };
+constexpr std::array<std::string_view, 5> names_of(ShapeVerb /*unused*/) {
+  return {"apply", "plan", "keep", "show", "clear"};
+}
+
+// What was applied is undone when the agent stops, unless it has been told to keep it.
+struct Shape {
+  static constexpr auto kType = "shape";
+  ShapeVerb verb = ShapeVerb::apply;
+  std::vector<Limit> limits;  // these replace the run's earlier ones
+  std::vector<int> spared_ports;
+  bool needs_netem = false;
+  bool lasting = false;      // they will be kept
+  std::vector<Limit> later;  // to be checked now
+  RANKWATCH_FIELDS(verb, limits, spared_ports, needs_netem, lasting, later)
 };
 
 struct Start {
@@ -124,7 +147,7 @@ struct Leave {
   RANKWATCH_FIELDS()
 };
 
-using Order = std::variant<Prepare, FindRoutes, Start, Look, TakeBurst, Release, PassSignal, Stop, Leave>;
+using Order = std::variant<Prepare, FindRoutes, Shape, Start, Look, TakeBurst, Release, PassSignal, Stop, Leave>;
 
 struct Hello {
   static constexpr auto kType = "hello";
@@ -160,6 +183,17 @@ struct Routes {
   RANKWATCH_FIELDS(routes)
 };
 
+struct Shaped {
+  static constexpr auto kType = "shaped";
+  std::optional<StartFailed> failure;
+  bool is_final = false;  // it answers no order: the agent has undone its limits, and is about to say Done
+  bool has_rdma = false;
+  std::vector<LimitInForce> removed;
+  std::vector<LimitInForce> in_force;
+  Strings commands;  // of a plan
+  RANKWATCH_FIELDS(failure, is_final, has_rdma, removed, in_force, commands)
+};
+
 struct Observed {
   static constexpr auto kType = "observed";
   Event event;
@@ -188,7 +222,7 @@ struct Done {
   RANKWATCH_FIELDS()
 };
 
-using Reply = std::variant<Hello, Ready, Routes, Observed, Bursts, Output, Done>;
+using Reply = std::variant<Hello, Ready, Routes, Shaped, Observed, Bursts, Output, Done>;
 
 std::string encode(const Bootstrap& bootstrap);  // one line, with its end
 std::string encode(const Order& order);

@@ -92,6 +92,35 @@ Json differences_of(const Evidence& evidence) {
   return array;
 }
 
+Json json_of(const std::vector<LimitInForce>& limits) {
+  auto array = Json::array();
+  for (const auto& limit : limits) {
+    array.push_back({{"direction", limit.inbound ? "in" : "out"},
+                     {"addresses", limit.addresses},
+                     {"setting", limit.setting},
+                     {"bytes", limit.bytes},
+                     {"drops", limit.drops},
+                     {"owner", limit.owner},
+                     {"abandoned", limit.abandoned}});
+  }
+  return array;
+}
+
+Json limits_of(const Evidence& evidence) {
+  auto changes = Json::array();
+  for (const auto& [time, node, event] : evidence.limits) {
+    auto limits = Json::array();
+    for (const auto& limit : event.limits)
+      limits.push_back(
+          {{"direction", limit.inbound ? "in" : "out"}, {"peer", or_null(limit.peer)}, {"setting", limit.setting()}});
+    changes.push_back({{"host", evidence.host_of(node)},
+                       {"seconds", static_cast<double>(time.count()) / 1000},
+                       {"limits", limits},
+                       {"removed", json_of(event.ended)}});
+  }
+  return changes;
+}
+
 Json exit_status_of(const Evidence& evidence) { return evidence.ended ? Json(evidence.ended->exit_status) : Json{}; }
 
 }  // namespace
@@ -101,6 +130,7 @@ std::string json_report(const Evidence& evidence, const Verdict& verdict) {
   return versioned({{"verdict", json_of(evidence, verdict)},
                     {"nodes", nodes_of(evidence, snapshot)},
                     {"differences", differences_of(evidence)},
+                    {"shaping", limits_of(evidence)},
                     {"warnings", evidence.warnings},
                     {"exit_status", exit_status_of(evidence)}});
 }
@@ -152,6 +182,30 @@ std::string json_plan(const Manifest& manifest) {
                     {"command", manifest.command},
                     {"directory", manifest.directory},
                     {"forwarded", manifest.forwarded}});
+}
+
+std::string json_limits(const std::vector<HostLimits>& hosts) {
+  auto nodes = Json::array();
+  for (const auto& host : hosts) {
+    nodes.push_back({{"host", host.host},
+                     {"limits", json_of(host.in_force)},
+                     {"removed", json_of(host.removed)},
+                     {"commands", host.commands},
+                     {"problems", host.problems}});
+  }
+  return versioned({{"nodes", nodes}});
+}
+
+std::string json_sweep(const std::vector<SweepPoint>& points) {
+  auto runs = Json::array();
+  for (const auto& point : points) {
+    runs.push_back({{"rate", format_rate(point.bits_per_second)},
+                    {"bits_per_second", point.bits_per_second == 0 ? Json{} : Json(point.bits_per_second)},
+                    {"seconds", point.seconds},
+                    {"exit_status", point.exit_status},
+                    {"run", point.run}});
+  }
+  return versioned({{"runs", runs}});
 }
 
 std::string json_object(const std::map<std::string, std::string>& members) { return versioned(members); }

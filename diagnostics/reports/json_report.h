@@ -2,6 +2,7 @@
 #pragma once
 
 #include "diagnostics/evidence.h"
+#include "diagnostics/reports/shaping_report.h"
 #include "diagnostics/verdict.h"
 
 namespace rankwatch {
@@ -11,6 +12,9 @@ std::string json_stacks(const Evidence& evidence, const Snapshot& snapshot, cons
 std::string json_status(const Evidence& evidence, const Verdict& verdict, const std::string& directory,
                         std::string_view state);
 std::string json_plan(const Manifest& manifest);
+// For `shape` and `check`.
+std::string json_limits(const std::vector<HostLimits>& hosts);
+std::string json_sweep(const std::vector<SweepPoint>& points);
 // A flat object, such as {"run": "..."}.
 std::string json_object(const std::map<std::string, std::string>& members);
 

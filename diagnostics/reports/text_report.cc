@@ -128,6 +128,25 @@ Strings difference_lines(const Evidence& evidence) {
   return lines;
 }
 
+Strings limit_lines(const Evidence& evidence) {
+  std::map<std::pair<Millis, std::string>, std::set<Node>> alike;
+  for (const auto& [time, node, event] : evidence.limits) {
+    Strings settings;
+    for (const auto& limit : event.limits)
+      settings.push_back(strf("{} {} {}", limit.setting(), limit.inbound ? "in from" : "out to",
+                              limit.peer.empty() ? "the other hosts" : limit.peer));
+    if (settings.empty() && (event.ended.empty() || time >= evidence.now)) continue;
+    alike[{std::chrono::floor<std::chrono::seconds>(std::max(time - evidence.launched_at, 0ms)),
+           settings.empty() ? "no limit" : join(settings, "; ")}]
+        .insert(node);
+  }
+  Strings lines;
+  for (const auto& [key, nodes] : alike)
+    lines.push_back(strf("{}{}: {}", evidence.name_hosts(nodes),
+                         key.first == 0s ? "" : " from " + format_duration(key.first), key.second));
+  return lines;
+}
+
 Strings full_path(const Strand& strand, bool is_first_process) {
   const bool is_main = strand.thread->tid == strand.process->pid;
   const auto name = printable(strand.thread->name);
@@ -158,6 +177,7 @@ std::string text_report(const Evidence& evidence, const Verdict& verdict) {
   add_section(text, "Evidence", lines);
   if (snapshot != nullptr) add_section(text, "GPUs", gpu_lines(evidence, *snapshot, verdict.nodes), kMostLines / 2 + 1);
   add_section(text, "What differs between the nodes", difference_lines(evidence), kMostLines / 2 + 1);
+  add_section(text, "Limits on bandwidth, as asked for", limit_lines(evidence), kMostLines / 2 + 1);
   add_section(text, "Warnings", evidence.warnings, kMostLines / 2);
   if (!verdict.advice.empty()) add_section(text, "What to do", {verdict.advice});
   return text;

@@ -13,6 +13,9 @@ namespace {
 
 using Command = LookArguments::Command;
 
+constexpr auto kLimitHelp =
+    "RATE[,on=HOST][,peer=HOST][,dir=in|out|both][,at=T][,delay=T][,jitter=T][,loss=P%]; repeatable";
+
 // Every option arrives as text and is read here, so that each error is in our own words.
 CLI::Option* add(CLI::App& app, const std::string& names, const std::string& value_name, const std::string& help,
                  std::function<void(const std::string&)> take) {
@@ -72,6 +75,7 @@ void add_hosts(CLI::App& command, RunArguments& run) {
 
 CLI::App* add_attach(CLI::App& app, RunArguments& run, std::optional<Millis>& busy_timeout) {
   auto& command = *app.add_subcommand("attach", "Diagnose a job that something else started; it is never signalled");
+  run.verb = Verb::attach;
   run.policy = {.hang_timeout = 10s, .node_timeout = 10s, .grace = 0s, .on_hang = OnHang::kill};
   add_hosts(command, run);
   add(command, "--match", "REGEX", "Part of the ranks' command line", [&](const auto& text) {
@@ -89,8 +93,8 @@ CLI::App* add_attach(CLI::App& app, RunArguments& run, std::optional<Millis>& bu
   return &command;
 }
 
-CLI::App* add_run(CLI::App& app, RunArguments& run, std::optional<Millis>& busy_timeout) {
-  auto& command = *app.add_subcommand("run", "Start a job's ranks, watch them, and say why the job died or hung");
+// For `run` and `shape sweep`.
+void add_job_options(CLI::App& command, RunArguments& run, std::optional<Millis>& busy_timeout) {
   auto& policy = run.policy;
   add_hosts(command, run);
   add(command, "-N,--ranks-per-node", "N", "Ranks on each host (default: its slots, else its GPUs, else 1)",
@@ -116,12 +120,52 @@ CLI::App* add_run(CLI::App& app, RunArguments& run, std::optional<Millis>& busy_
       [&](const auto& text) { policy.grace = parse_duration(text); });
   add(command, "--master-port", "PORT", "MASTER_PORT (default: a free one)",
       [&](const auto& text) { run.master_port = number_in(text, 1, 65535); });
+  add(command, "--shape", "LIMIT", kLimitHelp, [&](const auto& text) { run.shapes.push_back(parse_shape(text)); });
   add_ssh_options(command, run.ssh);
   command.add_flag("--no-preload", run.no_preload, "Load nothing into the ranks: no crash stacks, no flight recorder");
-  command.add_flag("--detach", run.detach, "Return once the ranks have started");
-  command.add_flag("--dry-run", run.dry_run, "Print the plan, and contact no node");
   add_format(command, run.format);
   command.prefix_command();
+}
+
+CLI::App& add_visit(CLI::App& app, RunArguments& run, Verb verb, const std::string& name, const std::string& help) {
+  auto& command = *app.add_subcommand(name, help);
+  add_hosts(command, run);
+  add_ssh_options(command, run.ssh);
+  add_format(command, run.format);
+  command.callback([&run, verb] { run.verb = verb; });
+  return command;
+}
+
+// Returns `shape sweep`.
+CLI::App* add_shape(CLI::App& app, RunArguments& run, std::optional<Millis>& busy_timeout) {
+  auto& shape = *app.add_subcommand("shape", "Limit bandwidth outside a run, or time a job at several rates");
+  shape.require_subcommand(1);
+  auto& apply = add_visit(shape, run, Verb::shape_apply, "apply",
+                          "Put limits in force on all the hosts or on none, until `shape clear`");
+  const auto take = [&](const std::string& text) {
+    if (run.shapes.emplace_back(parse_shape(text)).at > 0ms)
+      throw Error{"at= needs a job to count from", "use `rankwatch run --shape`"};
+  };
+  add(apply, "LIMIT", "", kLimitHelp, take)->expected(1, CLI::detail::expected_max_vector_size)->allow_extra_args();
+  add(apply, "--shape", "LIMIT", "The same", take);
+  apply.add_flag("--dry-run", run.dry_run, "Print each node's ip and tc commands, and change nothing");
+  add_visit(shape, run, Verb::shape_show, "show", "Show the limits in force, with their bytes and drops");
+  add_visit(shape, run, Verb::shape_clear, "clear", "Remove the limits of `shape apply` and of dead runs");
+
+  auto& sweep = *shape.add_subcommand("sweep", "Run a job at each rate, and give a table, CSV and a plot of its times");
+  add(sweep, "--rates", "RATES", "Such as 100mbit,1gbit,none", [&](const auto& text) {
+    for (const auto& rate : split(text, ", ")) run.rates.push_back(parse_rate(rate));
+  })->required();
+  add_job_options(sweep, run, busy_timeout);
+  sweep.callback([&run] { run.verb = Verb::shape_sweep; });
+  return &sweep;
+}
+
+CLI::App* add_run(CLI::App& app, RunArguments& run, std::optional<Millis>& busy_timeout) {
+  auto& command = *app.add_subcommand("run", "Start a job's ranks, watch them, and say why the job died or hung");
+  add_job_options(command, run, busy_timeout);
+  command.add_flag("--detach", run.detach, "Return once the ranks have started");
+  command.add_flag("--dry-run", run.dry_run, "Print the plan, and contact no node");
   command.footer(
       "The job's command follows the options, after --. T is 20s, 5m, 1h or seconds.\n\n  rankwatch run -H n1:8,n2:8 "
       "--hang-timeout 5m -- python train.py");
@@ -161,6 +205,8 @@ std::variant<RunArguments, LookArguments, Answered> parse_arguments(const String
   app.require_subcommand(0, 1);
   const auto* run_command = add_run(app, run, busy_timeout);
   const auto* attach_command = add_attach(app, attach, busy_timeout);
+  const auto* sweep_command = add_shape(app, run, busy_timeout);
+  add_visit(app, run, Verb::check, "check", "Check that agents run on the nodes, and that no limit is left there");
   add_look(app, look, Command::status, "status", "Show how a run and its ranks stand");
   add_look(app, look, Command::stacks, "stacks", "Show every thread of every rank, merged into a tree");
   add_look(app, look, Command::logs, "logs", "Print the ranks' output");
@@ -170,20 +216,25 @@ std::variant<RunArguments, LookArguments, Answered> parse_arguments(const String
   const bool is_run = !words.empty() && words.front() == "run";
   const int failure = is_run ? kExitOurFailure : kExitNoResult;
   const auto usage = strf("see `rankwatch {}--help`", is_run ? "run " : "");
-  const auto dashes = is_run ? std::find(words.begin(), words.end(), "--") : words.end();
+  const bool has_job = is_run || (words.size() > 1 && words[0] == "shape" && words[1] == "sweep");
+  const auto dashes = has_job ? std::find(words.begin(), words.end(), "--") : words.end();
   try {
     app.parse(Strings{std::make_reverse_iterator(dashes), words.rend()});
     if (app.get_subcommands().empty())
-      throw Error{"a command is missing: run, attach, status, stacks, logs, stop or report", usage};
+      throw Error{"a command is missing: run, attach, shape, check, status, stacks, logs, stop or report", usage};
     if (attach_command->parsed()) {
       attach.policy.busy_timeout =
           busy_timeout.value_or(std::max(attach.policy.busy_timeout, attach.policy.hang_timeout));
       attach.watch_for = std::max(attach.policy.hang_timeout, busy_timeout.value_or(0s)) + 5s;
       return attach;
     }
-    if (!is_run) return look;
+    if (run.verb == Verb::shape_apply && run.shapes.empty())
+      throw Error{"the limit is missing", "write `rankwatch shape apply -H n1,n2 200mbit`, say"};
+    if (run.verb == Verb::shape_sweep && run.rates.empty()) throw Error{"--rates names no rate"};
+    if (!has_job && run.verb == Verb::run) return look;
+    if (!has_job) return run;
 
-    run.command = run_command->remaining();
+    run.command = (is_run ? run_command : sweep_command)->remaining();
     if (!run.command.empty() && run.command.front().starts_with('-'))
       throw Error{strf("there is no option {}", printable(run.command.front())), usage};
     run.command.insert(run.command.end(), dashes + (run.command.empty() && dashes != words.end() ? 1 : 0), words.end());

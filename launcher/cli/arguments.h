@@ -4,14 +4,18 @@
 #include <variant>
 
 #include "common/base/rank_set.h"
+#include "launcher/shaping/shape_spec.h"
 #include "launcher/starters/ssh_config.h"
 
 namespace rankwatch {
 
 enum class Format { text, json };
 
-// For `run` and `attach`.
+enum class Verb { run, attach, check, shape_apply, shape_show, shape_clear, shape_sweep };
+
+// For the commands that start agents.
 struct RunArguments {
+  Verb verb = Verb::run;
   std::string match;  // set for `attach` alone
   Millis watch_for{};
   Strings command;
@@ -24,6 +28,8 @@ struct RunArguments {
   Policy policy;
   int master_port = 0;
   SshOptions ssh;
+  std::vector<ShapeSpec> shapes;
+  std::vector<std::uint64_t> rates;  // of a sweep
   bool detach = false;
   bool dry_run = false;
   bool no_preload = false;

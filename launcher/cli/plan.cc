@@ -71,6 +71,8 @@ Job plan_job(const RunArguments& arguments) {
   }
   for (auto& node : nodes) node.slots = arguments.ranks_per_node ? arguments.ranks_per_node : node.slots;
 
+  job.shapes = arguments.shapes;
+  resolve_shapes(job.shapes, nodes);
   forward_variables(job, own_environment(), arguments.variables);
   if (job.master_port == 0 && job.variables.contains("MASTER_PORT")) {
     job.master_port = parse_number<std::uint16_t>(job.variables["MASTER_PORT"]).value_or(0);
@@ -101,8 +103,19 @@ std::string text_plan(const Job& job) {
     text += strf(
         "  {}: {}, {}\n", host, slots ? counted(*slots, "rank") : "a rank for each GPU, or one",
         target ? strf("by SSH as {} to {} port {}", target->user, target->host_name, target->port) : "without SSH");
+    for (const auto& spec : job.shapes) {
+      if (!spec.applies_to(manifest.nodes[node].name())) continue;
+      text += strf("    {} {} {}, from {}\n", spec.limit.setting(),
+                   !spec.inbound    ? "out to"
+                   : !spec.outbound ? "in from"
+                                    : "each way with",
+                   spec.limit.peer.empty() ? "the other hosts" : spec.limit.peer,
+                   spec.at == 0ms ? "the start" : format_duration(spec.at));
+    }
   }
-  return text;
+  return job.shapes.empty()
+             ? text
+             : text + "The tc commands depend on the nodes' routes: `rankwatch shape apply --dry-run` prints them.\n";
 }
 
 }  // namespace rankwatch

@@ -48,7 +48,7 @@ void pass_signals_to(int socket) {
 [[noreturn]] void become_coordinator(const Job& job, UniqueFd feed) {
   ::setsid();
   ::prctl(PR_SET_NAME, "rankwatch-coord");
-  for (const int signal : {SIGINT, SIGTERM, SIGCHLD}) std::signal(signal, SIG_DFL);
+  for (const int signal : {SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGCHLD}) std::signal(signal, SIG_DFL);
   std::signal(SIGHUP, SIG_IGN);
   // Whoever waits for the end of the command's output must not wait for this process.
   for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) silence(fd);
@@ -72,7 +72,7 @@ void pass_signals_to(int socket) {
 
 class Display {
  public:
-  explicit Display(const Job& job) : job_{job} {}
+  Display(const Job& job, int output) : job_{job}, output_fd_{output} {}
 
   // Returns the item that ends the feed, if one did.
   std::optional<FeedItem> show(int feed) {
@@ -99,7 +99,7 @@ class Display {
           .add(text_, item.number, job_.manifest.nodes[item.node].name(), item.bytes, monotonic_now());
     }
     // A reader that has gone, as `head` does, is no reason to end a job.
-    if (!write_all(is_output ? STDOUT_FILENO : STDERR_FILENO, text_) && is_output &&
+    if (!write_all(is_output ? output_fd_ : STDERR_FILENO, text_) && is_output &&
         !std::exchange(output_failed_, true)) {
       print_message("cannot write to standard output: " + errno_text() +
                     "; the job goes on, and `rankwatch logs` has its output");
@@ -107,6 +107,7 @@ class Display {
   }
 
   const Job& job_;
+  int output_fd_;
   TaggedLines output_;
   TaggedLines errors_;
   std::string text_;
@@ -137,7 +138,9 @@ int run_command(const RunArguments& arguments) {
   feed.theirs.reset();
   pass_signals_to(feed.ours.get());
 
-  const auto last = Display{job}.show(feed.ours.get());
+  // A sweep's own result takes the standard output.
+  const auto last =
+      Display{job, arguments.verb == Verb::shape_sweep ? STDERR_FILENO : STDOUT_FILENO}.show(feed.ours.get());
   if (last && last->kind == FeedItem::Kind::started) {
     print_result(arguments.format == Format::json ? json_object({{"run", job.run_directory}})
                                                   : job.shown_directory + "\n");

@@ -39,7 +39,7 @@ class Coordinator {
                  [this](const std::string& request, const ControlServer::Answer& answer) { serve(request, answer); }},
         fleet_{loop_, children_, job,
                [this](Node node, Reply reply) { std::visit([&](auto& one) { on(node, one); }, reply); }},
-        launch_{job, fleet_, [this](std::optional<Node> node, const Event& event) { record(node, event); }},
+        launch_{loop_, job, fleet_, [this](std::optional<Node> node, const Event& event) { record(node, event); }},
         snapshots_{loop_, fleet_, launch_, journal_},
         pace_{loop_, fleet_, journal_},
         ticks_{loop_.every(100ms, [this] { tick(); })} {}

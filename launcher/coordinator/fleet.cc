@@ -54,6 +54,7 @@ void Fleet::open_channel(Node node, bool rejoin) {
                       .port = port_,
                       .lease = policy.node_timeout,
                       .grace = policy.grace,
+                      .shapes = !job_.shapes.empty(),
                       .rejoin = rejoin};
   if (!job_.targets[node]) bootstrap.local_endpoint = "ipc://" + starter_.router_socket;
   // The node first tries the address that our SSH connection came from. Through a jump host that is not ours.

@@ -20,6 +20,9 @@ class Fleet {
   // Asks the agents to hold their output back.
   void pause_output(bool pause);
 
+  // The one that agents connect to; 0 if all are on this machine.
+  [[nodiscard]] int port() const { return port_; }
+
   // Those whose agent has answered, is not silent, and may still have processes.
   [[nodiscard]] std::vector<Node> responsive() const;
   // Those whose ranks may still be running.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/base/environment.h"
+#include "launcher/shaping/shape_spec.h"
 #include "launcher/starters/bundle_upload.h"
 #include "launcher/starters/ssh_config.h"
 
@@ -16,6 +17,7 @@ struct Job {
   int master_port = 0;          // 0: pick one
   SshOptions ssh_options;
   std::vector<std::optional<SshTarget>> targets;  // for each node; none for this machine without SSH
+  std::vector<ShapeSpec> shapes;
   Bundle bundle;
   Millis watch_for{};  // an attached job
   bool detach = false;

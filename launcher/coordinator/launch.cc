@@ -23,7 +23,7 @@ void Launch::on(Node node, const Hello& /*hello*/) {
                             .count_gpus = !job_.manifest.nodes[node].slots && !attach,
                             .master_port = node == 0 && !attach ? std::optional{job_.master_port} : std::nullopt,
                             .has_peers = job_.targets.size() > 1,
-                            .attach = attach});
+                            .purpose = attach ? Purpose::attach : Purpose::run});
 }
 
 void Launch::on(Node node, const Ready& ready) {
@@ -105,6 +105,12 @@ void Launch::choose_route() {
 }
 
 void Launch::start(const NodeAddress& master, std::size_t route) {
+  shaping_.begin(ready_, [this, master, route] {
+    if (!cancelled_) start_ranks(master, route);
+  });
+}
+
+void Launch::start_ranks(const NodeAddress& master, std::size_t route) {
   Launched launch{.master_address = master.address, .master_port = ready_[0].master_port};
   for (const auto& [node, ready] : ready_)
     launch.ranks_per_node.push_back(job_.manifest.nodes[node].slots.value_or(std::max(ready.gpus, 1)));

@@ -2,22 +2,24 @@
 #pragma once
 
 #include "launcher/coordinator/attachment.h"
-#include "launcher/coordinator/fleet.h"
+#include "launcher/coordinator/job_shaping.h"
 
 namespace rankwatch {
 
 class Launch {
  public:
-  using Recorder = std::function<void(std::optional<Node>, const Event&)>;
+  using Recorder = JobShaping::Recorder;
 
-  Launch(const Job& job, Fleet& fleet, Recorder record) : job_{job}, fleet_{fleet}, record_{std::move(record)} {}
+  Launch(EventLoop& loop, const Job& job, Fleet& fleet, const Recorder& record)
+      : job_{job}, fleet_{fleet}, record_{record}, shaping_{loop, job, fleet, record} {}
 
   void on(Node node, const Hello& hello);
   void on(Node node, const Ready& ready);
   void on(Node node, const Routes& routes);
+  void on(Node node, const Shaped& shaped) { shaping_.on(node, shaped); }
   void cancel() { cancelled_ = true; }
 
-  [[nodiscard]] std::size_t answers() const { return ready_.size(); }
+  [[nodiscard]] std::size_t answers() const { return shaping_.is_applying() ? 0 : ready_.size(); }
   // The other nodes that this one is to try when the network is in doubt.
   [[nodiscard]] std::vector<Peer> peers_of(Node node) const;
 
@@ -27,10 +29,12 @@ class Launch {
   bool find_foreign_ranks();
   [[nodiscard]] Start attach_order(Node node) const;
   void start(const NodeAddress& master, std::size_t route);
+  void start_ranks(const NodeAddress& master, std::size_t route);
 
   const Job& job_;
   Fleet& fleet_;
   Recorder record_;
+  JobShaping shaping_;
   std::map<Node, Ready> ready_;
   std::vector<NodeAddress> candidates_;
   std::map<Node, Routes> routes_;

@@ -140,7 +140,7 @@ class Site:
 
     def script(self, name, text):
         path = self.work / name
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
         path.chmod(0o755)
         return path

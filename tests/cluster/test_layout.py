@@ -13,16 +13,21 @@ ALLOWED = {
     "common/evidence": EVIDENCE,
     "common/wire": WIRE,
     "diagnostics": [*EVIDENCE, "diagnostics"],
+    "netshape": [*BASE, "netshape"],
     "agent/inrank": ["agent/inrank"],
     "agent/probes": [*EVIDENCE, "agent/probes"],
-    "agent": [*WIRE, "agent"],
+    "agent": [*WIRE, "netshape", "agent"],
     "launcher": [*WIRE, "diagnostics", "launcher"],
 }
 INPUT_AND_OUTPUT = re.compile(r"(files|sockets|event_loop|spawn|stream|run_writer)\.h|<(fstream|iostream|unistd\.h)>")
 
 
 def sources():
-    paths = [path for top in ("common", "diagnostics", "agent", "launcher") for path in (ROOT / top).rglob("*.[ch]*")]
+    paths = [
+        path
+        for top in ("common", "diagnostics", "netshape", "agent", "launcher")
+        for path in (ROOT / top).rglob("*.[ch]*")
+    ]
     assert len(paths) > 100
     return {str(path.relative_to(ROOT)): path.read_text() for path in paths}
 

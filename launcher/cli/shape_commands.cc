@@ -1,0 +1,124 @@
+#include "launcher/cli/shape_commands.h"
+
+#include "common/base/strf.h"
+#include "common/evidence/run_directory.h"
+#include "diagnostics/evidence.h"
+#include "diagnostics/reports/json_report.h"
+#include "diagnostics/reports/shaping_report.h"
+#include "launcher/cli/plan.h"
+#include "launcher/cli/printing.h"
+#include "launcher/cli/run_command.h"
+#include "launcher/coordinator/shape_orders.h"
+#include "launcher/coordinator/visit.h"
+
+namespace rankwatch {
+namespace {
+
+Job plan_visit(const RunArguments& arguments) {
+  auto job = plan_job(arguments);
+  job.bundle = Bundle::installed();
+  job.manifest.policy.node_timeout = 1min;
+  return job;
+}
+
+std::map<Node, Shaped> ask_all(Visit& visit, ShapeVerb verb) {
+  return visit.ask([&](Node /*node*/) { return Shape{.verb = verb}; });
+}
+
+// All nodes or none: an agent that is not told to keep its limits undoes them when it leaves.
+std::map<Node, Shaped> apply(Visit& visit, const Job& job, bool dry_run) {
+  if (!visit.failures.empty()) return {};
+  const ShapeOrders orders{job, visit.ready, 0};
+  auto answers = visit.ask([&](Node node) {
+    auto order = orders.at(0ms, node);
+    order.verb = dry_run ? ShapeVerb::plan : ShapeVerb::apply;
+    order.lasting = true;
+    return order;
+  });
+  if (!visit.failures.empty()) return {};
+  return dry_run ? answers : ask_all(visit, ShapeVerb::keep);
+}
+
+SweepPoint measure(const std::string& directory, std::uint64_t rate, int status, bool& is_over) {
+  Evidence evidence{read_manifest(directory)};
+  read_records(directory, evidence.manifest, [&](const Record& record) { evidence.add(record); });
+  is_over = !evidence.launched || (evidence.stopping && evidence.stopping->signal != 0);
+  const auto time = evidence.ends.empty() ? 0ms : evidence.ends.back().time - evidence.launched_at;
+  return {.bits_per_second = rate,
+          .seconds = static_cast<double>(time.count()) / 1000,
+          .exit_status = status,
+          .run = directory};
+}
+
+}  // namespace
+
+int shape_command(const RunArguments& arguments) {
+  const auto job = plan_visit(arguments);
+  Visit visit{job};
+  const auto answers = arguments.verb == Verb::shape_apply
+                           ? apply(visit, job, arguments.dry_run)
+                           : ask_all(visit, arguments.verb == Verb::shape_show ? ShapeVerb::show : ShapeVerb::clear);
+  std::vector<HostLimits> hosts;
+  hosts.reserve(answers.size());
+  for (const auto& [node, answer] : answers)
+    hosts.push_back({job.manifest.nodes[node].name(), answer.in_force, answer.removed, answer.commands});
+  if (!hosts.empty()) print_result(arguments.format == Format::json ? json_limits(hosts) : text_limits(hosts));
+  for (const auto& [node, failure] : visit.failures)
+    print_error(Error{strf("{}: {}", job.manifest.nodes[node].name(), failure.what), failure.hint});
+  if (hosts.empty() && arguments.verb == Verb::shape_apply) print_message("no node keeps a limit from this command");
+  return visit.failures.empty() ? 0 : kExitNoResult;
+}
+
+int check_command(const RunArguments& arguments) {
+  const auto job = plan_visit(arguments);
+  Visit visit{job};
+  auto answers = visit.ask([](Node /*node*/) { return Shape{.verb = ShapeVerb::show}; });
+  std::vector<HostLimits> hosts;
+  bool found_problem = false;
+  for (Node node = 0; node < std::ssize(job.targets); ++node) {
+    auto& host =
+        hosts.emplace_back(HostLimits{.host = job.manifest.nodes[node].name(), .in_force = answers[node].in_force});
+    if (visit.failures.contains(node))
+      host.problems.push_back(join(split(visit.failures[node].what + "\n" + visit.failures[node].hint, "\n"), "; "));
+    for (const auto& limit : host.in_force) {
+      const auto remedy = limit.abandoned || !limit.owner.starts_with("run ")
+                              ? strf("; `rankwatch shape clear -H {}` removes it", job.manifest.nodes[node].host)
+                              : "";
+      host.problems.push_back(strf("{} {} a limit of {}{}", limit.owner,
+                                   limit.abandoned ? "is dead, and has left" : "has set", describe_limit(limit),
+                                   remedy));
+    }
+    found_problem |= !host.problems.empty();
+  }
+  print_result(arguments.format == Format::json ? json_limits(hosts) : text_check(hosts));
+  return found_problem ? 1 : 0;
+}
+
+int sweep_command(const RunArguments& arguments) {
+  const auto arguments_for = [&](std::uint64_t rate) {
+    auto one = arguments;
+    if (rate != 0) one.shapes.insert(one.shapes.begin(), {.limit = {.bits_per_second = rate}});
+    return one;
+  };
+  // Whatever is wrong with any of the runs is said before the first.
+  for (const auto rate : arguments.rates) plan_job(arguments_for(rate));
+  const auto folder = plan_job(arguments).shown_directory + (arguments.out.empty() ? "-sweep" : "");
+  if (file_exists(folder + "/sweep.csv"))
+    throw Error{folder + " already holds a sweep", "choose another --out, or remove it"};
+
+  std::vector<SweepPoint> points;
+  bool is_over = false;
+  for (auto rate = arguments.rates.begin(); rate != arguments.rates.end() && !is_over; ++rate) {
+    auto one = arguments_for(*rate);
+    one.out = strf("{}/{}-{}", folder, points.size() + 1, format_rate(*rate));
+    const int status = run_command(one);
+    points.push_back(measure(one.out, *rate, status, is_over));
+    replace_file(folder + "/sweep.csv", csv_sweep(points));
+    replace_file(folder + "/sweep.svg", svg_sweep(points));
+  }
+  print_result(arguments.format == Format::json ? json_sweep(points) : text_sweep(points));
+  print_message(strf("the table is in {0}/sweep.csv, and the plot in {0}/sweep.svg", folder));
+  return is_over ? kExitNoResult : 0;
+}
+
+}  // namespace rankwatch
