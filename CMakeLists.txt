@@ -52,6 +52,7 @@ set_target_properties(rankwatch PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BI
 install(TARGETS rankwatch DESTINATION bin)
 install(DIRECTORY docs/ DESTINATION share/doc/rankwatch)
 
+include(cmake/cuda.cmake)
 include(cmake/inrank.cmake)
 include(cmake/agent.cmake)
 

@@ -2,6 +2,7 @@
 
 #include <csignal>
 
+#include "agent/examiner.h"
 #include "agent/looks.h"
 #include "agent/ranks.h"
 #include "agent/sample_taker.h"
@@ -27,7 +28,8 @@ class Agent {
         setup_{loop_, children_, [this](const Reply& reply) { send(reply); }},
         ranks_{loop_,
                children_,
-               {.on_event = reporter(), .on_output = [this](Output output) { queue(std::move(output)); }}},
+               {.on_event = [this](const Event& event) { report_rank(event); },
+                .on_output = [this](Output output) { queue(std::move(output)); }}},
         samples_{loop_, children_, bundle, job_source(), [this](Event event) { report_sample(std::move(event)); }},
         inrank_{loop_, bootstrap, job_source(), reporter()},
         looks_{loop_,
@@ -68,9 +70,22 @@ class Agent {
 
   void report_sample(Event event) {
     if (auto* sample = std::get_if<Sample>(&event); sample != nullptr && !watching_foreign_) {
-      for (auto& rank : sample->ranks) rank.io_bytes -= ranks_.output_bytes(rank.rank);
+      for (auto& rank : sample->ranks) {
+        rank.io_bytes -= ranks_.output_bytes(rank.rank);
+        rank.nccl_calls = inrank_.nccl.calls_of(rank.rank);
+        rank.has_cuda |= rank.nccl_calls.has_value();
+      }
     }
     send(Observed{std::move(event)});
+  }
+
+  void report_rank(const Event& event) {
+    if (const auto* end = std::get_if<RankEnded>(&event); end != nullptr && !end->after_our_signal) {
+      auto calls =
+          inrank_.nccl.communicators_of(end->rank, end->failed() ? NcclReader::kAllCalls : NcclReader::kGlanceCalls);
+      if (!calls.empty()) send(Observed{LastCalls{end->rank, std::move(calls)}});
+    }
+    send(Observed{event});
   }
 
   void report_look(Reply reply) {
@@ -85,6 +100,8 @@ class Agent {
   void obey(const Prepare& order) { setup_.prepare(order); }
   void obey(const FindRoutes& order) { setup_.find_routes(order); }
   void obey(const PassSignal& order) { ranks_.pass_signal(order.signal); }
+  void obey(const AskRas& order) { looks_.ask_ras(order); }
+  void obey(const Exam& order) { examiner_.take(order); }
   void obey(const Release& order) { inrank_.release(order.pid); }
   void obey(const Shape& order) {
     if (!sweep_) send(shaping_.obey(order));
@@ -97,12 +114,13 @@ class Agent {
     master_port_ = order.master_port;
     setup_.release_master_port();
     samples_.start(order.sample_interval);
+    looks_.watch_health(std::clamp<Millis>(5 * order.sample_interval, 1s, 5s));
     if (order.ranks == 0) {
       watch_foreign(order.foreign);
       return;
     }
     auto program = setup_.rank_program();
-    if (order.preload) inrank_.add_variables(program.environment, bundle_);
+    if (order.preload) inrank_.add_variables(program.environment, bundle_, !setup_.has_profiler());
     looks_.note_installed_software();
     ranks_.start(program, order);
   }
@@ -207,6 +225,7 @@ class Agent {
   InrankLink inrank_;
   Looks looks_;
   Shaping shaping_{bootstrap_};
+  Examiner examiner_{loop_, children_, bundle_, setup_, [this](const Reply& reply) { send(reply); }};
   Spool output_;
   Uplink uplink_;
   int master_port_ = 0;

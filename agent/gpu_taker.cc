@@ -6,7 +6,7 @@ namespace rankwatch {
 
 void GpuTaker::take(const Program& tool, int snapshot, Millis deadline) {
   if (tool.command.empty()) {
-    on_event_(GpuState{.snapshot = snapshot, .problem = "nvidia-smi was not found"});
+    on_state_(GpuState{.snapshot = snapshot, .problem = "nvidia-smi was not found"});
     return;
   }
   snapshots_.push_back(snapshot);
@@ -25,7 +25,7 @@ void GpuTaker::on_result(std::string GpuState::*part, const CommandResult& resul
   if (--awaited_ > 0) return;
   for (const int snapshot : std::exchange(snapshots_, {})) {
     state_.snapshot = snapshot;
-    on_event_(state_);
+    on_state_(state_);
   }
 }
 

@@ -8,8 +8,8 @@ namespace rankwatch {
 
 class GpuTaker {
  public:
-  GpuTaker(EventLoop& loop, Children& children, std::function<void(Event)> on_event)
-      : table_{loop, children}, xml_{loop, children}, on_event_{std::move(on_event)} {}
+  GpuTaker(EventLoop& loop, Children& children, std::function<void(const GpuState&)> on_state)
+      : table_{loop, children}, xml_{loop, children}, on_state_{std::move(on_state)} {}
 
   // `tool` has the path of nvidia-smi as its command, or no command if there is none.
   void take(const Program& tool, int snapshot, Millis deadline);
@@ -19,7 +19,7 @@ class GpuTaker {
 
   BoundedCommand table_;
   BoundedCommand xml_;
-  std::function<void(Event)> on_event_;
+  std::function<void(const GpuState&)> on_state_;
   std::vector<int> snapshots_;  // those that the running calls will answer
   int awaited_ = 0;
   GpuState state_;

@@ -22,16 +22,6 @@ constexpr Millis kRecorderDeadline = 2s;
 constexpr int kMostChildDeaths = 3;  // a rank that outlives its helpers' crashes must not be slowed by each
 constexpr std::size_t kLargestDump = 256 << 20;
 
-std::optional<RankRoot> root_above(int pid, const LocalJob& job) {
-  for (auto process = read_process(pid); process && process->pid != job.agent;
-       process = read_process(process->parent)) {
-    for (const auto& root : job.roots) {
-      if (root.pid == process->pid || root.pid == process->session) return root;
-    }
-  }
-  return std::nullopt;
-}
-
 }  // namespace
 
 InrankLink::InrankLink(EventLoop& loop, const Bootstrap& bootstrap, std::function<LocalJob()> job,
@@ -45,7 +35,7 @@ InrankLink::InrankLink(EventLoop& loop, const Bootstrap& bootstrap, std::functio
   accepting_ = loop.on_readable(listener_.get(), [this] { accept(); });
 }
 
-void InrankLink::add_variables(Environment& environment, const std::string& bundle) const {
+void InrankLink::add_variables(Environment& environment, const std::string& bundle, bool as_profiler) const {
   if (contains_any(bundle, {" ", ":"})) {
     on_event_(Warning{"there will be no crash stacks: LD_PRELOAD cannot name a library in " + bundle});
     return;
@@ -56,6 +46,8 @@ void InrankLink::add_variables(Environment& environment, const std::string& bund
   append("LD_PRELOAD", strf("{}/{}", bundle, kInrankFile));
   append("ASAN_OPTIONS", "verify_asan_link_order=0");  // or a sanitized program refuses to start
   environment[RANKWATCH_SOCKET_VARIABLE] = name_;
+  // By its bare name, since NCCL 2.27 takes no path.
+  if (as_profiler) environment["NCCL_PROFILER_PLUGIN"] = kInrankFile;
 }
 
 void InrankLink::accept() {
@@ -76,6 +68,8 @@ void InrankLink::hear(std::list<Visitor>::iterator visitor, std::string_view byt
     const auto whole = std::move(*visitor);
     visitors_.erase(visitor);
     if (notice.kind == kNoticeRecorder) take_dumps(whole.pid, std::string_view{whole.bytes}.substr(sizeof notice));
+    if (const auto root = notice.kind == kNoticeRings ? root_above(whole.pid, job_()) : std::nullopt)
+      nccl.adopt(root->rank, whole.pid, notice.code);
     return;
   }
   if (notice.kind != kNoticeDying || std::exchange(visitor->held, true)) return;

@@ -1,8 +1,9 @@
-// The agent's side of the library that is loaded into ranks: processes that are about to die, and flight recorders.
+// The agent's side of the library that is loaded into ranks: dying processes, flight recorders and NCCL's calls.
 #pragma once
 
 #include <list>
 
+#include "agent/nccl_reader.h"
 #include "agent/probes/job_processes.h"
 #include "common/base/event_loop.h"
 #include "common/base/unique_fd.h"
@@ -18,7 +19,7 @@ class InrankLink {
              std::function<void(Event)> on_event);
 
   // Makes a process with this environment load the library.
-  void add_variables(Environment& environment, const std::string& bundle) const;
+  void add_variables(Environment& environment, const std::string& bundle, bool as_profiler) const;
 
   // Calls back with the recorders that have answered, when all have or their time is up.
   void read_recorders(std::function<void(const Recorders&)> on_read);
@@ -26,6 +27,8 @@ class InrankLink {
   void release(int pid);
   // Holds no process from now on. Returns whether it held any.
   bool close();
+
+  NcclReader nccl;
 
  private:
   struct Visitor {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "agent/gpu_taker.h"
+#include "agent/health_watch.h"
 #include "agent/inrank_link.h"
 #include "agent/node_setup.h"
 #include "agent/stack_taker.h"
@@ -15,13 +16,18 @@ class Looks {
 
   void take(const Look& order);
   void take_burst();
+  void ask_ras(const AskRas& order);
+  void watch_health(Millis interval);
   void note_installed_software();
   void stop();
 
  private:
   void note_inventory(std::function<Inventory()> take);
+  void add_to_gpu_state(int snapshot, const GpuState* state);
 
   EventLoop& loop_;
+  Children& children_;
+  std::string bundle_;
   NodeSetup& setup_;
   InrankLink& inrank_;
   std::function<LocalJob()> job_;
@@ -29,6 +35,8 @@ class Looks {
   StackTaker stacks_;
   StackTaker bursts_;
   GpuTaker gpus_;
+  std::optional<HealthWatch> health_;
+  std::map<int, GpuState> gpu_states_;
   std::map<std::string, Environment> inventories_;
   bool noting_ = false;
 };

@@ -20,6 +20,10 @@ int main(int argc, char** argv) {
       serve_samples();
     } else if (role == "stacks") {
       serve_stacks();
+    } else if (role == "gpus") {
+      serve_gpus();
+    } else if (role == "exams") {
+      serve_exams();
     } else {
       throw Error{"this program is started by `rankwatch run`, not by hand"};
     }

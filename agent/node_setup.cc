@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "agent/nccl_settings.h"
 #include "agent/preflight.h"
 #include "agent/probes/foreign_ranks.h"
 #include "common/base/error.h"
@@ -71,10 +72,15 @@ void NodeSetup::prepare(const Prepare& order) {
     const auto command =
         failure || !runs ? order.command : resolve_command(order.command, order.directory, environment);
     const auto tool = find_program("nvidia-smi", variable_of(environment, "PATH") + ":" + own_variable("PATH"));
-    post([this, order, failure, command, tool, processes] {
+    const bool has_profiler = runs && has_nccl_profiler(environment);
+    const auto ras = runs ? nccl_setting(environment, "NCCL_RAS_ADDR") : "";
+    post([this, order, failure, command, tool, processes, has_profiler, ras] {
       if (!std::exchange(check_deadline_, nullptr)) return;
       ready_ = {.failure = failure, .addresses = own_addresses(), .processes = processes};
       rank_program_.command = command;
+      has_profiler_ = has_profiler;
+      ras_address_ = ras;
+      if (order.purpose == Purpose::run && ras.empty()) reserve_ras_port();
       if (order.master_port && !failure) reserve_master_port(*order.master_port);
       if (order.has_peers) answer_knocks();
       if (!tool.empty()) gpu_tool_ = {.command = {tool}, .environment = rank_program_.environment};
@@ -98,6 +104,17 @@ void NodeSetup::reserve_master_port(int wanted) {
     ready_.failure = {.what = strf("cannot use the master port {}: {}", ready_.master_port, errno_text()),
                       .hint = "leave the port unstated, and a free one is picked",
                       .port_in_use = true};
+  }
+}
+
+// On NCCL's default port, every job of a node would answer.
+void NodeSetup::reserve_ras_port() {
+  for (int attempt = 0; attempt < 50; ++attempt) {
+    const int port = random_between(kHighestPort + 1000, kHighestPort + 3000);
+    ras_claim_ = listen_unix(strf("@rankwatch-port-{}", port));
+    if (!ras_claim_ || !listen_tcp(port)) continue;
+    rank_program_.environment["NCCL_RAS_ADDR"] = ras_address_ = strf("127.0.0.1:{}", port);
+    return;
   }
 }
 

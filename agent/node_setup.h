@@ -26,8 +26,12 @@ class NodeSetup {
   [[nodiscard]] const Program& rank_program() const { return rank_program_; }
   [[nodiscard]] const Program& gpu_tool() const { return gpu_tool_; }  // without a command if there is no nvidia-smi
 
+  [[nodiscard]] bool has_profiler() const { return has_profiler_; }  // the user's own, for NCCL
+  [[nodiscard]] const std::string& ras_address() const { return ras_address_; }
+
  private:
   void reserve_master_port(int wanted);
+  void reserve_ras_port();
   void answer_knocks();
   void count_gpus();
   void ask_gpu_tool(bool for_xml);
@@ -41,6 +45,9 @@ class NodeSetup {
   BoundedCommand gpu_query_;
   UniqueFd master_socket_;
   UniqueFd master_claim_;
+  UniqueFd ras_claim_;
+  std::string ras_address_;
+  bool has_profiler_ = false;
   UniqueFd route_socket_;
   std::vector<Subscription> knocks_;
   std::map<int, std::vector<Subscription>> peer_knocks_;

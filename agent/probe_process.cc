@@ -8,8 +8,9 @@ namespace rankwatch {
 void ProbeProcess::start(const std::vector<int>& inherited, OnFrame on_frame, Callback on_end) {
   if (children_.is_running(pid_)) throw Error{"an earlier probe is stuck in the kernel"};
   const auto channel = make_socket_pair();
-  const Program program{
-      .command = command_, .input = channel.theirs.get(), .output = channel.theirs.get(), .inherited = inherited};
+  auto program = program_;
+  program.input = channel.theirs.get();
+  program.inherited = inherited;
   pid_ = children_.start(program, [this](ExitStatus) {
     if (on_gone_) std::exchange(on_gone_, nullptr)();
   });

@@ -13,8 +13,8 @@ class ProbeProcess {
  public:
   using OnFrame = std::function<void(const std::string&)>;
 
-  ProbeProcess(EventLoop& loop, Children& children, Strings command)
-      : loop_{loop}, children_{children}, command_{std::move(command)} {}
+  ProbeProcess(EventLoop& loop, Children& children, Program program)
+      : loop_{loop}, children_{children}, program_{std::move(program)} {}
 
   // Throws Error if it cannot, or if the last one is still there: stuck probes must not pile up.
   void start(const std::vector<int>& inherited, OnFrame on_frame, Callback on_end);
@@ -26,7 +26,7 @@ class ProbeProcess {
  private:
   EventLoop& loop_;
   Children& children_;
-  Strings command_;
+  Program program_;
   pid_t pid_ = 0;
   std::optional<StreamWriter> writer_;
   Subscription reading_;

@@ -14,7 +14,7 @@ constexpr Millis kDeadline = 15s;
 SampleTaker::SampleTaker(EventLoop& loop, Children& children, const std::string& bundle, std::function<LocalJob()> job,
                          std::function<void(Event)> on_event)
     : loop_{loop},
-      probe_{loop, children, agent_command(bundle, "samples")},
+      probe_{loop, children, {agent_command(bundle, "samples")}},
       job_{std::move(job)},
       on_event_{std::move(on_event)} {}
 

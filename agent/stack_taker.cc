@@ -31,7 +31,7 @@ struct StackTaker::Attempt {
 };
 
 StackTaker::StackTaker(EventLoop& loop, Children& children, const std::string& bundle, std::function<LocalJob()> job)
-    : loop_{loop}, probe_{loop, children, agent_command(bundle, "stacks")}, job_{std::move(job)} {}
+    : loop_{loop}, probe_{loop, children, {agent_command(bundle, "stacks")}}, job_{std::move(job)} {}
 
 void StackTaker::take(Depth depth, OnStacks on_stacks) {
   requests_.push_back({.depth = depth, .on_stacks = std::move(on_stacks)});

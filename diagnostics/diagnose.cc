@@ -3,7 +3,9 @@
 #include "common/base/strf.h"
 #include "diagnostics/rules/attached.h"
 #include "diagnostics/rules/failure.h"
+#include "diagnostics/rules/gpu_evidence.h"
 #include "diagnostics/rules/hang.h"
+#include "diagnostics/rules/nccl_evidence.h"
 #include "diagnostics/rules/slowness.h"
 
 namespace rankwatch {
@@ -86,7 +88,7 @@ Verdict first_that_holds(const Evidence& evidence) {
 }  // namespace
 
 Verdict diagnose(const Evidence& evidence) {
-  auto verdict = first_that_holds(evidence);
+  auto verdict = with_gpu_evidence(evidence, with_nccl_evidence(evidence, first_that_holds(evidence)));
   if (evidence.manifest.is_attached()) verdict = as_attached(evidence, verdict);
   verdict.nodes.merge(evidence.nodes_of(verdict.ranks));
   return verdict;

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include <utility>
 #include "common/base/strf.h"
+#include "diagnostics/parsers/nvidia_smi.h"
 #include "diagnostics/stacks/pace.h"
 
 namespace rankwatch {
@@ -54,6 +56,7 @@ void Evidence::fold(const Record& record, const RankStarted& event) {
   if (event.rank < 0 || event.rank >= world_size()) return;
   node_of_rank_[event.rank] = record.node.value_or(0);
   pids[event.rank] = event.pid;
+  rank_of_pid_[{record.node.value_or(0), event.pid}] = event.rank;
   if (!frozen) running.insert(event.rank);
 }
 
@@ -115,7 +118,10 @@ void Evidence::fold(const Record& record, const Stacks& event) {
   const auto found = snapshots.find(event.snapshot);
   if (found == snapshots.end()) return;
   found->second.with_stacks.insert(record.node.value_or(0));
-  for (const auto& rank : event.ranks) found->second.ranks[rank.rank] = rank;
+  for (const auto& rank : event.ranks) {
+    found->second.ranks[rank.rank] = rank;
+    for (const auto& process : rank.processes) rank_of_pid_[{record.node.value_or(0), process.pid}] = rank.rank;
+  }
 }
 
 void Evidence::fold(const Record& record, const GpuState& event) {
@@ -127,6 +133,41 @@ void Evidence::fold(const Record& record, const Reach& event) {
   auto& nodes = snapshots[event.snapshot].unreachable[record.node.value_or(0)] = event.unreachable;
   std::erase_if(nodes, [&](Node node) { return node < 0 || node >= std::ssize(manifest.nodes); });
 }
+
+void Evidence::fold(const Record& record, const Health& event) {
+  if (stopping) return;
+  auto& [first, last] = health.try_emplace(record.node.value_or(0), NodeHealth{.first = event}).first->second;
+  if (first.state.gpus.empty()) first.state = event.state;
+  // After a failure, who held a GPU's memory at the time matters more than who holds it now.
+  const auto before = std::exchange(last, event).state.gpus;
+  for (std::size_t index = 0; frozen && index < std::min(before.size(), last.state.gpus.size()); ++index) {
+    auto& processes = last.state.gpus[index].processes;
+    if (processes.size() < before[index].processes.size()) processes = before[index].processes;
+  }
+}
+
+void Evidence::fold(const Record& record, const Xid& event) {
+  if (stopping) return;
+  const auto same = std::find_if(xids.begin(), xids.end(), [&](const Seen<Xid>& old) {
+    return old.node == record.node && old.event.pci == event.pci && old.event.xid == event.xid;
+  });
+  auto& seen = same != xids.end() ? *same : xids.emplace_back(Seen<Xid>{record.time, record.node.value_or(0), event});
+  seen.time = record.time;
+  if (!event.line.empty()) seen.event.line = event.line;
+}
+
+void Evidence::fold(const Record& /*record*/, const LastCalls& event) { last_calls[event.rank] = event.communicators; }
+
+void Evidence::fold(const Record& record, const NcclSaid& event) {
+  if (!event.transport.empty()) nccl_transports[record.node.value_or(0)].insert(event.transport);
+  if (!event.warning.empty() && !stopping) nccl_warnings[event.rank].push_back(event.warning);
+}
+
+void Evidence::fold(const Record& /*record*/, const RasAnswer& event) {
+  if (snapshots.contains(event.snapshot)) snapshots[event.snapshot].ras = event.reply;
+}
+
+void Evidence::fold(const Record& /*record*/, const NcclBenchmark& event) { nccl_benchmark = event; }
 
 void Evidence::fold(const Record& record, const NodeSilent& /*event*/) {
   if (!frozen) silent.insert(record.node.value_or(0));
@@ -186,6 +227,19 @@ std::string Evidence::name_hosts(const std::set<Node>& nodes) const {
 
 std::string Evidence::name_ranks_and_hosts(const RankSet& ranks) const {
   return strf("{} on {}", name_ranks(ranks), name_hosts(nodes_of(ranks)));
+}
+
+std::optional<Rank> Evidence::rank_of(Node node, int pid) const {
+  const auto found = rank_of_pid_.find({node, pid});
+  return found != rank_of_pid_.end() ? std::optional{found->second} : std::nullopt;
+}
+
+NodeGpus Evidence::gpus_on(Node node, const Snapshot* snapshot) const {
+  const bool has_tool = snapshot != nullptr && snapshot->gpus.contains(node);
+  const auto* last = health.contains(node) ? &health.at(node).latest : nullptr;
+  if (last == nullptr || (has_tool && (last->from_tool || (last->state.gpus.empty() && last->problem.empty()))))
+    return has_tool ? snapshot->gpus.at(node) : NodeGpus{};
+  return {last->state.gpus.empty() && has_tool ? snapshot->gpus.at(node).state : last->state, last->problem};
 }
 
 bool Evidence::has_dying_rank() const {

@@ -1,9 +1,9 @@
 // A run's records, folded into what the rules ask about. The live coordinator and `report` fold the same records.
 #pragma once
 
+#include "common/evidence/gpus.h"
 #include "diagnostics/memory_curve.h"
 #include "diagnostics/motion.h"
-#include "diagnostics/parsers/nvidia_smi.h"
 
 namespace rankwatch {
 
@@ -19,6 +19,11 @@ struct NodeGpus {
   std::string problem;
 };
 
+struct NodeHealth {
+  Health first;
+  Health latest;
+};
+
 struct Snapshot {
   SnapshotAsked asked;
   Millis time{};
@@ -26,6 +31,7 @@ struct Snapshot {
   std::set<Node> with_stacks;
   std::map<Node, NodeGpus> gpus;
   std::map<Node, std::vector<Node>> unreachable;
+  std::optional<std::string> ras;
 
   [[nodiscard]] bool has_all_stacks() const { return with_stacks.size() >= asked.nodes.size(); }
   [[nodiscard]] bool is_complete() const {
@@ -48,6 +54,10 @@ class Evidence {
   [[nodiscard]] std::string name_hosts(const std::set<Node>& nodes) const;
   // "rank 3 on n2"
   [[nodiscard]] std::string name_ranks_and_hosts(const RankSet& ranks) const;
+  // As far as its start and the snapshots tell.
+  [[nodiscard]] std::optional<Rank> rank_of(Node node, int pid) const;
+  // From NVML where the node has it, else from the snapshot, which may be null.
+  [[nodiscard]] NodeGpus gpus_on(Node node, const Snapshot* snapshot) const;
   // One whose first process has said that it is about to die, and has not ended yet.
   [[nodiscard]] bool has_dying_rank() const;
   [[nodiscard]] const Snapshot* snapshot(int number) const;
@@ -71,6 +81,12 @@ class Evidence {
   std::vector<Seen<Dying>> dying;
   std::vector<Seen<RankEnded>> ends;
   std::map<Rank, std::vector<Collective>> dumps;
+  std::map<Rank, std::vector<Communicator>> last_calls;
+  std::map<Node, std::set<std::string>> nccl_transports;
+  std::map<Rank, Strings> nccl_warnings;
+  std::optional<NcclBenchmark> nccl_benchmark;
+  std::map<Node, NodeHealth> health;
+  std::vector<Seen<Xid>> xids;    // the latest of each kind and GPU
   std::vector<Seen<Pace>> paces;  // those that show steady work
   std::vector<Seen<Limited>> limits;
   std::map<std::string, std::map<Node, Environment>> inventories;
@@ -99,7 +115,14 @@ class Evidence {
   void fold(const Record& record, const Stacks& event);
   void fold(const Record& record, const GpuState& event);
   void fold(const Record& record, const Reach& event);
+  void fold(const Record& record, const Health& event);
+  void fold(const Record& record, const Xid& event);
+  void fold(const Record& record, const LastCalls& event);
+  void fold(const Record& record, const NcclSaid& event);
+  void fold(const Record& record, const RasAnswer& event);
+  void fold(const Record& record, const NcclBenchmark& event);
   void fold(const Record& record, const NodeSilent& event);
+
   void fold(const Record& record, const NodeBack& event);
   void fold(const Record& record, const NodeLost& event);
   void fold(const Record& record, const Stopping& event);
@@ -108,6 +131,7 @@ class Evidence {
   void fold(const Record& record, const Ended& event);
 
   std::vector<Node> node_of_rank_;
+  std::map<std::pair<Node, int>, Rank> rank_of_pid_;
 };
 
 }  // namespace rankwatch

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <utility>
 #include "diagnostics/stacks/frames.h"
 
 namespace rankwatch {
@@ -78,6 +79,9 @@ void Motion::add(Millis time, const Sample& sample) {
     rank.sampled_at = time;
     rank.has_torch = counters.has_torch;
     rank.has_cuda = counters.has_cuda;
+    rank.memory_mib = counters.memory_mib;
+    // A rank can launch only so many calls before the first of them must have ended.
+    if (std::exchange(rank.nccl_calls, counters.nccl_calls) != counters.nccl_calls) last_traffic_ = last_moved_ = time;
     remember(rank.counters_, {.time = time, .cpu = counters.cpu, .io_bytes = counters.io_bytes});
 
     std::uint64_t bytes = 0;

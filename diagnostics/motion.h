@@ -29,6 +29,8 @@ class RankMotion {
   Millis asleep_since{};    // no thread of the user's has woken either
   bool has_torch = false;
   bool has_cuda = false;
+  std::int64_t memory_mib = 0;
+  std::optional<std::int64_t> nccl_calls;
 
  private:
   friend class Motion;

@@ -1,6 +1,7 @@
 #include <fcntl.h>
 
 #include "common/base/exit_status.h"
+#include "launcher/cli/check_command.h"
 #include "launcher/cli/look_commands.h"
 #include "launcher/cli/printing.h"
 #include "launcher/cli/run_command.h"

@@ -11,9 +11,10 @@ fail() {
 }
 
 build() {
-  local generator=()
-  [ -f build/CMakeCache.txt ] || generator=(-G Ninja)
-  cmake -S . -B build "${generator[@]}" "$@" >/dev/null
+  local options=()
+  [ -f build/CMakeCache.txt ] || options=(-G Ninja)
+  [ ! -O "$tools" ] || options+=(-DRANKWATCH_TOOLS="$tools")
+  cmake -S . -B build "${options[@]}" "$@" >/dev/null
   cmake --build build --parallel "$(nproc)"
 }
 

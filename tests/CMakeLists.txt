@@ -8,3 +8,9 @@ target_compile_options(unit-tests PRIVATE -O0)
 
 # The cluster tests build these themselves. They are listed for the compiler's warnings and for clang-tidy.
 add_library(test-jobs OBJECT jobs/crash.c jobs/throwing_torch.cc)
+
+add_executable(plugin-cost bench/plugin_cost.cc)
+target_link_libraries(plugin-cost PRIVATE inrank)
+target_include_directories(plugin-cost PRIVATE ${PROJECT_SOURCE_DIR})
+
+add_subdirectory(stand_ins)

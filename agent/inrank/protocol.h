@@ -12,7 +12,8 @@
 /* After a dying notice, the process waits until the agent closes the connection, or for this long. */
 enum { kNoticeHoldSeconds = 12 };
 
-enum { kNoticeDying = 1, kNoticeRecorder = 2 };
+/* A ring notice has the descriptor of the NcclRings as its code. */
+enum { kNoticeDying = 1, kNoticeRecorder = 2, kNoticeRings = 3 };
 
 struct Notice {
   int kind;

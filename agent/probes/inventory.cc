@@ -12,7 +12,7 @@ namespace rankwatch {
 namespace {
 
 // In the order in which Python looks.
-Strings package_folders(const std::string& interpreter, const std::string& version, const Program& program) {
+Strings folders_of(const std::string& interpreter, const std::string& version, const Program& program) {
   Strings folders;
   for (const auto& folder : split(variable_of(program.environment, "PYTHONPATH"), ":"))
     folders.push_back(folder.starts_with('/') ? folder : program.directory + "/" + folder);
@@ -28,16 +28,21 @@ Strings package_folders(const std::string& interpreter, const std::string& versi
   return folders;
 }
 
-void add_python(Environment& facts, const Program& program) {
+std::string interpreter_of(const Program& program) {
   const auto& command = program.command.front();
-  const auto interpreter = base_name(command).starts_with("python")
-                               ? command
-                               : find_program("python3", variable_of(program.environment, "PATH"));
-  std::error_code error;
-  const auto real = std::filesystem::canonical(interpreter, error).string();
-  if (error) return;
-  facts["interpreter"] = real;
-  for (const auto& folder : package_folders(interpreter, std::string{base_name(real)}, program)) {
+  return base_name(command).starts_with("python") ? command
+                                                  : find_program("python3", variable_of(program.environment, "PATH"));
+}
+
+// Empty if there is no such file.
+std::string real_path(const std::string& path) {
+  std::error_code ignored;
+  return std::filesystem::canonical(path, ignored).string();
+}
+
+void add_python(Environment& facts, const Program& program) {
+  if (const auto real = real_path(interpreter_of(program)); !real.empty()) facts["interpreter"] = real;
+  for (const auto& folder : package_folders(program)) {
     for (const auto& entry : list_directory(folder)) {
       const auto words = split(entry.substr(0, entry.rfind('.')), "-");  // "torch-2.4.0.dist-info"
       if (words.size() >= 2 && (entry.ends_with(".dist-info") || entry.ends_with(".egg-info")))
@@ -47,6 +52,12 @@ void add_python(Environment& facts, const Program& program) {
 }
 
 }  // namespace
+
+Strings package_folders(const Program& program) {
+  const auto interpreter = interpreter_of(program);
+  const auto real = real_path(interpreter);
+  return real.empty() ? Strings{} : folders_of(interpreter, std::string{base_name(real)}, program);
+}
 
 bool looks_secret(std::string_view name, std::string_view value) {
   if (contains_any(lower_case(name), {"secret", "token", "passw", "credential", "auth", "_key", "apikey"})) return true;
@@ -74,7 +85,7 @@ Inventory installed_software(const Program& program) {
       facts[strf("limit on {}", name)] = limit.rlim_cur == RLIM_INFINITY ? "unlimited" : std::to_string(limit.rlim_cur);
   }
   for (const auto& [name, value] : program.environment) {
-    if (starts_with_any(name, {"NCCL_", "TORCH_NCCL_"}))
+    if (starts_with_any(name, {"NCCL_", "TORCH_NCCL_"}) && name != "NCCL_RAS_ADDR")
       facts["variable " + name] = looks_secret(name, value) ? "(not stored)" : shortened(value, 200);
   }
   return {.topic = "installed", .facts = facts};

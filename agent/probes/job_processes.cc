@@ -4,6 +4,16 @@
 
 namespace rankwatch {
 
+std::optional<RankRoot> root_above(int pid, const LocalJob& job) {
+  for (auto process = read_process(pid); process && process->pid != job.agent;
+       process = read_process(process->parent)) {
+    for (const auto& root : job.roots) {
+      if (root.pid == process->pid || root.pid == process->session) return root;
+    }
+  }
+  return std::nullopt;
+}
+
 std::map<Rank, std::vector<ProcessInfo>> processes_by_rank(const LocalJob& job) {
   std::map<Rank, std::vector<ProcessInfo>> ranks;
   std::map<int, Rank> owners;

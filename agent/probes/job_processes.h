@@ -27,6 +27,9 @@ struct LocalJob {
   RANKWATCH_FIELDS(agent, roots, master_port)
 };
 
+// The rank that a process belongs to, as far as its ancestors and session tell. It never waits.
+std::optional<RankRoot> root_above(int pid, const LocalJob& job);
+
 // Each rank's first process, its descendants, then its orphans. It may wait forever on a stuck orphan.
 std::map<Rank, std::vector<ProcessInfo>> processes_by_rank(const LocalJob& job);
 

@@ -22,6 +22,11 @@ constexpr Address kLargestFrame = 128 << 10;
 using Value = std::optional<Address>;
 using Registers = std::array<Value, kProgramCounter + 1>;
 
+struct Step {
+  Address address = 0;
+  Fingerprint state = 0;  // of the frame's registers and memory
+};
+
 class Unwinder {
  public:
   Unwinder(const AddressSpace& space, const ThreadCapture& thread) : space_{space}, thread_{thread} {}
@@ -31,16 +36,17 @@ class Unwinder {
     std::copy(thread_.registers.begin(), thread_.registers.end(), registers.begin());
     registers[kStackPointer] = thread_.sp;
     registers[kProgramCounter] = thread_.pc;
-    std::vector<Address> addresses;
+    std::vector<Step> steps;
     // A system call's instruction may be its function's last, like a call's.
-    walk(registers, thread_.call.empty(), addresses, true);
+    walk(registers, thread_.call.empty(), steps, true);
 
     Frames frames;
-    for (const Address address : addresses) {
+    for (const auto& [address, state] : steps) {
       const auto* mapping = mapping_at(space_.mappings, address);
       const auto place = locate(address);
       for (auto frame : place ? place->binary->frames_at(place->address, !is_library_path(mapping->path)) : Frames(1)) {
         frame.module = mapping->path.empty() ? "[anonymous]" : mapping->path;
+        if (!is_library_path(mapping->path)) frame.locals = state;
         frames.push_back(std::move(frame));
       }
     }
@@ -55,6 +61,15 @@ class Unwinder {
     Address value = 0;
     std::memcpy(&value, thread_.stack.data() + offset, sizeof value);
     return value;
+  }
+
+  // Where a function keeps its variables during a call.
+  [[nodiscard]] Fingerprint state_of(const Registers& registers, Address frame_end) const {
+    const Address start = registers[kStackPointer].value_or(0);
+    const Address offset = std::min<Address>(start - thread_.sp, thread_.stack.size());
+    auto state = fingerprint(std::string_view{thread_.stack}.substr(offset, frame_end - start));
+    for (const int number : kCalleeSaved) state = fingerprint(std::to_string(registers[number].value_or(0)), state);
+    return state;
   }
 
   [[nodiscard]] bool is_code(Address address) const {
@@ -134,7 +149,7 @@ class Unwinder {
   // /proc tells only the stack pointer and program counter of a sleeping thread. The frame pointer is then the lowest
   // place on the stack that holds a return address from which the rest unwinds to the end.
   // NOLINTNEXTLINE(misc-no-recursion)
-  bool walk_with_guessed_frame_pointer(Registers registers, Address at, std::vector<Address>& addresses) const {
+  bool walk_with_guessed_frame_pointer(Registers registers, Address at, std::vector<Step>& steps) const {
     const auto place = locate(at);
     const auto* symbol = place ? place->binary->function_at(place->address) : nullptr;
     const Address bottom = *registers[kStackPointer];
@@ -148,9 +163,9 @@ class Unwinder {
           continue;
         registers[kFramePointer] = frame;
         registers[kProgramCounter] = at;
-        std::vector<Address> rest;
+        std::vector<Step> rest;
         if (!walk(registers, true, rest, false) || rest.size() < 3) continue;
-        addresses.insert(addresses.end(), rest.begin() + 1, rest.end());
+        steps.insert(steps.end(), rest.begin() + 1, rest.end());
         return true;
       }
     }
@@ -159,16 +174,17 @@ class Unwinder {
 
   // True if it reached the thread's first function. `exact`: the program counter is no return address.
   // NOLINTNEXTLINE(misc-no-recursion): each guess is tried by walking on from it
-  bool walk(Registers registers, bool exact, std::vector<Address>& addresses, bool may_guess) const {
-    while (addresses.size() < kMostFrames) {
+  bool walk(Registers registers, bool exact, std::vector<Step>& steps, bool may_guess) const {
+    while (steps.size() < kMostFrames) {
       const Address at = registers[kProgramCounter].value_or(0) - (exact ? 0 : 1);
       if (!is_code(at)) return false;
-      addresses.push_back(at);
+      steps.push_back({.address = at});
       const auto place = locate(at);
       auto* rules = place ? place->binary->unwind_rules(place->address) : nullptr;
       const auto caller = rules != nullptr ? caller_of(registers, rules) : caller_by_frame_pointer(registers);
       if (!caller)
-        return may_guess && !registers[kFramePointer] && walk_with_guessed_frame_pointer(registers, at, addresses);
+        return may_guess && !registers[kFramePointer] && walk_with_guessed_frame_pointer(registers, at, steps);
+      steps.back().state = state_of(registers, (*caller)[kStackPointer].value_or(0));
       if (!(*caller)[kProgramCounter]) return rules != nullptr;
       exact = false;
       if (rules != nullptr) dwarf_frame_info(rules, nullptr, nullptr, &exact);  // true in a signal's frame

@@ -1,7 +1,5 @@
 #include "agent/probes/oom_watch.h"
 
-#include <fcntl.h>
-
 #include "common/base/files.h"
 #include "common/base/strf.h"
 
@@ -29,10 +27,7 @@ std::string counter_file_of(int pid) {
 
 }  // namespace
 
-OomWatch::OomWatch() : kernel_log_{open_file("/dev/kmsg", O_RDONLY | O_NONBLOCK)} {
-  if (kernel_log_) ::lseek(kernel_log_.get(), 0, SEEK_END);
-  counts_[kMachineCounter] = {kills_in(kMachineCounter)};
-}
+OomWatch::OomWatch() { counts_[kMachineCounter] = {kills_in(kMachineCounter)}; }
 
 void OomWatch::note(const std::vector<RankRoot>& ranks) {
   for (const auto& rank : ranks) {
@@ -45,13 +40,7 @@ void OomWatch::note(const std::vector<RankRoot>& ranks) {
 }
 
 OomSign OomWatch::sign_for(int pid) {
-  // A read fails once where the log has been overwritten.
-  for (int failures = 0; kernel_log_ && failures < 2;) {
-    const auto line = read_some(kernel_log_.get(), 8192);
-    if (!line) break;
-    if (line->empty()) ++failures;
-    if (contains(*line, "Killed process ")) kills_logged_ += *line;
-  }
+  kills_logged_ += join(kernel_log_.lines_with("Killed process "), "\n");
   if (contains(kills_logged_, strf("Killed process {} ", pid))) return OomSign::kernel_log;
   const auto has_risen = [&](const std::string& file) {
     return counts_.contains(file) && kills_in(file) > counts_[file].front();

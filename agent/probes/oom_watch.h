@@ -5,7 +5,7 @@
 #include <map>
 
 #include "agent/probes/job_processes.h"
-#include "common/base/unique_fd.h"
+#include "agent/probes/kernel_log.h"
 #include "common/evidence/records.h"
 
 namespace rankwatch {
@@ -23,7 +23,7 @@ class OomWatch {
   // A loader's worker dies a few seconds before its rank does, so a kill counts for this many readings.
   static constexpr std::size_t kReadings = 20;
 
-  UniqueFd kernel_log_;  // closed to ordinary users on most systems
+  KernelLog kernel_log_{KernelLog::From::now};
   std::string kills_logged_;
   std::map<int, std::string> counter_files_;
   std::map<std::string, std::deque<std::uint64_t>> counts_;

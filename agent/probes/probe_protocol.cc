@@ -1,5 +1,9 @@
 #include "agent/probes/probe_protocol.h"
 
+#include "agent/probes/exams/gpu_exams.h"
+#include "agent/probes/exams/node_exam.h"
+#include "agent/probes/exams/tcp_exam.h"
+#include "agent/probes/rdma_ports.h"
 #include "agent/probes/sampler.h"
 #include "agent/probes/stack_probe.h"
 #include "common/base/files.h"
@@ -11,6 +15,7 @@ namespace {
 
 template <typename Request, typename Serve>
 void serve(Serve serve_one) {
+  silence(STDOUT_FILENO);  // libraries print there
   FrameReader frames;
   for (std::string bytes; !(bytes = read_some(STDIN_FILENO).value_or("")).empty();) {
     frames.add(bytes);
@@ -20,7 +25,7 @@ void serve(Serve serve_one) {
 
 template <typename Answer>
 void answer(const Answer& value) {
-  if (!write_all(STDOUT_FILENO, framed(json::to_bytes(value)))) throw os_error("cannot answer the agent");
+  if (!write_all(STDIN_FILENO, framed(json::to_bytes(value)))) throw os_error("cannot answer the agent");
 }
 
 }  // namespace
@@ -29,6 +34,32 @@ std::string probe_request(const LocalJob& job) { return framed(json::to_bytes(jo
 std::string probe_request(const Capture& capture) { return framed(json::to_bytes(capture)); }
 Sample decode_sample(std::string_view frame) { return json::from_bytes<Sample>(frame); }
 RankStacks decode_rank_stacks(std::string_view frame) { return json::from_bytes<RankStacks>(frame); }
+
+std::string probe_request(const Exam& exam) { return framed(json::to_bytes(exam)); }
+GpuReading decode_gpu_reading(std::string_view frame) { return json::from_bytes<GpuReading>(frame); }
+Findings decode_findings(std::string_view frame) { return json::from_bytes<Findings>(frame); }
+
+void serve_gpus() {
+  Nvml nvml;
+  serve<LocalJob>([&](const LocalJob& job) {
+    auto reading = nvml.read(job);
+    reading.health.ports = rdma_ports();
+    answer(reading);
+  });
+}
+
+void serve_exams() {
+  serve<Exam>([](const Exam& exam) {
+    try {
+      answer(exam.subject == Subject::gpus         ? examine_gpus()
+             : exam.subject == Subject::all_reduce ? examine_all_reduce(exam)
+             : exam.subject == Subject::tcp        ? examine_tcp(exam)
+                                                   : examine_node(exam));
+    } catch (const Error& error) {
+      answer(Findings{.failure = error.what()});
+    }
+  });
+}
 
 void serve_samples() {
   Sampler sampler;

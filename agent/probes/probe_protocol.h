@@ -1,22 +1,31 @@
-// What the agent and its probe processes say to each other, in frames on standard input and output.
+// What the agent and its probe processes say to each other, in frames on a socket: the probe's standard input.
 //
 //   sampler       LocalJob  ->  Sample, again and again
 //   stack probe   Capture   ->  RankStacks for each rank
+//   GPU probe     LocalJob  ->  GpuReading, again and again
+//   examiner      Exam      ->  Findings
 #pragma once
 
 #include "agent/probes/capture.h"
+#include "agent/probes/nvml.h"
+#include "common/evidence/exam.h"
 #include "common/evidence/records.h"
 
 namespace rankwatch {
 
 std::string probe_request(const LocalJob& job);
 std::string probe_request(const Capture& capture);
+std::string probe_request(const Exam& exam);
 // These throw Error.
 Sample decode_sample(std::string_view frame);
+GpuReading decode_gpu_reading(std::string_view frame);
+Findings decode_findings(std::string_view frame);
 RankStacks decode_rank_stacks(std::string_view frame);
 
 // The probes' main functions.
 void serve_samples();
 void serve_stacks();
+void serve_gpus();
+void serve_exams();
 
 }  // namespace rankwatch

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "common/base/duration.h"
 #include "common/base/text.h"
 #include "common/base/unique_fd.h"
 
@@ -23,6 +24,9 @@ std::string read_at(int fd, std::uint64_t offset, std::size_t length);
 
 // One read(2): empty at the end or on an error, nothing if it would block.
 std::optional<std::string> read_some(int fd, std::size_t limit = 65536);
+
+// Whether there is something to read, or the end, in that time.
+bool await_readable(int fd, Millis patience);
 
 // Waits where `fd` is non-blocking. False, with errno set, on failure.
 [[nodiscard]] bool write_all(int fd, std::string_view bytes);

@@ -98,6 +98,16 @@ UniqueFd listen_tcp(int port) {
   return listening(std::move(socket), inet_address(dual ? "::" : "0.0.0.0", port));
 }
 
+UniqueFd connect_tcp(const std::string& address, int port, Millis patience) {
+  auto target = inet_address(address, port);
+  auto socket = make_socket(target.storage.ss_family, SOCK_STREAM);
+  const timeval limit{.tv_sec = patience.count() / 1000, .tv_usec = patience.count() % 1000 * 1000};
+  ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
+  if (::connect(socket.get(), target.as(), target.length) == 0) return socket;
+  if (errno == EINPROGRESS) errno = ETIMEDOUT;
+  return {};
+}
+
 int local_port(int socket) { return ntohs(local_address(socket).as<sockaddr_in>()->sin_port); }
 
 std::string address_text(const sockaddr* address) {

@@ -27,6 +27,9 @@ UniqueFd accept_own_user(int listener);
 
 // On all addresses; port 0 picks one.
 UniqueFd listen_tcp(int port);
+// It waits for the answer.
+UniqueFd connect_tcp(const std::string& address, int port, Millis patience);
+
 int local_port(int socket);
 
 // IPv4 addresses come out as such even when mapped into IPv6.

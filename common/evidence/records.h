@@ -7,7 +7,9 @@
 #include "common/base/environment.h"
 #include "common/base/exit_status.h"
 #include "common/base/limit.h"
+#include "common/evidence/gpus.h"
 #include "common/evidence/manifest.h"
+#include "common/evidence/nccl_benchmark.h"
 #include "common/evidence/stacks.h"
 
 namespace rankwatch {
@@ -86,6 +88,31 @@ struct Dumped {
   RANKWATCH_FIELDS(rank, collectives)
 };
 
+// Where a rank that has ended had got to in NCCL.
+struct LastCalls {
+  static constexpr auto kType = "last_calls";
+  Rank rank = 0;
+  std::vector<Communicator> communicators;
+  RANKWATCH_FIELDS(rank, communicators)
+};
+
+// From NCCL's log in a rank's output: a transport that it has chosen, or a warning.
+struct NcclSaid {
+  static constexpr auto kType = "nccl_said";
+  Rank rank = 0;
+  std::string transport;
+  std::string warning;
+  RANKWATCH_FIELDS(rank, transport, warning)
+};
+
+// The answer of NCCL's own monitor, RAS, after a stall's snapshot.
+struct RasAnswer {
+  static constexpr auto kType = "ras_answer";
+  int snapshot = 0;
+  std::string reply;  // empty if no rank answered
+  RANKWATCH_FIELDS(snapshot, reply)
+};
+
 // Bytes that passed on one TCP connection since the last sample.
 struct Traffic {
   Fingerprint connection = 0;
@@ -106,7 +133,8 @@ struct RankSample {
   std::vector<Traffic> traffic;
   bool has_torch = false;  // libraries that it has loaded
   bool has_cuda = false;
-  RANKWATCH_FIELDS(rank, cpu, io_bytes, memory_mib, opened, closed, traffic, has_torch, has_cuda)
+  std::optional<std::int64_t> nccl_calls;  // so far
+  RANKWATCH_FIELDS(rank, cpu, io_bytes, memory_mib, opened, closed, traffic, has_torch, has_cuda, nccl_calls)
 };
 
 struct Sample {
@@ -151,8 +179,9 @@ struct Glimpse {
   Millis library_cpu{};              // used so far by communication libraries' own threads, which may poll
   std::string written_file;
   std::optional<Fingerprint> shared_memory;
-  RANKWATCH_FIELDS(rank, unreadable, stopped, wait, call, peer, own_frames, sleep, wakes, all_wakes, next_timer,
-                   flushing, library_cpu, written_file, shared_memory)
+  std::vector<Communicator> communicators;
+  RANKWATCH_FIELDS(rank, communicators, unreadable, stopped, wait, call, peer, own_frames, sleep, wakes, all_wakes,
+                   next_timer, flushing, library_cpu, written_file, shared_memory)
 };
 
 struct Glance {
@@ -296,9 +325,10 @@ struct Ended {
   RANKWATCH_FIELDS(exit_status)
 };
 
-using Event = std::variant<Launched, StartFailed, RankStarted, RankGone, Dying, RankEnded, Dumped, Sample, Glance, Pace,
-                           Limited, Inventory, SnapshotAsked, Stacks, GpuState, Reach, NodeSilent, NodeBack, NodeLost,
-                           Stopping, SignalPassed, Warning, Ended>;
+using Event =
+    std::variant<Launched, StartFailed, RankStarted, RankGone, Dying, RankEnded, Dumped, Sample, Glance, Pace, Limited,
+                 Inventory, SnapshotAsked, Stacks, GpuState, Reach, NodeSilent, NodeBack, NodeLost, Health, Xid,
+                 LastCalls, NcclSaid, RasAnswer, NcclBenchmark, Stopping, SignalPassed, Warning, Ended>;
 
 struct Record {
   Millis time{};  // of receipt, since the run began, by the coordinator's monotonic clock

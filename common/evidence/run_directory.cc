@@ -12,6 +12,7 @@ namespace {
 constexpr auto kStacksBlob = "stacks.json";
 constexpr auto kTableBlob = "nvidia-smi.txt";
 constexpr auto kXmlBlob = "nvidia-smi.xml";
+constexpr auto kRasBlob = "ras.txt";
 
 void load_blobs(const std::string& directory, Record& record) {
   const auto path = [&](int snapshot, const char* name) {
@@ -25,6 +26,8 @@ void load_blobs(const std::string& directory, Record& record) {
   } else if (auto* gpus = std::get_if<GpuState>(&record.event)) {
     gpus->table = read_file(path(gpus->snapshot, kTableBlob)).value_or("");
     gpus->xml = read_file(path(gpus->snapshot, kXmlBlob)).value_or("");
+  } else if (auto* ras = std::get_if<RasAnswer>(&record.event)) {
+    ras->reply = read_file(path(ras->snapshot, kRasBlob)).value_or("");
   }
 }
 
@@ -54,6 +57,9 @@ StoredRecord stored_form(const Record& record) {
     add_blob(gpus->snapshot, kXmlBlob, gpus->xml);
     line["event"].erase("table");
     line["event"].erase("xml");
+  } else if (const auto* ras = std::get_if<RasAnswer>(&record.event)) {
+    add_blob(ras->snapshot, kRasBlob, ras->reply);
+    line["event"].erase("reply");
   }
   stored.line = json::text_of(line) + "\n";
   return stored;

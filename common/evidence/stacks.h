@@ -18,7 +18,7 @@ struct Frame {
   int line = 0;                        // 0: unknown
   std::string module;                  // the binary of a native frame; empty for Python
   bool entry = false;                  // Python: native code called the interpreter for this frame
-  Fingerprint locals = 0;              // Python: changes when a local variable is rebound
+  Fingerprint locals = 0;              // changes when a local variable does
   std::optional<int> second_argument;  // Python, in torch.distributed, if it is a number: a send's or receive's peer
   RANKWATCH_FIELDS(function, file, line, module, entry, locals, second_argument)
 };
@@ -83,6 +83,36 @@ struct Collective {
   RANKWATCH_FIELDS(group, sequence, call, sizes, types, finished, site)
 };
 
+struct NcclCall {
+  std::string call;  // "AllReduce", "Broadcast from 2"
+  std::int64_t count = 0;
+  std::string type;
+  RANKWATCH_FIELDS(call, count, type)
+  bool operator==(const NcclCall&) const = default;
+};
+
+struct PeerCalls {
+  int peer = 0;  // in the communicator
+  std::int64_t sends = 0;
+  std::int64_t receives = 0;
+  RANKWATCH_FIELDS(peer, sends, receives)
+};
+
+// What a rank has launched on one NCCL communicator. A launch does not say that the call has ended.
+struct Communicator {
+  std::string id;             // the same on all its members
+  int rank = 0;               // in it
+  int size = 0;               // 0: unknown
+  std::int64_t launched = 0;  // collectives
+  bool captured = false;      // some went into a CUDA graph, whose replays are not counted
+  bool closed = false;
+  bool has_more_peers = false;
+  std::vector<PeerCalls> peers;
+  std::vector<NcclCall> kinds;
+  std::vector<int> recent;  // the latest collectives, oldest first, as indices into `kinds`
+  RANKWATCH_FIELDS(id, rank, size, launched, captured, closed, has_more_peers, peers, kinds, recent)
+};
+
 // How a rank's main thread was found, in `count` looks of a burst.
 struct Pose {
   Frames python;
@@ -109,7 +139,9 @@ struct RankStacks {
   std::vector<Fingerprint> unanswered;  // TCP connections on which it has had to send the same data again and again
   std::string last_errors;              // the end of its standard error
   std::optional<Burst> burst;
-  RANKWATCH_FIELDS(rank, processes, shared_memory, unreadable, collectives, unanswered, last_errors, burst)
+  std::vector<Communicator> communicators;
+  RANKWATCH_FIELDS(rank, processes, shared_memory, unreadable, collectives, unanswered, last_errors, burst,
+                   communicators)
 };
 
 }  // namespace rankwatch

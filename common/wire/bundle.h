@@ -9,8 +9,10 @@ constexpr auto kAgentFile = "rankwatch-agent";
 constexpr auto kInrankFile = "librankwatch-inrank.so";
 constexpr auto kLoaderFile = "ld-linux-x86-64.so.2";
 
-inline Strings agent_command(const std::string& bundle, const std::string& role) {
-  return {bundle + "/" + kLoaderFile, "--library-path", bundle, bundle + "/" + kAgentFile, role};
+// `folders` are where libraries that are not in the bundle are looked for, as in LD_LIBRARY_PATH.
+inline Strings agent_command(const std::string& bundle, const std::string& role, const std::string& folders = {}) {
+  return {bundle + "/" + kLoaderFile, "--library-path", folders.empty() ? bundle : bundle + ":" + folders,
+          bundle + "/" + kAgentFile, role};
 }
 
 }  // namespace rankwatch

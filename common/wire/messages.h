@@ -6,7 +6,9 @@
 //   FindRoutes             ->   Routes            (with several nodes)
 //   Shape                  ->   Shaped
 //   Start                  ->   Observed, Output, ...
-//   Look, PassSignal       ->   Observed
+//   Look, AskRas           ->   Observed
+//   Exam                   ->   Findings
+//   PassSignal
 //   TakeBurst              ->   Bursts
 //   Release
 //   Stop                   ->   Done
@@ -14,6 +16,7 @@
 #pragma once
 
 #include "common/base/environment.h"
+#include "common/evidence/exam.h"
 #include "common/evidence/foreign_process.h"
 #include "common/evidence/run_directory.h"
 
@@ -116,6 +119,13 @@ struct Look {
   RANKWATCH_FIELDS(snapshot, gpu_deadline, peers, with_recorders)
 };
 
+struct AskRas {
+  static constexpr auto kType = "ask_ras";
+  int snapshot = 0;
+  bool as_json = false;
+  RANKWATCH_FIELDS(snapshot, as_json)
+};
+
 struct TakeBurst {
   static constexpr auto kType = "take_burst";
   RANKWATCH_FIELDS()
@@ -147,7 +157,8 @@ struct Leave {
   RANKWATCH_FIELDS()
 };
 
-using Order = std::variant<Prepare, FindRoutes, Shape, Start, Look, TakeBurst, Release, PassSignal, Stop, Leave>;
+using Order =
+    std::variant<Prepare, FindRoutes, Shape, Start, Look, AskRas, Exam, TakeBurst, Release, PassSignal, Stop, Leave>;
 
 struct Hello {
   static constexpr auto kType = "hello";
@@ -222,7 +233,7 @@ struct Done {
   RANKWATCH_FIELDS()
 };
 
-using Reply = std::variant<Hello, Ready, Routes, Shaped, Observed, Bursts, Output, Done>;
+using Reply = std::variant<Hello, Ready, Routes, Shaped, Findings, Observed, Bursts, Output, Done>;
 
 std::string encode(const Bootstrap& bootstrap);  // one line, with its end
 std::string encode(const Order& order);

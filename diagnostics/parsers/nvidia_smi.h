@@ -1,31 +1,19 @@
-// The output of `nvidia-smi` and `nvidia-smi -q -x`. What a tool did not say, or said as "N/A", stays empty.
+// The output of `nvidia-smi`. Each gives nothing for text that is not in its form.
 #pragma once
 
 #include <optional>
+#include <string_view>
 
-#include "common/base/text.h"
+#include "common/evidence/gpus.h"
 
 namespace rankwatch {
 
-struct Gpu {
-  std::string name;
-  std::string pci;
-  std::string uuid;
-  std::optional<int> memory_used_mib;
-  std::optional<int> memory_total_mib;
-  std::optional<int> utilization_percent;
-  std::optional<int> temperature_celsius;
-  std::vector<int> pids;
-  Strings problems;  // such as "2 uncorrected ECC errors"
-};
+std::optional<Gpus> parse_smi_xml(std::string_view xml);        // -q -x
+std::optional<Gpus> parse_smi_query(std::string_view text);     // -q
+std::optional<Gpus> parse_smi_table(std::string_view table);    // without options
+std::optional<Gpus> parse_smi_nvlink(std::string_view status);  // nvlink -s
 
-struct Gpus {
-  std::string driver_version;
-  std::vector<Gpu> gpus;
-};
-
-// Nothing for text that is not such output.
-std::optional<Gpus> parse_smi_xml(std::string_view xml);
-std::optional<Gpus> parse_smi_table(std::string_view table);
+// With its XML, if it has any, turned into its state.
+Health parsed(Health health);
 
 }  // namespace rankwatch

@@ -1,8 +1,11 @@
 #include "diagnostics/reports/json_report.h"
 
 #include "common/base/json.h"
+#include "diagnostics/gpus/gpu_problems.h"
+#include "diagnostics/gpus/xids.h"
 #include "diagnostics/reports/run_state.h"
 #include "diagnostics/rules/differences.h"
+#include "diagnostics/rules/gpu_evidence.h"
 #include "diagnostics/stacks/lead.h"
 
 namespace rankwatch {
@@ -51,33 +54,88 @@ Json json_of(const Evidence& evidence, const Verdict& verdict) {
           {"evidence", verdict.evidence}};
 }
 
-Json json_of(const std::string& host, const NodeGpus& node) {
-  auto gpus = Json::array();
-  for (const auto& gpu : node.state.gpus) {
-    gpus.push_back({{"name", gpu.name},
-                    {"pci", or_null(gpu.pci)},
-                    {"uuid", or_null(gpu.uuid)},
-                    {"memory_used_mib", or_null(gpu.memory_used_mib)},
-                    {"memory_total_mib", or_null(gpu.memory_total_mib)},
-                    {"utilization_percent", or_null(gpu.utilization_percent)},
-                    {"temperature_celsius", or_null(gpu.temperature_celsius)},
-                    {"pids", gpu.pids},
-                    {"problems", gpu.problems}});
+Json json_of(const Gpu& gpu, const RankSet& users) {
+  auto pids = Json::array();
+  auto processes = Json::array();
+  for (const auto& process : gpu.processes) {
+    pids.push_back(process.pid);
+    processes.push_back(
+        {{"pid", process.pid}, {"name", or_null(process.command)}, {"memory_mib", or_null(process.memory_mib)}});
   }
-  return {{"host", host},
-          {"driver_version", or_null(node.state.driver_version)},
+  return {{"name", gpu.name},
+          {"pci", or_null(gpu.pci)},
+          {"uuid", or_null(gpu.uuid)},
+          {"memory_used_mib", or_null(gpu.memory_used_mib)},
+          {"memory_total_mib", or_null(gpu.memory_total_mib)},
+          {"utilization_percent", or_null(gpu.utilization_percent)},
+          {"temperature_celsius", or_null(gpu.temperature_celsius)},
+          {"power_watts", or_null(gpu.power_watts)},
+          {"ecc_uncorrected", or_null(gpu.ecc_uncorrected)},
+          {"nvlinks_up", or_null(gpu.nvlinks_up)},
+          {"pcie_width", or_null(gpu.pcie_width)},
+          {"mig_devices", gpu.mig_devices},
+          {"clock_reasons", gpu.clock_reasons},
+          {"pids", pids},
+          {"processes", processes},
+          {"ranks", users},
+          {"problems", problems_of(gpu)}};
+}
+
+Json json_of(const Xid& xid) {
+  const auto meaning = meaning_of(xid);
+  return {{"pci", xid.pci}, {"xid", xid.xid}, {"meaning", meaning.meaning}, {"action", meaning.action}};
+}
+
+Json json_of(const std::vector<RdmaPort>& ports) {
+  auto array = Json::array();
+  for (const auto& port : ports)
+    array.push_back({{"name", port.name}, {"active", port.active}, {"rate", port.rate}, {"errors", port.errors}});
+  return array;
+}
+
+Json json_of(const Evidence& evidence, Node node, const Snapshot* snapshot) {
+  const auto [state, problem] = evidence.gpus_on(node, snapshot);
+  auto gpus = Json::array();
+  for (const auto& gpu : state.gpus) gpus.push_back(json_of(gpu, users_of(evidence, node, gpu)));
+  auto xids = Json::array();
+  for (const auto& xid : evidence.xids) {
+    if (xid.node == node) xids.push_back(json_of(xid.event));
+  }
+  const auto transports = evidence.nccl_transports.find(node);
+  return {{"host", evidence.host_of(node)},
+          {"driver_version", or_null(state.driver_version)},
           {"gpus", gpus},
-          {"xids", Json::array()},
-          {"gpu_problem", or_null(node.problem)}};
+          {"xids", xids},
+          {"gpu_problem", or_null(problem)},
+          {"rdma_ports",
+           json_of(evidence.health.contains(node) ? evidence.health.at(node).latest.ports : std::vector<RdmaPort>{})},
+          {"nccl_transports", transports != evidence.nccl_transports.end() ? Json(transports->second) : Json::array()}};
 }
 
 Json nodes_of(const Evidence& evidence, const Snapshot* snapshot) {
   auto nodes = Json::array();
-  for (Node node = 0; node < std::ssize(evidence.manifest.nodes); ++node) {
-    const bool seen = snapshot != nullptr && snapshot->gpus.contains(node);
-    nodes.push_back(json_of(evidence.host_of(node), seen ? snapshot->gpus.at(node) : NodeGpus{}));
-  }
+  for (Node node = 0; node < std::ssize(evidence.manifest.nodes); ++node)
+    nodes.push_back(json_of(evidence, node, snapshot));
   return nodes;
+}
+
+Json json_of(const std::optional<NcclBenchmark>& benchmark) {
+  if (!benchmark) return {};
+  return {{"rows", benchmark->rows},
+          {"largest_bytes", benchmark->largest_bytes},
+          {"bus_bandwidth", benchmark->bus_bandwidth},
+          {"average_bus_bandwidth", benchmark->average ? Json(*benchmark->average) : Json{}},
+          {"wrong", benchmark->wrong ? Json(*benchmark->wrong) : Json{}}};
+}
+
+Json json_of(const Checkup& checkup, const std::vector<PairResult>& results) {
+  auto array = Json::array();
+  for (const auto& result : results) {
+    array.push_back({{"hosts", Strings{checkup.nodes[result.first].host, checkup.nodes[result.second].host}},
+                     {"bytes_per_second", result.failure.empty() ? Json(result.bytes_per_second) : Json{}},
+                     {"failure", or_null(result.failure)}});
+  }
+  return array;
 }
 
 Json differences_of(const Evidence& evidence) {
@@ -131,6 +189,7 @@ std::string json_report(const Evidence& evidence, const Verdict& verdict) {
                     {"nodes", nodes_of(evidence, snapshot)},
                     {"differences", differences_of(evidence)},
                     {"shaping", limits_of(evidence)},
+                    {"nccl_tests", json_of(evidence.nccl_benchmark)},
                     {"warnings", evidence.warnings},
                     {"exit_status", exit_status_of(evidence)}});
 }
@@ -164,7 +223,10 @@ std::string json_status(const Evidence& evidence, const Verdict& verdict, const 
                      {"host", evidence.host_of(evidence.node_of(rank.rank))},
                      {"pid", evidence.pids.contains(rank.rank) ? Json(evidence.pids.at(rank.rank)) : Json{}},
                      {"state", rank.state},
-                     {"exit_status", or_null(rank.exit_status)}});
+                     {"exit_status", or_null(rank.exit_status)},
+                     {"cpu_percent", or_null(rank.cpu_percent)},
+                     {"memory_mib", or_null(rank.memory_mib)},
+                     {"nccl_calls", rank.nccl_calls ? Json(*rank.nccl_calls) : Json{}}});
   }
   return versioned({{"run", directory},
                     {"state", state},
@@ -172,7 +234,8 @@ std::string json_status(const Evidence& evidence, const Verdict& verdict, const 
                     {"exit_status", exit_status_of(evidence)},
                     {"command", evidence.manifest.command},
                     {"verdict", json_of(evidence, verdict)},
-                    {"ranks", ranks}});
+                    {"ranks", ranks},
+                    {"nodes", nodes_of(evidence, nullptr)}});
 }
 
 std::string json_plan(const Manifest& manifest) {
@@ -191,7 +254,7 @@ std::string json_limits(const std::vector<HostLimits>& hosts) {
                      {"limits", json_of(host.in_force)},
                      {"removed", json_of(host.removed)},
                      {"commands", host.commands},
-                     {"problems", host.problems}});
+                     {"problems", Json::array()}});
   }
   return versioned({{"nodes", nodes}});
 }
@@ -221,6 +284,50 @@ std::string json_logs(const Evidence& evidence, const std::vector<RankLog>& logs
   return versioned({{"ranks", ranks}});
 }
 
-std::string json_gpus(const std::string& host, const NodeGpus& gpus) { return versioned(json_of(host, gpus)); }
+std::string json_gpus(const Evidence& evidence, Node node, const Snapshot& snapshot) {
+  return versioned(json_of(evidence, node, &snapshot));
+}
+
+std::string json_check(const Checkup& checkup) {
+  auto nodes = Json::array();
+  for (const auto& node : checkup.nodes) {
+    auto gpus = Json::array();
+    for (const auto& gpu : node.health.state.gpus) gpus.push_back(json_of(gpu, {}));
+    auto xids = Json::array();
+    for (const auto& xid : node.xids) xids.push_back(json_of(xid));
+    auto tests = Json::array();
+    for (const auto& test : node.tests) {
+      tests.push_back({{"uuid", test.uuid},
+                       {"tested_bytes", test.tested_bytes},
+                       {"wrong_words", test.wrong_words},
+                       {"wrong_products", test.wrong_products},
+                       {"gigaflops", test.gigaflops},
+                       {"failure", or_null(test.failure)}});
+    }
+    nodes.push_back({{"host", node.host},
+                     {"problems", node.problems},
+                     {"notes", node.notes},
+                     {"clock_offset_ms", node.clock_offset ? Json(node.clock_offset->count()) : Json{}},
+                     {"driver_version", or_null(variable_of(node.facts, "driver"))},
+                     {"nccl_version", or_null(variable_of(node.facts, "library libnccl"))},
+                     {"gpus", gpus},
+                     {"gpu_tests", tests},
+                     {"xids", xids},
+                     {"rdma_ports", json_of(node.health.ports)},
+                     {"limits", json_of(node.limits)},
+                     {"removed", Json::array()},
+                     {"commands", Json::array()}});
+  }
+  const auto& rate = checkup.bus_bytes_per_second;
+  return versioned({{"ok", checkup.problem_count() == 0},
+                    {"problems", checkup.problems},
+                    {"notes", checkup.notes},
+                    {"nodes", nodes},
+                    {"tcp", json_of(checkup, checkup.tcp)},
+                    {"all_reduce",
+                     {{"gpus", checkup.all_reduce_gpus},
+                      {"bus_bandwidth", rate ? Json(*rate / 1e9) : Json{}},
+                      {"pairs", json_of(checkup, checkup.all_reduce_pairs)}}}});
+}
 
 }  // namespace rankwatch

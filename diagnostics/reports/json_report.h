@@ -1,6 +1,7 @@
 // Reports for programs, as docs/reference.md describes them. Members may be added, but never changed or removed.
 #pragma once
 
+#include "diagnostics/checks/checkup.h"
 #include "diagnostics/evidence.h"
 #include "diagnostics/reports/shaping_report.h"
 #include "diagnostics/verdict.h"
@@ -12,7 +13,7 @@ std::string json_stacks(const Evidence& evidence, const Snapshot& snapshot, cons
 std::string json_status(const Evidence& evidence, const Verdict& verdict, const std::string& directory,
                         std::string_view state);
 std::string json_plan(const Manifest& manifest);
-// For `shape` and `check`.
+std::string json_check(const Checkup& checkup);
 std::string json_limits(const std::vector<HostLimits>& hosts);
 std::string json_sweep(const std::vector<SweepPoint>& points);
 // A flat object, such as {"run": "..."}.
@@ -26,6 +27,6 @@ struct RankLog {
 std::string json_logs(const Evidence& evidence, const std::vector<RankLog>& logs);
 
 // A node's parsed GPU state, as stored beside the raw output.
-std::string json_gpus(const std::string& host, const NodeGpus& gpus);
+std::string json_gpus(const Evidence& evidence, Node node, const Snapshot& snapshot);
 
 }  // namespace rankwatch

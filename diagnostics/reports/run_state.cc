@@ -14,7 +14,13 @@ std::vector<RankState> rank_states(const Evidence& evidence) {
   for (Rank rank = 0; rank < evidence.world_size(); ++rank) {
     const bool is_out_of_sight = evidence.ended || evidence.silent.contains(evidence.node_of(rank));
     const auto* state = is_out_of_sight ? "unreachable" : evidence.pids.contains(rank) ? "running" : "starting";
-    states.push_back({.rank = rank, .state = state, .description = state});
+    auto& added = states.emplace_back(RankState{.rank = rank, .state = state, .description = state});
+    const auto& motion = evidence.motion.of(rank);
+    if (added.state != "running" || motion.sampled_at == 0ms) continue;
+    const auto rates = motion.rates_since(motion.sampled_at - 5 * sample_interval(evidence.manifest.policy));
+    if (rates) added.cpu_percent = static_cast<int>(100 * rates->cpu);
+    added.memory_mib = static_cast<int>(motion.memory_mib);
+    added.nccl_calls = motion.nccl_calls;
   }
   for (const auto& [time, node, end] : evidence.ends) {
     if (end.rank < 0 || end.rank >= evidence.world_size()) continue;

@@ -13,6 +13,10 @@ struct RankState {
   std::string_view state;  // "starting", "running", "unreachable" or "ended"
   std::string description;
   std::optional<int> exit_status;
+  // Of a running rank, with its children.
+  std::optional<int> cpu_percent;
+  std::optional<int> memory_mib;
+  std::optional<std::int64_t> nccl_calls;
 };
 
 std::vector<RankState> rank_states(const Evidence& evidence);

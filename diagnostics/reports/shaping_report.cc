@@ -43,16 +43,6 @@ std::string text_limits(const std::vector<HostLimits>& hosts) {
   return text;
 }
 
-std::string text_check(const std::vector<HostLimits>& hosts) {
-  std::string text;
-  for (const auto& host : hosts) {
-    for (const auto& line :
-         host.problems.empty() ? Strings{"the agent runs, and no limit is left behind"} : host.problems)
-      text += strf("{}: {}\n", host.host, line);
-  }
-  return text;
-}
-
 std::string text_sweep(const std::vector<SweepPoint>& points) {
   double fastest = INFINITY;
   for (const auto& point : points) fastest = point.exit_status == 0 ? std::min(fastest, point.seconds) : fastest;

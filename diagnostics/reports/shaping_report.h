@@ -1,4 +1,4 @@
-// The results of `shape` and `check`. Their JSON is in json_report.h.
+// The results of `shape`. Their JSON is in json_report.h.
 #pragma once
 
 #include "common/base/limit.h"
@@ -10,14 +10,12 @@ struct HostLimits {
   std::vector<LimitInForce> in_force;
   std::vector<LimitInForce> removed;
   Strings commands;  // of a dry run
-  Strings problems;  // that `check` found
 };
 
 // "200mbit out to 10.0.0.2: 1234 bytes, 0 drops"
 std::string describe_limit(const LimitInForce& limit);
 
 std::string text_limits(const std::vector<HostLimits>& hosts);
-std::string text_check(const std::vector<HostLimits>& hosts);
 
 struct SweepPoint {
   std::uint64_t bits_per_second = 0;  // 0: no limit

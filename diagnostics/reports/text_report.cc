@@ -4,7 +4,7 @@
 
 #include "common/base/strf.h"
 #include "common/evidence/code_origin.h"
-#include "diagnostics/reports/run_state.h"
+#include "diagnostics/gpus/gpu_problems.h"
 #include "diagnostics/rules/differences.h"
 #include "diagnostics/stacks/frames.h"
 #include "diagnostics/stacks/glimpse.h"
@@ -94,19 +94,23 @@ std::string describe_gpus(const NodeGpus& node) {
   std::string problems;
   for (std::size_t index = 0; index < gpus.size(); ++index) {
     if (std::find(names.begin(), names.end(), gpus[index].name) == names.end()) names.push_back(gpus[index].name);
-    if (!gpus[index].problems.empty()) problems += strf("; GPU {}: {}", index, join(gpus[index].problems, ", "));
+    if (const auto found = problems_of(gpus[index]); !found.empty())
+      problems += strf("; GPU {}: {}", index, join(found, ", "));
   }
   const auto& driver = node.state.driver_version;
-  return strf("{} x {}, {}% busy, {} of {} MiB, {} C{}{}{}", gpus.size(), join(names, " and "),
+  const auto power = range_of(gpus, &Gpu::power_watts);
+  return strf("{} x {}, {}% busy, {} of {} MiB, {} C{}{}{}{}", gpus.size(), join(names, " and "),
               range_of(gpus, &Gpu::utilization_percent), range_of(gpus, &Gpu::memory_used_mib),
               range_of(gpus, &Gpu::memory_total_mib), range_of(gpus, &Gpu::temperature_celsius),
-              driver.empty() ? "" : ", driver " + driver, problems, node.problem.empty() ? "" : "; " + node.problem);
+              power == "?" ? "" : strf(", {} W", power), driver.empty() ? "" : ", driver " + driver, problems,
+              node.problem.empty() ? "" : "; " + node.problem);
 }
 
 Strings gpu_lines(const Evidence& evidence, const Snapshot& snapshot, const std::set<Node>& first) {
   std::map<std::string, std::set<Node>> alike;
   for (const Node node : snapshot.asked.nodes) {
-    alike[snapshot.gpus.contains(node) ? describe_gpus(snapshot.gpus.at(node)) : "no answer in time"].insert(node);
+    const auto state = describe_gpus(evidence.gpus_on(node, &snapshot));
+    alike[state.empty() ? "no answer in time" : state].insert(node);
   }
   Strings lines;
   for (const auto& [state, nodes] : alike) {
@@ -199,24 +203,6 @@ std::string text_stacks(const Evidence& evidence, const Snapshot& snapshot, cons
   }
   if (!missing.empty()) text += strf("\nNo answer from {}.\n", evidence.name_hosts(missing));
   add_section(text, "GPUs", gpu_lines(evidence, snapshot, {}), SIZE_MAX);
-  return text;
-}
-
-std::string text_status(const Evidence& evidence, const Verdict& verdict, const std::string& directory,
-                        std::string_view state) {
-  auto text = strf("Run:     {}\nCommand: {}\nState:   {} {} {}{}\nVerdict: {}: {}\n", directory,
-                   printable(shell_line(evidence.manifest.command)), state,
-                   state == "running" || state == "starting" ? "for" : "after", format_duration(evidence.latest),
-                   evidence.ended ? strf(", exit status {}", evidence.ended->exit_status) : "", name_of(verdict.cause),
-                   verdict.summary);
-  if (verdict.cause == Cause::none) add_section(text, "Notes", verdict.evidence);
-  std::map<std::pair<Node, std::string>, RankSet> groups;
-  for (const auto& rank : rank_states(evidence))
-    groups[{evidence.node_of(rank.rank), rank.description}].insert(rank.rank);
-  Strings lines;
-  for (const auto& [key, ranks] : groups)
-    lines.push_back(strf("{}: {}", evidence.name_ranks_and_hosts(ranks), key.second));
-  add_section(text, "Ranks", lines, SIZE_MAX);
   return text;
 }
 

@@ -12,8 +12,4 @@ std::string text_report(const Evidence& evidence, const Verdict& verdict);
 // Every thread and child process of the chosen ranks; of all if `ranks` is empty.
 std::string text_stacks(const Evidence& evidence, const Snapshot& snapshot, const RankSet& ranks);
 
-// `state` is as run_state gives it.
-std::string text_status(const Evidence& evidence, const Verdict& verdict, const std::string& directory,
-                        std::string_view state);
-
 }  // namespace rankwatch

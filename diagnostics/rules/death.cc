@@ -229,6 +229,9 @@ class Inquest {
     auto& verdict = death_.verdict;
     conclude(Cause::unknown, Confidence::likely, end_.status().describe(),
              "Its output is all that there is to go on: see `rankwatch logs`.");
+    // NCCL writes its log to the standard output.
+    if (const auto found = evidence_.nccl_warnings.find(end_.rank); found != evidence_.nccl_warnings.end())
+      lines_.insert(lines_.begin(), found->second.begin(), found->second.end());
     if (!adopt_last_known_line() && !lines_.empty()) verdict.log_line = trim(lines_.back());
     if (!verdict.log_line.empty()) verdict.summary += ": " + shortened(verdict.log_line, 200);
   }

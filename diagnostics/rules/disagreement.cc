@@ -6,6 +6,7 @@
 #include "diagnostics/rules/collectives.h"
 #include "diagnostics/rules/death.h"
 #include "diagnostics/rules/holdup.h"
+#include "diagnostics/rules/nccl_ledger.h"
 #include "diagnostics/stacks/frames.h"
 
 namespace rankwatch {
@@ -86,7 +87,9 @@ RankSet minority_of(const std::map<std::string, RankSet>& groups) {
 }
 
 std::optional<Verdict> recorded_mismatch(const Evidence& evidence, const Snapshot* snapshot) {
-  const auto sides = Collectives{evidence, snapshot}.first_mismatch();
+  auto sides = Collectives{evidence, snapshot}.first_mismatch();
+  const auto* source = sides.empty() ? "NCCL's records" : "PyTorch's flight recorders";
+  if (sides.empty()) sides = NcclLedger{evidence, snapshot}.mismatch();
   if (sides.empty()) return std::nullopt;
   const bool same_call = sides.front().call.call == sides.back().call.call;
   std::vector<Party> parties;
@@ -99,7 +102,7 @@ std::optional<Verdict> recorded_mismatch(const Evidence& evidence, const Snapsho
   auto position = sides.front().call;
   position.call = " as collective";
   auto verdict = mismatch_between(evidence, parties, name_collective(position), Confidence::certain);
-  verdict.evidence.emplace_back("PyTorch's flight recorders agree on every earlier call that they still hold");
+  verdict.evidence.push_back(strf("{} agree on every earlier call that they still hold", source));
   return verdict;
 }
 

@@ -6,7 +6,7 @@
 
 namespace rankwatch {
 
-// From the flight recorders. `snapshot` may be null.
+// From the flight recorders, else from NCCL's calls. `snapshot` may be null.
 std::optional<Verdict> recorded_mismatch(const Evidence& evidence, const Snapshot* snapshot);
 
 // From the names of the collectives that the ranks wait in.

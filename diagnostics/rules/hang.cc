@@ -6,6 +6,7 @@
 #include "diagnostics/rules/death.h"
 #include "diagnostics/rules/disagreement.h"
 #include "diagnostics/rules/holdup.h"
+#include "diagnostics/rules/nccl_ledger.h"
 #include "diagnostics/rules/network.h"
 #include "diagnostics/rules/wait_graph.h"
 #include "diagnostics/stacks/frames.h"
@@ -19,12 +20,16 @@ constexpr std::size_t kMostDescribed = 4;
 class HangJudge {
  public:
   HangJudge(const Evidence& evidence, const Stall& stall)
-      : evidence_{evidence}, stall_{stall}, graph_{evidence, stall.waiters, stall.snapshot} {}
+      : evidence_{evidence},
+        stall_{stall},
+        graph_{evidence, stall.waiters, stall.snapshot},
+        nccl_{evidence, stall.snapshot} {}
 
   Verdict verdict() {
-    auto found = stall_.waiters.empty()    ? all_stuck()
-                 : stall_.suspects.empty() ? all_waiting()
-                                           : awaited(stall_.suspects);
+    // After a mismatch, who is behind says nothing.
+    auto found = stall_.waiters.empty()                                 ? all_stuck()
+                 : stall_.suspects.empty() || !nccl_.mismatch().empty() ? all_waiting()
+                                                                        : awaited(stall_.suspects);
     if (found.cause == Cause::hang && !found.ranks.empty()) add_uncaught_error(found);
     if (stall_.snapshot != nullptr) found.snapshot = stall_.snapshot->asked.snapshot;
     if (!stall_.unread.empty()) {
@@ -84,8 +89,9 @@ class HangJudge {
     std::set<std::string> calls;
     for (const Rank rank : waiters) {
       const auto& call = glimpse_of(rank).call;
-      calls.insert(call.empty() ? graph_.waiters.at(rank).call.substr(0, graph_.waiters.at(rank).call.find(" #"))
-                                : call);
+      calls.insert(call.empty() || (!is_library_wait(glimpse_of(rank).wait) && nccl_.pending(rank))
+                       ? graph_.waiters.at(rank).call.substr(0, graph_.waiters.at(rank).call.find(" #"))
+                       : call);
     }
     return strf("{} {} waited{} in {}", counted(waiters.size(), "rank"), waiters.size() == 1 ? "has" : "have",
                 how_long(), calls.size() <= 2 ? join({calls.begin(), calls.end()}, " and ") : "communication calls");
@@ -221,6 +227,20 @@ class HangJudge {
     return verdict;
   }
 
+  [[nodiscard]] Verdict never_ends(const std::string& call) const {
+    Verdict verdict{
+        .cause = Cause::hang,
+        .summary =
+            strf("all {} ranks have launched the same calls, up to {}, and have waited{} for their GPUs to end them",
+                 stall_.waiters.size(), call, how_long()),
+        .evidence = {"no rank is behind, and operations, sizes and types agree"},
+        .advice =
+            "Look to the GPUs and links rather than the code: run `rankwatch check` on these nodes, and read "
+            "their kernel logs. If one kernel really takes so long, raise --hang-timeout."};
+    show_rank(verdict, evidence_, stall_.snapshot, *stall_.waiters.begin());
+    return verdict;
+  }
+
   [[nodiscard]] Verdict all_waiting() const {
     if (auto verdict = broken_link(evidence_, stall_.snapshot)) return *verdict;
     if (auto verdict = recorded_mismatch(evidence_, stall_.snapshot)) return *verdict;
@@ -229,6 +249,8 @@ class HangJudge {
     if (const auto cycle = graph_.cycle(); !cycle.empty()) return deadlock(cycle);
     if (auto verdict = visible_mismatch(evidence_, stall_.snapshot, stall_.waiters)) return *verdict;
 
+    if (const auto call = nccl_.common_call(stall_.waiters); call && waiters_in(Wait::device) == stall_.waiters)
+      return never_ends(*call);
     auto odd = minority_of(by_place(stall_.waiters, true));
     if (const auto pairwise = waiters_in(Wait::point_to_point); !pairwise.empty() && pairwise != stall_.waiters)
       odd = pairwise;
@@ -251,6 +273,7 @@ class HangJudge {
   const Evidence& evidence_;
   const Stall& stall_;
   WaitGraph graph_;
+  NcclLedger nccl_;
 };
 
 }  // namespace

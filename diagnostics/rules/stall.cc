@@ -3,6 +3,9 @@
 #include <algorithm>
 
 #include "common/base/strf.h"
+#include "diagnostics/gpus/gpu_problems.h"
+#include "diagnostics/rules/gpu_evidence.h"
+#include "diagnostics/rules/nccl_ledger.h"
 #include "diagnostics/rules/wait_graph.h"
 #include "diagnostics/verdict.h"
 
@@ -16,6 +19,11 @@ constexpr int kBusyGpuPercent = 5;
 // How sure it is that a rank waits for others.
 enum class Tier { not_waiting, perhaps, probably, surely };
 
+const Snapshot* snapshot_of_stall(const Evidence& evidence) {
+  const auto* snapshot = evidence.last_snapshot(Occasion::stall);
+  return snapshot != nullptr && snapshot->time >= evidence.motion.last_moved() ? snapshot : nullptr;
+}
+
 class StallFinder {
  public:
   explicit StallFinder(const Evidence& evidence)
@@ -23,10 +31,9 @@ class StallFinder {
         policy_{evidence.manifest.policy},
         stall_{.since = evidence.motion.last_moved(),
                .lasted = evidence.now - evidence.motion.last_moved(),
-               .limit = policy_.hang_timeout} {
-    const auto* snapshot = evidence.last_snapshot(Occasion::stall);
-    if (snapshot != nullptr && snapshot->time >= stall_.since) stall_.snapshot = snapshot;
-  }
+               .limit = policy_.hang_timeout,
+               .snapshot = snapshot_of_stall(evidence)},
+        nccl_{evidence, stall_.snapshot} {}
 
   std::optional<Stall> find() {
     std::map<Tier, RankSet> tiers;
@@ -54,6 +61,8 @@ class StallFinder {
     others.insert(stall_.unread.begin(), stall_.unread.end());
     judge(others.empty() ? stall_.waiters : others);
     if (others.empty() && stall_.surely_waiting && stall_.activity == Activity::computing && !are_alike(stall_.waiters))
+      stall_.activity = Activity::blocked;
+    if (others.empty() && stall_.activity == Activity::computing && all_wait_in_nccl())
       stall_.activity = Activity::blocked;
     if (stall_.activity == Activity::computing) stall_.limit = policy_.busy_timeout;
     return stall_;
@@ -87,12 +96,24 @@ class StallFinder {
            std::count_if(evidence_.running.begin(), evidence_.running.end(), spins_here) > 1;
   }
 
+  [[nodiscard]] bool is_held_by_nccl(Rank rank) const { return nccl_.disagrees(rank) || nccl_.pending(rank); }
+
+  // Their spinning is then no work. A GPU that draws power for it may be in a long kernel after all.
+  [[nodiscard]] bool all_wait_in_nccl() const {
+    const auto& ranks = stall_.waiters;
+    if (std::any_of(ranks.begin(), ranks.end(), [&](Rank rank) { return is_held_by_nccl(rank); })) return true;
+    return nccl_.common_call(ranks) && std::all_of(ranks.begin(), ranks.end(), [&](Rank rank) {
+             return glimpse_of(rank).wait == Wait::device && !uses_gpu(rank, is_under_load);
+           });
+  }
+
   [[nodiscard]] Tier tier_of(Rank rank) const {
     const auto& glimpse = glimpse_of(rank);
     // On a GPU, ranks share memory and compute alike while all is well.
     const bool in_place = stays_in_place(rank);
     const bool may_poll = in_place && !evidence_.motion.of(rank).has_cuda;
     if (evidence_.world_size() == 1 || glimpse.stopped) return Tier::not_waiting;
+    if (in_place && (glimpse.sleep || glimpse.wait == Wait::device) && is_held_by_nccl(rank)) return Tier::surely;
     switch (glimpse.wait) {
       case Wait::collective:
       case Wait::point_to_point:
@@ -115,17 +136,17 @@ class StallFinder {
     return may_poll && spins_with_others(rank) ? Tier::perhaps : Tier::not_waiting;
   }
 
-  [[nodiscard]] bool has_busy_gpu(Rank rank) const {
-    const auto* snapshot = stall_.snapshot;
-    if (snapshot == nullptr || !snapshot->ranks.contains(rank) || !snapshot->gpus.contains(evidence_.node_of(rank)))
-      return false;
-    for (const auto& gpu : snapshot->gpus.at(evidence_.node_of(rank)).state.gpus) {
-      for (const auto& process : snapshot->ranks.at(rank).processes) {
-        if (gpu.utilization_percent >= kBusyGpuPercent && std::count(gpu.pids.begin(), gpu.pids.end(), process.pid) > 0)
-          return true;
-      }
-    }
-    return false;
+  [[nodiscard]] bool uses_gpu(Rank rank, bool (*test)(const Gpu&)) const {
+    const Node node = evidence_.node_of(rank);
+    const auto gpus = evidence_.gpus_on(node, stall_.snapshot).state.gpus;
+    return std::any_of(gpus.begin(), gpus.end(),
+                       [&](const Gpu& gpu) { return test(gpu) && users_of(evidence_, node, gpu).contains(rank); });
+  }
+
+  // A rank that waits for a GPU which is gone will not be woken by it.
+  [[nodiscard]] bool keeps_gpu_busy(Rank rank) const {
+    if (glimpse_of(rank).wait == Wait::device) return !uses_gpu(rank, [](const Gpu& gpu) { return gpu.lost; });
+    return uses_gpu(rank, [](const Gpu& gpu) { return gpu.utilization_percent >= kBusyGpuPercent; });
   }
 
   // Over the hang time-out, and over the last moments: a rank that has just woken is not to be ended.
@@ -144,7 +165,7 @@ class StallFinder {
     if (glimpse.stopped) return Activity::stopped;
     if (rates.io > kWorkingBytes) return Activity::working;
     const bool computes =
-        rates.cpu > kComputingCores || glimpse.flushing || glimpse.wait == Wait::device || has_busy_gpu(rank);
+        (rates.cpu > kComputingCores && glimpse.wait != Wait::device) || glimpse.flushing || keeps_gpu_busy(rank);
     return computes ? Activity::computing : Activity::blocked;
   }
 
@@ -193,6 +214,7 @@ class StallFinder {
   const Evidence& evidence_;
   const Policy& policy_;
   Stall stall_;
+  NcclLedger nccl_;
 };
 
 }  // namespace

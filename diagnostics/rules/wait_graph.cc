@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/base/strf.h"
+#include "diagnostics/rules/nccl_ledger.h"
 
 namespace rankwatch {
 namespace {
@@ -13,6 +14,7 @@ constexpr std::size_t kMostLinks = 8;
 
 WaitGraph::WaitGraph(const Evidence& evidence, const RankSet& ranks, const Snapshot* snapshot) {
   const Collectives collectives{evidence, snapshot};
+  const NcclLedger nccl{evidence, snapshot};
   for (const Rank rank : ranks) {
     const auto& glimpse = evidence.motion.of(rank).glimpse.value_or(Glimpse{});
     auto& waiter = waiters[rank] = {.call = glimpse.call.empty() ? "a collective" : glimpse.call,
@@ -23,6 +25,8 @@ WaitGraph::WaitGraph(const Evidence& evidence, const RankSet& ranks, const Snaps
         glimpse.wait != Wait::rendezvous) {
       waiter = {.call = name_collective(*pending), .awaited = collectives.absent_from(*pending)};
     }
+    if (auto launched = waiter.awaited.empty() ? nccl.pending(rank) : std::nullopt)
+      waiter = {launched->call, launched->awaited};
   }
 }
 

@@ -61,7 +61,7 @@ void add_thread(Glimpse& glimpse, const Strand& strand, bool all_count) {
 }  // namespace
 
 Glimpse glimpse_of(const RankStacks& rank) {
-  Glimpse glimpse{.rank = rank.rank, .shared_memory = rank.shared_memory};
+  Glimpse glimpse{.rank = rank.rank, .shared_memory = rank.shared_memory, .communicators = rank.communicators};
   const auto chain = chain_to_lead(rank);
   if (chain.empty()) {
     glimpse.unreadable = true;
@@ -89,6 +89,10 @@ Glimpse glimpse_of(const RankStacks& rank) {
   const bool all_count = joins(lead) || glimpse.own_frames.empty();
   for (const auto& strand : strands_of(rank)) add_thread(glimpse, strand, all_count);
   if (glimpse.stopped) glimpse.wait = Wait::none;
+  // Native variables are the only sign of a loop that replays a CUDA graph. Elsewhere they would only show polling.
+  for (auto& frame : glimpse.own_frames) {
+    if (!frame.module.empty() && glimpse.wait != Wait::device) frame.locals = 0;
+  }
   return glimpse;
 }
 

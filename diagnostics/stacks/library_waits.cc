@@ -41,11 +41,13 @@ LibraryWait mpi_wait(std::string_view function) {
 }
 
 LibraryWait native_wait(const Frame& frame) {
-  const auto& name = frame.function;
+  // NCCL exports each function under a second name, for profilers.
+  const auto name = frame.function.substr(frame.function.starts_with("pnccl") ? 1 : 0);
   if (auto mpi = mpi_wait(name); mpi.wait != Wait::none) return mpi;
   if (starts_with_any(name, {"ncclCommInit", "ncclCommSplit"})) return {Wait::rendezvous, name};
   if (starts_with_any(name, {"ncclSend", "ncclRecv"})) return {Wait::point_to_point, name};
-  if (starts_with_any(name, {"ncclAll", "ncclReduce", "ncclBroadcast", "ncclGroupEnd"}))
+  if (starts_with_any(name, {"ncclAll", "ncclReduce", "ncclBroadcast", "ncclBcast", "ncclGroupEnd", "ncclCommDestroy",
+                             "ncclCommFinalize"}))
     return {Wait::collective, name};
   if (name.starts_with("c10d::") && name.ends_with("::wait")) {
     if (contains(name, "RecvWork")) return {Wait::point_to_point, "recv"};

@@ -43,14 +43,21 @@ Millis positive_duration(const std::string& text) {
   return duration;
 }
 
-bool is_second_of(const std::string& text, const char* first, const char* second) {
-  if (text != first && text != second) throw Error{strf("'{}' is neither {} nor {}", printable(text), first, second)};
-  return text == second;
+template <typename Enum>
+void add_choice(CLI::App& app, const std::string& name, const std::string& help, Enum& value,
+                std::vector<Enum> choices) {
+  Strings names;
+  for (const auto choice : choices) names.emplace_back(names_of(choice).at(static_cast<std::size_t>(choice)));
+  add(app, name, join(names, "|"), help, [&value, names, choices](const std::string& text) {
+    const auto found = std::find(names.begin(), names.end(), text);
+    if (found == names.end()) throw Error{strf("'{}' is none of {}", printable(text), join(names, ", "))};
+    value = choices[found - names.begin()];
+  });
 }
 
-void add_format(CLI::App& app, Format& format) {
-  add(app, "--format", "text|json", "How to print the result",
-      [&](const auto& text) { format = is_second_of(text, "text", "json") ? Format::json : Format::text; });
+void add_format(CLI::App& app, Format& format, std::vector<Format> more = {}) {
+  more.insert(more.begin(), {Format::text, Format::json});
+  add_choice(app, "--format", "How to print the result", format, more);
 }
 
 void add_ssh_options(CLI::App& app, SshOptions& ssh) {
@@ -109,8 +116,8 @@ void add_job_options(CLI::App& command, RunArguments& run, std::optional<Millis>
       [&](const auto& text) { policy.hang_timeout = positive_duration(text); });
   add(command, "--busy-timeout", "T", "The same while the culprit computes (default: 30m)",
       [&](const auto& text) { busy_timeout = positive_duration(text); });
-  add(command, "--on-hang", "report|kill", "What follows the report (default: report; the job runs on)",
-      [&](const auto& text) { policy.on_hang = is_second_of(text, "report", "kill") ? OnHang::kill : OnHang::report; });
+  add_choice(command, "--on-hang", "What follows the report (default: report; the job runs on)", policy.on_hang,
+             {OnHang::report, OnHang::kill});
   add(command, "--node-timeout", "T", "A node silent this long is lost, and the job ends (default: 5m)",
       [&](const auto& text) {
         policy.node_timeout = parse_duration(text);
@@ -122,7 +129,8 @@ void add_job_options(CLI::App& command, RunArguments& run, std::optional<Millis>
       [&](const auto& text) { run.master_port = number_in(text, 1, 65535); });
   add(command, "--shape", "LIMIT", kLimitHelp, [&](const auto& text) { run.shapes.push_back(parse_shape(text)); });
   add_ssh_options(command, run.ssh);
-  command.add_flag("--no-preload", run.no_preload, "Load nothing into the ranks: no crash stacks, no flight recorder");
+  command.add_flag("--no-preload", run.no_preload,
+                   "Load nothing into the ranks: no crash stacks, flight recorder or NCCL calls");
   add_format(command, run.format);
   command.prefix_command();
 }
@@ -164,6 +172,7 @@ CLI::App* add_shape(CLI::App& app, RunArguments& run, std::optional<Millis>& bus
 CLI::App* add_run(CLI::App& app, RunArguments& run, std::optional<Millis>& busy_timeout) {
   auto& command = *app.add_subcommand("run", "Start a job's ranks, watch them, and say why the job died or hung");
   add_job_options(command, run, busy_timeout);
+  command.add_flag("--check", run.check, "Run `check` first, and start no rank if it finds a problem");
   command.add_flag("--detach", run.detach, "Return once the ranks have started");
   command.add_flag("--dry-run", run.dry_run, "Print the plan, and contact no node");
   command.footer(
@@ -184,7 +193,8 @@ void add_ranks(RankSet& ranks, const std::string& list) {
 void add_look(CLI::App& app, LookArguments& look, Command which, const std::string& name, const std::string& help) {
   auto& command = *app.add_subcommand(name, help);
   command.add_option("RUN", look.run, "A run directory (default: the latest run)")->type_name("");
-  add_format(command, look.format);
+  add_format(command, look.format, which == Command::status ? std::vector{Format::prometheus} : std::vector<Format>{});
+  if (which == Command::status) command.add_flag("-w,--watch", look.watch, "Show it anew every 2s, until the run ends");
   if (which == Command::stacks || which == Command::logs)
     add(command, "--rank", "RANKS", "Only these ranks, such as 3 or 0-3,8",
         [&](const auto& text) { add_ranks(look.ranks, text); });
@@ -206,8 +216,9 @@ std::variant<RunArguments, LookArguments, Answered> parse_arguments(const String
   const auto* run_command = add_run(app, run, busy_timeout);
   const auto* attach_command = add_attach(app, attach, busy_timeout);
   const auto* sweep_command = add_shape(app, run, busy_timeout);
-  add_visit(app, run, Verb::check, "check", "Check that agents run on the nodes, and that no limit is left there");
-  add_look(app, look, Command::status, "status", "Show how a run and its ranks stand");
+  add(add_visit(app, run, Verb::check, "check", "Test nodes, GPUs and links before a job"), "-x", "NAME[=VALUE]",
+      "Forward or set a variable; repeatable", [&](const auto& text) { run.variables.push_back(text); });
+  add_look(app, look, Command::status, "status", "Show how a run, its ranks and its GPUs stand");
   add_look(app, look, Command::stacks, "stacks", "Show every thread of every rank, merged into a tree");
   add_look(app, look, Command::logs, "logs", "Print the ranks' output");
   add_look(app, look, Command::stop, "stop", "End a run");

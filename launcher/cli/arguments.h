@@ -9,7 +9,8 @@
 
 namespace rankwatch {
 
-enum class Format { text, json };
+enum class Format { text, json, prometheus };
+constexpr std::array<std::string_view, 3> names_of(Format /*unused*/) { return {"text", "json", "prometheus"}; }
 
 enum class Verb { run, attach, check, shape_apply, shape_show, shape_clear, shape_sweep };
 
@@ -30,6 +31,7 @@ struct RunArguments {
   SshOptions ssh;
   std::vector<ShapeSpec> shapes;
   std::vector<std::uint64_t> rates;  // of a sweep
+  bool check = false;
   bool detach = false;
   bool dry_run = false;
   bool no_preload = false;
@@ -44,6 +46,7 @@ struct LookArguments {
   std::string run;  // empty: the latest
   RankSet ranks;
   bool follow = false;
+  bool watch = false;
   bool now = false;
   Format format = Format::text;
 };

@@ -4,12 +4,14 @@
 
 #include <thread>
 
+#include <unistd.h>
 #include "common/base/environment.h"
 #include "common/base/strf.h"
 #include "common/evidence/run_directory.h"
 #include "diagnostics/diagnose.h"
 #include "diagnostics/reports/json_report.h"
 #include "diagnostics/reports/run_state.h"
+#include "diagnostics/reports/status_report.h"
 #include "diagnostics/reports/text_report.h"
 #include "launcher/cli/latest_run.h"
 #include "launcher/cli/printing.h"
@@ -38,11 +40,18 @@ class RunView {
   }
 
   void status() const {
-    const bool is_live = sync();
-    const auto evidence = read();
-    const auto state = run_state(evidence, is_live);
-    print_result((is_json() ? json_status : text_status)(evidence, diagnose(evidence), directory_, state));
-    if (state == "interrupted") print_message(out_of_reach().what());
+    while (true) {
+      const bool is_live = sync();
+      const auto evidence = read();
+      const auto state = run_state(evidence, is_live);
+      if (arguments_.watch && ::isatty(STDOUT_FILENO) != 0) print_result("\x1b[H\x1b[2J");
+      print_result(arguments_.format == Format::prometheus
+                       ? prometheus_status(evidence, diagnose(evidence), state)
+                       : (is_json() ? json_status : text_status)(evidence, diagnose(evidence), directory_, state));
+      if (state == "interrupted") print_message(out_of_reach().what());
+      if (!arguments_.watch || !is_live) return;
+      std::this_thread::sleep_for(2s);
+    }
   }
 
   void stop() const {

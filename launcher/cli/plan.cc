@@ -90,6 +90,13 @@ Job plan_job(const RunArguments& arguments) {
   return job;
 }
 
+Job plan_visit(const RunArguments& arguments) {
+  auto job = plan_job(arguments);
+  job.bundle = Bundle::installed();
+  job.manifest.policy.node_timeout = 1min;
+  return job;
+}
+
 std::string text_plan(const Job& job) {
   const auto& manifest = job.manifest;
   const auto& policy = manifest.policy;

@@ -9,6 +9,9 @@ namespace rankwatch {
 // Throws Error.
 Job plan_job(const RunArguments& arguments);
 
+// For the commands that visit the nodes without a job.
+Job plan_visit(const RunArguments& arguments);
+
 std::string text_plan(const Job& job);
 
 }  // namespace rankwatch

@@ -11,6 +11,7 @@
 #include "common/base/sockets.h"
 #include "common/evidence/run_writer.h"
 #include "diagnostics/reports/json_report.h"
+#include "launcher/cli/check_command.h"
 #include "launcher/cli/latest_run.h"
 #include "launcher/cli/look_commands.h"
 #include "launcher/cli/plan.h"
@@ -123,6 +124,7 @@ int run_command(const RunArguments& arguments) {
     return 0;
   }
   job.bundle = Bundle::installed();
+  if (arguments.check) check_before_run(arguments);
   create_run_directory(job.run_directory, job.manifest);
   try {
     if (!job.manifest.is_attached()) remember_latest_run(job.run_directory);

@@ -14,13 +14,6 @@
 namespace rankwatch {
 namespace {
 
-Job plan_visit(const RunArguments& arguments) {
-  auto job = plan_job(arguments);
-  job.bundle = Bundle::installed();
-  job.manifest.policy.node_timeout = 1min;
-  return job;
-}
-
 std::map<Node, Shaped> ask_all(Visit& visit, ShapeVerb verb) {
   return visit.ask([&](Node /*node*/) { return Shape{.verb = verb}; });
 }
@@ -67,31 +60,6 @@ int shape_command(const RunArguments& arguments) {
     print_error(Error{strf("{}: {}", job.manifest.nodes[node].name(), failure.what), failure.hint});
   if (hosts.empty() && arguments.verb == Verb::shape_apply) print_message("no node keeps a limit from this command");
   return visit.failures.empty() ? 0 : kExitNoResult;
-}
-
-int check_command(const RunArguments& arguments) {
-  const auto job = plan_visit(arguments);
-  Visit visit{job};
-  auto answers = visit.ask([](Node /*node*/) { return Shape{.verb = ShapeVerb::show}; });
-  std::vector<HostLimits> hosts;
-  bool found_problem = false;
-  for (Node node = 0; node < std::ssize(job.targets); ++node) {
-    auto& host =
-        hosts.emplace_back(HostLimits{.host = job.manifest.nodes[node].name(), .in_force = answers[node].in_force});
-    if (visit.failures.contains(node))
-      host.problems.push_back(join(split(visit.failures[node].what + "\n" + visit.failures[node].hint, "\n"), "; "));
-    for (const auto& limit : host.in_force) {
-      const auto remedy = limit.abandoned || !limit.owner.starts_with("run ")
-                              ? strf("; `rankwatch shape clear -H {}` removes it", job.manifest.nodes[node].host)
-                              : "";
-      host.problems.push_back(strf("{} {} a limit of {}{}", limit.owner,
-                                   limit.abandoned ? "is dead, and has left" : "has set", describe_limit(limit),
-                                   remedy));
-    }
-    found_problem |= !host.problems.empty();
-  }
-  print_result(arguments.format == Format::json ? json_limits(hosts) : text_check(hosts));
-  return found_problem ? 1 : 0;
 }
 
 int sweep_command(const RunArguments& arguments) {

@@ -1,4 +1,4 @@
-// `shape` and `check`. They return the exit status, and throw Error if there is no result.
+// `shape`. They return the exit status, and throw Error if there is no result.
 #pragma once
 
 #include "launcher/cli/arguments.h"
@@ -8,6 +8,5 @@ namespace rankwatch {
 // `shape apply`, `show` and `clear`.
 int shape_command(const RunArguments& arguments);
 int sweep_command(const RunArguments& arguments);
-int check_command(const RunArguments& arguments);
 
 }  // namespace rankwatch

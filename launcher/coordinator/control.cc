@@ -67,8 +67,7 @@ std::optional<std::string> ask_coordinator(const std::string& directory, const s
   if (!socket) socket = connect_unix(stand_in_for(folder));
   const auto line = request + "\n";
   if (!socket || ::send(socket.get(), line.data(), line.size(), MSG_NOSIGNAL) < 0) return std::nullopt;
-  pollfd readable{.fd = socket.get(), .events = POLLIN};
-  if (::poll(&readable, 1, static_cast<int>(std::min<Millis::rep>(patience.count(), INT_MAX))) == 0) {
+  if (!await_readable(socket.get(), patience)) {
     throw Error{strf("the run's coordinator did not answer in {}", format_duration(patience)),
                 "it may be stopped, or its disk may hang"};
   }

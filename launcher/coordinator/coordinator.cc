@@ -4,11 +4,15 @@
 
 #include "common/base/strf.h"
 #include "diagnostics/diagnose.h"
+#include "diagnostics/gpus/xids.h"
+#include "diagnostics/parsers/nvidia_smi.h"
 #include "diagnostics/reports/json_report.h"
 #include "diagnostics/reports/text_report.h"
 #include "diagnostics/rules/failure.h"
+#include "diagnostics/rules/nccl_evidence.h"
 #include "launcher/coordinator/control.h"
 #include "launcher/coordinator/feed.h"
+#include "launcher/coordinator/output_notes.h"
 #include "launcher/coordinator/pace_watch.h"
 #include "launcher/coordinator/watch.h"
 
@@ -69,6 +73,7 @@ class Coordinator {
   void on(Node node, const Hello& hello) {
     if (!evidence().stopping) launch_.on(node, hello);
   }
+  void on(Node /*node*/, const Findings& /*findings*/) {}
   void on(Node node, const Bursts& bursts) { pace_.on(node, bursts); }
   void on(Node /*node*/, const Done& /*done*/) { finish_if_done(); }
 
@@ -78,11 +83,14 @@ class Coordinator {
                 .number = output.rank,
                 .node = node,
                 .bytes = output.bytes});
+    notes_.add(output, [&](const Event& event) { record(node, event); });
   }
 
   void on(Node node, const Observed& observed) {
     if (const auto* stacks = std::get_if<Stacks>(&observed.event)) {
       snapshots_.on(node, *stacks);
+    } else if (const auto* health = std::get_if<Health>(&observed.event)) {
+      record(node, parsed(*health));
     } else {
       record(node, observed.event);
     }
@@ -104,11 +112,35 @@ class Coordinator {
               say(strf("{} does not answer; it counts as lost after {}", host, format_duration(policy().node_timeout)));
             },
             [&](const NodeBack& back) { say(strf("{} is back after {}", host, format_duration(back.silence))); },
+            [&](const Xid& xid) { tell_of(host, xid); },
+            [&](const NcclSaid&) { warn_of_sockets(); },
+            [&](const Health& health) {
+              if (!health.ports.empty()) warn_of_sockets();
+              if (health.driver_hung) say_once(strf("warning: the GPU driver on {} does not answer", host));
+            },
             [&](const Warning&) { say("warning: " + evidence().warnings.back()); },
             [](const auto&) {},
         },
         event);
     finish_if_done();
+  }
+
+  void say_once(const std::string& text) {
+    if (said_.insert(text).second) say(text);
+  }
+
+  void tell_of(const std::string& host, const Xid& xid) {
+    if (meaning_of(xid).blame != Blame::consequence)
+      say_once(strf("warning: GPU {} on {} reports {}", xid.pci, host, describe(xid)));
+  }
+
+  void warn_of_sockets() {
+    if (warned_of_sockets_ || evidence().nccl_transports.empty()) return;
+    const auto text = socket_fallback(evidence());
+    warned_of_sockets_ = !text.empty();
+    if (!warned_of_sockets_) return;
+    journal_.record({}, Warning{text});
+    say("warning: " + text);
   }
 
   // It is watched until it is known to hang, or for long enough to have shown that.
@@ -311,6 +343,9 @@ class Coordinator {
   Launch launch_;
   Snapshots snapshots_;
   PaceWatch pace_;
+  OutputNotes notes_;
+  std::set<std::string> said_;
+  bool warned_of_sockets_ = false;
   Subscription ticks_;
   std::optional<Watch> watch_;
   Subscription watching_;

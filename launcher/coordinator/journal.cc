@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "common/base/strf.h"
+#include "diagnostics/gpus/gpu_problems.h"
 #include "diagnostics/reports/json_report.h"
 
 namespace rankwatch {
@@ -18,10 +20,14 @@ void Journal::record(std::optional<Node> node, Event event) {
   const auto* gpus = std::get_if<GpuState>(&record.event);
   if (const auto* snapshot = gpus != nullptr ? evidence_.snapshot(gpus->snapshot) : nullptr;
       snapshot != nullptr && node) {
-    writer_.replace({.path = blob_file(gpus->snapshot, *node, "gpus.json"),
-                     .content = json_gpus(evidence_.host_of(*node), snapshot->gpus.at(*node))});
+    writer_.replace(
+        {.path = blob_file(gpus->snapshot, *node, "gpus.json"), .content = json_gpus(evidence_, *node, *snapshot)});
   }
 
+  if (std::holds_alternative<Health>(record.event) && !is_news(record)) {
+    health_[node.value_or(0)] = std::move(record);
+    return;
+  }
   const bool is_routine = std::holds_alternative<Sample>(record.event) || std::holds_alternative<Glance>(record.event);
   const auto time = record.time;
   held_.push_back(std::move(record));
@@ -35,6 +41,21 @@ void Journal::record(std::optional<Node> node, Event event) {
   if (!is_routine || time > moved + horizon) release();
 }
 
+// What a replay needs of the readings: the first, each change for the worse, those of a failure, and some for curves.
+bool Journal::is_news(const Record& record) {
+  const auto& health = std::get<Health>(record.event);
+  auto problems = strf("{} {}", health.state.gpus.size(), health.driver_hung);
+  for (const auto& gpu : health.state.gpus) problems += join(faults_since({}, gpu), ",");
+  const Node node = record.node.value_or(0);
+  const auto [kept, is_first] = health_kept_.try_emplace(node);
+  if (!is_first && !evidence_.frozen && kept->second.second == problems &&
+      record.time - kept->second.first < std::min(record.time / 10, kLongestGap))
+    return false;
+  kept->second = {record.time, problems};
+  if (auto older = health_.extract(node); older && evidence_.frozen) held_.push_back(std::move(older.mapped()));
+  return true;
+}
+
 bool Journal::is_worth_keeping(const Record& record) {
   const auto* sample = std::get_if<Sample>(&record.event);
   if (sample == nullptr) return false;
@@ -46,6 +67,7 @@ bool Journal::is_worth_keeping(const Record& record) {
 }
 
 void Journal::release() {
+  for (const auto& [node, record] : std::exchange(health_, {})) writer_.append(record);
   for (const auto& record : std::exchange(held_, {})) writer_.append(record);
 }
 

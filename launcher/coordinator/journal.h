@@ -26,12 +26,15 @@ class Journal {
 
  private:
   [[nodiscard]] bool is_worth_keeping(const Record& record);
+  [[nodiscard]] bool is_news(const Record& record);
 
   Millis started_at_ = monotonic_now();
   RunWriter writer_;
   Evidence evidence_;
   std::deque<Record> held_;
   std::map<Node, Millis> sample_kept_at_;
+  std::map<Node, Record> health_;  // the latest, if it is not written
+  std::map<Node, std::pair<Millis, std::string>> health_kept_;
 };
 
 }  // namespace rankwatch

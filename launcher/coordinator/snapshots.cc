@@ -9,7 +9,9 @@ namespace {
 
 constexpr Millis kGpuDeadline = 3s;
 constexpr Millis kFailureDeadline = 5s;
-constexpr Millis kDeadline = 18s;  // longer than an agent gives its probes
+constexpr Millis kRasDeadline = 3500ms;
+constexpr int kMostRanksInJson = 1024;  // RAS's JSON lists every rank, its text only the odd ones
+constexpr Millis kDeadline = 18s;       // longer than an agent gives its probes
 
 }  // namespace
 
@@ -31,6 +33,26 @@ void Snapshots::take(Occasion occasion, const std::string& stall, std::function<
   }
   const auto deadline = nodes.empty() ? 0ms : occasion == Occasion::failure ? kFailureDeadline : kDeadline;
   pending_[number] = {occasion, std::move(on_done), loop_.after(deadline, [this, number] { finish(number); })};
+}
+
+bool Snapshots::has_asked_ras(const Stall& stall) {
+  const auto& evidence = journal_.evidence();
+  if (stall.snapshot == nullptr || stall.snapshot->ras || evidence.manifest.is_attached()) return true;
+  const int number = stall.snapshot->asked.snapshot;
+  if (ras_snapshot_ == number) return journal_.now() - ras_asked_at_ > kRasDeadline;
+  std::optional<Rank> witness;
+  for (const Rank rank : evidence.running) {
+    const auto& state = evidence.motion.of(rank);
+    // A query while communicators are being set up has crashed NCCL 2.26.
+    if (!state.glimpse || state.glimpse->wait == Wait::rendezvous) return true;
+    if (!witness && state.has_cuda && !state.glimpse->stopped) witness = rank;
+  }
+  if (!witness) return true;
+  ras_snapshot_ = number;
+  ras_asked_at_ = journal_.now();
+  fleet_.send(evidence.node_of(*witness),
+              AskRas{.snapshot = number, .as_json = evidence.world_size() <= kMostRanksInJson});
+  return false;
 }
 
 void Snapshots::glance() {

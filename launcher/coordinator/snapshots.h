@@ -1,6 +1,7 @@
 // Asking the nodes for stacks: full snapshots, and the glances that follow a quiet job.
 #pragma once
 
+#include "diagnostics/rules/stall.h"
 #include "launcher/coordinator/journal.h"
 #include "launcher/coordinator/launch.h"
 
@@ -13,6 +14,8 @@ class Snapshots {
 
   // Calls back with its number when it is complete, or when the rest is overdue.
   void take(Occasion occasion, const std::string& stall, std::function<void(int)> on_done);
+  // Whether RAS has answered for this stall, or has had its time, or is not to be asked.
+  bool has_asked_ras(const Stall& stall);
   // At the nodes that are not still busy with the last one.
   void glance();
 
@@ -38,6 +41,8 @@ class Snapshots {
   int last_number_ = 0;
   std::map<int, Pending> pending_;
   std::set<Node> glancing_;
+  int ras_snapshot_ = 0;
+  Millis ras_asked_at_{};
 };
 
 }  // namespace rankwatch

@@ -39,11 +39,16 @@ void Visit::await(std::set<Node> nodes) {
 void Visit::on_reply(Node node, const Reply& reply) {
   const auto* observed = std::get_if<Observed>(&reply);
   if (std::holds_alternative<Hello>(reply)) {
-    fleet_.send(node, Prepare{.variables = job_.variables, .purpose = Purpose::visit});
+    fleet_.send(node, Prepare{.directory = job_.manifest.directory,
+                              .variables = job_.variables,
+                              .defaults = job_.defaults,
+                              .purpose = Purpose::visit});
     return;
   }
   if (const auto* answer = std::get_if<Ready>(&reply)) {
     ready[node] = *answer;
+  } else if (const auto* findings = std::get_if<Findings>(&reply)) {
+    findings_[node] = *findings;
   } else if (const auto* shaped = std::get_if<Shaped>(&reply)) {
     if (shaped->failure) failures.emplace(node, *shaped->failure);
     if (shaped->is_final) return;
@@ -56,6 +61,19 @@ void Visit::on_reply(Node node, const Reply& reply) {
     return;
   }
   if (awaited_.erase(node) > 0 && awaited_.empty()) loop_.stop();
+}
+
+std::map<Node, Findings> Visit::examine(const std::map<Node, Exam>& exams) {
+  std::set<Node> nodes;
+  const auto present = fleet_.unfinished();
+  for (const auto& [node, exam] : exams) {
+    findings_[node] = {.failure = "its agent is gone"};
+    if (!present.contains(node)) continue;
+    nodes.insert(node);
+    fleet_.send(node, exam);
+  }
+  await(nodes);
+  return std::exchange(findings_, {});
 }
 
 std::map<Node, Shaped> Visit::ask(const std::function<Shape(Node)>& order_for) {

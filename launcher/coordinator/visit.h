@@ -16,6 +16,9 @@ class Visit {
 
   // Of the nodes that have not failed.
   std::map<Node, Shaped> ask(const std::function<Shape(Node)>& order_for);
+  // Every node that was given an exam is in the result, if only with why it did not answer.
+  std::map<Node, Findings> examine(const std::map<Node, Exam>& exams);
+
   [[nodiscard]] int control_port() const { return fleet_.port(); }
 
   std::map<Node, Ready> ready;
@@ -32,6 +35,7 @@ class Visit {
   Fleet fleet_;
   std::set<Node> awaited_;
   std::map<Node, Shaped> answers_;
+  std::map<Node, Findings> findings_;
   bool interrupted_ = false;
 };
 

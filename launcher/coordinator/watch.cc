@@ -52,6 +52,7 @@ void Watch::tick() {
     if ((stall->is_hang() || stall->lasted >= shown_at - ahead) && !prepare_for(*stall)) return;
     if (!stall->is_hang() && stall->lasted >= shown_at && std::exchange(noticed_stall_, stall->since) != stall->since)
       handlers_.on_notice(describe_pause(evidence_, *stall));
+    if (stall->is_overdue() && !snapshots_.has_asked_ras(*stall)) return;
     if (stall->is_overdue() && policy_.on_hang == OnHang::kill) {
       handlers_.on_overdue();
       return;

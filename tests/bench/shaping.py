@@ -18,15 +18,21 @@ TOLERANCE = 0.03
 
 
 def measure(lab, seconds):
-    def goodput(peer, options=""):
-        return iperf(lab, "n1", peer, f"-t {seconds} -O 2 -l 16K {options}")["bits_per_second"]
+    def goodput(peer, options="", rate=1e9):
+        # What waits in queues at the start of the measurement counts too, so a slow link is measured for longer.
+        length = max(seconds, int(300e6 / rate))
+        return iperf(lab, "n1", peer, f"-t {length} -O 2 -l 16K {options}")["bits_per_second"]
 
     print(f"n3 before any limit: {goodput('n3') / 1e9:.1f} Gbit/s")
     print(f"{'rate':>8} {'out x1':>8} {'out x8':>8} {'in x1':>8} {'in x8':>8}   n3, not listed")
     errors = []
     for name, rate in RATES.items():
         lab.call("shape", "apply", "-H", "n1,n2", f"{name},on=n1")
-        row = [goodput("n2", f"{way} -P {streams}") / (rate * PAYLOAD) - 1 for way in ("", "-R") for streams in (1, 8)]
+        row = [
+            goodput("n2", f"{way} -P {streams}", rate) / (rate * PAYLOAD) - 1
+            for way in ("", "-R")
+            for streams in (1, 8)
+        ]
         print(f"{name:>8} {' '.join(f'{error:+8.1%}' for error in row)}   {goodput('n3') / 1e9:.1f} Gbit/s", flush=True)
         lab.call("shape", "clear", "-H", "n1")
         errors += row

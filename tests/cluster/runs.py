@@ -14,7 +14,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("RANKWATCH_BUILD", ROOT / "build"))
 TOOLS = Path(os.environ.get("RANKWATCH_TOOLS", f"/var/tmp/rankwatch-tools-{os.getuid()}"))
-PATIENCE = 180
+PATIENCE = int(os.environ.get("RANKWATCH_PATIENCE", 180))
 MARK = "TEST_MARK"
 
 
@@ -44,6 +44,8 @@ def install(folder):
     subprocess.run(["cmake", "--install", BUILD, "--prefix", folder / "prefix"], check=True, capture_output=True)
     shutil.copytree(ROOT / "examples", folder / "jobs")
     shutil.copytree(ROOT / "tests/jobs", folder / "jobs", dirs_exist_ok=True)
+    if (BUILD / "tests/parts").exists():
+        shutil.copytree(BUILD / "tests/parts", folder / "parts")
     subprocess.run(["chmod", "-R", "a+rX", folder], check=True)
 
 

@@ -1,5 +1,4 @@
 #include "common/base/environment.h"
-#include "common/base/json.h"
 #include "common/evidence/flight_recorder.h"
 #include "diagnostics/parsers/error_messages.h"
 #include "diagnostics/parsers/nvidia_smi.h"
@@ -8,34 +7,6 @@
 
 namespace rankwatch {
 namespace {
-
-std::string samples() {
-  const auto shared = own_variable("RANKWATCH_SHARED");
-  return (shared.empty() ? source_path("../shared") : shared) + "/gpu-samples/";
-}
-
-TEST_CASE("real nvidia-smi output is read" * doctest::skip(!file_exists(samples()))) {
-  const auto answers = json::Json::parse(read_file(samples() + "expected.json").value());
-  int read = 0;
-  for (const auto& entry : answers.items()) {
-    if (!starts_with_any(entry.key(), {"smi-xml/", "smi-table/"})) continue;
-    CAPTURE(entry.key());
-    const auto text = read_file(samples() + entry.key()).value();
-    const auto state = (entry.key().ends_with(".xml") ? parse_smi_xml(text) : parse_smi_table(text)).value();
-    json::Json found{{"driver_version", state.driver_version.empty() ? json::Json{} : json::Json(state.driver_version)},
-                     {"gpu_count", state.gpus.size()}};
-    for (const auto& gpu : state.gpus) {
-      found["names"].push_back(gpu.name);
-      found["memory_used_mib"].push_back(json::store(gpu.memory_used_mib));
-      found["pids"].push_back(gpu.pids);
-    }
-    for (const auto& part : found.items()) {
-      if (entry.value().contains(part.key())) CHECK(part.value().dump() == entry.value()[part.key()].dump());
-    }
-    ++read;
-  }
-  CHECK(read >= 15);
-}
 
 TEST_CASE("what nvidia-smi does not say stays empty") {
   const auto xml = read_file(source_path("tests/data/nvidia-smi.xml")).value();

@@ -53,7 +53,10 @@ std::vector<RankStacks> Scene::stacks_on(Node node) const {
   std::vector<RankStacks> ranks;
   for (const auto& [rank, actor] : actors) {
     if (evidence.node_of(rank) == node)
-      ranks.push_back({.rank = rank, .processes = {{.threads = {actor.thread}}}, .collectives = actor.collectives});
+      ranks.push_back({.rank = rank,
+                       .processes = {{.threads = {actor.thread}}},
+                       .collectives = actor.collectives,
+                       .communicators = actor.communicators});
   }
   return ranks;
 }

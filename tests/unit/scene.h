@@ -11,6 +11,7 @@ struct Actor {
   double cpu = 0;       // cores
   std::int64_t io = 0;  // bytes a second
   std::vector<Collective> collectives;
+  std::vector<Communicator> communicators;
 };
 
 Actor in_collective(const std::string& name, int line = 20);

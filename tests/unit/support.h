@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <ostream>
 
+#include "common/base/environment.h"
 #include "common/base/error.h"
 #include "common/base/files.h"
 #include "common/base/random.h"
@@ -13,6 +14,12 @@
 namespace rankwatch {
 
 inline std::string source_path(const std::string& path) { return SOURCE_DIRECTORY "/" + path; }
+
+// Files that are not ours to ship. Tests that need them are skipped without them.
+inline std::string shared_path(const std::string& path) {
+  const auto folder = own_variable("RANKWATCH_SHARED");
+  return (folder.empty() ? source_path("../shared") : folder) + "/" + path;
+}
 
 // The message of the Error that `action` throws, or "no error".
 template <typename Action>

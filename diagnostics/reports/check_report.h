@@ -1,0 +1,12 @@
+// The result of `check`, for people. Its JSON is in json_report.h.
+#pragma once
+
+#include <string>
+
+#include "diagnostics/checks/checkup.h"
+
+namespace rankwatch {
+
+std::string text_check(const Checkup& checkup);
+
+}  // namespace rankwatch

@@ -1,0 +1,177 @@
+#include "diagnostics/reports/status_report.h"
+
+#include <algorithm>
+
+#include "common/base/strf.h"
+#include "diagnostics/gpus/gpu_problems.h"
+#include "diagnostics/reports/run_state.h"
+#include "diagnostics/rules/gpu_evidence.h"
+#include "diagnostics/stacks/frames.h"
+
+namespace rankwatch {
+namespace {
+
+// The first row is the heading. Columns without a value are left out.
+std::string table_of(const std::vector<Strings>& rows) {
+  std::vector<std::size_t> widths(rows.front().size());
+  for (auto row = rows.begin() + 1; row != rows.end(); ++row) {
+    for (std::size_t column = 0; column < widths.size(); ++column) {
+      if (!(*row)[column].empty())
+        widths[column] = std::max({widths[column], (*row)[column].size(), rows.front()[column].size()});
+    }
+  }
+  std::string text = "\n";
+  for (const auto& row : rows) {
+    for (std::size_t column = 0; column < widths.size(); ++column) {
+      if (widths[column] > 0) text += strf("{:{}}  ", row[column], widths[column]);
+    }
+    text.erase(text.find_last_not_of(' ') + 1) += '\n';
+  }
+  return rows.size() > 1 ? text : "";
+}
+
+template <typename Number>
+std::string cell(std::optional<Number> value, const char* unit = "") {
+  return value ? strf("{}{}", *value, unit) : "";
+}
+
+// Stacks are read only while the job is quiet.
+std::string place_of(const Evidence& evidence, Rank rank) {
+  const auto& state = evidence.motion.of(rank);
+  if (!state.glimpse || state.glimpsed_at < evidence.motion.last_traffic()) return {};
+  const auto& glimpse = *state.glimpse;
+  return (glimpse.own_frames.empty() ? "" : describe(glimpse.own_frames.front()) + " ") +
+         (glimpse.stopped        ? "stopped"
+          : glimpse.call.empty() ? ""
+                                 : "in " + printable(glimpse.call));
+}
+
+class Metrics {
+ public:
+  using Labels = std::vector<std::pair<const char*, std::string>>;
+
+  explicit Metrics(std::string run) : run_{std::move(run)} {}
+
+  template <typename Number>
+  void add(const std::string& name, const char* help, const Labels& labels, std::optional<Number> value,
+           double scale = 1) {
+    if (!value) return;
+    auto& text = families_[name];
+    if (text.empty())
+      text = strf("# HELP rankwatch_{0} {1}\n# TYPE rankwatch_{0} {2}\n", name, help,
+                  name.ends_with("_total") ? "counter" : "gauge");
+    text += strf("rankwatch_{}{{run=\"{}\"", name, escaped(run_));
+    for (const auto& [label, content] : labels) text += strf(",{}=\"{}\"", label, escaped(content));
+    text += strf("}} {}\n", static_cast<double>(*value) * scale);
+  }
+
+  void set(const std::string& name, const char* help, const Labels& labels, double value) {
+    add(name, help, labels, std::optional{value});
+  }
+
+  [[nodiscard]] std::string text() const {
+    std::string whole;
+    for (const auto& [name, text] : families_) whole += text;
+    return whole;
+  }
+
+ private:
+  static std::string escaped(const std::string& text) {
+    std::string result;
+    for (const char one : printable(text))
+      result += one == '\n' ? "\\n" : one == '"' || one == '\\' ? std::string{'\\', one} : std::string{one};
+    return result;
+  }
+
+  std::string run_;
+  std::map<std::string, std::string> families_;
+};
+
+}  // namespace
+
+std::string text_status(const Evidence& evidence, const Verdict& verdict, const std::string& directory,
+                        std::string_view state) {
+  auto text = strf("Run:     {}\nCommand: {}\nState:   {} {} {}{}\nVerdict: {}: {}\n", directory,
+                   printable(shell_line(evidence.manifest.command)), state,
+                   state == "running" || state == "starting" ? "for" : "after", format_duration(evidence.latest),
+                   evidence.ended ? strf(", exit status {}", evidence.ended->exit_status) : "", name_of(verdict.cause),
+                   verdict.summary);
+  for (const auto& note : verdict.cause == Cause::none ? verdict.evidence : Strings{})
+    text += strf("Note:    {}\n", note);
+  std::map<Rank, Strings> gpus_of_rank;
+  std::vector<Strings> gpus{{"HOST", "GPU", "NAME", "RANKS", "BUSY", "MEMORY", "POWER", "TEMP", "PROBLEMS"}};
+  for (Node node = 0; node < std::ssize(evidence.manifest.nodes); ++node) {
+    const auto [seen, problem] = evidence.gpus_on(node, nullptr);
+    for (std::size_t index = 0; index < seen.gpus.size(); ++index) {
+      const auto& gpu = seen.gpus[index];
+      const auto users = users_of(evidence, node, gpu);
+      for (const Rank rank : users) gpus_of_rank[rank].push_back(std::to_string(index));
+      gpus.push_back({evidence.host_of(node), std::to_string(index), gpu.name, users.empty() ? "" : format_ranks(users),
+                      cell(gpu.utilization_percent, "%"),
+                      cell(gpu.memory_used_mib, "/") + cell(gpu.memory_total_mib, " MiB"), cell(gpu.power_watts, " W"),
+                      cell(gpu.temperature_celsius, " C"), join(problems_of(gpu), ", ")});
+    }
+    if (!problem.empty()) gpus.push_back({evidence.host_of(node), "", "", "", "", "", "", "", problem});
+  }
+  std::vector<Strings> ranks{{"RANK", "HOST", "PID", "STATE", "CPU", "MEMORY", "GPU", "NCCL CALLS", "WHERE"}};
+  for (const auto& rank : rank_states(evidence)) {
+    const auto pid = evidence.pids.find(rank.rank);
+    ranks.push_back({std::to_string(rank.rank), evidence.host_of(evidence.node_of(rank.rank)),
+                     pid != evidence.pids.end() ? std::to_string(pid->second) : "", rank.description,
+                     cell(rank.cpu_percent, "%"), cell(rank.memory_mib, " MiB"), join(gpus_of_rank[rank.rank], ","),
+                     cell(rank.nccl_calls), rank.state == "running" ? place_of(evidence, rank.rank) : ""});
+  }
+  return text + table_of(ranks) + table_of(gpus);
+}
+
+std::string prometheus_status(const Evidence& evidence, const Verdict& verdict, std::string_view state) {
+  constexpr double kMib = 1 << 20;
+  Metrics metrics{evidence.manifest.run_id};
+  const auto seconds = [](Millis time) { return static_cast<double>(time.count()) / 1000; };
+  metrics.set("run_info", "The run's state and the class of its verdict.",
+              {{"state", std::string{state}}, {"class", std::string{name_of(verdict.cause)}}}, 1);
+  metrics.set("run_seconds", "Since the run began.", {}, seconds(evidence.latest));
+  metrics.set("run_still_seconds", "Since the job was last seen to move.", {},
+              seconds(evidence.now - evidence.motion.last_moved()));
+  for (const auto& rank : rank_states(evidence)) {
+    const Metrics::Labels labels{{"host", evidence.host_of(evidence.node_of(rank.rank))},
+                                 {"rank", std::to_string(rank.rank)}};
+    metrics.set("rank_up", "Whether the rank runs.", labels, rank.state == "running" ? 1 : 0);
+    metrics.set("rank_culprit", "Whether the verdict names the rank.", labels,
+                verdict.ranks.contains(rank.rank) ? 1 : 0);
+    metrics.add("rank_cpu_cores", "Used lately, children included.", labels, rank.cpu_percent, 0.01);
+    metrics.add("rank_memory_bytes", "Resident, children included.", labels, rank.memory_mib, kMib);
+    metrics.add("rank_nccl_calls_total", "NCCL calls launched.", labels, rank.nccl_calls);
+  }
+  for (Node node = 0; node < std::ssize(evidence.manifest.nodes); ++node) {
+    const auto gpus = evidence.gpus_on(node, nullptr).state.gpus;
+    for (std::size_t index = 0; index < gpus.size(); ++index) {
+      const auto& gpu = gpus[index];
+      const auto users = users_of(evidence, node, gpu);
+      const Metrics::Labels labels{{"host", evidence.host_of(node)},
+                                   {"gpu", std::to_string(index)},
+                                   {"uuid", gpu.uuid},
+                                   {"ranks", users.empty() ? "" : format_ranks(users)}};
+      metrics.add("gpu_utilization_ratio", "The share of time in which a kernel runs.", labels, gpu.utilization_percent,
+                  0.01);
+      metrics.add("gpu_memory_used_bytes", "By all processes.", labels, gpu.memory_used_mib, kMib);
+      metrics.add("gpu_memory_bytes", "In all.", labels, gpu.memory_total_mib, kMib);
+      metrics.add("gpu_power_watts", "Drawn now.", labels, gpu.power_watts);
+      metrics.add("gpu_temperature_celsius", "Of the chip.", labels, gpu.temperature_celsius);
+      metrics.add("gpu_ecc_uncorrected_total", "Since the driver was loaded.", labels, gpu.ecc_uncorrected);
+      metrics.set("gpu_problems", "How many problems the status lists.", labels,
+                  static_cast<double>(problems_of(gpu).size()));
+    }
+    if (evidence.health.contains(node))
+      metrics.set("driver_hung", "Whether the GPU driver fails to answer.", {{"host", evidence.host_of(node)}},
+                  evidence.health.at(node).latest.driver_hung ? 1 : 0);
+  }
+  for (const auto& xid : evidence.xids) {
+    metrics.set("xid_seconds", "When in the run the Xid last came.",
+                {{"host", evidence.host_of(xid.node)}, {"pci", xid.event.pci}, {"xid", std::to_string(xid.event.xid)}},
+                seconds(xid.time));
+  }
+  return metrics.text();
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,14 @@
+// What the GPUs, their drivers and the RDMA ports add to a verdict, and when they overturn it.
+#pragma once
+
+#include "diagnostics/evidence.h"
+#include "diagnostics/verdict.h"
+
+namespace rankwatch {
+
+Verdict with_gpu_evidence(const Evidence& evidence, Verdict verdict);
+
+// The ranks that have used a GPU of that node.
+RankSet users_of(const Evidence& evidence, Node node, const Gpu& gpu);
+
+}  // namespace rankwatch

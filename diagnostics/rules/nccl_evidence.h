@@ -1,0 +1,16 @@
+// What NCCL itself has to say: its monitor's answer, its log, and the table of nccl-tests.
+#pragma once
+
+#include <string>
+
+#include "diagnostics/evidence.h"
+#include "diagnostics/verdict.h"
+
+namespace rankwatch {
+
+Verdict with_nccl_evidence(const Evidence& evidence, Verdict verdict);
+
+// A warning if NCCL has fallen back on sockets beside working RDMA ports, unasked. Else empty.
+std::string socket_fallback(const Evidence& evidence);
+
+}  // namespace rankwatch
