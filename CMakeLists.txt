@@ -41,7 +41,7 @@ rankwatch_library(wire common/wire evidence)  # each program picks its own libzm
 rankwatch_library(diagnostics diagnostics evidence pugixml::pugixml PkgConfig::re2)
 rankwatch_library(netshape netshape base)
 rankwatch_library(agent agent wire netshape)
-rankwatch_library(launcher launcher wire diagnostics CLI11::CLI11 PkgConfig::ssh)
+rankwatch_library(launcher launcher wire diagnostics CLI11::CLI11 PkgConfig::ssh PkgConfig::sodium)
 set_source_files_properties(launcher/cli/arguments.cc PROPERTIES COMPILE_DEFINITIONS
                             RANKWATCH_VERSION="${PROJECT_VERSION}")
 
@@ -50,6 +50,8 @@ add_executable(rankwatch launcher/main.cc)
 target_link_libraries(rankwatch PRIVATE launcher wire PkgConfig::zmq)
 set_target_properties(rankwatch PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 install(TARGETS rankwatch DESTINATION bin)
+configure_file(packaging/rankwatch-agent@.service.in rankwatch-agent@.service @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/rankwatch-agent@.service DESTINATION lib/systemd/system)
 install(DIRECTORY docs/ DESTINATION share/doc/rankwatch)
 
 include(cmake/cuda.cmake)

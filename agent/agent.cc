@@ -4,11 +4,14 @@
 
 #include "agent/examiner.h"
 #include "agent/looks.h"
+#include "agent/mpi/wire_up.h"
+#include "agent/profiles.h"
 #include "agent/ranks.h"
 #include "agent/sample_taker.h"
 #include "agent/shaping.h"
 #include "agent/sweep.h"
 #include "agent/uplink.h"
+#include "common/base/error.h"
 #include "common/base/spool.h"
 #include "common/base/strf.h"
 
@@ -20,9 +23,7 @@ class Agent {
   Agent(const Bootstrap& bootstrap, const std::string& bundle, int lifeline)
       : bootstrap_{bootstrap},
         bundle_{bundle},
-        signals_{loop_.on_signals(
-            {SIGTERM, SIGINT},
-            [this](int signal) { resign("its agent was sent " + signal_name(signal), bootstrap_.grace); })},
+        signals_{loop_.on_signals({SIGTERM, SIGINT}, [this](int signal) { on_signal(signal); })},
         lifeline_{read_stream(loop_, lifeline,
                               [this](std::string_view) { resign("its agent's keeper was killed", short_grace()); })},
         setup_{loop_, children_, [this](const Reply& reply) { send(reply); }},
@@ -55,6 +56,13 @@ class Agent {
 
  private:
   [[nodiscard]] Millis short_grace() const { return std::min(bootstrap_.grace, Sweep::kShortGrace); }
+  // Slurm signals every process of a job at once, so the ranks have been told already.
+  void on_signal(int signal) {
+    if (bootstrap_.slurm_nodes.empty()) return resign("its agent was sent " + signal_name(signal), bootstrap_.grace);
+    if (!sweep_) send(Observed{Evicted{}});
+    stop(0ms, bootstrap_.grace);
+  }
+
   void send(const Reply& reply) { uplink_.send(encode(reply)); }
 
   std::function<void(Event)> reporter() {
@@ -84,6 +92,11 @@ class Agent {
       auto calls =
           inrank_.nccl.communicators_of(end->rank, end->failed() ? NcclReader::kAllCalls : NcclReader::kGlanceCalls);
       if (!calls.empty()) send(Observed{LastCalls{end->rank, std::move(calls)}});
+      if (wants_one_world_ && inrank_.mpi_users.contains(end->rank) && !mpi_.has_heard_from(end->rank)) {
+        send(Observed{StartFailed{
+            .what = "the job used MPI, and each rank was rank 0 of 1",
+            .hint = "give --mpi pmix for Open MPI, with a libpmix.so.2 in LD_LIBRARY_PATH, or --mpi pmi1 for MPICH"}});
+      }
     }
     send(Observed{event});
   }
@@ -97,7 +110,16 @@ class Agent {
     send(reply);
   }
 
-  void obey(const Prepare& order) { setup_.prepare(order); }
+  void obey(const Prepare& order) {
+    wants_one_world_ = order.wants_one_world;
+    setup_.prepare(order);
+  }
+
+  void obey(const Input& order) {
+    ranks_.feed(order.bytes, [this] { send(InputTaken{}); });
+  }
+
+  void obey(const Gathered& order) { mpi_.on(order); }
   void obey(const FindRoutes& order) { setup_.find_routes(order); }
   void obey(const PassSignal& order) { ranks_.pass_signal(order.signal); }
   void obey(const AskRas& order) { looks_.ask_ras(order); }
@@ -115,14 +137,26 @@ class Agent {
     setup_.release_master_port();
     samples_.start(order.sample_interval);
     looks_.watch_health(std::clamp<Millis>(5 * order.sample_interval, 1s, 5s));
-    if (order.ranks == 0) {
+    if (order.ranks.empty()) {
       watch_foreign(order.foreign);
       return;
     }
-    auto program = setup_.rank_program();
-    if (order.preload) inrank_.add_variables(program.environment, bundle_, !setup_.has_profiler());
     looks_.note_installed_software();
-    ranks_.start(program, order);
+    auto ranks = setup_.rank_programs(order);
+    try {
+      for (std::size_t local = 0; local < ranks.size(); ++local) {
+        auto& [rank, program] = ranks[local];
+        if (order.preload) inrank_.add_variables(program.environment, bundle_, !setup_.has_profiler());
+        if (order.ranks[local].profiled) profiles_.wrap(program, rank, setup_.nsys());
+      }
+    } catch (const Error& error) {
+      send(Observed{StartFailed{.what = error.what()}});
+      return;
+    }
+    mpi_.prepare(setup_.mpi(), order, std::move(ranks), [this, has_input = order.has_input](const auto& wired) {
+      ranks_.start(wired, has_input);
+      if (has_input) send(InputTaken{});
+    });
   }
 
   void watch_foreign(const std::vector<ForeignProcess>& processes) {
@@ -168,7 +202,11 @@ class Agent {
       send(Observed{Warning{
           strf("{} bytes of rank {}'s output are lost: it wrote faster than they could be stored", bytes, rank)}});
     }
-    if (swept_ && !std::exchange(said_done_, true)) send(Done{});
+    while (swept_ && !said_done_ && uplink_.has_credit()) {
+      const auto piece = profiles_.next();
+      said_done_ = !piece;
+      send(piece.value_or(Done{}));
+    }
   }
 
   void stop(Millis grace, Millis delay) {
@@ -178,6 +216,7 @@ class Agent {
     }
     samples_.stop();
     looks_.stop();
+    mpi_.stop();
     // A process that was held on its way out gets a moment to finish dying by itself.
     if (inrank_.close()) delay = std::max(delay, std::min(grace, Sweep::kShortGrace));
     ranks_.note_stopping();
@@ -226,6 +265,13 @@ class Agent {
   Looks looks_;
   Shaping shaping_{bootstrap_};
   Examiner examiner_{loop_, children_, bundle_, setup_, [this](const Reply& reply) { send(reply); }};
+  Profiles profiles_{bootstrap_};
+  WireUp mpi_{loop_,
+              children_,
+              bootstrap_,
+              bundle_,
+              {.send = [this](const Reply& reply) { send(reply); },
+               .on_abort = [this](Rank rank, int code) { ranks_.note_abort(rank, code); }}};
   Spool output_;
   Uplink uplink_;
   int master_port_ = 0;
@@ -234,6 +280,7 @@ class Agent {
   std::map<Rank, std::size_t> dropped_;
   std::optional<Sweep> sweep_;
   Subscription sweeping_;
+  bool wants_one_world_ = false;
   bool swept_ = false;
   bool said_done_ = false;
   bool leaving_ = false;

@@ -2,6 +2,7 @@
 
 #include <chrono>
 
+#include "agent/library_probe.h"
 #include "agent/probes/probe_protocol.h"
 #include "common/base/error.h"
 
@@ -46,14 +47,12 @@ void Examiner::finish(const Findings& findings) {
 
 void Examiner::read_health(const Exam& exam) {
   if (!health_) {
-    health_.emplace(loop_, children_,
-                    HealthWatch::Sources{.probe = library_probe(bundle_, "gpus", setup_.rank_program()),
-                                         .tool = setup_.gpu_tool(),
-                                         .job = [] { return LocalJob{}; },
-                                         .gpu_users = [] { return std::map<std::string, RankSet>{}; }},
-                    [this](const Event& event) {
-                      if (const auto* health = std::get_if<Health>(&event)) seen_.health = *health;
-                    });
+    health_.emplace(
+        loop_, children_,
+        HealthWatch::Sources{.probe = library_probe(bundle_, "gpus", setup_.rank_program()), .tool = setup_.gpu_tool()},
+        [this](const Event& event) {
+          if (const auto* health = std::get_if<Health>(&event)) seen_.health = *health;
+        });
   }
   health_->read(exam.deadline, [this] { send_(seen_); });
 }

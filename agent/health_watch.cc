@@ -3,7 +3,6 @@
 #include "agent/probes/probe_protocol.h"
 #include "common/base/error.h"
 #include "common/base/strf.h"
-#include "common/wire/bundle.h"
 
 namespace rankwatch {
 namespace {
@@ -14,14 +13,6 @@ constexpr Millis kToolInterval = 30s;    // nvidia-smi costs far more than NVML
 constexpr Millis kXidRepeat = 30s;       // one fault can print hundreds of lines
 
 }  // namespace
-
-Program library_probe(const std::string& bundle, const std::string& role, const Program& rank) {
-  auto folders = split(variable_of(rank.environment, "LD_LIBRARY_PATH"), ":");
-  folders.insert(folders.end(), {"/usr/local/nvidia/lib64", "/usr/lib/wsl/lib"});
-  auto environment = rank.environment;
-  environment.erase("LD_PRELOAD");
-  return {.command = agent_command(bundle, role, join(folders, ":")), .environment = environment};
-}
 
 HealthWatch::HealthWatch(EventLoop& loop, Children& children, Sources sources, std::function<void(Event)> on_event)
     : loop_{loop},

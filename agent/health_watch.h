@@ -21,8 +21,8 @@ class HealthWatch {
   struct Sources {
     Program probe;
     Program tool;  // nvidia-smi, for where NVML is missing; without a command if there is none
-    std::function<LocalJob()> job;
-    std::function<std::map<std::string, RankSet>()> gpu_users;
+    std::function<LocalJob()> job = [] { return LocalJob{}; };
+    std::function<std::map<std::string, RankSet>()> gpu_users = [] { return std::map<std::string, RankSet>{}; };
   };
 
   HealthWatch(EventLoop& loop, Children& children, Sources sources, std::function<void(Event)> on_event);
@@ -62,8 +62,5 @@ class HealthWatch {
   Subscription first_tick_;
   Subscription ticks_;
 };
-
-// A probe that finds the driver's and the job's libraries where a rank would.
-Program library_probe(const std::string& bundle, const std::string& role, const Program& rank);
 
 }  // namespace rankwatch

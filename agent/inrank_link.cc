@@ -72,6 +72,11 @@ void InrankLink::hear(std::list<Visitor>::iterator visitor, std::string_view byt
       nccl.adopt(root->rank, whole.pid, notice.code);
     return;
   }
+  if (notice.kind == kNoticeUsedMpi) {
+    if (const auto root = root_above(visitor->pid, job_())) mpi_users.insert(root->rank);
+    visitors_.erase(visitor);
+    return;
+  }
   if (notice.kind != kNoticeDying || std::exchange(visitor->held, true)) return;
   const auto root = root_above(visitor->pid, job_());
   if (!root || (root->pid != visitor->pid && ++child_deaths_[root->rank] > kMostChildDeaths)) {

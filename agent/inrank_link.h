@@ -29,6 +29,7 @@ class InrankLink {
   bool close();
 
   NcclReader nccl;
+  RankSet mpi_users;
 
  private:
   struct Visitor {

@@ -5,8 +5,10 @@
 
 #include <csignal>
 
+#include <algorithm>
 #include "agent/agent.h"
 #include "agent/rejoin.h"
+#include "agent/scratch.h"
 #include "agent/shaping.h"
 #include "agent/sweep.h"
 #include "common/base/error.h"
@@ -20,7 +22,13 @@ namespace {
 Bootstrap read_bootstrap() {
   std::string line;
   for (char byte = 0; ::read(STDIN_FILENO, &byte, 1) == 1 && byte != '\n';) line += byte;
-  return decode_bootstrap(line);
+  auto bootstrap = decode_bootstrap(line);
+  const auto& names = bootstrap.slurm_nodes;
+  if (names.empty()) return bootstrap;
+  bootstrap.node = static_cast<Node>(
+      std::find(names.begin(), names.end(), lower_case(own_variable("SLURMD_NODENAME"))) - names.begin());
+  if (bootstrap.node == std::ssize(names)) throw Error{"srun has started it on a node that was not asked for"};
+  return bootstrap;
 }
 
 void adopt_orphans_as(const char* name) {
@@ -69,6 +77,7 @@ int keep(const std::string& program) {
       .run_to_end();
   while (::waitpid(-1, nullptr, WNOHANG) > 0) {
   }
+  remove_scratch(bootstrap);
   if (status.ok()) return 0;
   undo_limits_of(bootstrap);
   static_cast<void>(write_all(STDERR_FILENO, notice_line(strf("{}its agent {}", kLostNotice, status.describe()))));

@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "agent/library_probe.h"
 #include "agent/probes/inventory.h"
 #include "agent/probes/ras_client.h"
 

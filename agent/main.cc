@@ -4,7 +4,9 @@
 #include <csignal>
 
 #include "agent/keeper.h"
+#include "agent/mpi/pmix_server.h"
 #include "agent/probes/probe_protocol.h"
+#include "agent/vigil.h"
 #include "common/base/error.h"
 #include "common/base/files.h"
 #include "common/base/strf.h"
@@ -12,7 +14,8 @@
 int main(int argc, char** argv) {
   using namespace rankwatch;
   try {
-    std::signal(SIGPIPE, SIG_IGN);
+    // Slurm's --signal goes to every process of a job.
+    for (const int signal : {SIGPIPE, SIGUSR1, SIGUSR2}) std::signal(signal, SIG_IGN);
     const std::string role = argc == 2 ? argv[1] : "";
     if (role == "keep") return keep(absolute_path(argv[0]));
     ::prctl(PR_SET_NAME, "rankwatch-probe");
@@ -22,6 +25,11 @@ int main(int argc, char** argv) {
       serve_stacks();
     } else if (role == "gpus") {
       serve_gpus();
+    } else if (role == "pmix") {
+      serve_pmix();
+    } else if (role == "vigil") {
+      const auto program = absolute_path(argv[0]);
+      keep_vigil(program.substr(0, program.rfind('/')));
     } else if (role == "exams") {
       serve_exams();
     } else {

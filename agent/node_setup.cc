@@ -5,9 +5,6 @@
 #include <algorithm>
 #include <thread>
 
-#include "agent/nccl_settings.h"
-#include "agent/preflight.h"
-#include "agent/probes/foreign_ranks.h"
 #include "common/base/error.h"
 #include "common/base/random.h"
 #include "common/base/sockets.h"
@@ -46,51 +43,60 @@ int count_lines(const std::string& text, std::string_view prefix) {
 
 }  // namespace
 
-Environment overlaid(Environment environment, const Environment& variables, const Environment& defaults) {
-  for (const auto& [name, value] : variables) environment[name] = value;
-  environment.insert(defaults.begin(), defaults.end());
-  return environment;
-}
-
 void NodeSetup::prepare(const Prepare& order) {
   rank_program_ = {.environment = overlaid(own_environment(), order.variables, order.defaults),
                    .directory = order.directory};
   rank_program_.environment["PWD"] = order.directory;
   check_deadline_ = loop_.after(kCheckDeadline, [this, order] {
     check_deadline_.reset();
-    send_(Ready{.failure = StartFailed{
-                    .what = strf("looking up {} took over {}",
-                                 order.purpose != Purpose::run ? "its processes"
-                                                               : order.directory + " and " + order.command.front(),
-                                 format_duration(kCheckDeadline)),
-                    .hint = "a network file system may be down there"}});
+    const auto what = order.purpose != Purpose::run ? "its processes" : order.directory + " and the command";
+    send_(
+        Ready{.failure = StartFailed{.what = strf("looking up {} took over {}", what, format_duration(kCheckDeadline)),
+                                     .hint = "a network file system may be down there"}});
   });
-  std::thread{[this, order, environment = rank_program_.environment, post = loop_.poster()] {
-    const bool runs = order.purpose == Purpose::run;
-    const auto processes = order.purpose == Purpose::attach ? foreign_processes() : std::vector<ForeignProcess>{};
-    const auto failure = !runs ? std::nullopt : check_command(order.command, order.directory, environment);
-    const auto command =
-        failure || !runs ? order.command : resolve_command(order.command, order.directory, environment);
-    const auto tool = find_program("nvidia-smi", variable_of(environment, "PATH") + ":" + own_variable("PATH"));
-    const bool has_profiler = runs && has_nccl_profiler(environment);
-    const auto ras = runs ? nccl_setting(environment, "NCCL_RAS_ADDR") : "";
-    post([this, order, failure, command, tool, processes, has_profiler, ras] {
+  std::thread{[this, order, post = loop_.poster()] {
+    post([this, order, found = survey_node(order)] {
       if (!std::exchange(check_deadline_, nullptr)) return;
-      ready_ = {.failure = failure, .addresses = own_addresses(), .processes = processes};
-      rank_program_.command = command;
-      has_profiler_ = has_profiler;
-      ras_address_ = ras;
-      if (order.purpose == Purpose::run && ras.empty()) reserve_ras_port();
-      if (order.master_port && !failure) reserve_master_port(*order.master_port);
-      if (order.has_peers) answer_knocks();
-      if (!tool.empty()) gpu_tool_ = {.command = {tool}, .environment = rank_program_.environment};
-      if (order.count_gpus && !ready_.failure) {
-        count_gpus();
-      } else {
-        send_(ready_);
-      }
+      found_ = found;
+      finish_preparing(order);
     });
   }}.detach();
+}
+
+void NodeSetup::finish_preparing(const Prepare& order) {
+  ready_ = {.failure = found_.failure,
+            .addresses = own_addresses(),
+            .processes = found_.processes,
+            .processors = static_cast<int>(std::thread::hardware_concurrency()),
+            .wires_mpi = found_.mpi.offers_any(),
+            .has_nsys = !found_.nsys.empty()};
+  const auto first = std::find_if(found_.programs.begin(), found_.programs.end(),
+                                  [](const Program& one) { return !one.command.empty(); });
+  if (first != found_.programs.end()) rank_program_ = *first;
+  if (order.purpose == Purpose::run && found_.ras_address.empty()) reserve_ras_port();
+  if (order.master_port && !found_.failure) reserve_master_port(*order.master_port);
+  if (order.has_peers) answer_knocks();
+  if (!found_.gpu_tool.empty()) gpu_tool_ = {.command = {found_.gpu_tool}, .environment = rank_program_.environment};
+  if (order.count_gpus && !ready_.failure) {
+    count_gpus();
+  } else {
+    send_(ready_);
+  }
+}
+
+std::vector<RankProgram> NodeSetup::rank_programs(const Start& order) const {
+  std::vector<RankProgram> ranks;
+  for (const auto& rank : order.ranks) {
+    auto& program = ranks.emplace_back(RankProgram{rank.rank, found_.programs.at(rank.role)}).program;
+    program.environment = overlaid(overlaid(program.environment, order.variables, order.defaults), rank.variables, {});
+    program.environment[kRankVariable] = std::to_string(rank.rank);
+    if (!found_.ras_address.empty()) program.environment["NCCL_RAS_ADDR"] = found_.ras_address;
+    for (auto& word : program.command) {
+      const auto at = order.expands_macro ? word.find(kLocalRankMacro) : std::string::npos;
+      if (at != std::string::npos) word.replace(at, kLocalRankMacro.size(), program.environment["LOCAL_RANK"]);
+    }
+  }
+  return ranks;
 }
 
 void NodeSetup::reserve_master_port(int wanted) {
@@ -113,7 +119,7 @@ void NodeSetup::reserve_ras_port() {
     const int port = random_between(kHighestPort + 1000, kHighestPort + 3000);
     ras_claim_ = listen_unix(strf("@rankwatch-port-{}", port));
     if (!ras_claim_ || !listen_tcp(port)) continue;
-    rank_program_.environment["NCCL_RAS_ADDR"] = ras_address_ = strf("127.0.0.1:{}", port);
+    found_.ras_address = strf("127.0.0.1:{}", port);
     return;
   }
 }

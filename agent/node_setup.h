@@ -2,14 +2,13 @@
 // It also knocks at other nodes for a snapshot.
 #pragma once
 
+#include "agent/node_survey.h"
+#include "agent/ranks.h"
 #include "common/base/bounded_command.h"
 #include "common/base/unique_fd.h"
 #include "common/wire/messages.h"
 
 namespace rankwatch {
-
-// `variables` replace what is in `environment`; `defaults` yield to it.
-Environment overlaid(Environment environment, const Environment& variables, const Environment& defaults);
 
 class NodeSetup {
  public:
@@ -23,13 +22,18 @@ class NodeSetup {
   void try_peers(const Look& order);
 
   // Known once Ready has been sent.
-  [[nodiscard]] const Program& rank_program() const { return rank_program_; }
+  [[nodiscard]] const Program& rank_program() const { return rank_program_; }  // of the first role here
+  // Before anything of ours is added to them.
+  [[nodiscard]] std::vector<RankProgram> rank_programs(const Start& order) const;
+  [[nodiscard]] const MpiPlan& mpi() const { return found_.mpi; }
+  [[nodiscard]] const std::string& nsys() const { return found_.nsys; }
   [[nodiscard]] const Program& gpu_tool() const { return gpu_tool_; }  // without a command if there is no nvidia-smi
 
-  [[nodiscard]] bool has_profiler() const { return has_profiler_; }  // the user's own, for NCCL
-  [[nodiscard]] const std::string& ras_address() const { return ras_address_; }
+  [[nodiscard]] bool has_profiler() const { return found_.has_profiler; }  // the user's own, for NCCL
+  [[nodiscard]] const std::string& ras_address() const { return found_.ras_address; }
 
  private:
+  void finish_preparing(const Prepare& order);
   void reserve_master_port(int wanted);
   void reserve_ras_port();
   void answer_knocks();
@@ -46,8 +50,7 @@ class NodeSetup {
   UniqueFd master_socket_;
   UniqueFd master_claim_;
   UniqueFd ras_claim_;
-  std::string ras_address_;
-  bool has_profiler_ = false;
+  NodeSurvey found_;
   UniqueFd route_socket_;
   std::vector<Subscription> knocks_;
   std::map<int, std::vector<Subscription>> peer_knocks_;

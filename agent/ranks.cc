@@ -40,17 +40,17 @@ std::vector<ProcessInfo> receivers_of(int signal, const ProcessInfo& root) {
 
 }  // namespace
 
-void Ranks::start(const Program& program, const Start& order) {
-  program_ = program;
+void Ranks::start(const std::vector<RankProgram>& ranks, bool has_input) {
   started_at_ = std::time(nullptr);
-  for (int local = 0; local < order.ranks; ++local) {
-    const Rank rank = order.first_rank + local;
-    auto own = program;
-    own.environment = overlaid(program.environment, order.variables, order.defaults);
-    own.environment["RANK"] = own.environment["ROLE_RANK"] = std::to_string(rank);
-    own.environment["LOCAL_RANK"] = std::to_string(local);
+  for (auto [rank, program] : ranks) {
     try {
-      start_one(std::move(own), rank);
+      const auto input = has_input && rank == 0 ? make_pipe() : Pipe{};
+      program.input = input.read_end.get();
+      start_one(std::move(program), rank);
+      if (!input.write_end) continue;
+      input_.emplace(loop_, input.write_end.get(), [this] {
+        if (on_input_taken_) std::exchange(on_input_taken_, nullptr)();
+      });
     } catch (const Error& error) {
       handlers_.on_event(StartFailed{.what = error.what(), .exit_status = kExitCannotRun});
       return;
@@ -58,6 +58,24 @@ void Ranks::start(const Program& program, const Start& order) {
   }
   oom_.note(running());
   watching_oom_ = loop_.every(OomWatch::kInterval, [this] { oom_.note(running()); });
+}
+
+void Ranks::feed(const std::string& bytes, Callback on_taken) {
+  if (bytes.empty()) input_.reset();
+  if (!input_ || ranks_[0].pid == 0) return;
+  input_->write(bytes);
+  if (!input_->backlogged()) return on_taken();
+  on_input_taken_ = std::move(on_taken);
+}
+
+void Ranks::note_abort(Rank rank, int code) {
+  if (stopping_ || !ranks_.contains(rank) || ranks_[rank].pid == 0 || std::exchange(ranks_[rank].has_aborted, true))
+    return;
+  drain(rank);
+  handlers_.on_event(RankEnded{.rank = rank,
+                               .code = (code & 0xFF) != 0 ? code & 0xFF : 1,
+                               .last_errors = ranks_[rank].last_errors,
+                               .aborted = true});
 }
 
 void Ranks::start_one(Program program, Rank rank) {
@@ -68,6 +86,7 @@ void Ranks::start_one(Program program, Rank rank) {
   const int pid = children_.start(program, [this, rank](ExitStatus status) { on_exit(rank, status); });
   auto& process = ranks_[rank];
   process.pid = pid;
+  process.program = std::move(program);
   for (const bool errors : {false, true}) {
     auto& source = process.sources.at(errors ? 1 : 0);
     source.pipe = std::move(pipes.at(errors ? 1 : 0).read_end);
@@ -113,6 +132,7 @@ void Ranks::on_exit(Rank rank, ExitStatus status) {
   drain(rank);
   auto& process = ranks_[rank];
   const int pid = std::exchange(process.pid, 0);
+  if (process.has_aborted) return;
   const bool has_failed = !status.ok() && !stopping_;
   if (has_failed) look_for_dump(rank);
   const bool says_nothing = status.ok() && !stopping_;
@@ -125,7 +145,7 @@ void Ranks::on_exit(Rank rank, ExitStatus status) {
 }
 
 void Ranks::look_for_dump(Rank rank) {
-  std::thread{[this, rank, program = program_, started = started_at_, post = loop_.poster()] {
+  std::thread{[this, rank, program = ranks_[rank].program, started = started_at_, post = loop_.poster()] {
     const Dumped dumped{rank, dumped_collectives(program.environment, program.directory, rank, started)};
     if (!dumped.collectives.empty()) post([this, dumped] { handlers_.on_event(dumped); });
   }}.detach();

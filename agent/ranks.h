@@ -4,13 +4,20 @@
 #include <array>
 #include <map>
 
+#include <optional>
 #include "agent/probes/job_processes.h"
 #include "agent/probes/oom_watch.h"
 #include "common/base/children.h"
+#include "common/base/stream.h"
 #include "common/base/unique_fd.h"
 #include "common/wire/messages.h"
 
 namespace rankwatch {
+
+struct RankProgram {
+  Rank rank = 0;
+  Program program;
+};
 
 class Ranks {
  public:
@@ -22,7 +29,11 @@ class Ranks {
   Ranks(EventLoop& loop, Children& children, Handlers handlers)
       : loop_{loop}, children_{children}, handlers_{std::move(handlers)} {}
 
-  void start(const Program& program, const Start& order);
+  void start(const std::vector<RankProgram>& ranks, bool has_input);
+  // For rank 0; nothing at the end. Calls back once it has taken them.
+  void feed(const std::string& bytes, Callback on_taken);
+  // It counts as ended, and stays as it is for a snapshot.
+  void note_abort(Rank rank, int code);
   void pass_signal(int signal);
   // From now on, how a rank ends is our doing.
   void note_stopping();
@@ -45,6 +56,8 @@ class Ranks {
     std::array<Source, 2> sources;  // output, errors
     std::int64_t output_bytes = 0;
     std::string last_errors;
+    Program program;
+    bool has_aborted = false;
   };
 
   void start_one(Program program, Rank rank);
@@ -60,7 +73,8 @@ class Ranks {
   std::map<Rank, RankProcess> ranks_;
   OomWatch oom_;
   Subscription watching_oom_;
-  Program program_;
+  std::optional<StreamWriter> input_;
+  Callback on_input_taken_;
   std::time_t started_at_ = 0;
   bool stopping_ = false;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "agent/probes/job_processes.h"
+#include "agent/scratch.h"
 #include "agent/shaping.h"
 #include "agent/sweep.h"
 #include "common/base/files.h"
@@ -18,7 +19,7 @@ std::vector<ProcessInfo> strays_of(const Bootstrap& bootstrap) {
   auto processes = all_processes();
   std::erase_if(processes, [&](const ProcessInfo& process) {
     return process.is_dead() || process.state == 'D' || variable_in(process.pid, kRunVariable) != bootstrap.run_id ||
-           variable_in(process.pid, "GROUP_RANK") != std::to_string(bootstrap.node);
+           variable_in(process.pid, kNodeVariable) != std::to_string(bootstrap.node);
   });
   return processes;
 }
@@ -33,6 +34,7 @@ int rejoin(const Bootstrap& bootstrap) {
   const auto door = connect_unix(door_of(bootstrap));
   if (!door) {
     Sweep{[&] { return strays_of(bootstrap); }, std::min(bootstrap.grace, Sweep::kShortGrace)}.run_to_end();
+    remove_scratch(bootstrap);
     undo_limits_of(bootstrap);
     static_cast<void>(write_all(
         STDERR_FILENO, notice_line(strf("{}its agent is gone: it was killed, or the node restarted", kLostNotice))));

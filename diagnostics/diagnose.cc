@@ -1,5 +1,7 @@
 #include "diagnostics/diagnose.h"
 
+#include <algorithm>
+#include <csignal>
 #include "common/base/strf.h"
 #include "diagnostics/rules/attached.h"
 #include "diagnostics/rules/failure.h"
@@ -54,6 +56,22 @@ Verdict lost_node(const Evidence& evidence) {
   return verdict;
 }
 
+Verdict eviction(const Evicted& evicted) {
+  const auto& notice = evicted.notice;
+  const bool is_out_of_time = contains(notice, "TIME LIMIT");
+  return {.cause = Cause::preempted,
+          .confidence = contains(notice, "DUE TO") ? Confidence::certain : Confidence::likely,
+          .summary = is_out_of_time                ? "Slurm ended the job at its time limit"
+                     : contains(notice, "PREEMPT") ? "Slurm ended the job to make room for another"
+                                                   : "Slurm ended the job: it was preempted, cancelled or out of time",
+          .log_line = notice,
+          .evidence = {"no rank had failed before"},
+          .advice = is_out_of_time
+                        ? "Resume from the last checkpoint. Ask for more time, or for a warning with `sbatch --signal`."
+                        : "Resume from the last checkpoint. `sacct` gives Slurm's reason, and `sbatch --requeue` "
+                          "starts the job again."};
+}
+
 Verdict healthy(const Evidence& evidence, const std::optional<Stall>& stall) {
   Verdict verdict{.summary = evidence.launched ? "no sign of trouble so far" : "no rank has started"};
   if (stall && stall->lasted >= evidence.manifest.policy.hang_timeout && !stall->waiters.empty())
@@ -64,6 +82,9 @@ Verdict healthy(const Evidence& evidence, const std::optional<Stall>& stall) {
     verdict.confidence = Confidence::certain;
     verdict.summary = evidence.world_size() == 1 ? "the rank exited with status 0"
                                                  : strf("all {} ranks exited with status 0", evidence.world_size());
+    const auto& roles = evidence.manifest.roles;
+    if (std::any_of(roles.begin(), roles.end(), [](const Role& role) { return role.serves; }))
+      verdict.summary = "all ranks that must finish exited with status 0";
   } else if (evidence.stopping->cause == StopCause::signal) {
     verdict.summary =
         strf("the job was stopped on request ({}); no rank had failed", signal_name(evidence.stopping->signal));
@@ -74,6 +95,7 @@ Verdict healthy(const Evidence& evidence, const std::optional<Stall>& stall) {
 }
 
 Verdict first_that_holds(const Evidence& evidence) {
+  if (evidence.evicted) return eviction(*evidence.evicted);
   if (!evidence.start_failures.empty()) return start_failure(evidence);
   if (!evidence.lost_nodes.empty()) return lost_node(evidence);
   if (auto verdict = failure_verdict(evidence))
@@ -96,6 +118,7 @@ Verdict diagnose(const Evidence& evidence) {
 
 int exit_status_of(const Evidence& evidence, const Verdict& verdict) {
   const auto stopping = evidence.stopping.value_or(Stopping{});
+  if (evidence.evicted) return kExitSignalBase + SIGTERM;
   if (stopping.cause == StopCause::finished || stopping.cause == StopCause::watched) return 0;
   if (stopping.cause == StopCause::hang) return kExitHang;
   if (stopping.signal != 0) return kExitSignalBase + stopping.signal;

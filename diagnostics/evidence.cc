@@ -13,6 +13,7 @@ namespace {
 constexpr std::size_t kKeptSnapshots = 8;
 constexpr std::size_t kKeptRounds = 8;
 constexpr std::size_t kNamedHosts = 4;
+constexpr Millis kEvictionTime = 3s;
 
 NodeGpus gpus_of(const GpuState& event) {
   auto state = parse_smi_xml(event.xml);
@@ -39,6 +40,9 @@ void Evidence::fold(const Record& record, const Launched& event) {
   for (Node node = 0; node < std::min(std::ssize(event.ranks_per_node), std::ssize(manifest.nodes)); ++node) {
     node_of_rank_.insert(node_of_rank_.end(), std::max(event.ranks_per_node[node], 0), node);
   }
+  const auto is_node = [&](Node node) { return node >= 0 && node < std::ssize(manifest.nodes); };
+  if (!event.node_of_rank.empty() && std::all_of(event.node_of_rank.begin(), event.node_of_rank.end(), is_node))
+    node_of_rank_ = event.node_of_rank;
   if (event.world_size > 0) node_of_rank_.assign(event.world_size, 0);
   motion.restart(record.time);
 }
@@ -188,6 +192,13 @@ void Evidence::fold(const Record& record, const NodeLost& event) {
   frozen = true;
 }
 
+// Slurm's signal reaches all at once, so a rank may be heard of first. An earlier end has a cause of its own.
+void Evidence::fold(const Record& record, const Evicted& event) {
+  if (frozen && !evicted && record.time - now > kEvictionTime) return;
+  if (!evicted || contains(event.notice, "DUE TO") || evicted->notice.empty()) evicted = event;
+  frozen = true;
+}
+
 void Evidence::fold(const Record& /*record*/, const Stopping& event) {
   if (!stopping) stopping = event;
   frozen = true;
@@ -226,7 +237,17 @@ std::string Evidence::name_hosts(const std::set<Node>& nodes) const {
 }
 
 std::string Evidence::name_ranks_and_hosts(const RankSet& ranks) const {
-  return strf("{} on {}", name_ranks(ranks), name_hosts(nodes_of(ranks)));
+  const auto* role = ranks.empty() ? nullptr : role_of(*ranks.begin());
+  const bool is_named = role != nullptr && !role->name.empty() &&
+                        std::all_of(ranks.begin(), ranks.end(), [&](Rank rank) { return role_of(rank) == role; });
+  return strf("{}{} on {}", name_ranks(ranks), is_named ? strf(" ({})", printable(role->name)) : "",
+              name_hosts(nodes_of(ranks)));
+}
+
+const Role* Evidence::role_of(Rank rank) const {
+  if (!launched || rank < 0 || rank >= std::ssize(launched->role_of_rank)) return nullptr;
+  const auto role = static_cast<std::size_t>(launched->role_of_rank[rank]);
+  return role < manifest.roles.size() ? &manifest.roles[role] : nullptr;
 }
 
 std::optional<Rank> Evidence::rank_of(Node node, int pid) const {

@@ -54,6 +54,9 @@ class Evidence {
   [[nodiscard]] std::string name_hosts(const std::set<Node>& nodes) const;
   // "rank 3 on n2"
   [[nodiscard]] std::string name_ranks_and_hosts(const RankSet& ranks) const;
+  // Null in a job without roles.
+  [[nodiscard]] const Role* role_of(Rank rank) const;
+  [[nodiscard]] bool serves(Rank rank) const { return role_of(rank) != nullptr && role_of(rank)->serves; }
   // As far as its start and the snapshots tell.
   [[nodiscard]] std::optional<Rank> rank_of(Node node, int pid) const;
   // From NVML where the node has it, else from the snapshot, which may be null.
@@ -93,6 +96,7 @@ class Evidence {
   std::vector<Seen<StartFailed>> start_failures;
   std::vector<Seen<NodeLost>> lost_nodes;
   std::map<int, Snapshot> snapshots;
+  std::optional<Evicted> evicted;
   std::optional<Stopping> stopping;
   std::vector<int> passed_signals;
   Strings warnings;
@@ -125,6 +129,7 @@ class Evidence {
 
   void fold(const Record& record, const NodeBack& event);
   void fold(const Record& record, const NodeLost& event);
+  void fold(const Record& record, const Evicted& event);
   void fold(const Record& record, const Stopping& event);
   void fold(const Record& record, const SignalPassed& event);
   void fold(const Record& record, const Warning& event);

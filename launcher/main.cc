@@ -6,6 +6,7 @@
 #include "launcher/cli/printing.h"
 #include "launcher/cli/run_command.h"
 #include "launcher/cli/shape_commands.h"
+#include "launcher/keyed/daemon.h"
 
 int main(int argc, char** argv) {
   using namespace rankwatch;
@@ -15,12 +16,16 @@ int main(int argc, char** argv) {
   }
   int failure = kExitNoResult;
   try {
+    hide_secret();
     const auto arguments = parse_arguments({argv + 1, argv + argc});
     if (const auto* answered = std::get_if<Answered>(&arguments)) return answered->exit_status;
     if (const auto* run = std::get_if<RunArguments>(&arguments)) {
       if (run->verb == Verb::run) failure = kExitOurFailure;
       if (run->verb == Verb::run || run->verb == Verb::attach) return run_command(*run);
       if (run->verb == Verb::check) return check_command(*run);
+      if (run->verb == Verb::keygen) print_result(make_key_file());
+      if (run->verb == Verb::daemon) run_daemon(run->listen_address, run->daemon_port, Bundle::installed().directory());
+      if (run->verb == Verb::keygen || run->verb == Verb::daemon) return 0;
       return run->verb == Verb::shape_sweep ? sweep_command(*run) : shape_command(*run);
     }
     look_command(std::get<LookArguments>(arguments));

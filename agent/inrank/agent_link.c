@@ -47,11 +47,15 @@ int notify_agent(struct Notice notice) {
   return connection;
 }
 
+void await_close(int connection, int tenths) {
+  struct pollfd closed = {.fd = connection, .events = POLLIN};
+  /* In slices, so that signals can neither end the wait nor prolong it. */
+  for (int slice = 0; slice < tenths && poll(&closed, 1, 100) <= 0;) ++slice;
+  close(closed.fd);
+}
+
 void await_last_look(struct Notice notice) {
   notice.kind = kNoticeDying;
-  struct pollfd closed = {.fd = notify_agent(notice), .events = POLLIN};
-  if (closed.fd < 0) return;
-  /* In slices, so that signals can neither end the wait nor prolong it. */
-  for (int slice = 0; slice < 10 * kNoticeHoldSeconds && poll(&closed, 1, 100) <= 0;) ++slice;
-  close(closed.fd);
+  const int connection = notify_agent(notice);
+  if (connection >= 0) await_close(connection, 10 * kNoticeHoldSeconds);
 }

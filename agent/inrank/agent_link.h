@@ -14,4 +14,6 @@ int has_agent(void);
 int notify_agent(struct Notice notice);
 void send_to_agent(int connection, const char* bytes, size_t size);
 
+/* Waits for at most so many tenths of a second, and closes our end. */
+void await_close(int connection, int tenths);
 void await_last_look(struct Notice notice);

@@ -13,7 +13,7 @@
 enum { kNoticeHoldSeconds = 12 };
 
 /* A ring notice has the descriptor of the NcclRings as its code. */
-enum { kNoticeDying = 1, kNoticeRecorder = 2, kNoticeRings = 3 };
+enum { kNoticeDying = 1, kNoticeRecorder = 2, kNoticeRings = 3, kNoticeUsedMpi = 4 };
 
 struct Notice {
   int kind;

@@ -85,7 +85,7 @@ Inventory installed_software(const Program& program) {
       facts[strf("limit on {}", name)] = limit.rlim_cur == RLIM_INFINITY ? "unlimited" : std::to_string(limit.rlim_cur);
   }
   for (const auto& [name, value] : program.environment) {
-    if (starts_with_any(name, {"NCCL_", "TORCH_NCCL_"}) && name != "NCCL_RAS_ADDR")
+    if (starts_with_any(name, {"NCCL_", "TORCH_NCCL_"}))
       facts["variable " + name] = looks_secret(name, value) ? "(not stored)" : shortened(value, 200);
   }
   return {.topic = "installed", .facts = facts};

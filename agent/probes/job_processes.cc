@@ -34,7 +34,7 @@ std::map<Rank, std::vector<ProcessInfo>> processes_by_rank(const LocalJob& job) 
     } else if (owners.contains(process.session)) {
       rank = owners[process.session];
     } else if (!variable_in(process.pid, kRunVariable).empty()) {
-      rank = parse_number<Rank>(variable_in(process.pid, "RANK"));
+      rank = parse_number<Rank>(variable_in(process.pid, kRankVariable));
     }
     if (!rank || !ranks.contains(*rank)) continue;
     owners[process.pid] = *rank;

@@ -10,8 +10,10 @@
 
 namespace rankwatch {
 
-// Every process of a job inherits this variable, unless it clears its environment.
+// Every process of a job inherits these variables, unless it clears its environment.
 constexpr auto kRunVariable = "RANKWATCH_RUN_ID";
+constexpr auto kRankVariable = "RANKWATCH_RANK";
+constexpr auto kNodeVariable = "RANKWATCH_NODE";
 
 struct RankRoot {
   Rank rank = 0;

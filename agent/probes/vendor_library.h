@@ -1,4 +1,4 @@
-// A C library of NVIDIA's, loaded where the node has it. Its functions return 0 for success.
+// Someone else's C library, loaded where the node has it. Its functions return 0 for success.
 #pragma once
 
 #include <dlfcn.h>
@@ -11,8 +11,8 @@ class VendorLibrary {
  public:
   static constexpr int kNoSuchFunction = -1;
 
-  explicit VendorLibrary(const char* name)
-      : handle_{::dlopen(name, RTLD_NOW)}, problem_{handle_ != nullptr ? "" : ::dlerror()} {}
+  explicit VendorLibrary(const char* name, int flags = 0)
+      : handle_{::dlopen(name, RTLD_NOW | flags)}, problem_{handle_ != nullptr ? "" : ::dlerror()} {}
 
   explicit operator bool() const { return handle_ != nullptr; }
   // Why it could not be loaded.

@@ -9,6 +9,8 @@
 #include <array>
 #include <cstring>
 
+#include <netdb.h>
+#include <algorithm>
 #include "common/base/error.h"
 #include "common/base/text.h"
 
@@ -88,14 +90,15 @@ UniqueFd accept_own_user(int listener) {
   return socket;
 }
 
-UniqueFd listen_tcp(int port) {
+UniqueFd listen_tcp(int port, const std::string& address) {
   const int on = 1;
   const int off = 0;
   auto socket = make_socket(AF_INET6, SOCK_STREAM);
-  const bool dual = socket && ::setsockopt(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof off) == 0;
-  if (!dual) socket = make_socket(AF_INET, SOCK_STREAM);
+  const bool dual =
+      address.empty() && socket && ::setsockopt(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof off) == 0;
+  if (!dual) socket = make_socket(contains(address, ":") ? AF_INET6 : AF_INET, SOCK_STREAM);
   ::setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-  return listening(std::move(socket), inet_address(dual ? "::" : "0.0.0.0", port));
+  return listening(std::move(socket), inet_address(dual ? "::" : address.empty() ? "0.0.0.0" : address, port));
 }
 
 UniqueFd connect_tcp(const std::string& address, int port, Millis patience) {
@@ -109,6 +112,27 @@ UniqueFd connect_tcp(const std::string& address, int port, Millis patience) {
 }
 
 int local_port(int socket) { return ntohs(local_address(socket).as<sockaddr_in>()->sin_port); }
+
+std::string local_address_of(int socket) { return address_text(local_address(socket).as()); }
+
+std::string peer_address_of(int socket) {
+  Address address;
+  ::getpeername(socket, address.as(), &address.length);
+  return address_text(address.as());
+}
+
+std::vector<std::string> resolve_host(const std::string& name) {
+  const addrinfo hints{.ai_socktype = SOCK_STREAM};
+  addrinfo* list = nullptr;
+  if (::getaddrinfo(name.c_str(), nullptr, &hints, &list) != 0) return {};
+  Strings addresses;
+  for (const auto* entry = list; entry != nullptr; entry = entry->ai_next)
+    addresses.push_back(address_text(entry->ai_addr));
+  ::freeaddrinfo(list);
+  std::stable_partition(addresses.begin(), addresses.end(),
+                        [](const std::string& address) { return !contains(address, ":"); });
+  return addresses;
+}
 
 std::string address_text(const sockaddr* address) {
   std::array<char, INET6_ADDRSTRLEN> buffer{};

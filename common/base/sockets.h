@@ -1,4 +1,4 @@
-// Plain Unix and TCP sockets. Addresses are numeric text: nothing here resolves a name.
+// Plain Unix and TCP sockets. Addresses are numeric text.
 // Functions that return a descriptor return a closed one, with errno set, on failure.
 #pragma once
 
@@ -25,12 +25,19 @@ UniqueFd connect_unix(const std::string& name);
 // Turns away every user but ours and root.
 UniqueFd accept_own_user(int listener);
 
-// On all addresses; port 0 picks one.
-UniqueFd listen_tcp(int port);
+// On all addresses, unless one is given; port 0 picks one.
+UniqueFd listen_tcp(int port, const std::string& address = {});
 // It waits for the answer.
 UniqueFd connect_tcp(const std::string& address, int port, Millis patience);
 
 int local_port(int socket);
+std::string local_address_of(int socket);
+std::string peer_address_of(int socket);
+
+// The addresses of a name, IPv4 first. It waits for the name service.
+std::vector<std::string> resolve_host(const std::string& name);
+
+inline bool is_loopback(const std::string& address) { return address.starts_with("127.") || address == "::1"; }
 
 // IPv4 addresses come out as such even when mapped into IPv6.
 std::string address_text(const sockaddr* address);

@@ -9,9 +9,9 @@ bool is_library_path(std::string_view path) {
   // kernel's.
   if (is_one_of(path, {"<string>", "<stdin>"})) return false;
   if (path.empty() || starts_with_any(path, {"<", "[", "/lib/", "/lib64/", "/bin/", "/sbin/"})) return true;
-  if (contains_any(path,
-                   {"/site-packages/", "/dist-packages/", "/lib/python3", "/lib64/python3", "/usr/lib/", "/usr/lib64/",
-                    "/usr/bin/", "/usr/sbin/", "/usr/libexec/", "/usr/include/", "/include/c++/", "/usr/local/cuda"})) {
+  if (contains_any(path, {"/site-packages/", "/dist-packages/", "/lib/python3", "/lib64/python3", "/usr/lib/",
+                          "/usr/lib64/", "/usr/bin/", "/usr/sbin/", "/usr/libexec/", "/usr/include/", "/include/c++/",
+                          "/usr/local/cuda", "/target-linux-x64/"})) {
     return true;
   }
   const auto name = base_name(path);

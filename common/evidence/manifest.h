@@ -13,8 +13,8 @@ namespace rankwatch {
 // Raised only for a change that older readers would misread. New members and record types need no new version.
 constexpr int kFormatVersion = 1;
 
-enum class OnHang { report, kill };
-constexpr std::array<std::string_view, 2> names_of(OnHang /*unused*/) { return {"report", "kill"}; }
+enum class OnHang { report, kill, restart };
+constexpr std::array<std::string_view, 3> names_of(OnHang /*unused*/) { return {"report", "kill", "restart"}; }
 
 struct Policy {
   Millis hang_timeout = 2min;
@@ -22,7 +22,8 @@ struct Policy {
   Millis node_timeout = 5min;
   Millis grace = 30s;
   OnHang on_hang = OnHang::report;
-  RANKWATCH_FIELDS(hang_timeout, busy_timeout, node_timeout, grace, on_hang)
+  int max_restarts = 0;
+  RANKWATCH_FIELDS(hang_timeout, busy_timeout, node_timeout, grace, on_hang, max_restarts)
 };
 
 struct Host {
@@ -38,6 +39,26 @@ struct Host {
 // A node is an index into Manifest::nodes.
 using Node = int;
 
+// One of a job's several programs.
+struct Role {
+  std::string name;
+  Strings command;
+  bool serves = false;  // the job is done without it
+  RANKWATCH_FIELDS(name, command, serves)
+};
+
+// An attempt that failed, and was followed by another.
+struct Attempt {
+  std::string cause;
+  std::string summary;
+  std::vector<int> ranks;
+  Strings hosts;
+  std::string error;  // an exception's type and line
+  Millis length{};
+  Millis lost{};  // in which the job did not move: at its end, and at its start if it was a restart
+  RANKWATCH_FIELDS(cause, summary, ranks, hosts, error, length, lost)
+};
+
 struct Manifest {
   int format_version = kFormatVersion;
   std::string run_id;
@@ -48,9 +69,11 @@ struct Manifest {
   Strings forwarded;  // names only: values may be secrets
   std::vector<Host> nodes;
   Policy policy;
-  std::string attached_to;  // the pattern of `attach`; empty for a job of our own
+  std::string attached_to;        // the pattern of `attach`; empty for a job of our own
+  std::vector<Role> roles;        // empty if all ranks run `command`
+  std::vector<Attempt> attempts;  // the earlier ones
   RANKWATCH_FIELDS(format_version, run_id, started_at, launcher_host, command, directory, forwarded, nodes, policy,
-                   attached_to)
+                   attached_to, roles, attempts)
 
   [[nodiscard]] bool is_attached() const { return !attached_to.empty(); }
 };

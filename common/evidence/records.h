@@ -20,8 +20,10 @@ struct Launched {
   std::vector<int> ranks_per_node;
   std::string master_address;
   int master_port = 0;
-  int world_size = 0;  // of an attached job, whose ranks may be in any order, and not all found
-  RANKWATCH_FIELDS(ranks_per_node, master_address, master_port, world_size)
+  int world_size = 0;              // of an attached job, whose ranks may be in any order, and not all found
+  std::vector<Node> node_of_rank;  // empty where the ranks fill the nodes in order
+  std::vector<int> role_of_rank;   // empty in a job without roles
+  RANKWATCH_FIELDS(ranks_per_node, master_address, master_port, world_size, node_of_rank, role_of_rank)
 };
 
 struct StartFailed {
@@ -74,7 +76,8 @@ struct RankEnded {
   bool after_our_signal = false;
   std::string last_errors;  // the end of its standard error, up to our first signal
   OomSign oom = OomSign::none;
-  RANKWATCH_FIELDS(rank, code, signal, after_our_signal, last_errors, oom)
+  bool aborted = false;  // it has called MPI_Abort with that code, and waits to be ended
+  RANKWATCH_FIELDS(rank, code, signal, after_our_signal, last_errors, oom, aborted)
 
   [[nodiscard]] ExitStatus status() const { return {.code = code, .signal = signal}; }
   [[nodiscard]] bool failed() const { return !after_our_signal && !status().ok(); }
@@ -293,6 +296,13 @@ struct NodeLost {
   RANKWATCH_FIELDS(why)
 };
 
+// Slurm is ending the job.
+struct Evicted {
+  static constexpr auto kType = "evicted";
+  std::string notice;  // Slurm's own, if it gave one
+  RANKWATCH_FIELDS(notice)
+};
+
 enum class StopCause { finished, failure, hang, signal, launcher_killed, our_failure, watched };
 constexpr std::array<std::string_view, 7> names_of(StopCause /*unused*/) {
   return {"finished", "failure", "hang", "signal", "launcher_killed", "our_failure", "watched"};
@@ -328,7 +338,7 @@ struct Ended {
 using Event =
     std::variant<Launched, StartFailed, RankStarted, RankGone, Dying, RankEnded, Dumped, Sample, Glance, Pace, Limited,
                  Inventory, SnapshotAsked, Stacks, GpuState, Reach, NodeSilent, NodeBack, NodeLost, Health, Xid,
-                 LastCalls, NcclSaid, RasAnswer, NcclBenchmark, Stopping, SignalPassed, Warning, Ended>;
+                 LastCalls, NcclSaid, RasAnswer, NcclBenchmark, Evicted, Stopping, SignalPassed, Warning, Ended>;
 
 struct Record {
   Millis time{};  // of receipt, since the run began, by the coordinator's monotonic clock

@@ -37,6 +37,8 @@ std::string log_file(Rank rank, Stream stream) {
   return strf("logs/rank-{}.{}", rank, stream == Stream::output ? "out" : "err");
 }
 
+std::string profile_file(Rank rank) { return strf("profiles/rank-{}.nsys-rep", rank); }
+
 std::string blob_file(int snapshot, Node node, std::string_view name) {
   return strf("blobs/snapshot-{}.node-{}.{}", snapshot, node, name);
 }

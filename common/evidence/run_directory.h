@@ -13,6 +13,7 @@ enum class Stream { output, errors };
 constexpr auto kManifestFile = "manifest.json";
 constexpr auto kEventsFile = "events.jsonl";
 constexpr auto kReportFile = "report.json";
+std::string profile_file(Rank rank);
 std::string log_file(Rank rank, Stream stream);
 std::string blob_file(int snapshot, Node node, std::string_view name);
 

@@ -8,6 +8,7 @@
 #include <mutex>
 #include <thread>
 
+#include <cstdio>
 #include "common/base/error.h"
 #include "common/base/files.h"
 
@@ -25,6 +26,20 @@ void create_run_directory(const std::string& directory, const Manifest& manifest
       !open_file(directory + "/" + kEventsFile, O_WRONLY | O_CREAT | O_TRUNC)) {
     throw cannot_make();
   }
+}
+
+void archive_attempt(const std::string& directory, const Manifest& manifest) {
+  const auto archive = directory + "/attempts/" + std::to_string(manifest.attempts.size());
+  if (!make_directories(archive, 0700)) throw os_error("cannot make " + archive);
+  // The manifest is copied, so that the directory is a run at every moment.
+  replace_file(archive + "/" + kManifestFile, read_file(directory + "/" + kManifestFile).value_or(""));
+  for (const std::string name : {kEventsFile, "logs", "blobs", "profiles", kReportFile}) {
+    if (::rename(join({directory, name}, "/").c_str(), join({archive, name}, "/").c_str()) != 0 && errno != ENOENT)
+      throw os_error("cannot move " + name);
+    if (name == kEventsFile) replace_file(directory + "/" + kEventsFile, "");
+  }
+  replace_file(directory + "/" + kManifestFile, stored_form(manifest));
+  if (!make_directories(directory + "/blobs", 0700)) throw os_error("cannot write to " + directory);
 }
 
 class RunWriter::Worker {
@@ -97,7 +112,8 @@ class RunWriter::Worker {
   void append(const std::string& path, const std::string& bytes) {
     if (open_.size() >= kMostOpenFiles && !open_.contains(path)) open_.clear();
     auto& file = open_[path];
-    if (!file) file = open_file(path, O_WRONLY | O_CREAT | O_APPEND);
+    if (!file && make_directories(path.substr(0, path.rfind('/')), 0700))
+      file = open_file(path, O_WRONLY | O_CREAT | O_APPEND);
     if (!file || !write_all(file.get(), bytes)) throw os_error("cannot write " + path);
   }
 
@@ -125,8 +141,8 @@ void RunWriter::append(const Record& record) {
   worker_->add({.file = {.path = kEventsFile, .content = std::move(stored.line)}, .append = true});
 }
 
-void RunWriter::append_log(Rank rank, Stream stream, std::string bytes) {
-  worker_->add({.file = {.path = log_file(rank, stream), .content = std::move(bytes)}, .append = true});
+void RunWriter::append_to(std::string path, std::string bytes) {
+  worker_->add({.file = {.path = std::move(path), .content = std::move(bytes)}, .append = true});
 }
 
 void RunWriter::replace(StoredFile file) { worker_->add({.file = std::move(file)}); }

@@ -10,6 +10,9 @@ namespace rankwatch {
 // Makes the directory, private to the user, with its manifest. Throws Error if it holds a run already.
 void create_run_directory(const std::string& directory, const Manifest& manifest);
 
+// Moves the last attempt's evidence to attempts/N, and leaves the directory ready for the one in `manifest`.
+void archive_attempt(const std::string& directory, const Manifest& manifest);
+
 class RunWriter {
  public:
   // `on_failure` is called on the writer's thread, for the first write that fails. Later writes are still tried.
@@ -19,7 +22,7 @@ class RunWriter {
   ~RunWriter();
 
   void append(const Record& record);
-  void append_log(Rank rank, Stream stream, std::string bytes);
+  void append_to(std::string path, std::string bytes);
   void replace(StoredFile file);
 
   // Bytes not yet written.

@@ -7,6 +7,8 @@
 //   Shape                  ->   Shaped
 //   Start                  ->   Observed, Output, ...
 //   Look, AskRas           ->   Observed
+//   Input                  ->   InputTaken
+//   Gathered               <-   Gather            (for MPI)
 //   Exam                   ->   Findings
 //   PassSignal
 //   TakeBurst              ->   Bursts
@@ -36,8 +38,9 @@ struct Bootstrap {
   Millis grace{};
   bool shapes = false;  // there may be limits to undo
   bool rejoin = false;  // start no agent: join this SSH channel to the one that is running
-  RANKWATCH_FIELDS(run_id, node, coordinator_key, public_key, secret_key, local_endpoint, addresses, port, lease, grace,
-                   shapes, rejoin)
+  Strings slurm_nodes;  // where srun gives all agents the same line: each finds its node by its name
+  RANKWATCH_FIELDS(run_id, node, slurm_nodes, coordinator_key, public_key, secret_key, local_endpoint, addresses, port,
+                   lease, grace, shapes, rejoin)
 };
 
 // Lines on the SSH channel that start with this are ours; anything else is a banner or a start-up file's chatter.
@@ -52,9 +55,20 @@ inline std::string notice_line(std::string_view notice) {
 enum class Purpose { run, attach, visit };
 constexpr std::array<std::string_view, 3> names_of(Purpose /*unused*/) { return {"run", "attach", "visit"}; }
 
+enum class MpiMode { automatic, pmix, pmi1, none };
+constexpr std::array<std::string_view, 4> names_of(MpiMode /*unused*/) { return {"auto", "pmix", "pmi1", "none"}; }
+
+// What the ranks of one role run.
+struct Task {
+  Strings command;  // empty if none of them is on this node
+  std::string directory;
+  Environment variables;
+  RANKWATCH_FIELDS(command, directory, variables)
+};
+
 struct Prepare {
   static constexpr auto kType = "prepare";
-  Strings command;
+  std::vector<Task> tasks;  // by role
   std::string directory;
   Environment variables;  // these replace the node's own
   Environment defaults;   // these yield to them
@@ -62,7 +76,10 @@ struct Prepare {
   std::optional<int> master_port;  // for rank 0's node: 0 to pick one
   bool has_peers = false;
   Purpose purpose = Purpose::run;
-  RANKWATCH_FIELDS(command, directory, variables, defaults, count_gpus, master_port, has_peers, purpose)
+  MpiMode mpi = MpiMode::none;
+  bool wants_one_world = false;  // copies of an MPI program that are each alone are an error
+  RANKWATCH_FIELDS(tasks, directory, variables, defaults, count_gpus, master_port, has_peers, purpose, mpi,
+                   wants_one_world)
 };
 
 struct FindRoutes {
@@ -89,17 +106,33 @@ struct Shape {
   RANKWATCH_FIELDS(verb, limits, spared_ports, needs_netem, lasting, later)
 };
 
+struct RankOrder {
+  Rank rank = 0;
+  int role = 0;
+  Environment variables;
+  bool profiled = false;  // by Nsight Systems
+  RANKWATCH_FIELDS(rank, role, variables, profiled)
+};
+
+// In an argument, as under torchrun.
+constexpr std::string_view kLocalRankMacro = "${local_rank}";
+
 struct Start {
   static constexpr auto kType = "start";
-  Rank first_rank = 0;
-  int ranks = 0;
+  std::vector<RankOrder> ranks;
+  bool expands_macro = false;
+  bool has_input = false;  // for rank 0
+  // For a node that wires up MPI.
+  Strings hosts;
+  std::vector<Node> node_of_rank;
   int master_port = 0;
   Environment variables;
   Environment defaults;
   Millis sample_interval{};
   bool preload = false;
   std::vector<ForeignProcess> foreign;  // ranks to watch, and never to signal
-  RANKWATCH_FIELDS(first_rank, ranks, master_port, variables, defaults, sample_interval, preload, foreign)
+  RANKWATCH_FIELDS(ranks, expands_macro, has_input, hosts, node_of_rank, master_port, variables, defaults,
+                   sample_interval, preload, foreign)
 };
 
 // Where another node's agent answers a knock.
@@ -131,6 +164,21 @@ struct TakeBurst {
   RANKWATCH_FIELDS()
 };
 
+// For rank 0; empty at the end. The next comes only after InputTaken.
+struct Input {
+  static constexpr auto kType = "input";
+  std::string bytes;
+  RANKWATCH_FIELDS(bytes)
+};
+
+// What all nodes gave to a Gather, joined.
+struct Gathered {
+  static constexpr auto kType = "gathered";
+  std::string key;
+  std::string bytes;
+  RANKWATCH_FIELDS(key, bytes)
+};
+
 // Lets a process that was reported as Dying go on.
 struct Release {
   static constexpr auto kType = "release";
@@ -157,8 +205,8 @@ struct Leave {
   RANKWATCH_FIELDS()
 };
 
-using Order =
-    std::variant<Prepare, FindRoutes, Shape, Start, Look, AskRas, Exam, TakeBurst, Release, PassSignal, Stop, Leave>;
+using Order = std::variant<Prepare, FindRoutes, Shape, Start, Look, AskRas, Exam, Input, Gathered, TakeBurst, Release,
+                           PassSignal, Stop, Leave>;
 
 struct Hello {
   static constexpr auto kType = "hello";
@@ -179,7 +227,10 @@ struct Ready {
   int master_port = 0;
   int route_port = 0;  // answers other agents' knocks
   std::vector<ForeignProcess> processes;
-  RANKWATCH_FIELDS(failure, gpus, addresses, master_port, route_port, processes)
+  int processors = 0;
+  bool wires_mpi = false;
+  bool has_nsys = false;
+  RANKWATCH_FIELDS(failure, processors, wires_mpi, has_nsys, gpus, addresses, master_port, route_port, processes)
 };
 
 struct Route {
@@ -227,13 +278,36 @@ struct Output {
   [[nodiscard]] Stream stream() const { return errors ? Stream::errors : Stream::output; }
 };
 
+struct InputTaken {
+  static constexpr auto kType = "input_taken";
+  RANKWATCH_FIELDS()
+};
+
+// A node's share of an exchange between the nodes of these ranks, or of all.
+struct Gather {
+  static constexpr auto kType = "gather";
+  std::string key;
+  std::vector<Rank> ranks;
+  std::string bytes;
+  RANKWATCH_FIELDS(key, ranks, bytes)
+};
+
+// The next piece of a rank's report from Nsight Systems.
+struct Profile {
+  static constexpr auto kType = "profile";
+  Rank rank = 0;
+  std::string bytes;
+  RANKWATCH_FIELDS(rank, bytes)
+};
+
 // No process of the job is left on the node, and all output has been sent.
 struct Done {
   static constexpr auto kType = "done";
   RANKWATCH_FIELDS()
 };
 
-using Reply = std::variant<Hello, Ready, Routes, Shaped, Findings, Observed, Bursts, Output, Done>;
+using Reply =
+    std::variant<Hello, Ready, Routes, Shaped, Findings, Observed, Bursts, Output, InputTaken, Gather, Profile, Done>;
 
 std::string encode(const Bootstrap& bootstrap);  // one line, with its end
 std::string encode(const Order& order);

@@ -11,6 +11,7 @@ namespace rankwatch {
 namespace {
 
 constexpr std::int64_t kLargestPacket = 256 << 20;
+constexpr auto kGatekeeperEndpoint = "inproc://zeromq.zap.01";
 
 Error zmq_error(const std::string& what) { return Error{what + ": " + zmq_strerror(zmq_errno())}; }
 
@@ -57,6 +58,8 @@ class ZmqSocket : public std::enable_shared_from_this<ZmqSocket> {
     if (zmq_bind(handle_, endpoint.c_str()) != 0) throw zmq_error("cannot listen on " + endpoint);
     recheck();
   }
+
+  void unbind(const char* endpoint) { zmq_unbind(handle_, endpoint); }
 
   void connect(const std::string& endpoint) {
     if (zmq_connect(handle_, endpoint.c_str()) != 0) throw zmq_error("cannot connect to " + endpoint);
@@ -146,7 +149,7 @@ Router::Router(EventLoop& loop, const KeyPair& keys, const std::string& client_k
     const bool known = request.size() == 7 && request[5] == "CURVE" && request[6] == admitted;
     gatekeeper->send({"1.0", request.at(1), known ? "200" : "400", "", "", ""});
   });
-  gatekeeper_->bind("inproc://zeromq.zap.01");
+  gatekeeper_->bind(kGatekeeperEndpoint);
 
   socket_->set(ZMQ_CURVE_SERVER, 1);
   socket_->set_bytes(ZMQ_CURVE_SECRETKEY, keys.secret_key);
@@ -159,6 +162,9 @@ Router::Router(EventLoop& loop, const KeyPair& keys, const std::string& client_k
     if (parts.size() == 2) on_packet(parts[0], parts[1]);
   });
 }
+
+// Closing frees a name only a moment later, and the next router may come at once.
+Router::~Router() { gatekeeper_->unbind(kGatekeeperEndpoint); }
 
 void Router::bind(const std::string& endpoint) { socket_->bind(endpoint); }
 

@@ -27,9 +27,11 @@ class Router {
 
   // Admits only peers that hold the secret of `client_key`. One to a process at a time.
   Router(EventLoop& loop, const KeyPair& keys, const std::string& client_key, OnPacket on_packet);
+  Router(const Router&) = delete;
+  Router& operator=(const Router&) = delete;
+  ~Router();
 
   void bind(const std::string& endpoint);
-
   // On all addresses. Returns the port.
   int bind_tcp();
 

@@ -5,7 +5,7 @@
 
 namespace rankwatch {
 
-enum class Role {
+enum class Part {
   cause,
   peer_gone,  // another rank died first
   timed_out,  // it gave up waiting for another rank
@@ -13,7 +13,7 @@ enum class Role {
 
 struct Meaning {
   Cause cause = Cause::unknown;
-  Role role = Role::cause;
+  Part part = Part::cause;
   std::string_view advice;
 };
 

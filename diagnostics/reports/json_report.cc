@@ -4,6 +4,7 @@
 #include "diagnostics/gpus/gpu_problems.h"
 #include "diagnostics/gpus/xids.h"
 #include "diagnostics/reports/run_state.h"
+#include "diagnostics/restart.h"
 #include "diagnostics/rules/differences.h"
 #include "diagnostics/rules/gpu_evidence.h"
 #include "diagnostics/stacks/lead.h"
@@ -179,6 +180,19 @@ Json limits_of(const Evidence& evidence) {
   return changes;
 }
 
+Json attempts_of(const Manifest& manifest) {
+  auto array = Json::array();
+  for (const auto& attempt : manifest.attempts) {
+    array.push_back({{"class", attempt.cause},
+                     {"ranks", attempt.ranks},
+                     {"hosts", attempt.hosts},
+                     {"summary", attempt.summary},
+                     {"seconds", static_cast<double>(attempt.length.count()) / 1000},
+                     {"run", "attempts/" + std::to_string(array.size() + 1)}});
+  }
+  return array;
+}
+
 Json exit_status_of(const Evidence& evidence) { return evidence.ended ? Json(evidence.ended->exit_status) : Json{}; }
 
 }  // namespace
@@ -190,6 +204,8 @@ std::string json_report(const Evidence& evidence, const Verdict& verdict) {
                     {"differences", differences_of(evidence)},
                     {"shaping", limits_of(evidence)},
                     {"nccl_tests", json_of(evidence.nccl_benchmark)},
+                    {"attempts", attempts_of(evidence.manifest)},
+                    {"seconds_lost", static_cast<double>(time_lost(evidence).count()) / 1000},
                     {"warnings", evidence.warnings},
                     {"exit_status", exit_status_of(evidence)}});
 }
@@ -219,14 +235,16 @@ std::string json_status(const Evidence& evidence, const Verdict& verdict, const 
                         std::string_view state) {
   auto ranks = Json::array();
   for (const auto& rank : rank_states(evidence)) {
-    ranks.push_back({{"rank", rank.rank},
-                     {"host", evidence.host_of(evidence.node_of(rank.rank))},
-                     {"pid", evidence.pids.contains(rank.rank) ? Json(evidence.pids.at(rank.rank)) : Json{}},
-                     {"state", rank.state},
-                     {"exit_status", or_null(rank.exit_status)},
-                     {"cpu_percent", or_null(rank.cpu_percent)},
-                     {"memory_mib", or_null(rank.memory_mib)},
-                     {"nccl_calls", rank.nccl_calls ? Json(*rank.nccl_calls) : Json{}}});
+    ranks.push_back(
+        {{"rank", rank.rank},
+         {"host", evidence.host_of(evidence.node_of(rank.rank))},
+         {"pid", evidence.pids.contains(rank.rank) ? Json(evidence.pids.at(rank.rank)) : Json{}},
+         {"role", evidence.role_of(rank.rank) != nullptr ? or_null(evidence.role_of(rank.rank)->name) : Json{}},
+         {"state", rank.state},
+         {"exit_status", or_null(rank.exit_status)},
+         {"cpu_percent", or_null(rank.cpu_percent)},
+         {"memory_mib", or_null(rank.memory_mib)},
+         {"nccl_calls", rank.nccl_calls ? Json(*rank.nccl_calls) : Json{}}});
   }
   return versioned({{"run", directory},
                     {"state", state},

@@ -113,10 +113,12 @@ std::string text_status(const Evidence& evidence, const Verdict& verdict, const 
     }
     if (!problem.empty()) gpus.push_back({evidence.host_of(node), "", "", "", "", "", "", "", problem});
   }
-  std::vector<Strings> ranks{{"RANK", "HOST", "PID", "STATE", "CPU", "MEMORY", "GPU", "NCCL CALLS", "WHERE"}};
+  std::vector<Strings> ranks{{"RANK", "ROLE", "HOST", "PID", "STATE", "CPU", "MEMORY", "GPU", "NCCL CALLS", "WHERE"}};
   for (const auto& rank : rank_states(evidence)) {
     const auto pid = evidence.pids.find(rank.rank);
-    ranks.push_back({std::to_string(rank.rank), evidence.host_of(evidence.node_of(rank.rank)),
+    const auto* role = evidence.role_of(rank.rank);
+    ranks.push_back({std::to_string(rank.rank), role != nullptr ? printable(role->name) : "",
+                     evidence.host_of(evidence.node_of(rank.rank)),
                      pid != evidence.pids.end() ? std::to_string(pid->second) : "", rank.description,
                      cell(rank.cpu_percent, "%"), cell(rank.memory_mib, " MiB"), join(gpus_of_rank[rank.rank], ","),
                      cell(rank.nccl_calls), rank.state == "running" ? place_of(evidence, rank.rank) : ""});

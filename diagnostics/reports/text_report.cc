@@ -5,6 +5,7 @@
 #include "common/base/strf.h"
 #include "common/evidence/code_origin.h"
 #include "diagnostics/gpus/gpu_problems.h"
+#include "diagnostics/restart.h"
 #include "diagnostics/rules/differences.h"
 #include "diagnostics/stacks/frames.h"
 #include "diagnostics/stacks/glimpse.h"
@@ -182,6 +183,14 @@ std::string text_report(const Evidence& evidence, const Verdict& verdict) {
   if (snapshot != nullptr) add_section(text, "GPUs", gpu_lines(evidence, *snapshot, verdict.nodes), kMostLines / 2 + 1);
   add_section(text, "What differs between the nodes", difference_lines(evidence), kMostLines / 2 + 1);
   add_section(text, "Limits on bandwidth, as asked for", limit_lines(evidence), kMostLines / 2 + 1);
+  Strings attempts;
+  for (const auto& attempt : evidence.manifest.attempts)
+    attempts.push_back(strf("{}: {} after {}: {}", attempts.size() + 1, attempt.cause, format_duration(attempt.length),
+                            shortened(attempt.summary, 160)));
+  add_section(
+      text,
+      strf("Earlier attempts, which cost {} and the work since a checkpoint", format_duration(time_lost(evidence))),
+      attempts, kMostLines / 2);
   add_section(text, "Warnings", evidence.warnings, kMostLines / 2);
   if (!verdict.advice.empty()) add_section(text, "What to do", {verdict.advice});
   return text;

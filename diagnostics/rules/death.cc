@@ -5,6 +5,7 @@
 
 #include "common/base/strf.h"
 #include "diagnostics/parsers/traceback.h"
+#include "diagnostics/rules/holdup.h"
 #include "diagnostics/stacks/frames.h"
 #include "diagnostics/stacks/lead.h"
 #include "diagnostics/stacks/library_waits.h"
@@ -39,7 +40,7 @@ class Inquest {
     if (traceback_ && traceback_->lines_after > kLastLines) traceback_.reset();
     signal_ = end_.after_our_signal ? 0 : end_.signal;
     // A shell that wraps the program passes its signal on as a status.
-    if (end_.failed() && end_.code > kExitSignalBase && end_.code <= kExitSignalBase + SIGSYS)
+    if (end_.failed() && !end_.aborted && end_.code > kExitSignalBase && end_.code <= kExitSignalBase + SIGSYS)
       signal_ = end_.code - kExitSignalBase;
   }
 
@@ -47,6 +48,8 @@ class Inquest {
     if (!end_.failed()) {
       if (!end_.after_our_signal || !traceback_ || !says_rank_ends()) return std::nullopt;
       raised();
+    } else if (end_.aborted && !traceback_) {
+      aborted();
     } else if (end_.oom != OomSign::none && (signal_ == SIGKILL || contains(end_.last_errors, "Killed"))) {
       ran_out_of_memory();
     } else if (is_fault_signal(signal_) ||
@@ -87,7 +90,7 @@ class Inquest {
     if (!meaning) return false;
     death_.verdict.cause = meaning->cause;
     death_.verdict.advice = meaning->advice;
-    death_.role = meaning->role;
+    death_.part = meaning->part;
     return true;
   }
 
@@ -130,8 +133,8 @@ class Inquest {
       adopt_meaning_of(original.details.substr(0, original.details.find("[W")));
     }
     // PyTorch reports a lost peer with types of its own, so any other type is about something outside the job.
-    if (death_.role != Role::cause && evidence_.motion.of(end_.rank).has_torch && !is_torch_type(original.type)) {
-      death_.role = Role::cause;
+    if (death_.part != Part::cause && evidence_.motion.of(end_.rank).has_torch && !is_torch_type(original.type)) {
+      death_.part = Part::cause;
       conclude(Cause::exception, Confidence::likely, verdict.summary,
                "A connection or wait failed at that line. Check what it talks to.");
     }
@@ -197,6 +200,15 @@ class Inquest {
     if (!verdict.log_line.empty()) verdict.summary += ": " + shortened(verdict.log_line, 200);
   }
 
+  // MPI's own errors end in an abort too, and may be about a peer.
+  void aborted() {
+    auto& verdict = death_.verdict;
+    show_rank(verdict, evidence_, evidence_.last_snapshot(Occasion::failure), end_.rank);
+    conclude(Cause::crash, Confidence::certain, strf("called MPI_Abort with code {}{}", end_.code, place()),
+             "The program, or MPI for an error in that call, gave up there. Its last output should say why.");
+    if (adopt_last_known_line()) verdict.summary += ": " + shortened(verdict.log_line, 200);
+  }
+
   void ran_out_of_memory() {
     constexpr std::array kGrades{Confidence::possible, Confidence::possible, Confidence::likely, Confidence::certain};
     constexpr std::array kSigns{"", "the node's count of OOM kills rose as it died; that count names no victim",
@@ -252,7 +264,7 @@ std::optional<Verdict> last_uncaught_error(const Evidence& evidence, const RankS
   if (!traceback || traceback->in_thread != in_thread || traceback->lines_after > kLastLines) return std::nullopt;
   const Seen<RankEnded> as_if_ended{.event = {.rank = rank.rank, .code = 1, .last_errors = rank.last_errors}};
   const auto death = Inquest{evidence, as_if_ended}.hold();
-  return death && death->role == Role::cause ? std::optional{death->verdict} : std::nullopt;
+  return death && death->part == Part::cause ? std::optional{death->verdict} : std::nullopt;
 }
 
 std::vector<Death> deaths_in(const Evidence& evidence) {

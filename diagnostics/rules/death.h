@@ -9,7 +9,7 @@ namespace rankwatch {
 struct Death {
   Rank rank = 0;
   Millis time{};  // of the first sign of it
-  Role role = Role::cause;
+  Part part = Part::cause;
   Verdict verdict;       // if this death is the cause; its summary goes on from the rank's name
   Fingerprint kind = 0;  // equal for ranks that died alike
 };

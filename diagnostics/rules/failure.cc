@@ -14,7 +14,7 @@
 namespace rankwatch {
 namespace {
 
-bool is_cause(const Death& death) { return death.role == Role::cause; }
+bool is_cause(const Death& death) { return death.part == Part::cause; }
 
 // A signal or a known message is a rank's own doing. Any other error may be a victim's way to say that its peer is
 // gone.
@@ -41,7 +41,7 @@ Verdict blame(const Evidence& evidence, const std::vector<Death>& deaths, const 
   auto verdict = first.verdict;
   RankSet others;
   for (const auto& death : deaths) {
-    if (death.kind == first.kind && death.role == first.role) {
+    if (death.kind == first.kind && death.part == first.part) {
       verdict.ranks.insert(death.verdict.ranks.begin(), death.verdict.ranks.end());
     } else if (is_surely_own(death) || is_independent(evidence, death)) {
       others.insert(death.rank);
@@ -62,7 +62,7 @@ Verdict blame(const Evidence& evidence, const std::vector<Death>& deaths, const 
 std::optional<Verdict> outlasted_wait(const Evidence& evidence, const std::vector<Death>& deaths,
                                       const Snapshot* snapshot) {
   const auto gave_up =
-      std::find_if(deaths.begin(), deaths.end(), [](const Death& death) { return death.role == Role::timed_out; });
+      std::find_if(deaths.begin(), deaths.end(), [](const Death& death) { return death.part == Part::timed_out; });
   if (gave_up == deaths.end() || snapshot == nullptr) return std::nullopt;
   Verdict verdict{.cause = gave_up->verdict.cause == Cause::rendezvous ? Cause::rendezvous : Cause::hang,
                   .log_line = gave_up->verdict.log_line,

@@ -185,12 +185,15 @@ class HangJudge {
   // For waiters that hold the job up by waiting for the wrong thing.
   [[nodiscard]] Verdict blame_waiters(const RankSet& ranks, Confidence confidence, const std::string& how) const {
     Verdict verdict{.cause = Cause::hang, .ranks = ranks, .confidence = confidence, .chain = graph_.chain_to({})};
-    show_rank(verdict, evidence_, stall_.snapshot, *ranks.begin());
-    verdict.summary = strf(
-        "{}; {} {}{}", waiting(stall_.waiters), evidence_.name_ranks_and_hosts(ranks), how,
-        verdict.location
-            ? strf(", {}in {}", ranks.size() == 1 ? "" : strf("rank {} ", *ranks.begin()), describe(*verdict.location))
-            : "");
+    // A plain receive is likelier to be the stray than an exchange, which has done its own part.
+    const auto receiver =
+        std::find_if(ranks.begin(), ranks.end(), [&](Rank rank) { return glimpse_of(rank).call == "MPI_Recv"; });
+    const Rank shown = receiver != ranks.end() ? *receiver : *ranks.begin();
+    show_rank(verdict, evidence_, stall_.snapshot, shown);
+    verdict.summary = strf("{}; {} {}{}", waiting(stall_.waiters), evidence_.name_ranks_and_hosts(ranks), how,
+                           verdict.location ? strf(", {}in {}", ranks.size() == 1 ? "" : strf("rank {} ", shown),
+                                                   describe(*verdict.location))
+                                            : "");
     verdict.advice =
         "Every receive needs its send, and every rank must reach its calls in an order that the others can meet. "
         "Compare the lines in the tree.";

@@ -62,7 +62,7 @@ void add_warning(const Evidence& evidence, Verdict& verdict) {
       verdict.evidence.push_back(strf("NCCL warned in rank {}: {}", rank, warning));
       const bool is_vague = verdict.cause == Cause::unknown ||
                             (verdict.cause == Cause::exception && contains(lower_case(verdict.log_line), "nccl"));
-      if (!is_vague || meaning->role == Role::peer_gone) return;
+      if (!is_vague || meaning->part == Part::peer_gone) return;
       verdict.cause = meaning->cause;
       verdict.advice = meaning->advice;
       return;

@@ -42,6 +42,7 @@ class StallFinder {
       if (!state.glimpse || state.glimpsed_at <= stall_.since || !state.rates_since(stall_.since)) return std::nullopt;
       (state.glimpse->unreadable ? stall_.unread : tiers[tier_of(rank)]).insert(rank);
     }
+    set_idle_servers_aside(tiers);
     if (tiers.empty()) return std::nullopt;
 
     const auto& [lowest, lowest_ranks] = *tiers.begin();
@@ -57,6 +58,9 @@ class StallFinder {
 
     RankSet others = lowest < highest ? lowest_ranks : stall_.unread;
     stall_.suspects = WaitGraph{evidence_, stall_.waiters, stall_.snapshot}.awaited_among(others);
+    // A server that serves no one looks the same as a stuck one, so it is blamed only if no other rank can be.
+    if (!std::all_of(stall_.suspects.begin(), stall_.suspects.end(), [&](Rank rank) { return evidence_.serves(rank); }))
+      std::erase_if(stall_.suspects, [&](Rank rank) { return evidence_.serves(rank); });
     // Whoever else is at work may yet release the rest. Ranks that surely wait may spin, but do no work.
     others.insert(stall_.unread.begin(), stall_.unread.end());
     judge(others.empty() ? stall_.waiters : others);
@@ -73,6 +77,15 @@ class StallFinder {
     static const Glimpse none;
     const auto& glimpse = evidence_.motion.of(rank).glimpse;
     return glimpse ? *glimpse : none;
+  }
+
+  // Waiting is a server's job. It counts only once a rank that must finish waits too.
+  void set_idle_servers_aside(std::map<Tier, RankSet>& tiers) const {
+    for (auto tier = tiers.lower_bound(Tier::perhaps); tier != tiers.end(); ++tier) {
+      if (!std::all_of(tier->second.begin(), tier->second.end(), [&](Rank rank) { return evidence_.serves(rank); }))
+        return;
+    }
+    tiers.erase(tiers.lower_bound(Tier::perhaps), tiers.end());
   }
 
   [[nodiscard]] bool stays_in_place(Rank rank) const {
@@ -183,12 +196,14 @@ class StallFinder {
   std::optional<Stall> without_waiters() {
     if (!stall_.unread.empty()) return std::nullopt;
     judge(evidence_.running);
-    if (stall_.activity > Activity::blocked) return std::nullopt;
+    auto workers = evidence_.running;
+    std::erase_if(workers, [&](Rank rank) { return evidence_.serves(rank); });
+    if (stall_.activity > Activity::blocked || workers.empty()) return std::nullopt;
 
     Millis in_place = stall_.since;
     Millis asleep = stall_.since;
     bool ends_by_itself = false;
-    for (const Rank rank : evidence_.running) {
+    for (const Rank rank : workers) {
       const auto& state = evidence_.motion.of(rank);
       const auto& glimpse = glimpse_of(rank);
       if (glimpse.stopped) continue;
@@ -206,7 +221,7 @@ class StallFinder {
     if (since > stall_.since + glance_interval(policy_) + 2 * sample_interval(policy_)) stall_.since = since;
     stall_.lasted = evidence_.now - stall_.since;
     stall_.limit = is_still ? policy_.hang_timeout : policy_.busy_timeout;
-    stall_.suspects = evidence_.running;
+    stall_.suspects = workers;
     if (stall_.snapshot != nullptr && stall_.snapshot->time < stall_.since) stall_.snapshot = nullptr;
     return since < evidence_.now - glance_interval(policy_) ? std::optional{stall_} : std::nullopt;
   }

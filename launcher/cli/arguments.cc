@@ -7,6 +7,7 @@
 #include "common/base/strf.h"
 #include "launcher/cli/printing.h"
 #include "launcher/coordinator/attachment.h"
+#include "launcher/dialects/dialects.h"
 
 namespace rankwatch {
 namespace {
@@ -43,8 +44,8 @@ Millis positive_duration(const std::string& text) {
   return duration;
 }
 
-template <typename Enum>
-void add_choice(CLI::App& app, const std::string& name, const std::string& help, Enum& value,
+template <typename Enum, typename Place>
+void add_choice(CLI::App& app, const std::string& name, const std::string& help, Place& value,
                 std::vector<Enum> choices) {
   Strings names;
   for (const auto choice : choices) names.emplace_back(names_of(choice).at(static_cast<std::size_t>(choice)));
@@ -57,7 +58,16 @@ void add_choice(CLI::App& app, const std::string& name, const std::string& help,
 
 void add_format(CLI::App& app, Format& format, std::vector<Format> more = {}) {
   more.insert(more.begin(), {Format::text, Format::json});
-  add_choice(app, "--format", "How to print the result", format, more);
+  add_choice<Format>(app, "--format", "How to print the result", format, more);
+}
+
+void add_ranks(RankSet& ranks, const std::string& list) {
+  for (const auto& range : split(list, ",")) {
+    const auto dash = range.find('-', 1);
+    const int first = number_in(range.substr(0, dash), 0, 1 << 20);
+    const int last = dash == std::string::npos ? first : number_in(range.substr(dash + 1), first, 1 << 20);
+    for (Rank rank = first; rank <= last; ++rank) ranks.insert(rank);
+  }
 }
 
 void add_ssh_options(CLI::App& app, SshOptions& ssh) {
@@ -78,6 +88,10 @@ void add_hosts(CLI::App& command, RunArguments& run) {
       [&](const auto& text) { run.host_lists.push_back(text); });
   add(command, "--hostfile", "FILE", "Hosts and slots, one host to a line",
       [&](const auto& text) { run.host_file = text; });
+  add_choice<Via>(command, "--via", "How agents are started (default: srun for a Slurm allocation's hosts, else ssh)",
+                  run.via, {Via::ssh, Via::srun, Via::daemon});
+  add(command, "--daemon-port", "PORT", "The port of every node's daemon (default: 7717)",
+      [&](const auto& text) { run.daemon_port = number_in(text, 1, 65535); });
 }
 
 CLI::App* add_attach(CLI::App& app, RunArguments& run, std::optional<Millis>& busy_timeout) {
@@ -116,8 +130,8 @@ void add_job_options(CLI::App& command, RunArguments& run, std::optional<Millis>
       [&](const auto& text) { policy.hang_timeout = positive_duration(text); });
   add(command, "--busy-timeout", "T", "The same while the culprit computes (default: 30m)",
       [&](const auto& text) { busy_timeout = positive_duration(text); });
-  add_choice(command, "--on-hang", "What follows the report (default: report; the job runs on)", policy.on_hang,
-             {OnHang::report, OnHang::kill});
+  add_choice<OnHang>(command, "--on-hang", "What follows the report (default: report; the job runs on)", policy.on_hang,
+                     {OnHang::report, OnHang::kill, OnHang::restart});
   add(command, "--node-timeout", "T", "A node silent this long is lost, and the job ends (default: 5m)",
       [&](const auto& text) {
         policy.node_timeout = parse_duration(text);
@@ -127,6 +141,18 @@ void add_job_options(CLI::App& command, RunArguments& run, std::optional<Millis>
       [&](const auto& text) { policy.grace = parse_duration(text); });
   add(command, "--master-port", "PORT", "MASTER_PORT (default: a free one)",
       [&](const auto& text) { run.master_port = number_in(text, 1, 65535); });
+  add_choice<MpiMode>(command, "--mpi", "How MPI programs find each other (default: auto)", run.mpi,
+                      {MpiMode::automatic, MpiMode::pmix, MpiMode::pmi1, MpiMode::none});
+  add(command, "--job", "FILE", "Several roles, each with its hosts and command, in place of -H and the command",
+      [&](const auto& text) { run.job_file = text; });
+  add(command, "--max-restarts", "N", "Start the job again after a failure, this often (default: 0)",
+      [&](const auto& text) { policy.max_restarts = number_in(text, 0, 1 << 20); });
+  add(command, "--spares", "HOSTS", "Hosts that take the place of a node at fault in a restart",
+      [&](const auto& text) { run.spares += text + ","; });
+  add(command, "--notify", "COMMAND", "A shell command that gets each new verdict as JSON on its standard input",
+      [&](const auto& text) { run.notify = text; });
+  add(command, "--nsys", "RANKS", "Run these ranks under Nsight Systems, and fetch their reports",
+      [&](const auto& text) { add_ranks(run.profiled, text); });
   add(command, "--shape", "LIMIT", kLimitHelp, [&](const auto& text) { run.shapes.push_back(parse_shape(text)); });
   add_ssh_options(command, run.ssh);
   command.add_flag("--no-preload", run.no_preload,
@@ -181,13 +207,71 @@ CLI::App* add_run(CLI::App& app, RunArguments& run, std::optional<Millis>& busy_
   return &command;
 }
 
-void add_ranks(RankSet& ranks, const std::string& list) {
-  for (const auto& range : split(list, ",")) {
-    const auto dash = range.find('-', 1);
-    const int first = number_in(range.substr(0, dash), 0, 1 << 20);
-    const int last = dash == std::string::npos ? first : number_in(range.substr(dash + 1), first, 1 << 20);
-    for (Rank rank = first; rank <= last; ++rank) ranks.insert(rank);
+void add_daemon(CLI::App& app, RunArguments& run) {
+  auto& command = *app.add_subcommand("agent", "Stay resident, and start this user's jobs on a node without SSH");
+  add(command, "--port", "PORT", "(default: 7717)",
+      [&](const auto& text) { run.daemon_port = number_in(text, 1, 65535); });
+  add(command, "--listen", "ADDRESS", "(default: all)", [&](const auto& text) { run.listen_address = text; });
+  const auto* keygen = command.add_subcommand("keygen", "Make this user's key, and print its line for authorized_keys");
+  command.callback([&run, keygen] { run.verb = keygen->parsed() ? Verb::keygen : Verb::daemon; });
+}
+
+// "torchrun", "mpirun" or "deepspeed" if the words begin with that launcher under any of its names, else empty.
+std::string spelling_of(const Strings& words, Translator& translator) {
+  const bool is_module = words.size() > 2 && base_name(words[0]).starts_with("python") && words[1] == "-m";
+  if (words.empty()) return {};
+  const auto& name = translator.launcher = is_module ? words[2] : std::string{base_name(words[0])};
+  translator.python = is_module ? words[0] : "";
+  translator.words.assign(words.begin() + (is_module ? 3 : 1), words.end());
+  if (is_one_of(name, {"torchrun", "torch.distributed.run", "torch.distributed.launch"})) return "torchrun";
+  return starts_with_any(name, {"mpirun", "mpiexec"}) ? "mpirun" : name == "deepspeed" ? name : "";
+}
+
+std::string help_of(const std::string& spelling, std::span<const Flag> flags) {
+  auto text = strf("Usage: rankwatch {0} [OPTIONS OF `rankwatch run`] [{0}'S OWN] PROGRAM...\n", spelling);
+  for (const auto& [use, title] :
+       {std::pair{Use::honoured, "Honoured"}, {Use::noted, "Noted, and without effect"}, {Use::refused, "Refused"}}) {
+    text += strf("\n{}:\n", title);
+    for (const auto& flag : flags) {
+      auto names = split(flag.names, " ");
+      for (auto& name : names) name.insert(0, name.size() == 1 ? "-" : "--");
+      if (flag.use == use) text += strf("  {}{}{}\n", join(names, ", "), flag.why.empty() ? "" : ": ", flag.why);
+    }
   }
+  return text;
+}
+
+std::variant<RunArguments, LookArguments, Answered> translate(const std::string& spelling, Translator translator) {
+  if (!translator.words.empty() && is_one_of(translator.words.front(), {"-h", "--help"})) {
+    print_result(help_of(spelling, spelling == "torchrun" ? torchrun_flags()
+                                   : spelling == "mpirun" ? mpirun_flags()
+                                                          : deepspeed_flags()));
+    return Answered{};
+  }
+  RunArguments run;
+  std::optional<Millis> busy_timeout;
+  CLI::App app;
+  auto* command = add_run(app, run, busy_timeout);
+  translator.values_of_ours = [&](const std::string& name) -> std::optional<int> {
+    const auto* option =
+        name.starts_with("--") || spelling == "torchrun" || name == "-x" ? command->get_option_no_throw(name) : nullptr;
+    return option == nullptr || name == "--job" ? std::nullopt
+                                                : std::optional{option->get_items_expected_max() > 0 ? 1 : 0};
+  };
+  translator.read_ours = [&](Strings words) {
+    words.insert(words.begin(), "run");
+    app.parse(Strings{words.rbegin(), words.rend()});
+    run.policy.busy_timeout = busy_timeout.value_or(std::max(run.policy.busy_timeout, run.policy.hang_timeout));
+    return run;
+  };
+  try {
+    return (spelling == "torchrun" ? from_torchrun : spelling == "mpirun" ? from_mpirun : from_deepspeed)(translator);
+  } catch (const CLI::Error& error) {
+    print_error(Error{error.what(), "see `rankwatch run --help`"});
+  } catch (const Error& error) {
+    print_error(error);
+  }
+  return Answered{kExitOurFailure};
 }
 
 void add_look(CLI::App& app, LookArguments& look, Command which, const std::string& name, const std::string& help) {
@@ -206,6 +290,8 @@ void add_look(CLI::App& app, LookArguments& look, Command which, const std::stri
 }  // namespace
 
 std::variant<RunArguments, LookArguments, Answered> parse_arguments(const Strings& words) {
+  Translator translator;
+  if (const auto spelling = spelling_of(words, translator); !spelling.empty()) return translate(spelling, translator);
   RunArguments run;
   RunArguments attach;
   LookArguments look;
@@ -214,6 +300,9 @@ std::variant<RunArguments, LookArguments, Answered> parse_arguments(const String
   app.set_version_flag("--version", "rankwatch " RANKWATCH_VERSION);
   app.require_subcommand(0, 1);
   const auto* run_command = add_run(app, run, busy_timeout);
+  for (const auto* name : {"torchrun", "mpirun", "deepspeed"})
+    app.add_subcommand(name, strf("The same, from {}'s own command line", name));
+  add_daemon(app, run);
   const auto* attach_command = add_attach(app, attach, busy_timeout);
   const auto* sweep_command = add_shape(app, run, busy_timeout);
   add(add_visit(app, run, Verb::check, "check", "Test nodes, GPUs and links before a job"), "-x", "NAME[=VALUE]",
@@ -231,8 +320,7 @@ std::variant<RunArguments, LookArguments, Answered> parse_arguments(const String
   const auto dashes = has_job ? std::find(words.begin(), words.end(), "--") : words.end();
   try {
     app.parse(Strings{std::make_reverse_iterator(dashes), words.rend()});
-    if (app.get_subcommands().empty())
-      throw Error{"a command is missing: run, attach, shape, check, status, stacks, logs, stop or report", usage};
+    if (app.get_subcommands().empty()) throw Error{"a command is missing, such as run, status or report", usage};
     if (attach_command->parsed()) {
       attach.policy.busy_timeout =
           busy_timeout.value_or(std::max(attach.policy.busy_timeout, attach.policy.hang_timeout));
@@ -249,7 +337,7 @@ std::variant<RunArguments, LookArguments, Answered> parse_arguments(const String
     if (!run.command.empty() && run.command.front().starts_with('-'))
       throw Error{strf("there is no option {}", printable(run.command.front())), usage};
     run.command.insert(run.command.end(), dashes + (run.command.empty() && dashes != words.end() ? 1 : 0), words.end());
-    if (run.command.empty() && !run.dry_run)
+    if (run.command.empty() && !run.dry_run && !run.job_file)
       throw Error{"the job's command is missing", "put it after --, as in `rankwatch run -N 2 -- python train.py`"};
     run.policy.busy_timeout = busy_timeout.value_or(std::max(run.policy.busy_timeout, run.policy.hang_timeout));
     return run;

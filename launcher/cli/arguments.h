@@ -4,6 +4,7 @@
 #include <variant>
 
 #include "common/base/rank_set.h"
+#include "launcher/coordinator/job.h"
 #include "launcher/shaping/shape_spec.h"
 #include "launcher/starters/ssh_config.h"
 
@@ -12,7 +13,7 @@ namespace rankwatch {
 enum class Format { text, json, prometheus };
 constexpr std::array<std::string_view, 3> names_of(Format /*unused*/) { return {"text", "json", "prometheus"}; }
 
-enum class Verb { run, attach, check, shape_apply, shape_show, shape_clear, shape_sweep };
+enum class Verb { run, attach, check, daemon, keygen, shape_apply, shape_show, shape_clear, shape_sweep };
 
 // For the commands that start agents.
 struct RunArguments {
@@ -31,6 +32,22 @@ struct RunArguments {
   SshOptions ssh;
   std::vector<ShapeSpec> shapes;
   std::vector<std::uint64_t> rates;  // of a sweep
+  Dialect dialect = Dialect::plain;
+  Layout layout;  // empty: the command on each of the hosts
+  std::optional<std::string> job_file;
+  std::optional<MeetingPlace> meeting;
+  int node_count = 0;  // 0: all the hosts
+  bool counts_processors = false;
+  bool has_slurm_hosts = false;  // in the layout
+  bool ignores_slurm = false;
+  std::optional<MpiMode> mpi;
+  std::optional<Via> via;
+  int daemon_port = kDaemonPort;
+  std::string listen_address;
+  std::string spares;
+  RankSet profiled;
+  std::string notify;
+  Strings notes;  // on flags of another launcher that have no effect
   bool check = false;
   bool detach = false;
   bool dry_run = false;

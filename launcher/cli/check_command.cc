@@ -25,6 +25,7 @@ void check_before_run(const RunArguments& arguments) {
     ::dup2(STDERR_FILENO, STDOUT_FILENO);
     auto as_text = arguments;
     as_text.format = Format::text;
+    as_text.meeting.reset();
     try {
       ::_exit(check_command(as_text));
     } catch (const Error& error) {

@@ -7,16 +7,12 @@
 #include "common/base/files.h"
 #include "common/base/strf.h"
 #include "common/evidence/run_directory.h"
+#include "common/evidence/user_files.h"
 
 namespace rankwatch {
 namespace {
 
 constexpr std::size_t kMostRemembered = 200;
-
-std::string state_folder() {
-  const auto state = own_variable("XDG_STATE_HOME");
-  return (state.empty() ? own_variable("HOME") + "/.local/state" : state) + "/rankwatch";
-}
 
 // Pairs of a working directory and a run directory, oldest first, each path ended by a null.
 std::string list_file() { return state_folder() + "/latest-runs"; }

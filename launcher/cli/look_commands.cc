@@ -88,7 +88,10 @@ class RunView {
       print_result(json_logs(evidence, logs));
       return;
     }
-    for (; arguments_.follow && is_live; is_live = sync()) {
+    for (auto attempts = manifest_.attempts.size(); arguments_.follow && is_live; is_live = sync()) {
+      // A restart moves the logs away.
+      for (const auto now = read_manifest(directory_).attempts.size(); attempts < now; offsets_.clear())
+        print_new_output(evidence, ranks, true, strf("attempts/{}/", ++attempts));
       print_new_output(evidence, ranks, false);
       std::this_thread::sleep_for(kFollowInterval);
     }
@@ -107,8 +110,8 @@ class RunView {
   }  // NOLINT(modernize-use-nodiscard)
 
   [[nodiscard]] Evidence read() const {
-    Evidence evidence{manifest_};
-    read_records(directory_, manifest_, [&](const Record& record) { evidence.add(record); });
+    Evidence evidence{read_manifest(directory_)};  // a restart changes it
+    read_records(directory_, evidence.manifest, [&](const Record& record) { evidence.add(record); });
     return evidence;
   }
 
@@ -129,10 +132,10 @@ class RunView {
     return ranks;
   }
 
-  void print_new_output(const Evidence& evidence, const RankSet& ranks, bool is_last) {
+  void print_new_output(const Evidence& evidence, const RankSet& ranks, bool is_last, const std::string& folder = {}) {
     for (const Rank rank : ranks) {
       for (const auto stream : {Stream::output, Stream::errors}) {
-        const auto file = open_file(path_of(rank, stream), O_RDONLY);
+        const auto file = open_file(directory_ + "/" + folder + log_file(rank, stream), O_RDONLY);
         if (!file && errno != ENOENT) throw os_error("cannot read " + path_of(rank, stream));
         auto& offset = offsets_[{rank, stream}];
         for (bool more = static_cast<bool>(file); more;) {

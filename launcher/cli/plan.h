@@ -6,8 +6,8 @@
 
 namespace rankwatch {
 
-// Throws Error.
-Job plan_job(const RunArguments& arguments);
+// `followers` are the other nodes of a joined run. Throws Error.
+Job plan_job(const RunArguments& arguments, std::vector<Follower> followers = {});
 
 // For the commands that visit the nodes without a job.
 Job plan_visit(const RunArguments& arguments);

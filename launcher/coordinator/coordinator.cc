@@ -2,6 +2,7 @@
 
 #include <csignal>
 
+#include "common/base/files.h"
 #include "common/base/strf.h"
 #include "diagnostics/diagnose.h"
 #include "diagnostics/gpus/xids.h"
@@ -12,6 +13,7 @@
 #include "diagnostics/rules/nccl_evidence.h"
 #include "launcher/coordinator/control.h"
 #include "launcher/coordinator/feed.h"
+#include "launcher/coordinator/gatherings.h"
 #include "launcher/coordinator/output_notes.h"
 #include "launcher/coordinator/pace_watch.h"
 #include "launcher/coordinator/watch.h"
@@ -26,45 +28,59 @@ constexpr Millis kStoppingPatience = 6s;      // with a silent node
 constexpr Millis kDiskPatience = 10s;
 constexpr Millis kShortGrace = 500ms;
 constexpr Millis kLastOutput = 200ms;      // for helpers such as `tee` to pass on what they have
+constexpr Millis kServersPatience = 2s;    // for them to end by themselves once the workers have
 constexpr Millis kRepeatedSignal = 200ms;  // `timeout` and some shells deliver one signal twice
 constexpr std::size_t kMostBacklog = 64 << 20;
 
-class Coordinator {
+class Conductor final : public Coordinator {
  public:
-  Coordinator(const Job& job, UniqueFd feed)
-      : job_{job},
-        signals_{loop_.on_signals({SIGTERM, SIGINT, SIGUSR1, SIGUSR2}, [this](int signal) { on_signal(signal); })},
-        feed_{loop_, std::move(feed), [this](int signal) { on_signal(signal); }},
-        journal_{job.run_directory, job.manifest,
-                 [this, post = loop_.poster()](const std::string& why) {
-                   post([this, why] { record({}, Warning{why + "; the job goes on, but its record will have gaps"}); });
+  explicit Conductor(Surroundings surroundings)
+      : around_{std::move(surroundings)},
+        journal_{job_.run_directory, job_.manifest,
+                 [this, post = loop_.poster(), alive = std::weak_ptr{alive_}](const std::string& why) {
+                   post([this, why, alive] {
+                     if (!alive.expired())
+                       record({}, Warning{why + "; the job goes on, but its record will have gaps"});
+                   });
                  }},
-        control_{loop_, job.run_directory,
+        control_{loop_, job_.run_directory,
                  [this](const std::string& request, const ControlServer::Answer& answer) { serve(request, answer); }},
-        fleet_{loop_, children_, job,
-               [this](Node node, Reply reply) { std::visit([&](auto& one) { on(node, one); }, reply); }},
-        launch_{loop_, job, fleet_, [this](std::optional<Node> node, const Event& event) { record(node, event); }},
+        fleet_{
+            loop_, around_.children, job_,
+            [this](Node node, Reply reply) { std::visit([&](auto& one) { on(node, one); }, reply); },
+            [this](const Bootstrap& bootstrap) {
+              audience_.send({.kind = FeedItem::Kind::bootstrap, .node = bootstrap.node, .bytes = encode(bootstrap)});
+            }},
+        launch_{loop_, job_, fleet_, [this](std::optional<Node> node, const Event& event) { record(node, event); }},
         snapshots_{loop_, fleet_, launch_, journal_},
         pace_{loop_, fleet_, journal_},
         ticks_{loop_.every(100ms, [this] { tick(); })} {}
 
-  [[noreturn]] void run() {
-    while (true) {
-      try {
-        loop_.run();
-        ::_exit(0);  // connection threads may still be waiting for dead nodes
-      } catch (const std::exception& error) {
-        say(strf("internal error: {}", error.what()));
-        if (++internal_errors_ > 3) ::_exit(kExitOurFailure);
-        stop({.cause = StopCause::our_failure});
-      }
+  void on_signal(int signal) override {
+    if (signal == SIGUSR1 || signal == SIGUSR2) {
+      record({}, SignalPassed{signal});
+      fleet_.send_to_all(PassSignal{signal});
+    } else if (signal == 0) {
+      stop({.cause = StopCause::launcher_killed, .signal = SIGKILL});
+      fleet_.send_to_all(Stop{std::min(policy().grace, kShortGrace)});
+    } else if (!evidence().stopping) {
+      if (!job_.manifest.is_attached())
+        say(strf("{}: stopping the job; its ranks have {} to end (again to end them now)", signal_name(signal),
+                 format_duration(policy().grace)));
+      stop({.cause = StopCause::signal, .signal = signal});
+    } else if (journal_.now() - stopped_at_ > kRepeatedSignal && !evidence().evicted) {
+      hurry();
     }
   }
+
+  void lose(Node node, const std::string& why) override { fleet_.lose(node, why); }
+  void give_up() override { stop({.cause = StopCause::our_failure}); }
 
  private:
   [[nodiscard]] const Evidence& evidence() const { return journal_.evidence(); }
   [[nodiscard]] const Policy& policy() const { return job_.manifest.policy; }
-  void say(const std::string& text) { feed_.say("rankwatch: " + text + "\n"); }
+
+  void say(const std::string& text) { audience_.say(text); }
 
   template <typename Step>
   void on(Node node, const Step& step) {
@@ -74,15 +90,28 @@ class Coordinator {
     if (!evidence().stopping) launch_.on(node, hello);
   }
   void on(Node /*node*/, const Findings& /*findings*/) {}
+  void on(Node node, const Gather& share) { gatherings_.on(node, share); }
+  void on(Node /*node*/, const Profile& piece) { journal_.writer().append_to(profile_file(piece.rank), piece.bytes); }
+
+  void on(Node node, const InputTaken& /*taken*/) {
+    if (around_.input < 0) return fleet_.send(node, Input{});
+    reading_input_ = loop_.on_readable(around_.input, [this, node] {
+      const auto bytes = read_some(around_.input);
+      if (!bytes) return;
+      reading_input_.reset();
+      fleet_.send(node, Input{*bytes});
+    });
+  }
+
   void on(Node node, const Bursts& bursts) { pace_.on(node, bursts); }
   void on(Node /*node*/, const Done& /*done*/) { finish_if_done(); }
 
   void on(Node node, const Output& output) {
-    if (!output.bytes.empty()) journal_.writer().append_log(output.rank, output.stream(), output.bytes);
-    feed_.send({.kind = output.errors ? FeedItem::Kind::errors : FeedItem::Kind::output,
-                .number = output.rank,
-                .node = node,
-                .bytes = output.bytes});
+    if (!output.bytes.empty()) journal_.writer().append_to(log_file(output.rank, output.stream()), output.bytes);
+    audience_.send({.kind = output.errors ? FeedItem::Kind::errors : FeedItem::Kind::output,
+                    .number = output.rank,
+                    .node = node,
+                    .bytes = output.bytes});
     notes_.add(output, [&](const Event& event) { record(node, event); });
   }
 
@@ -108,6 +137,7 @@ class Coordinator {
             [&](const Dying& dying) { on_dying(node.value_or(0), dying); },
             [&](const RankEnded& end) { on_rank_ended(end); },
             [&](const NodeLost&) { fail(); },
+            [&](const Evicted&) { on_eviction(); },
             [&](const NodeSilent&) {
               say(strf("{} does not answer; it counts as lost after {}", host, format_duration(policy().node_timeout)));
             },
@@ -168,8 +198,14 @@ class Coordinator {
   void on_rank_started() {
     if (!job_.detach || std::ssize(evidence().pids) < evidence().world_size()) return;
     static_cast<void>(journal_.writer().flush(kDiskPatience));
-    detached_ = true;
-    feed_.send({.kind = FeedItem::Kind::started});
+    around_.on_started();
+  }
+
+  // Slurm may kill this process too before the ranks have gone.
+  void on_eviction() {
+    if (!evidence().evicted) return;
+    stop({.cause = StopCause::signal, .signal = SIGTERM});
+    show(diagnose(evidence()), "");
   }
 
   void on_start_failed() {
@@ -196,7 +232,9 @@ class Coordinator {
   void on_rank_ended(const RankEnded& end) {
     if (end.failed()) {
       fail();
-    } else if (!evidence().frozen && std::ssize(evidence().ends) == evidence().world_size()) {
+    } else if (!evidence().frozen && std::ssize(evidence().pids) == evidence().world_size() &&
+               std::all_of(evidence().running.begin(), evidence().running.end(),
+                           [&](Rank rank) { return evidence().serves(rank); })) {
       stop({.cause = StopCause::finished});
     }
   }
@@ -230,24 +268,6 @@ class Coordinator {
       stop({.cause = StopCause::failure});
   }
 
-  void on_signal(int signal) {
-    if (signal == SIGUSR1 || signal == SIGUSR2) {
-      record({}, SignalPassed{signal});
-      fleet_.send_to_all(PassSignal{signal});
-    } else if (signal == 0) {
-      if (detached_) return;
-      stop({.cause = StopCause::launcher_killed, .signal = SIGKILL});
-      fleet_.send_to_all(Stop{std::min(policy().grace, kShortGrace)});
-    } else if (!evidence().stopping) {
-      if (!job_.manifest.is_attached())
-        say(strf("{}: stopping the job; its ranks have {} to end (again to end them now)", signal_name(signal),
-                 format_duration(policy().grace)));
-      stop({.cause = StopCause::signal, .signal = signal});
-    } else if (journal_.now() - stopped_at_ > kRepeatedSignal) {
-      hurry();
-    }
-  }
-
   void hurry() {
     fleet_.send_to_all(Stop{});
     fleet_.wind_down(1s);
@@ -260,7 +280,10 @@ class Coordinator {
     journal_.record({}, why);
     if (why.cause == StopCause::hang) show(diagnose(evidence()), "ending the job");
     fleet_.wind_down(kStoppingPatience);
-    fleet_.send_to_all(Stop{.grace = policy().grace, .delay = why.cause == StopCause::finished ? kLastOutput : 0ms});
+    fleet_.send_to_all(Stop{.grace = policy().grace,
+                            .delay = why.cause != StopCause::finished ? 0ms
+                                     : evidence().running.empty()     ? kLastOutput
+                                                                      : kServersPatience});
     finish_if_done();
   }
 
@@ -272,22 +295,26 @@ class Coordinator {
       return;
     }
     shown_ = {};
-    save_report(verdict);
+    around_.notifier.send(save_report(verdict));
     say(evidence().silent.empty() ? "the job moves normally again: the finding is withdrawn"
                                   : "the finding is withdrawn while a node is silent");
   }
 
-  void save_report(const Verdict& verdict) {
+  std::string save_report(const Verdict& verdict) {
+    auto report = json_report(evidence(), verdict);
     journal_.release();
-    journal_.writer().replace({.path = kReportFile, .content = json_report(evidence(), verdict)});
+    journal_.writer().replace({.path = kReportFile, .content = report});
+    return report;
   }
 
   void show(const Verdict& verdict, const std::string& outcome) {
-    save_report(verdict);
+    auto report = save_report(verdict);
     const auto before = std::exchange(shown_, verdict);
-    if (before.cause != verdict.cause || before.ranks != verdict.ranks || before.log_line != verdict.log_line)
-      feed_.say("\n" + text_report(evidence(), verdict) + "\n");
-    say(outcome);
+    if (before.cause != verdict.cause || before.ranks != verdict.ranks || before.log_line != verdict.log_line) {
+      audience_.show("\n" + text_report(evidence(), verdict) + "\n");
+      around_.notifier.send(std::move(report));
+    }
+    if (!outcome.empty()) say(outcome);
   }
 
   void serve(const std::string& request, const ControlServer::Answer& answer) {
@@ -322,27 +349,32 @@ class Coordinator {
     } else if (verdict.cause != Cause::none) {
       show(verdict, strf("exit status {}; the evidence is in {}", status, job_.shown_directory));
     } else {
-      save_report(verdict);
-      say(verdict.summary);
+      around_.notifier.send(save_report(verdict));
+      const auto restarts = job_.manifest.attempts.size();
+      say(verdict.summary + (restarts == 0 ? ""
+                                           : strf(", after {} that cost {}", counted(restarts, "restart"),
+                                                  format_duration(time_lost(evidence())))));
     }
     if (!journal_.writer().flush(kDiskPatience))
       say("warning: the disk does not answer, so the run directory is incomplete");
     control_.close();
     for (const auto& answer : on_end_) answer(std::to_string(status));
-    feed_.close({.kind = FeedItem::Kind::exit, .number = status}, [this] { loop_.stop(); });
+    around_.on_end(status, on_end_.empty() ? plan_restart(evidence(), verdict, !job_.spares.empty()) : RestartPlan{});
   }
 
-  const Job& job_;
-  EventLoop loop_;
-  Children children_{loop_};
-  Subscription signals_;
-  Feed feed_;
+  Surroundings around_;
+  const Job& job_ = around_.job;
+  EventLoop& loop_ = around_.loop;
+  Audience& audience_ = around_.audience;
+  std::shared_ptr<bool> alive_ = std::make_shared<bool>();
   Journal journal_;
   ControlServer control_;
   Fleet fleet_;
   Launch launch_;
   Snapshots snapshots_;
   PaceWatch pace_;
+  Gatherings gatherings_{fleet_, evidence()};
+  Subscription reading_input_;
   OutputNotes notes_;
   std::set<std::string> said_;
   bool warned_of_sockets_ = false;
@@ -354,13 +386,14 @@ class Coordinator {
   std::optional<Millis> failed_at_;
   Millis stopped_at_{};
   Verdict shown_;
-  int internal_errors_ = 0;
-  bool detached_ = false;
+
   bool finishing_ = false;
 };
 
 }  // namespace
 
-void coordinate(const Job& job, UniqueFd feed) { Coordinator{job, std::move(feed)}.run(); }
+std::unique_ptr<Coordinator> start_coordinator(Surroundings surroundings) {
+  return std::make_unique<Conductor>(std::move(surroundings));
+}
 
 }  // namespace rankwatch

@@ -9,8 +9,13 @@
 
 namespace rankwatch {
 
+// From a follower, in place of a signal.
+constexpr char kAgentDied = 100;
+constexpr char kAgentCutOff = 101;
+
 struct FeedItem {
-  enum class Kind : std::int32_t { output, errors, message, started, exit };
+  // `hosts` has the nodes' names, a line each. `bootstrap` asks a follower to start its agent.
+  enum class Kind : std::int32_t { output, errors, message, started, exit, hosts, bootstrap };
 
   Kind kind = Kind::message;
   std::int32_t number = 0;  // the rank, or the exit status

@@ -19,15 +19,18 @@ constexpr std::string_view kPeerPrefix = "node-";
 
 }  // namespace
 
-Fleet::Fleet(EventLoop& loop, Children& children, const Job& job, OnReply on_reply)
+Fleet::Fleet(EventLoop& loop, Children& children, const Job& job, OnReply on_reply, Summon summon)
     : loop_{loop},
       job_{job},
       on_reply_{std::move(on_reply)},
+      summon_{std::move(summon)},
       starter_{.loop = loop,
                .children = children,
                .bundle = job.bundle,
                .ssh_options = job.ssh_options,
-               .router_socket = strf("@rankwatch-{}-router", job.manifest.run_id)},
+               .router_socket = strf("@rankwatch-{}-router", job.attempt_id()),
+               .daemon_port = job.via == Via::daemon ? job.daemon_port : 0,
+               .identity = job.identity},
       router_{loop, keys_, agent_keys_.public_key,
               [this](const std::string& peer, std::string_view packet) { on_packet(peer, packet); }},
       patience_{job.manifest.policy.node_timeout},
@@ -40,22 +43,46 @@ Fleet::Fleet(EventLoop& loop, Children& children, const Job& job, OnReply on_rep
     members_.push_back({.link = Link{[this, peer = strf("{}{}", kPeerPrefix, node)](std::string_view packet) {
                           router_.send(peer, packet);
                         }}});
-    open_channel(node, false);
+    members_.back().opened_at = monotonic_now();
+    if (job.via != Via::srun) open_channel(node, false);
   }
+  if (job.via == Via::srun) start_with_srun();
+}
+
+Bootstrap Fleet::bootstrap_of(Node node) const {
+  return {.run_id = job_.attempt_id(),
+          .node = node,
+          .coordinator_key = keys_.public_key,
+          .public_key = agent_keys_.public_key,
+          .secret_key = agent_keys_.secret_key,
+          .port = port_,
+          .lease = job_.manifest.policy.node_timeout,
+          .grace = job_.manifest.policy.grace,
+          .shapes = !job_.shapes.empty()};
+}
+
+void Fleet::start_with_srun() {
+  auto bootstrap = bootstrap_of(0);
+  for (const auto& host : job_.manifest.nodes) bootstrap.slurm_nodes.push_back(host.name());
+  bootstrap.addresses = resolve_host(own_host_name());
+  std::erase_if(bootstrap.addresses, is_loopback);
+  for (const auto& interface : own_interfaces()) bootstrap.addresses.push_back(interface.address);
+  if (bootstrap.addresses.empty()) bootstrap.addresses = {"127.0.0.1"};
+  srun_.emplace(
+      starter_, bootstrap,
+      Srun::Handlers{.on_end = [this](Node node, const Channel::Ending& ending) { on_channel_end(node, ending); },
+                     .on_eviction = [this](const std::string& notice) { on_reply_(0, Observed{Evicted{notice}}); }});
 }
 
 void Fleet::open_channel(Node node, bool rejoin) {
-  const auto& policy = job_.manifest.policy;
-  Bootstrap bootstrap{.run_id = job_.manifest.run_id,
-                      .node = node,
-                      .coordinator_key = keys_.public_key,
-                      .public_key = agent_keys_.public_key,
-                      .secret_key = agent_keys_.secret_key,
-                      .port = port_,
-                      .lease = policy.node_timeout,
-                      .grace = policy.grace,
-                      .shapes = !job_.shapes.empty(),
-                      .rejoin = rejoin};
+  auto bootstrap = bootstrap_of(node);
+  bootstrap.rejoin = rejoin;
+  if (job_.via == Via::srun) return;
+  if (job_.via == Via::joined && node > 0) {
+    bootstrap.addresses = {local_address_of(job_.followers[node - 1].connection->fd())};
+    if (!rejoin) summon_(bootstrap);
+    return;
+  }
   if (!job_.targets[node]) bootstrap.local_endpoint = "ipc://" + starter_.router_socket;
   // The node first tries the address that our SSH connection came from. Through a jump host that is not ours.
   if (const auto& target = job_.targets[node]; target && target->through_proxy) {
@@ -180,8 +207,9 @@ void Fleet::dismiss(Callback on_gone) {
     // A keeper's channel closes when it exits. Where the channel was lost earlier, all that is needed is that Leave
     // gets out.
     const auto lingers = [&](const Member& member) {
-      return member.stage == Stage::done &&
-             (member.channel ? !member.channel->has_closed() : monotonic_now() < deadline - kLeavePatience + 200ms);
+      return member.stage == Stage::done && (srun_            ? !srun_->has_closed()
+                                             : member.channel ? !member.channel->has_closed()
+                                                              : monotonic_now() < deadline - kLeavePatience + 200ms);
     };
     if (monotonic_now() < deadline && std::any_of(members_.begin(), members_.end(), lingers)) return;
     leaving_.reset();

@@ -5,6 +5,7 @@
 #include "common/wire/transport.h"
 #include "launcher/coordinator/job.h"
 #include "launcher/starters/channel.h"
+#include "launcher/starters/srun.h"
 
 namespace rankwatch {
 
@@ -13,7 +14,13 @@ class Fleet {
   // A node's failure to start, silence, return and loss arrive as Observed replies, like the agent's own.
   using OnReply = std::function<void(Node, Reply)>;
 
-  Fleet(EventLoop& loop, Children& children, const Job& job, OnReply on_reply);
+  // In a joined run: asks a node's own command to start its agent.
+  using Summon = std::function<void(const Bootstrap&)>;
+
+  Fleet(EventLoop& loop, Children& children, const Job& job, OnReply on_reply, Summon summon = {});
+
+  // For what is learnt elsewhere.
+  void lose(Node node, const std::string& why) { on_channel_end(node, {.error = Error{why}, .node_lost = true}); }
 
   void send(Node node, const Order& order);
   void send_to_all(const Order& order);
@@ -44,6 +51,8 @@ class Fleet {
     bool silent = false;
   };
 
+  [[nodiscard]] Bootstrap bootstrap_of(Node node) const;
+  void start_with_srun();
   void open_channel(Node node, bool rejoin);
   void on_channel_end(Node node, const Channel::Ending& ending);
   void on_packet(const std::string& peer, std::string_view packet);
@@ -54,6 +63,7 @@ class Fleet {
   EventLoop& loop_;
   const Job& job_;
   OnReply on_reply_;
+  Summon summon_;
   Starter starter_;
   KeyPair keys_ = make_key_pair();
   KeyPair agent_keys_ = make_key_pair();
@@ -61,6 +71,7 @@ class Fleet {
   int port_ = 0;
   Millis patience_;
   std::vector<Member> members_;
+  std::optional<Srun> srun_;
   Millis ticked_at_ = monotonic_now();
   Subscription ticks_;
   Subscription leaving_;

@@ -16,14 +16,24 @@ constexpr std::size_t kMostPeers = 32;
 void Launch::on(Node node, const Hello& /*hello*/) {
   // Even after another node has failed: the user should hear of all problems at once.
   const bool attach = job_.manifest.is_attached();
-  fleet_.send(node, Prepare{.command = job_.manifest.command,
-                            .directory = job_.manifest.directory,
-                            .variables = job_.variables,
-                            .defaults = job_.defaults,
-                            .count_gpus = !job_.manifest.nodes[node].slots && !attach,
-                            .master_port = node == 0 && !attach ? std::optional{job_.master_port} : std::nullopt,
-                            .has_peers = job_.targets.size() > 1,
-                            .purpose = attach ? Purpose::attach : Purpose::run});
+  Prepare order{.tasks = std::vector<Task>(job_.roles.size()),
+                .directory = job_.manifest.directory,
+                .variables = job_.variables,
+                .defaults = job_.defaults,
+                .count_gpus = !job_.manifest.nodes[node].slots && !attach,
+                .master_port = node == 0 && !attach ? std::optional{job_.master_port} : std::nullopt,
+                .has_peers = job_.targets.size() > 1,
+                .purpose = attach ? Purpose::attach : Purpose::run,
+                .mpi = job_.mpi};
+  // Under other launchers, and in roles, MPI programs are each alone by design.
+  const bool is_one_world =
+      job_.dialect == Dialect::mpirun || (job_.dialect == Dialect::plain && job_.roles.size() == 1);
+  order.wants_one_world = is_one_world && (job_.blocks.size() > 1 || job_.blocks.front().count > 1);
+  for (const auto& block : job_.blocks) {
+    const auto& [role, directory, variables] = job_.roles[block.role];
+    if (block.node == node) order.tasks[block.role] = {role.command, directory, variables};
+  }
+  fleet_.send(node, order);
 }
 
 void Launch::on(Node node, const Ready& ready) {
@@ -32,8 +42,8 @@ void Launch::on(Node node, const Ready& ready) {
   if (cancelled_ || ready_.size() < job_.targets.size()) return;
   if (job_.manifest.is_attached() && !find_foreign_ranks()) return;
   const auto& addresses = ready_[0].addresses;
-  if (job_.variables.contains("MASTER_ADDR")) {
-    ask_routes({{.address = job_.variables.at("MASTER_ADDR")}});
+  if (!job_.master_address.empty()) {
+    ask_routes({{.address = job_.master_address}});
   } else if (ready_.size() == 1 || addresses.empty()) {
     start({.interface = "lo", .address = "127.0.0.1"}, 0);
   } else {
@@ -90,7 +100,7 @@ void Launch::choose_route() {
     best = route;
     fewest_missing = std::move(missing);
   }
-  const bool is_given = job_.variables.contains("MASTER_ADDR");
+  const bool is_given = !job_.master_address.empty();
   if (!fewest_missing.empty() && !is_given) {
     if (candidates_.size() < ready_[0].addresses.size()) {
       ask_routes(ready_[0].addresses);
@@ -110,15 +120,35 @@ void Launch::start(const NodeAddress& master, std::size_t route) {
   });
 }
 
+bool Launch::can_profile(const Placement& placement) {
+  for (const Rank rank : job_.profiled) {
+    if (rank >= std::ssize(placement.seats)) {
+      record_(0, StartFailed{.what = strf("--nsys names rank {}, and the job has {}", rank,
+                                          counted(placement.seats.size(), "rank"))});
+    } else if (const Node node = placement.node_of_rank[rank]; !ready_[node].has_nsys) {
+      record_(node, StartFailed{.what = "--nsys needs nsys, which is not in PATH",
+                                .hint = "install Nsight Systems there",
+                                .exit_status = kExitNotFound});
+    } else {
+      continue;
+    }
+    return false;
+  }
+  return true;
+}
+
 void Launch::start_ranks(const NodeAddress& master, std::size_t route) {
-  Launched launch{.master_address = master.address, .master_port = ready_[0].master_port};
-  for (const auto& [node, ready] : ready_)
-    launch.ranks_per_node.push_back(job_.manifest.nodes[node].slots.value_or(std::max(ready.gpus, 1)));
+  const Placement placement{job_, ready_};
+  if (!can_profile(placement)) return;
+  auto launch = placement.launched();
+  launch.master_address = master.address;
+  launch.master_port = ready_[0].master_port;
   if (job_.manifest.is_attached()) launch = {.world_size = attachment_.world_size};
   record_(std::nullopt, launch);
   for (const auto& [node, ready] : ready_) {
     const auto& interface = routes_.contains(node) ? routes_[node].routes.at(route).interface : master.interface;
-    fleet_.send(node, job_.manifest.is_attached() ? attach_order(node) : start_order(job_, launch, node, interface));
+    fleet_.send(node, job_.manifest.is_attached() ? attach_order(node)
+                                                  : start_order(job_, placement, launch, node, ready, interface));
     const auto own = std::find_if(ready.addresses.begin(), ready.addresses.end(),
                                   [&](const NodeAddress& one) { return one.interface == interface; });
     if (own != ready.addresses.end())

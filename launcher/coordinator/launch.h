@@ -3,6 +3,7 @@
 
 #include "launcher/coordinator/attachment.h"
 #include "launcher/coordinator/job_shaping.h"
+#include "launcher/coordinator/placement.h"
 
 namespace rankwatch {
 
@@ -27,6 +28,7 @@ class Launch {
   void ask_routes(std::vector<NodeAddress> candidates);
   void choose_route();
   bool find_foreign_ranks();
+  bool can_profile(const Placement& placement);
   [[nodiscard]] Start attach_order(Node node) const;
   void start(const NodeAddress& master, std::size_t route);
   void start_ranks(const NodeAddress& master, std::size_t route);

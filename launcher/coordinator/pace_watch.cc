@@ -16,8 +16,9 @@ void PaceWatch::tick() {
   const auto& evidence = journal_.evidence();
   const auto& policy = evidence.manifest.policy;
   const auto now = journal_.now();
-  if (evidence.frozen || evidence.world_size() < 2 || std::ssize(evidence.running) < evidence.world_size() ||
-      !evidence.silent.empty() || !awaited_.empty())
+  // Ranks in different roles are not expected to keep one pace.
+  if (evidence.frozen || !evidence.manifest.roles.empty() || evidence.world_size() < 2 ||
+      std::ssize(evidence.running) < evidence.world_size() || !evidence.silent.empty() || !awaited_.empty())
     return;
   const auto& motion = evidence.motion;
   const auto patience =

@@ -1,8 +1,9 @@
-// The variables that ranks get: the user's, forwarded from here, and torchrun's.
+// The variables that ranks get: the user's, forwarded from here, and those of the launcher that we stand in for.
 #pragma once
 
 #include "common/wire/messages.h"
 #include "launcher/coordinator/job.h"
+#include "launcher/coordinator/placement.h"
 
 namespace rankwatch {
 
@@ -10,6 +11,7 @@ namespace rankwatch {
 void forward_variables(Job& job, const Environment& own, const Strings& options);
 
 // `interface` is that of the node's route to rank 0, or empty.
-Start start_order(const Job& job, const Launched& launch, Node node, const std::string& interface);
+Start start_order(const Job& job, const Placement& placement, const Launched& launch, Node node, const Ready& ready,
+                  const std::string& interface);
 
 }  // namespace rankwatch

@@ -11,6 +11,7 @@ ShapeOrders::ShapeOrders(const Job& job, const std::map<Node, Ready>& nodes, int
   }
   std::set<int> ports{22};
   if (control_port != 0) ports.insert(control_port);
+  if (job.via == Via::daemon) ports.insert(job.daemon_port);
   for (const auto& target : job.targets) ports.insert(target ? target->port : 22);
   spared_ports_.assign(ports.begin(), ports.end());
 }

@@ -53,7 +53,7 @@ void Watch::tick() {
     if (!stall->is_hang() && stall->lasted >= shown_at && std::exchange(noticed_stall_, stall->since) != stall->since)
       handlers_.on_notice(describe_pause(evidence_, *stall));
     if (stall->is_overdue() && !snapshots_.has_asked_ras(*stall)) return;
-    if (stall->is_overdue() && policy_.on_hang == OnHang::kill) {
+    if (stall->is_overdue() && policy_.on_hang != OnHang::report) {
       handlers_.on_overdue();
       return;
     }

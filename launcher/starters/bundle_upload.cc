@@ -29,19 +29,27 @@ unpack() {
 fetch() {
   mkdir -p "$rw_bundle" && echo : > "$rw_new" && chmod 700 "$rw_new" && "$rw_new" 2>/dev/null || return 1
   say send
+  [ -z "$rw_srun" ] || read -r rw_answer
+  rw_fetched=1
   head -c "$rw_size" | { cat > "$rw_new"; cat > /dev/null; }
   [ "$(wc -c < "$rw_new")" -eq "$rw_size" ] && unpack
 }
+rw_fetched=
+[ -z "$rw_srun" ] || say "node $SLURMD_NODENAME"
 rw_machine=$(uname -sm)
 [ "$rw_machine" = "Linux x86_64" ] || { say "failed it runs $rw_machine, and the agent needs Linux x86_64"; exit 1; }
 rw_user=$(id -u)
 for rw_base in "${TMPDIR:-/tmp}" /tmp /var/tmp /dev/shm "$HOME/.cache" "$HOME"; do
   is_private "$rw_base/rankwatch-$rw_user" || continue
   rw_bundle=$rw_base/rankwatch-$rw_user/$rw_id
-  rw_new=$rw_bundle/.new-$rw_token
+  rw_new=$rw_bundle/.new-$rw_token-$SLURM_PROCID
   is_whole || { fetch; rm -f "$rw_new" "$rw_new.file"; }
   is_whole || continue
   touch "$rw_bundle"/*
+  if [ -n "$rw_srun" ] && [ -z "$rw_fetched" ]; then
+    say have
+    read -r rw_answer && [ "$rw_answer" = upload ] && head -c "$rw_size" > /dev/null
+  fi
   say running
   exec "$rw_bundle/$rw_loader" --library-path "$rw_bundle" "$rw_bundle/$rw_agent" keep
 done
@@ -69,15 +77,16 @@ Bundle Bundle::installed() {
   return bundle;
 }
 
-std::string Bundle::script() const {
+std::string Bundle::script(bool for_srun) const {
   Strings files;
   std::size_t size = 0;
   for (const auto& file : files_) {
     files.push_back(strf("{}:{}", file.name, file.size));
     size += file.size;
   }
-  return strf("rw_marker={} rw_id={} rw_token={} rw_size={} rw_files='{}' rw_loader={} rw_agent={}\n{}", kMarker, id_,
-              random_hex(12), size, join(files, " "), kLoaderFile, kAgentFile, kScript);
+  return strf("rw_srun={} rw_marker={} rw_id={} rw_token={} rw_size={} rw_files='{}' rw_loader={} rw_agent={}\n{}",
+              for_srun ? "1" : "", kMarker, id_, random_hex(12), size, join(files, " "), kLoaderFile, kAgentFile,
+              kScript);
 }
 
 const std::string& Bundle::content() {

@@ -18,7 +18,10 @@ class Bundle {
   static Bundle installed();
 
   [[nodiscard]] const std::string& directory() const { return directory_; }
-  [[nodiscard]] std::string script() const;
+  [[nodiscard]] const std::string& id() const { return id_; }
+  // Under srun all nodes read the same input. Each says its name, then "send" or "have", and reads a line that says
+  // whether the content follows.
+  [[nodiscard]] std::string script(bool for_srun = false) const;
   // Its files, one after another. Throws Error.
   const std::string& content();
 

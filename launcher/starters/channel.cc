@@ -6,6 +6,7 @@
 #include "common/base/sockets.h"
 #include "common/base/strf.h"
 #include "common/wire/bundle.h"
+#include "launcher/keyed/daemon.h"
 #include "launcher/starters/ssh_client.h"
 #include "launcher/starters/system_ssh.h"
 
@@ -28,6 +29,8 @@ Channel::Channel(Starter& starter, Host host, std::optional<SshTarget> target, B
   if (!target_) {
     start_process(agent_command(starter.bundle.directory(), "keep"));
     obey(kRunningNotice);
+  } else if (starter.daemon_port != 0) {
+    start_through_daemon();
   } else if (!target_->needs_system_ssh.empty()) {
     start_with_system_ssh(
         Error{strf("your SSH configuration uses {}, which needs OpenSSH's client", target_->needs_system_ssh),
@@ -89,6 +92,20 @@ void Channel::start_with_libssh2() {
         end({failure->error});
       }
     });
+  }}.detach();
+}
+
+void Channel::start_through_daemon() {
+  const auto far = std::make_shared<FarEnds>(open_streams());
+  std::thread{[this, far, host = target_->host_name, port = starter_.daemon_port, identity = starter_.identity,
+               alive = std::weak_ptr{alive_}, post = starter_.loop.poster()] {
+    try {
+      call_daemon(host, port, identity, duplicate(far->stream.get()), duplicate(far->errors.get()));
+    } catch (const Error& error) {
+      post([this, far, alive, error] {
+        if (!alive.expired()) end({error});
+      });
+    }
   }}.detach();
 }
 

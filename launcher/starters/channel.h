@@ -1,5 +1,5 @@
-// Starts a keeper on a node, directly or over SSH, and holds its standard streams. Where the agent cannot reach the
-// coordinator's port, they become the tunnel for its ZeroMQ stream.
+// Starts a keeper on a node, directly, over SSH or through its daemon, and holds its standard streams. Where the agent
+// cannot reach the coordinator's port, they become the tunnel for its ZeroMQ stream.
 #pragma once
 
 #include <deque>
@@ -8,6 +8,7 @@
 #include "common/base/error.h"
 #include "common/base/stream.h"
 #include "common/wire/messages.h"
+#include "launcher/keyed/identity.h"
 #include "launcher/starters/bundle_upload.h"
 #include "launcher/starters/ssh_config.h"
 
@@ -20,6 +21,8 @@ struct Starter {
   Bundle bundle;
   SshOptions ssh_options;
   std::string router_socket;  // the coordinator's Unix socket, for tunnels
+  int daemon_port = 0;        // 0: by SSH
+  Identity identity;
   int proxy_handshakes = 0;
 };
 
@@ -48,6 +51,7 @@ class Channel {
   FarEnds open_streams();
   void start_process(const Strings& command);
   void start_with_libssh2();
+  void start_through_daemon();
   void start_with_system_ssh(const Error& otherwise);
   void on_output(std::string_view bytes);
   void on_errors(std::string_view bytes);

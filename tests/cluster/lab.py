@@ -92,10 +92,10 @@ class Lab(Site):
     def ip(self, host, *lines):
         system("ip", "-n", f"{self.name}-{host}", "-batch", "-", input="\n".join(lines) + "\n")
 
-    def on(self, host, command, mounts=()):
+    def on(self, host, command, mounts=(), sees_program=False):
         """The command line that runs `command` on a host, as root."""
         mounts = [f"--bind {self.folder}/{name} /etc/{name}" for name in ("passwd", "hosts")] + list(mounts)
-        if host != "head":
+        if host != "head" and not sees_program:
             mounts.append(f"-t tmpfs none {self.program.parents[1]}")
         setup = " && ".join([f"hostname {host}", *(f"mount {mount}" for mount in mounts), 'exec "$@"'])
         enter = ["/usr/bin/nsenter", f"--net=/run/netns/{self.name}-{host}", "unshare", "--uts", "--mount"]

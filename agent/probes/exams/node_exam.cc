@@ -1,6 +1,5 @@
 #include "agent/probes/exams/node_exam.h"
 
-#include <netdb.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
@@ -15,22 +14,12 @@
 #include "common/base/random.h"
 #include "common/base/sockets.h"
 #include "common/base/strf.h"
+#include "common/evidence/user_files.h"
 
 namespace rankwatch {
 namespace {
 
 constexpr std::size_t kMostXids = 32;
-
-Strings addresses_of(const std::string& name) {
-  const addrinfo hints{.ai_socktype = SOCK_STREAM};
-  addrinfo* list = nullptr;
-  if (::getaddrinfo(name.c_str(), nullptr, &hints, &list) != 0) return {};
-  Strings addresses;
-  for (const auto* entry = list; entry != nullptr; entry = entry->ai_next)
-    addresses.push_back(address_text(entry->ai_addr));
-  ::freeaddrinfo(list);
-  return addresses;
-}
 
 // An agent's sockets carry its run's name for as long as it lives.
 void add_leftovers(Findings& findings) {
@@ -60,10 +49,10 @@ Findings examine_node(const Exam& exam) {
   Findings findings{
       .facts = installed_software({.command = {""}, .environment = own_environment(), .directory = directory}).facts,
       .own_name = own_host_name(),
-      .own_addresses = addresses_of(own_host_name())};
+      .own_addresses = resolve_host(own_host_name())};
   if (const auto version = nccl_version(); !version.empty()) findings.facts["library libnccl"] = version;
   std::copy_if(exam.names.begin(), exam.names.end(), std::back_inserter(findings.unresolved),
-               [](const std::string& name) { return addresses_of(name).empty(); });
+               [](const std::string& name) { return resolve_host(name).empty(); });
   const auto temporary = own_variable("TMPDIR");
   for (const auto& path : Strings{"/dev/shm", temporary.empty() ? "/tmp" : temporary, directory}) {
     struct statvfs room {};
@@ -71,7 +60,9 @@ Findings examine_node(const Exam& exam) {
     findings.rooms.push_back({path, exists ? static_cast<std::int64_t>(room.f_bavail * room.f_frsize >> 20U) : -1});
   }
   add_leftovers(findings);
-  for (const auto& line : KernelLog{KernelLog::From::boot}.lines_with("NVRM: Xid")) {
+  for (const auto& line : split(read_file(xid_record_file()).value_or("") +
+                                    join(KernelLog{KernelLog::From::boot}.lines_with("NVRM: Xid"), "\n"),
+                                "\n")) {
     const auto xid = parse_xid(line);
     if (!xid) continue;
     std::erase_if(findings.xids, [&](const Xid& old) { return old.pci == xid->pci && old.xid == xid->xid; });

@@ -1,0 +1,134 @@
+#include "agent/mpi/mpi_plan.h"
+
+#include <algorithm>
+
+#include <filesystem>
+#include "agent/probes/inventory.h"
+#include "common/base/error.h"
+#include "common/base/files.h"
+#include "common/base/strf.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr std::size_t kMostWords = 16;
+
+enum class Kind { no_mpi, unknown, mpich, open_mpi };
+
+struct Finding {
+  Kind kind = Kind::no_mpi;
+  std::string program;
+  std::string pmix;
+};
+
+// As the node's loader would find them.
+Strings libraries_of(const std::string& path, const Program& rank) {
+  auto output = make_pipe();
+  auto environment = rank.environment;
+  environment.erase("LD_PRELOAD");
+  try {
+    spawn({.command = {"/lib64/ld-linux-x86-64.so.2", "--list", path},
+           .environment = environment,
+           .output = output.write_end.get(),
+           .dies_with_us = false});
+  } catch (const Error&) {
+    return {};
+  }
+  output.write_end.reset();
+  auto words = split(read_to_end(output.read_end.get()).value_or(""), " \t\n");
+  std::erase_if(words, [](const std::string& word) { return !word.starts_with('/'); });
+  return words;
+}
+
+Finding linked_mpi(const std::string& path, const Program& rank) {
+  Finding found{.program = path};
+  for (const auto& library : libraries_of(path, rank)) {
+    const auto name = base_name(library);
+    if (name.starts_with("libopen-pal")) found.kind = Kind::open_mpi;
+    if (starts_with_any(name, {"libmpich.", "libmpi."}) && found.kind == Kind::no_mpi) found.kind = Kind::mpich;
+    if (name.starts_with("libpmix.")) found.pmix = library;
+    if (const auto beside = library.substr(0, library.rfind('/')) + "/libpmix.so.2";
+        name.starts_with("libmpi.") && found.pmix.empty() && file_exists(beside))
+      found.pmix = beside;
+  }
+  return found;
+}
+
+bool has_mpi_package(const Program& python) {
+  const auto folders = package_folders(python);
+  return std::any_of(folders.begin(), folders.end(), [](const std::string& folder) {
+    return file_exists(folder + "/mpi4py") || file_exists(folder + "/horovod");
+  });
+}
+
+// A wrapper such as numactl or nsys has the real program among its arguments. A script may run anything.
+Finding examine(const Program& program) {
+  const auto starts_its_own = [](std::string_view text) {
+    return contains_any(text, {"mpirun ", "mpiexec ", "horovodrun ", "srun "});
+  };
+  if (starts_its_own(join(program.command, " "))) return {};
+  Finding found;
+  for (std::size_t index = 0; index < std::min(program.command.size(), kMostWords); ++index) {
+    const auto& word = program.command[index];
+    const auto name = base_name(word);
+    auto path =
+        word.starts_with('-') ? "" : find_program(word, variable_of(program.environment, "PATH"), program.directory);
+    if (path.empty() && word.ends_with(".sh")) path = find_program("./" + word, "", program.directory);
+    if (std::error_code ignored; !std::filesystem::is_regular_file(path, ignored)) continue;
+    const auto start = read_file(path, 4).value_or("");
+    if (name.starts_with("python"))
+      return {has_mpi_package({.command = {path}, .environment = program.environment, .directory = program.directory})
+                  ? Kind::unknown
+                  : Kind::no_mpi};
+    if (start ==
+        "\x7f"
+        "ELF") {
+      if (auto linked = linked_mpi(path, program); linked.kind != Kind::no_mpi) return linked;
+      if (is_one_of(name, {"sh", "bash", "dash", "zsh", "julia", "Rscript", "apptainer", "singularity"}))
+        found.kind = Kind::unknown;
+    } else if (start.starts_with("#!") || word.ends_with(".sh")) {
+      const auto text = read_file(path, 1 << 16).value_or("");
+      const bool is_plain_python = contains(text.substr(0, text.find('\n')), "python") && !has_mpi_package(program);
+      return {starts_its_own(text) || is_plain_python ? Kind::no_mpi : Kind::unknown};
+    }
+  }
+  return found;
+}
+
+// Any version serves any Open MPI, but the job's own is the safest.
+std::string find_pmix(const Program& program) {
+  auto folders = split(variable_of(program.environment, "LD_LIBRARY_PATH"), ":");
+  for (const auto& folder : split(variable_of(program.environment, "PATH"), ":")) folders.push_back(folder + "/../lib");
+  folders.insert(folders.end(),
+                 {"/usr/lib/x86_64-linux-gnu", "/usr/lib64", "/usr/lib64/openmpi/lib", "/usr/local/lib"});
+  for (const auto& folder : folders) {
+    if (file_exists(folder + "/libpmix.so.2")) return folder + "/libpmix.so.2";
+  }
+  return {};
+}
+
+}  // namespace
+
+MpiPlan plan_mpi(const std::vector<Program>& programs, MpiMode mode) {
+  MpiPlan plan{.offers_pmi1 = mode == MpiMode::pmi1, .needs_pmix = mode == MpiMode::pmix};
+  for (const auto& program : programs) {
+    if (program.command.empty()) continue;
+    const auto found = examine(program);
+    if (mode == MpiMode::automatic) {
+      plan.offers_pmi1 |= found.kind == Kind::mpich || found.kind == Kind::unknown;
+      plan.needs_pmix |= found.kind == Kind::open_mpi;
+    }
+    if (plan.pmix_library.empty() && (plan.needs_pmix || (mode == MpiMode::automatic && found.kind == Kind::unknown)))
+      plan.pmix_library = found.pmix.empty() ? find_pmix(program) : found.pmix;
+    if (plan.needs_pmix && plan.pmix_library.empty()) {
+      plan.alone = "Open MPI needs a libpmix.so.2, and there is none in LD_LIBRARY_PATH or the system's folders";
+    } else if (found.kind == Kind::open_mpi && !plan.needs_pmix) {
+      plan.alone = strf("{} uses Open MPI, which needs --mpi pmix or auto", base_name(found.program));
+    } else if (found.kind == Kind::mpich && !plan.offers_pmi1 && (found.pmix.empty() || !plan.needs_pmix)) {
+      plan.alone = strf("{} uses MPICH, which needs --mpi pmi1 or auto", base_name(found.program));
+    }
+  }
+  return plan;
+}
+
+}  // namespace rankwatch

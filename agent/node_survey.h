@@ -1,0 +1,29 @@
+// What must be looked up in a node's files before its ranks can start.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "agent/mpi/mpi_plan.h"
+
+namespace rankwatch {
+
+struct NodeSurvey {
+  std::optional<StartFailed> failure;
+  std::vector<Program> programs;  // by role; without a command if no rank here has it
+  std::vector<ForeignProcess> processes;
+  MpiPlan mpi;
+  std::string gpu_tool;
+  std::string nsys;
+  std::string ras_address;    // the user's
+  bool has_profiler = false;  // the user's own, for NCCL
+};
+
+// It may wait forever on a dead file system.
+NodeSurvey survey_node(const Prepare& order);
+
+// `variables` replace what is in `environment`; `defaults` yield to it.
+Environment overlaid(Environment environment, const Environment& variables, const Environment& defaults);
+
+}  // namespace rankwatch

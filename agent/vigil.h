@@ -1,0 +1,11 @@
+// Watches the node's GPUs for the daemon, between jobs too.
+#pragma once
+
+#include <string>
+
+namespace rankwatch {
+
+// Writes each Health and Xid to the standard output, as a framed Reply, until the standard input ends.
+void keep_vigil(const std::string& bundle);
+
+}  // namespace rankwatch

@@ -1,0 +1,75 @@
+#include "launcher/cli/display.h"
+
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <utility>
+
+#include "common/base/exit_status.h"
+#include "common/base/framing.h"
+#include "launcher/cli/printing.h"
+
+namespace rankwatch {
+namespace {
+
+int signal_socket = -1;
+
+// From the handler itself, so that a signal gets through while this process waits for a slow terminal.
+void pass_on(int signal) {
+  const int saved = errno;
+  const auto byte = static_cast<char>(signal);
+  if (::send(signal_socket, &byte, 1, MSG_NOSIGNAL | MSG_DONTWAIT) < 0 && signal != SIGUSR1 && signal != SIGUSR2)
+    ::_exit(kExitSignalBase + signal);
+  errno = saved;
+}
+
+void pass_signals_to(int socket) {
+  signal_socket = socket;
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2}) {
+    struct sigaction action {};
+    ::sigaction(signal, nullptr, &action);
+    if (signal == SIGHUP && action.sa_handler == SIG_IGN) continue;  // nohup
+    action.sa_handler = pass_on;
+    action.sa_flags = SA_RESTART;
+    ::sigaction(signal, &action, nullptr);
+  }
+}
+
+}  // namespace
+
+std::optional<FeedItem> Display::show(int feed) {
+  pass_signals_to(feed);
+  FrameReader frames;
+  for (std::optional<std::string> bytes; !(bytes = read_some(feed, SIZE_MAX)) || !bytes->empty();) {
+    frames.add(bytes.value_or(""));
+    while (const auto frame = frames.next()) {
+      auto item = decode_feed_item(*frame);
+      if (item.kind == FeedItem::Kind::exit || item.kind == FeedItem::Kind::started) return item;
+      show(item);
+    }
+  }
+  return std::nullopt;
+}
+
+void Display::show(const FeedItem& item) {
+  const bool is_output = item.kind == FeedItem::Kind::output;
+  text_.clear();
+  if (item.kind == FeedItem::Kind::hosts) {
+    hosts_ = split(item.bytes, "\n");
+    output_ = errors_ = {};
+  } else if (item.kind == FeedItem::Kind::bootstrap) {
+    on_bootstrap_(item.bytes);
+  } else if (item.kind == FeedItem::Kind::message) {
+    text_ = item.bytes;
+  } else if (output_fd_ >= 0) {
+    (is_output ? output_ : errors_).add(text_, item.number, hosts_.at(item.node), item.bytes, monotonic_now());
+  }
+  // A reader that has gone, as `head` does, is no reason to end a job.
+  if (!text_.empty() && !write_all(is_output ? output_fd_ : STDERR_FILENO, text_) && is_output &&
+      !std::exchange(output_failed_, true))
+    print_message("cannot write to standard output: " + errno_text() +
+                  "; the job goes on, and `rankwatch logs` has its output");
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,14 @@
+// The command on a node of a joined run other than the first: it starts the node's agent, and shows its ranks' output.
+#pragma once
+
+#include <memory>
+
+#include "launcher/keyed/secure_socket.h"
+#include "launcher/starters/bundle_upload.h"
+
+namespace rankwatch {
+
+// Returns the run's exit status. Throws Error.
+int follow_leader(const std::shared_ptr<SecureSocket>& leader, const Bundle& bundle);
+
+}  // namespace rankwatch

@@ -1,0 +1,29 @@
+// Runs the user's --notify command for each new verdict, one at a time.
+#pragma once
+
+#include <deque>
+#include <string>
+
+#include "common/base/bounded_command.h"
+
+namespace rankwatch {
+
+class Notifier {
+ public:
+  Notifier(EventLoop& loop, Children& children, std::string command, std::function<void(const std::string&)> on_failure)
+      : runner_{loop, children}, command_{std::move(command)}, on_failure_{std::move(on_failure)} {}
+
+  void send(std::string report);
+  void when_done(Callback on_done);
+
+ private:
+  void go_on();
+
+  BoundedCommand runner_;
+  std::string command_;
+  std::function<void(const std::string&)> on_failure_;
+  std::deque<std::string> reports_;
+  Callback on_done_;
+};
+
+}  // namespace rankwatch

@@ -1,0 +1,136 @@
+#include "launcher/coordinator/supervisor.h"
+
+#include <unistd.h>
+
+#include <csignal>
+
+#include "common/base/error.h"
+#include "common/base/strf.h"
+#include "common/evidence/run_writer.h"
+#include "launcher/coordinator/coordinator.h"
+
+namespace rankwatch {
+namespace {
+
+class Supervisor {
+ public:
+  Supervisor(Job job, UniqueFd feed, UniqueFd input)
+      : job_{std::move(job)},
+        input_{std::move(input)},
+        signals_{loop_.on_signals({SIGTERM, SIGINT, SIGUSR1, SIGUSR2}, [this](int signal) { on_signal(0, signal); })},
+        audience_{loop_, job_, std::move(feed), [this](Node node, int signal) { on_signal(node, signal); }},
+        notifier_{loop_, children_, job_.notify, [this](const std::string& text) { audience_.say(text); }} {
+    start_attempt();
+  }
+
+  [[noreturn]] void run() {
+    for (int errors = 0;; ++errors) {
+      try {
+        loop_.run();
+        ::_exit(0);  // connection threads may still be waiting for dead nodes
+      } catch (const std::exception& error) {
+        audience_.say(strf("internal error: {}", error.what()));
+        if (errors >= 3 || !attempt_) ::_exit(kExitOurFailure);
+        attempt_->give_up();
+      }
+    }
+  }
+
+ private:
+  void start_attempt() {
+    Strings names;
+    for (const auto& node : job_.manifest.nodes) names.push_back(node.name());
+    audience_.send_to_all({.kind = FeedItem::Kind::hosts, .bytes = join(names, "\n")});
+    attempt_ = start_coordinator({.loop = loop_,
+                                  .children = children_,
+                                  .job = job_,
+                                  .audience = audience_,
+                                  .notifier = notifier_,
+                                  .input = input_.get(),
+                                  .on_started = [this] { on_started(); },
+                                  .on_end =
+                                      [this](int status, const RestartPlan& plan) {
+                                        next_step_ =
+                                            loop_.after(0ms, [this, status, plan] { end_attempt(status, plan); });
+                                      }});
+  }
+
+  void on_started() {
+    if (!std::exchange(has_started_, true) && job_.detach) audience_.send_to_all({.kind = FeedItem::Kind::started});
+  }
+
+  void on_signal(Node node, int signal) {
+    if (node == 0 && signal == 0 && has_started_ && job_.detach) return;
+    if (node > 0 && (signal == 0 || signal == kAgentDied || signal == kAgentCutOff)) {
+      is_wanted_ &= signal != 0;
+      attempt_->lose(node, signal == 0            ? "its rankwatch command has ended"
+                           : signal == kAgentDied ? "its agent died"
+                                                  : "it cannot reach the first node's ports");
+      return;
+    }
+    is_wanted_ &= signal == SIGUSR1 || signal == SIGUSR2;
+    attempt_->on_signal(signal);
+  }
+
+  void end_attempt(int status, const RestartPlan& plan) {
+    if (!plan.refusal.empty()) audience_.say("the job is not restarted: " + plan.refusal);
+    if (plan.attempt && is_wanted_) {
+      try {
+        return restart(plan);
+      } catch (const Error& error) {
+        audience_.say(strf("the job cannot be restarted: {}", error.what()));
+        if (!attempt_) ::_exit(status);
+      }
+    }
+    notifier_.when_done([this, status] { audience_.close(status, [this] { loop_.stop(); }); });
+  }
+
+  void restart(const RestartPlan& plan) {
+    auto& manifest = job_.manifest;
+    manifest.attempts.push_back(*plan.attempt);
+    audience_.say(strf("restart {} of at most {}; the last attempt's evidence is in {}/attempts/{}",
+                       manifest.attempts.size(), manifest.policy.max_restarts, job_.shown_directory,
+                       manifest.attempts.size()));
+    for (const Node node : plan.at_fault) {
+      if (!job_.spares.empty()) replace(node);
+    }
+    archive_attempt(job_.run_directory, manifest);
+    attempt_.reset();
+    start_attempt();
+  }
+
+  void replace(Node node) {
+    const auto spare = job_.spares.front();
+    job_.spares.erase(job_.spares.begin());
+    auto& host = job_.manifest.nodes[node];
+    audience_.say(strf("{} takes the place of {}", spare.host.name(), host.name()));
+    for (auto& shape : job_.shapes) {
+      for (auto* name : {&shape.on, &shape.limit.peer}) *name = *name == host.name() ? spare.host.name() : *name;
+    }
+    host.host = spare.host.host;
+    job_.targets[node] = spare.target;
+    if (node > 0) return;
+    job_.variables.erase("MASTER_ADDR");
+    job_.master_address.clear();
+  }
+
+  Job job_;
+  UniqueFd input_;
+  EventLoop loop_;
+  Children children_{loop_};
+  Subscription signals_;
+  Audience audience_;
+  Notifier notifier_;
+  std::unique_ptr<Coordinator> attempt_;
+  Subscription next_step_;
+  bool has_started_ = false;
+  bool is_wanted_ = true;
+};
+
+}  // namespace
+
+void supervise(Job job, UniqueFd feed, UniqueFd input) {
+  Supervisor{std::move(job), std::move(feed), std::move(input)}.run();
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,162 @@
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "common/base/error.h"
+#include "common/base/files.h"
+#include "common/base/strf.h"
+#include "launcher/dialects/dialects.h"
+#include "launcher/hosts/host_list.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr auto kOwnStarter = "rankwatch starts its own agents";
+constexpr auto kFixed = "a job does not grow or shrink; --max-restarts and --spares replace lost nodes";
+constexpr auto kUnbound = "rankwatch binds no rank to processors";
+constexpr auto kFlags = std::to_array<Flag>({
+    {"hostfile H", 1},
+    {"include i", 1},
+    {"exclude e", 1},
+    {"num-nodes", 1},
+    {"num-gpus num-accelerators", 1},
+    {"master-port", 1},
+    {"master-addr", 1},
+    {"module"},
+    {"no-python"},
+    {"no-local-rank"},
+    {"ssh-port", 1},
+    {"force-multi"},
+    {"launcher", 1, Use::noted, kOwnStarter},
+    {"launcher-args", 1, Use::noted, kOwnStarter},
+    {"no-ssh-check", 0, Use::noted, kOwnStarter},
+    {"enable-each-rank-log", 1, Use::noted, "each rank's output is kept in the run directory"},
+    {"log-level", 1, Use::noted, "rankwatch says little"},
+    {"quiet q", 0, Use::noted, "rankwatch says little"},
+    {"save-pid", 0, Use::refused, "use --detach and `rankwatch stop`"},
+    {"no-ssh", 0, Use::refused, "use `rankwatch torchrun --nnodes N --node-rank R` on each node"},
+    {"node-rank", 1, Use::refused, "use `rankwatch torchrun --nnodes N --node-rank R` on each node"},
+    {"venv-script", 1, Use::refused, "activate the environment first: its paths are forwarded"},
+    {"autotuning", 1, Use::refused, "run DeepSpeed's own launcher for that"},
+    {"elastic-training", 0, Use::refused, kFixed},
+    {"min-elastic-nodes max-elastic-nodes", 1, Use::refused, kFixed},
+    {"bind-cores-to-rank", 0, Use::refused, kUnbound},
+    {"bind-core-list", 1, Use::refused, kUnbound},
+});
+
+struct Resource {
+  Host host;
+  std::optional<std::vector<int>> gpus;  // nothing: all that it has
+};
+
+std::vector<int> first_gpus(int count) {
+  std::vector<int> gpus(count);
+  std::iota(gpus.begin(), gpus.end(), 0);
+  return gpus;
+}
+
+// "n1@n2:0,2"
+void filter(std::vector<Resource>& pool, const std::string& option, const std::string& text) {
+  const bool includes = option == "--include";
+  std::set<std::string> named;
+  for (const auto& part : split(text, "@")) {
+    const auto name = lower_case(part.substr(0, part.find(':')));
+    const auto found =
+        std::find_if(pool.begin(), pool.end(), [&](const Resource& one) { return one.host.name() == name; });
+    if (found == pool.end()) throw Error{strf("{}: {} is not in the host file", option, printable(name))};
+    named.insert(name);
+    std::vector<int> listed;
+    for (const auto& word : contains(part, ":") ? split(part.substr(part.find(':') + 1), ",") : Strings{}) {
+      const auto gpu = parse_number<int>(word);
+      if (gpu < 0 || (found->host.slots && gpu >= found->host.slots))
+        throw Error{strf("{}: {} has no slot {}", option, name, printable(word))};
+      if (std::find(listed.begin(), listed.end(), *gpu) == listed.end()) listed.push_back(*gpu);
+    }
+    if (includes && !listed.empty()) found->gpus = listed;
+    if (includes) continue;
+    if (!found->gpus && !listed.empty()) throw Error{"--exclude needs a host file with slots", "use --include"};
+    if (!found->gpus) found->gpus.emplace();
+    std::erase_if(*found->gpus, [&](int gpu) {
+      return listed.empty() || std::find(listed.begin(), listed.end(), gpu) != listed.end();
+    });
+  }
+  std::erase_if(pool, [&](const Resource& one) {
+    return includes ? !named.contains(one.host.name()) : one.gpus && one.gpus->empty();
+  });
+  if (pool.empty()) throw Error{option + " leaves no slot"};
+}
+
+std::vector<Resource> resources_of(CommandLine& line) {
+  const auto file = line.value_of("hostfile").value_or("/job/hostfile");
+  std::vector<Resource> pool;
+  for (const auto& host :
+       line.has("hostfile") || file_exists(file) ? read_host_file(file) : std::vector<Host>{{"localhost"}})
+    pool.push_back({host, host.slots ? std::optional{first_gpus(*host.slots)} : std::nullopt});
+  const auto nodes = line.number_of("num-nodes", -1).value_or(-1);
+  const auto gpus = line.number_of("num-gpus", -1, 65536).value_or(-1);
+  if ((line.has("include") ? 1 : 0) + (line.has("exclude") ? 1 : 0) + (nodes >= 0 || gpus >= 0 ? 1 : 0) > 1)
+    throw Error{"--include, --exclude, and --num_nodes or --num_gpus exclude one another"};
+  if (nodes > std::ssize(pool))
+    throw Error{strf("--num_nodes {} is more than the {} that there are", nodes, counted(pool.size(), "host")),
+                "name a --hostfile"};
+  if (nodes > 0) pool.resize(nodes);
+  for (auto& resource : pool) resource.gpus = gpus > 0 ? first_gpus(gpus) : resource.gpus;
+  for (const std::string name : {"include", "exclude"}) {
+    if (const auto text = line.value_of(name); text && !text->empty()) filter(pool, "--" + name, *text);
+  }
+  return pool;
+}
+
+void add_environment_files(Strings& variables) {
+  const auto name = own_variable("DS_ENV_FILE").empty() ? ".deepspeed_env" : own_variable("DS_ENV_FILE");
+  for (const auto& path : name.starts_with('/') ? Strings{name} : Strings{own_variable("HOME") + "/" + name, name}) {
+    for (const auto& line : split(as_utf8(read_file(path, 1 << 20).value_or("")), "\r\n")) {
+      const auto text = trim(line);
+      if (text.empty() || text.starts_with('#')) continue;
+      if (!contains(text, "=")) throw Error{strf("{}: '{}' is not NAME=VALUE", path, shortened(printable(text), 80))};
+      auto value = trim(text.substr(text.find('=') + 1));
+      if (value.size() > 1 && value.front() == value.back() && (value.front() == '"' || value.front() == '\''))
+        value = value.substr(1, value.size() - 2);
+      variables.push_back(strf("{}={}", trim(text.substr(0, text.find('='))), value));
+    }
+  }
+}
+
+}  // namespace
+
+std::span<const Flag> deepspeed_flags() { return kFlags; }
+
+RunArguments from_deepspeed(const Translator& translator) {
+  auto line = read_command_line(translator.words, {"deepspeed", kFlags, true, translator.values_of_ours});
+  if (line.rest.empty()) throw Error{"the script is missing", "write `rankwatch deepspeed --num_gpus 2 train.py`, say"};
+  if (line.has("module") && line.has("no-python")) throw Error{"--module and --no_python exclude each other"};
+  auto run = translator.read_ours(line.ours);
+  run.dialect = Dialect::deepspeed;
+  if (!line.has("no-python")) run.command = {python_of("deepspeed"), "-u"};
+  if (line.has("module")) run.command.emplace_back("-m");
+  run.command.push_back(line.rest.front());
+  if (!line.has("no-local-rank")) run.command.push_back(strf("--local_rank={}", kLocalRankMacro));
+  run.command.insert(run.command.end(), line.rest.begin() + 1, line.rest.end());
+  run.layout.roles = {{.role = {.command = run.command}}};
+  for (const auto& [host, gpus] : resources_of(line)) {
+    Strings numbers;
+    for (const int gpu : gpus.value_or(std::vector<int>{})) numbers.push_back(std::to_string(gpu));
+    run.layout.add(host, 0, gpus ? std::optional<int>{numbers.size()} : std::nullopt,
+                   gpus ? Environment{{"CUDA_VISIBLE_DEVICES", join(numbers, ",")}} : Environment{});
+  }
+  Strings variables;
+  // DeepSpeed does these two only where it goes through SSH.
+  if (run.layout.nodes.size() > 1 || line.has("force-multi")) {
+    variables.push_back("PYTHONPATH=" + join(split(working_directory() + ":" + own_variable("PYTHONPATH"), ":"), ":"));
+    add_environment_files(variables);
+  }
+  if (const auto address = line.value_of("master-addr"); address && !address->empty())
+    variables.push_back("MASTER_ADDR=" + *address);
+  run.variables.insert(run.variables.begin(), variables.begin(), variables.end());
+  run.master_port = line.number_of("master-port", 1, 65535).value_or(0);
+  if (const auto port = line.number_of("ssh-port", 1, 65535)) run.ssh.settings.push_back(strf("Port={}", *port));
+  run.notes = line.notes;
+  return run;
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,56 @@
+// Reads another launcher's command line against a table of its flags.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "common/base/text.h"
+
+namespace rankwatch {
+
+enum class Use { honoured, noted, refused };
+
+struct Flag {
+  std::string_view names;  // without dashes, apart by spaces; the first is the one that it goes by
+  int values = 0;
+  Use use = Use::honoured;
+  std::string_view why;  // for one that is noted or refused
+};
+
+struct Given {
+  std::string name;
+  Strings values;
+};
+
+struct CommandLine {
+  std::vector<Given> flags;  // the honoured ones, in order
+  Strings ours;              // rankwatch's own options
+  Strings notes;
+  Strings rest;  // from the program on
+
+  [[nodiscard]] bool has(std::string_view name) const { return value_of(name).has_value(); }
+  // The last that was given.
+  [[nodiscard]] std::optional<std::string> value_of(std::string_view name) const;
+  // Throws Error unless it is a whole number in that range.
+  [[nodiscard]] std::optional<int> number_of(std::string_view name, int lowest, int highest = 1 << 20) const;
+  void note(const std::string& text);
+};
+
+struct Grammar {
+  std::string launcher;
+  std::span<const Flag> flags;
+  bool is_argparse = false;  // a long flag may be shortened, and a short one needs its one dash
+  // How many values an option of `run` takes; nothing for other words.
+  std::function<std::optional<int>(const std::string&)> values_of_ours;
+};
+
+// Throws Error for a flag that is refused or unknown.
+CommandLine read_command_line(const Strings& words, const Grammar& grammar);
+
+// The interpreter of a launcher that is a Python script in PATH, else python3.
+std::string python_of(const std::string& launcher);
+
+}  // namespace rankwatch

@@ -1,0 +1,174 @@
+#include <algorithm>
+#include <array>
+#include <thread>
+
+#include "common/base/error.h"
+#include "common/base/strf.h"
+#include "launcher/dialects/dialects.h"
+#include "launcher/hosts/host_list.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr auto kLogs = "each rank's output is shown with its tag, and kept in the run directory";
+constexpr auto kFlags = std::to_array<Flag>({
+    {"nnodes", 1},
+    {"nproc-per-node", 1},
+    {"node-rank", 1},
+    {"master-addr", 1},
+    {"master-port", 1},
+    {"rdzv-endpoint", 1},
+    {"rdzv-backend", 1},
+    {"rdzv-id", 1},
+    {"rdzv-conf", 1},
+    {"standalone"},
+    {"max-restarts", 1},
+    {"role", 1},
+    {"module m"},
+    {"no-python"},
+    {"run-path"},
+    {"use-env"},
+    {"shutdown-timeout", 1},
+    {"monitor-interval", 1, Use::noted, "an exit is heard of at once"},
+    {"start-method", 1, Use::noted, "ranks are always new processes"},
+    {"local-addr", 1, Use::noted, "rankwatch finds the addresses that the nodes can reach"},
+    {"event-log-handler", 1, Use::noted, "events go to the run directory"},
+    {"signals-to-handle", 1, Use::noted,
+     "SIGTERM, SIGINT, SIGHUP and SIGQUIT end the job, and SIGUSR1 and SIGUSR2 are passed on"},
+    {"log-dir", 1, Use::noted, kLogs},
+    {"redirects r", 1, Use::noted, kLogs},
+    {"tee t", 1, Use::noted, kLogs},
+    {"local-ranks-filter", 1, Use::noted, kLogs},
+    {"logs-specs", 1, Use::noted, kLogs},
+    {"duplicate-stdout-filters", 1, Use::noted, kLogs},
+    {"duplicate-stderr-filters", 1, Use::noted, kLogs},
+    {"numa-binding", 1, Use::refused, "rankwatch binds no rank; start them through numactl, with --no-python"},
+    {"virtual-local-rank", 0, Use::refused, "rankwatch leaves CUDA_VISIBLE_DEVICES as it is"},
+});
+
+// Kubeflow and others give torchrun its options as PET_NNODES and the like.
+Strings with_variables(const Strings& words) {
+  Strings all;
+  for (const auto& [name, value] : own_environment()) {
+    for (const auto& flag : kFlags) {
+      auto option = split(flag.names, " ").front();
+      std::replace(option.begin(), option.end(), '-', '_');
+      if (lower_case(name) != "pet_" + option || (flag.values == 0 && value == "0")) continue;
+      all.push_back("--" + option + (flag.values > 0 ? "=" + value : ""));
+    }
+  }
+  all.insert(all.end(), words.begin(), words.end());
+  return all;
+}
+
+Strings command_of(const CommandLine& line, const Translator& translator) {
+  if (line.rest.empty())
+    throw Error{"the script is missing", "write `rankwatch torchrun --nproc-per-node 2 train.py`, say"};
+  if (line.has("module") && line.has("no-python")) throw Error{"--module and --no-python exclude each other"};
+  auto python = own_variable("PYTHON_EXEC");
+  if (python.empty()) python = translator.python.empty() ? python_of("torchrun") : translator.python;
+  auto command = line.has("no-python") ? Strings{}
+                 : line.has("module")  ? Strings{python, "-u", "-m"}
+                                       : Strings{python, "-u"};
+  command.push_back(line.rest.front());
+  if (translator.launcher == "torch.distributed.launch" && !line.has("use-env"))
+    command.push_back(strf("--local-rank={}", kLocalRankMacro));
+  command.insert(command.end(), line.rest.begin() + 1, line.rest.end());
+  return command;
+}
+
+// "2", or "2:2" with a least and a most.
+std::optional<int> nodes_of(const CommandLine& line) {
+  const auto text = line.value_of("nnodes");
+  if (!text) return std::nullopt;
+  const auto least = parse_number<int>(text->substr(0, text->find(':')));
+  const auto most = parse_number<int>(text->substr(text->find(':') + 1));
+  if (least < 1 || most < least) throw Error{strf("--nnodes: '{}' is not a number of nodes", printable(*text))};
+  if (least != most)
+    throw Error{strf("--nnodes {} cannot be honoured: a job does not grow or shrink", *text),
+                "give one number; --max-restarts and --spares replace lost nodes"};
+  return most;
+}
+
+void set_ranks_per_node(RunArguments& run, const CommandLine& line, bool has_hosts) {
+  const auto text = line.value_of("nproc-per-node");
+  run.counts_processors = text == "auto";
+  if (text == "cpu") {
+    run.ranks_per_node = static_cast<int>(std::thread::hardware_concurrency());
+  } else if (text && text != "auto" && text != "gpu") {
+    run.ranks_per_node = line.number_of("nproc-per-node", 1, 65536);
+  } else if (!text && !has_hosts && !run.ranks_per_node) {
+    run.ranks_per_node = 1;
+  }
+}
+
+MeetingPlace place_of(CommandLine& line) {
+  const bool is_static = line.value_of("rdzv-backend").value_or("static") == "static";
+  const auto backend = line.value_of("rdzv-backend").value_or("static");
+  if (!is_static && backend != "c10d")
+    throw Error{strf("--rdzv-backend {} cannot be honoured: rankwatch's nodes meet by themselves", printable(backend)),
+                "use c10d or static"};
+  MeetingPlace place{.host = line.value_of("master-addr").value_or(""),
+                     .port = line.number_of("master-port", 0, 65535).value_or(0),
+                     .job = line.value_of("rdzv-id").value_or("")};
+  if (const auto endpoint = line.value_of("rdzv-endpoint").value_or(""); !endpoint.empty()) {
+    const auto colon = endpoint.rfind(':');
+    const bool has_port = colon != std::string::npos && !endpoint.ends_with(']');
+    const auto host = split(has_port ? endpoint.substr(0, colon) : endpoint, "[]");
+    const auto port = has_port ? parse_number<std::uint16_t>(endpoint.substr(colon + 1)) : 29400;
+    if (host.size() != 1 || !port) throw Error{strf("--rdzv-endpoint: '{}' is not HOST[:PORT]", printable(endpoint))};
+    place.host = host.front();
+    place.port = *port;
+  }
+  if (is_static) place.node_rank = line.number_of("node-rank", 0).value_or(0);
+  if (!is_static && line.has("node-rank"))
+    line.note("--node-rank has no effect with c10d: the node at the endpoint is first, and the rest follow by name");
+  for (const auto& setting : split(line.value_of("rdzv-conf").value_or(""), ",;")) {
+    if (starts_with_any(setting, {"timeout=", "join_timeout="})) {
+      place.patience = parse_duration(setting.substr(setting.find('=') + 1));
+    } else {
+      line.note(strf("--rdzv-conf {} has no effect", printable(setting)));
+    }
+  }
+  return place;
+}
+
+}  // namespace
+
+std::span<const Flag> torchrun_flags() { return kFlags; }
+
+RunArguments from_torchrun(const Translator& translator) {
+  auto line =
+      read_command_line(with_variables(translator.words), {"torchrun", kFlags, true, translator.values_of_ours});
+  auto run = translator.read_ours(line.ours);
+  run.dialect = Dialect::torchrun;
+  run.command = command_of(line, translator);
+  run.policy.max_restarts = line.number_of("max-restarts", 0).value_or(0);
+  if (const auto seconds = line.number_of("shutdown-timeout", 0)) run.policy.grace = *seconds * 1s;
+  if (const auto role = line.value_of("role")) run.variables.push_back("ROLE_NAME=" + *role);
+  const bool has_hosts = !run.host_lists.empty() || run.host_file;
+  set_ranks_per_node(run, line, has_hosts);
+  auto place = place_of(line);
+  place.nodes = nodes_of(line).value_or(has_hosts ? 0 : 1);
+  if (line.has("standalone") && place.nodes > 1) throw Error{"--standalone is for one node"};
+  if (!place.job.empty()) run.variables.push_back("TORCHELASTIC_RUN_ID=" + place.job);
+  const bool is_joined = !has_hosts && place.nodes > 1;
+  if (is_joined && place.port == 0) place.port = 29500;
+  if (place.host.empty() && is_joined) place.host = "127.0.0.1";
+  // With c10d the endpoint is only where the launchers meet.
+  if (place.node_rank && !line.has("standalone")) {
+    if (!place.host.empty()) run.variables.push_back("MASTER_ADDR=" + place.host);
+    run.master_port = place.port;
+  }
+  if (place.node_rank > 0 && (has_hosts || place.node_rank >= place.nodes))
+    throw Error{strf("--node-rank {} {}", *place.node_rank,
+                     has_hosts ? "cannot go with -H, which starts all nodes from here"
+                               : strf("needs more than --nnodes {}", place.nodes))};
+  if (is_joined) run.meeting = place;
+  if (has_hosts) run.node_count = place.nodes;
+  run.ignores_slurm = true;
+  run.notes = line.notes;
+  return run;
+}
+
+}  // namespace rankwatch

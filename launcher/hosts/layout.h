@@ -1,0 +1,39 @@
+// Which ranks run what, and where.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/base/environment.h"
+#include "common/evidence/manifest.h"
+
+namespace rankwatch {
+
+struct RoleSpec {
+  Role role;
+  std::string directory;  // empty: the job's
+  Environment variables;
+};
+
+// Ranks that follow one another on one node.
+struct Block {
+  Node node = 0;
+  int role = 0;
+  std::optional<int> count;  // nothing: one for each GPU
+  Environment variables;
+};
+
+// Whose variables the ranks get, besides the usual ones.
+enum class Dialect { plain, torchrun, mpirun, deepspeed, byteps, ps_lite };
+
+struct Layout {
+  std::vector<Host> nodes;  // in the order of their first ranks
+  std::vector<RoleSpec> roles;
+  std::vector<Block> blocks;
+
+  // Adds ranks after all that there are.
+  void add(const Host& host, int role, std::optional<int> count, Environment variables = {});
+};
+
+}  // namespace rankwatch

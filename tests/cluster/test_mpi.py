@@ -1,0 +1,127 @@
+"""MPI programs under `run`, and `rankwatch mpirun` beside the real ones."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from cases import marks_of
+from lab import system
+from peers import finish, seen, spawn_on, tool
+from runs import ROOT
+
+CASES = json.loads((ROOT / "examples/zoo/ring-truth.json").read_text())["cases"]
+COMPILERS = {"openmpi4": "mpicc.openmpi", "openmpi5": "openmpi5/bin/mpicc", "mpich": "mpicc.mpich"}
+# A node here has no other network, and MPICH's UCX would take the nodes for one machine.
+OPTIONS = "-H n1:2,n2:2 --hang-timeout 5s --on-hang kill -x UCX_TLS=tcp,self"
+OPEN_MPI = [f"OMPI_COMM_WORLD_{name}" for name in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE", "NODE_RANK")]
+HYDRA = ["PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"]
+
+
+@pytest.fixture(scope="module", params=COMPILERS)
+def ring(request, installed):
+    program = installed / f"jobs/ring-{request.param}"
+    command = [tool(COMPILERS[request.param]), "-g", "-O1", installed / "jobs/zoo/ring.c", "-o", program]
+    subprocess.run(command, check=True, env={**os.environ, "OMPI_CC": "gcc"})
+    return program
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
+def test_the_rings_faults_get_their_verdicts(lab, ring, case):
+    run = lab.run(OPTIONS, ring, *case["args"], status=None)
+    assert all(marks_of(run, case).values()), f"{marks_of(run, case)}\n{run.errors}"
+    assert "[n1:0] step 5 sum 26" in run.lines
+    assert case["name"] != "ring-mpi-abort" or run.status == 7
+    assert not [
+        path
+        for path in os.listdir("/dev/shm")
+        if json.loads((run.directory / "manifest.json").read_text())["run_id"] in path
+    ]
+
+
+def test_a_program_in_a_script_is_wired_up_too(lab, ring):
+    script = lab.script("job.sh", f"#!/bin/sh\n{ring} --steps 5\n")
+    assert "[n1:0] step 5 sum 26" in lab.run(OPTIONS, script).lines
+
+
+def test_copies_that_are_each_alone_are_an_error(lab, ring):
+    run = lab.run(f"{OPTIONS} --mpi none", ring, status=125)
+    assert "each rank would be rank 0 of 1" in run.errors
+    assert not run.events("rank_started")
+    script = lab.script("job.sh", f"#!/bin/sh\n{ring} --steps 1\n")
+    assert "each rank was rank 0 of 1" in lab.run(f"{OPTIONS} --mpi none", script, status=125).errors
+    lab.run("-H n1:1 --mpi none", ring, "--steps", "1")
+
+
+def test_ranks_that_go_round_the_nodes_find_each_other(lab, ring):
+    line = ["-np", "4", "-H", "n1:2,n2:2", "--map-by", "node", "-x", "UCX_TLS=tcp,self", ring, "--steps", "5"]
+    assert lab.call("mpirun", *line).stdout == "[n1:0] step 5 sum 26\n"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "-np 4 -N 2 --hostfile hosts --mca plm_rsh_no_tree_spawn 1 -mca btl tcp,self --mca btl_tcp_if_exclude lo,docker0 "
+        "--mca pml ^cm -bind-to none --tag-output -x LD_LIBRARY_PATH=/opt/lib -x NCCL_DEBUG SHOW",
+        "--hostfile hosts SHOW one two",
+        "-np 3 -H n2:2,n1:4 --wdir sub SHOW",
+        "-np 7 -H n1:1,n2:1 --oversubscribe SHOW",
+        "-np 4 --hostfile hosts --map-by node SHOW",
+        "-H 127.0.0.1:8 -np 3 SHOW",
+        "-np 1 --hostfile hosts SHOW first : -np 4 --hostfile hosts SHOW second",
+    ],
+)
+def test_open_mpis_lines_give_the_same_ranks(lab, line):
+    lab.script("hosts", "n1 slots=3\nn2 slots=3\n")
+    system("install", "-d", "-m", "777", lab.work / "sub")
+    words = line.replace("SHOW", f"{sys.executable} {lab.jobs}/show.py").split()
+    names = [*OPEN_MPI, "host", "argv", "cwd", "NCCL_DEBUG", "OMPI_MCA_pml", "OMPI_MCA_btl", "OMP_NUM_THREADS"]
+    finish(spawn_on(lab, "head", [tool("mpirun.openmpi"), *words], env={"NCCL_DEBUG": "WARN"}))
+    theirs = seen(lab, names)
+    lab.call("mpirun", *words, env={"NCCL_DEBUG": "WARN"})
+    assert seen(lab, names) == theirs
+
+
+@pytest.mark.parametrize(
+    "line", ["-n 4 -ppn 2 -f hosts -genv A b SHOW", "-n 5 -f hosts SHOW", "-hosts n1,n2 -n 1 -env A x SHOW : -n 2 SHOW"]
+)
+def test_hydras_lines_give_the_same_ranks(lab, line):
+    lab.script("hosts", "n1:2\nn2:1\n")
+    words = line.replace("SHOW", f"{sys.executable} {lab.jobs}/show.py").split()
+    names = [*HYDRA, "host", "argv", "A", "ANY"]
+    finish(spawn_on(lab, "head", [tool("mpiexec.hydra"), *words], env={"ANY": "thing"}))
+    theirs = seen(lab, names)
+    lab.call("mpirun", *words, env={"ANY": "thing"})
+    assert seen(lab, names) == theirs
+
+
+def test_standard_input_goes_to_rank_0_alone(lab):
+    source = lab.script("input", "line\n" * 400000)
+    with source.open() as file:
+        output = lab.call("mpirun", "-H", "n1,n2", "wc", "-l", stdin=file).stdout
+    assert sorted(output.splitlines()) == ["[n1:0] 400000", "[n2:1] 0"]
+
+
+def test_flags_are_refused_or_noted_by_name(here):
+    def errors(line, status):
+        return here.call("mpirun", *line.split(), "true", status=status).stderr
+
+    assert "--rankfile cannot be honoured" in errors("--rankfile x", 125)
+    assert "no option --colour" in errors("--colour", 125)
+    assert "3 ranks are asked for, and the hosts have 2 free slots" in errors("-np 3 -H localhost:2", 125)
+    assert errors("--hang-timeout 5s -np 1 --tag-output --tag-output", 0).count("--tag-output has no effect") == 1
+
+
+def test_the_result_of_nccl_tests_is_in_the_report(here):
+    table = here.script(
+        "table",
+        "#  size  count  type  redop  root  time  algbw  busbw #wrong  time  algbw  busbw #wrong\n"
+        "  1024  256  float  sum  -1  20.0  0.05  0.09  0  20.0  0.05  0.09  0\n"
+        "  8388608  2097152  float  sum  -1  80.0  104.86  183.50  2  80.0  104.00  182.00  1\n"
+        "# Avg bus bandwidth    : 91.42\n",
+    )
+    errors = here.call("mpirun", "--out", "run", "-np", "1", "cat", table).stderr
+    assert "183.50 GB/s bus bandwidth at 8388608 bytes (91.42 over all sizes); 3 wrong results" in errors
+    assert json.loads((here.work / "run/report.json").read_text())["nccl_tests"]["wrong"] == 3
