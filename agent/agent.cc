@@ -59,8 +59,9 @@ class Agent {
   // Slurm signals every process of a job at once, so the ranks have been told already.
   void on_signal(int signal) {
     if (bootstrap_.slurm_nodes.empty()) return resign("its agent was sent " + signal_name(signal), bootstrap_.grace);
-    if (!sweep_) send(Observed{Evicted{}});
-    stop(0ms, bootstrap_.grace);
+    if (std::exchange(is_evicted_, true)) return;
+    send(Observed{Evicted{}});
+    if (!sweep_) stop(0ms, bootstrap_.grace);
   }
 
   void send(const Reply& reply) { uplink_.send(encode(reply)); }
@@ -281,6 +282,7 @@ class Agent {
   std::optional<Sweep> sweep_;
   Subscription sweeping_;
   bool wants_one_world_ = false;
+  bool is_evicted_ = false;
   bool swept_ = false;
   bool said_done_ = false;
   bool leaving_ = false;

@@ -39,7 +39,10 @@ bool Sweep::step() {
   if (now >= kill_at_) {
     for (const auto& process : survivors_) signal_process(process, SIGKILL);
   } else if (now >= warn_at_ && !std::exchange(warned_, true)) {
-    for (const auto& process : survivors_) signal_process(process, SIGTERM);
+    // A profiler writes its report once the rank has ended, and loses it if it is ended first.
+    for (const auto& process : survivors_) {
+      if (!process.is_profiler()) signal_process(process, SIGTERM);
+    }
     for (const auto& process : survivors_) signal_process(process, SIGCONT);  // a stopped process handles nothing
   }
   return now >= kill_at_ + kKillPatience;

@@ -1,5 +1,6 @@
 #include "agent/probes/job_processes.h"
 
+#include <algorithm>
 #include "common/base/text.h"
 
 namespace rankwatch {
@@ -39,6 +40,11 @@ std::map<Rank, std::vector<ProcessInfo>> processes_by_rank(const LocalJob& job) 
     if (!rank || !ranks.contains(*rank)) continue;
     owners[process.pid] = *rank;
     ranks[*rank].push_back(process);
+  }
+  // A profiler's processes are always a little busy, and wait for the rank in ways of their own.
+  for (auto& [rank, processes] : ranks) {
+    const auto is_profiler = [](const ProcessInfo& process) { return process.is_profiler(); };
+    if (!std::all_of(processes.begin(), processes.end(), is_profiler)) std::erase_if(processes, is_profiler);
   }
   return ranks;
 }

@@ -56,7 +56,8 @@ Strings short_path(const RankStacks& rank, bool is_dying) {
   Strings path;
   std::transform(glimpse.own_frames.rbegin(), glimpse.own_frames.rend(), std::back_inserter(path), describe);
   if (path.empty()) path.push_back(printable(chain_to_lead(rank).back().process->name));
-  const auto call = !glimpse.call.empty() ? glimpse.call : glimpse.sleep ? glimpse.sleep->name : "";
+  const bool is_named = !glimpse.call.empty() && glimpse.wait != Wait::napping;
+  const auto call = is_named ? glimpse.call : glimpse.sleep ? glimpse.sleep->name : "";
   const auto& frames = chain_to_lead(rank).back().thread->native;
   const bool is_held = std::any_of(frames.begin(), frames.end(),
                                    [](const Frame& frame) { return contains(frame.module, "librankwatch"); });

@@ -203,6 +203,7 @@ class Inquest {
   // MPI's own errors end in an abort too, and may be about a peer.
   void aborted() {
     auto& verdict = death_.verdict;
+    death_.aborted = true;
     show_rank(verdict, evidence_, evidence_.last_snapshot(Occasion::failure), end_.rank);
     conclude(Cause::crash, Confidence::certain, strf("called MPI_Abort with code {}{}", end_.code, place()),
              "The program, or MPI for an error in that call, gave up there. Its last output should say why.");

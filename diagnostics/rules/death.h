@@ -10,6 +10,7 @@ struct Death {
   Rank rank = 0;
   Millis time{};  // of the first sign of it
   Part part = Part::cause;
+  bool aborted = false;  // through MPI, which also aborts a rank whose peer has gone
   Verdict verdict;       // if this death is the cause; its summary goes on from the rank's name
   Fingerprint kind = 0;  // equal for ranks that died alike
 };

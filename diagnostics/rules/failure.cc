@@ -19,12 +19,13 @@ bool is_cause(const Death& death) { return death.part == Part::cause; }
 // A signal or a known message is a rank's own doing. Any other error may be a victim's way to say that its peer is
 // gone.
 bool is_surely_own(const Death& death) {
-  return is_cause(death) && death.verdict.cause != Cause::exception && death.verdict.cause != Cause::unknown;
+  return is_cause(death) && !death.aborted && death.verdict.cause != Cause::exception &&
+         death.verdict.cause != Cause::unknown;
 }
 
 // PyTorch's victims fail within its calls, so an exception outside them is a second cause.
 bool is_independent(const Evidence& evidence, const Death& death) {
-  return is_cause(death) && death.verdict.confidence == Confidence::certain &&
+  return is_cause(death) && !death.aborted && death.verdict.confidence == Confidence::certain &&
          evidence.motion.of(death.rank).has_torch && !death.verdict.log_line.starts_with("RuntimeError");
 }
 
@@ -114,7 +115,7 @@ Verdict from_victims(const Evidence& evidence, const std::vector<Death>& deaths,
 // The earliest, unless one that is more telling came at about the same time: a rank takes a while to die.
 const Death* first_cause(const std::vector<Death>& deaths) {
   const auto due = [](const Death& death) {
-    return death.time + (is_surely_own(death) ? 0s : death.verdict.cause == Cause::exception ? 1s : 5s);
+    return death.time + (is_surely_own(death) ? 0s : death.verdict.cause != Cause::unknown ? 1s : 5s);
   };
   const Death* first = nullptr;
   for (const auto& death : deaths) {

@@ -75,11 +75,6 @@ std::vector<Strand> strands_of(const RankStacks& rank) {
 
 std::vector<Strand> chain_to_lead(const RankStacks& rank) {
   auto rest = strands_of(rank);
-  // A profiler's processes wait for the rank in ways of their own.
-  const auto is_profilers = [](const Strand& strand) {
-    return starts_with_any(strand.process->name, {"nsys", "QuadD"});
-  };
-  if (!std::all_of(rest.begin(), rest.end(), is_profilers)) std::erase_if(rest, is_profilers);
   std::vector<Strand> chain;
   for (auto next = rest.begin(); next != rest.end();) {
     chain.push_back(*next);

@@ -14,8 +14,10 @@ from runs import ROOT
 
 CASES = json.loads((ROOT / "examples/zoo/ring-truth.json").read_text())["cases"]
 COMPILERS = {"openmpi4": "mpicc.openmpi", "openmpi5": "openmpi5/bin/mpicc", "mpich": "mpicc.mpich"}
-# A node here has no other network, and MPICH's UCX would take the nodes for one machine.
-OPTIONS = "-H n1:2,n2:2 --hang-timeout 5s --on-hang kill -x UCX_TLS=tcp,self"
+OPTIONS = "-H n1:2,n2:2 --hang-timeout 5s --on-hang kill"
+# MPICH's UCX takes the nodes for one machine unless told to use TCP. Over TCP, MPICH 4.0 often hangs in MPI_Finalize,
+# under its own launcher too, so that is for jobs that never get there.
+OVER_TCP = "-x UCX_TLS=tcp,self"
 OPEN_MPI = [f"OMPI_COMM_WORLD_{name}" for name in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE", "NODE_RANK")]
 HYDRA = ["PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"]
 
@@ -30,7 +32,9 @@ def ring(request, installed):
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
 def test_the_rings_faults_get_their_verdicts(lab, ring, case):
-    run = lab.run(OPTIONS, ring, *case["args"], status=None)
+    run = lab.run(
+        OPTIONS if case["outcome"] == "finishes" else f"{OPTIONS} {OVER_TCP}", ring, *case["args"], status=None
+    )
     assert all(marks_of(run, case).values()), f"{marks_of(run, case)}\n{run.errors}"
     assert "[n1:0] step 5 sum 26" in run.lines
     assert case["name"] != "ring-mpi-abort" or run.status == 7
@@ -56,7 +60,7 @@ def test_copies_that_are_each_alone_are_an_error(lab, ring):
 
 
 def test_ranks_that_go_round_the_nodes_find_each_other(lab, ring):
-    line = ["-np", "4", "-H", "n1:2,n2:2", "--map-by", "node", "-x", "UCX_TLS=tcp,self", ring, "--steps", "5"]
+    line = ["-np", "4", "-H", "n1:2,n2:2", "--map-by", "node", ring, "--steps", "5"]
     assert lab.call("mpirun", *line).stdout == "[n1:0] step 5 sum 26\n"
 
 
@@ -77,7 +81,9 @@ def test_open_mpis_lines_give_the_same_ranks(lab, line):
     lab.script("hosts", "n1 slots=3\nn2 slots=3\n")
     system("install", "-d", "-m", "777", lab.work / "sub")
     words = line.replace("SHOW", f"{sys.executable} {lab.jobs}/show.py").split()
-    names = [*OPEN_MPI, "host", "argv", "cwd", "NCCL_DEBUG", "OMPI_MCA_pml", "OMPI_MCA_btl", "OMP_NUM_THREADS"]
+    names = [*OPEN_MPI, "host", "argv", "cwd", "OMPI_MCA_pml", "OMPI_MCA_btl", "OMP_NUM_THREADS"]
+    # We pass NCCL's variables on even unasked.
+    names += ["NCCL_DEBUG"] * ("NCCL_DEBUG" in words)
     finish(spawn_on(lab, "head", [tool("mpirun.openmpi"), *words], env={"NCCL_DEBUG": "WARN"}))
     theirs = seen(lab, names)
     lab.call("mpirun", *words, env={"NCCL_DEBUG": "WARN"})

@@ -74,7 +74,7 @@ def test_a_hang_is_named_from_salloc(slurm):
         "python3",
         lab.jobs / "ring.py",
     ]
-    slurm.call("salloc", "-N", "2", "-n", "4", *command, status=124)
+    slurm.call("salloc", "-N", "2", "--ntasks-per-node=2", *command, status=124)
     assert (verdict_of(slurm)["ranks"], verdict_of(slurm)["hosts"]) == ([2], ["n2"])
 
 

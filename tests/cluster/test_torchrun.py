@@ -45,7 +45,7 @@ def on_each_node(lab, command, line, env=None):
     ("module", "line"),
     [
         ("run", "--standalone --nproc_per_node=3 --max-restarts 2 --role trainer JOBS/show.py --nproc 9 -x"),
-        ("run", "--nproc 2 -m show ${local_rank}"),
+        ("run", "--nproc-per 2 -m show ${local_rank}"),
         ("launch", "--nproc_per_node 2 JOBS/show.py a"),
         ("launch", "--use_env --nproc-per-node 2 JOBS/show.py a"),
     ],
