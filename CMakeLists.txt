@@ -39,9 +39,21 @@ rankwatch_library(base common/base fmt::fmt-header-only boost_process Threads::T
 rankwatch_library(evidence common/evidence base nlohmann_json::nlohmann_json)
 rankwatch_library(wire common/wire evidence)  # each program picks its own libzmq
 rankwatch_library(diagnostics diagnostics evidence pugixml::pugixml PkgConfig::re2)
+# Puts a text file into a library, as `const char* const rankwatch::NAME`.
+function(embed_text library name file)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+  file(READ ${file} text)
+  file(CONFIGURE OUTPUT ${name}.cc @ONLY
+       CONTENT "namespace rankwatch { extern const char* const @name@ = R\"embedded(@text@)embedded\"; }\n")
+  target_sources(${library} PRIVATE ${PROJECT_BINARY_DIR}/${name}.cc)
+endfunction()
+embed_text(diagnostics kMessages diagnostics/messages.txt)
+embed_text(diagnostics kPageStyle diagnostics/reports/html/page.css)
+embed_text(diagnostics kPageScript diagnostics/reports/html/page.js)
 rankwatch_library(netshape netshape base)
 rankwatch_library(agent agent wire netshape)
-rankwatch_library(launcher launcher wire diagnostics CLI11::CLI11 PkgConfig::ssh PkgConfig::sodium)
+rankwatch_library(launcher launcher wire diagnostics CLI11::CLI11 PkgConfig::ssh PkgConfig::sodium
+                  PkgConfig::archive)
 set_source_files_properties(launcher/cli/arguments.cc PROPERTIES COMPILE_DEFINITIONS
                             RANKWATCH_VERSION="${PROJECT_VERSION}")
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <csignal>
 #include "common/base/strf.h"
+#include "diagnostics/logs/log_verdict.h"
 #include "diagnostics/rules/attached.h"
 #include "diagnostics/rules/failure.h"
 #include "diagnostics/rules/gpu_evidence.h"
@@ -110,6 +111,7 @@ Verdict first_that_holds(const Evidence& evidence) {
 }  // namespace
 
 Verdict diagnose(const Evidence& evidence) {
+  if (evidence.logs) return log_verdict(evidence);
   auto verdict = with_gpu_evidence(evidence, with_nccl_evidence(evidence, first_that_holds(evidence)));
   if (evidence.manifest.is_attached()) verdict = as_attached(evidence, verdict);
   verdict.nodes.merge(evidence.nodes_of(verdict.ranks));

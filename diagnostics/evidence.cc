@@ -240,8 +240,10 @@ std::string Evidence::name_ranks_and_hosts(const RankSet& ranks) const {
   const auto* role = ranks.empty() ? nullptr : role_of(*ranks.begin());
   const bool is_named = role != nullptr && !role->name.empty() &&
                         std::all_of(ranks.begin(), ranks.end(), [&](Rank rank) { return role_of(rank) == role; });
-  return strf("{}{} on {}", name_ranks(ranks), is_named ? strf(" ({})", printable(role->name)) : "",
-              name_hosts(nodes_of(ranks)));
+  auto nodes = nodes_of(ranks);
+  std::erase_if(nodes, [&](Node node) { return host_of(node).empty(); });
+  return strf("{}{}{}", name_ranks(ranks), is_named ? strf(" ({})", printable(role->name)) : "",
+              nodes.empty() ? "" : " on " + name_hosts(nodes));
 }
 
 const Role* Evidence::role_of(Rank rank) const {

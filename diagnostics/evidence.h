@@ -1,6 +1,7 @@
 // A run's records, folded into what the rules ask about. The live coordinator and `report` fold the same records.
 #pragma once
 
+#include <memory>
 #include "common/evidence/gpus.h"
 #include "diagnostics/memory_curve.h"
 #include "diagnostics/motion.h"
@@ -13,6 +14,8 @@ struct Seen {
   Node node = 0;
   Event event;
 };
+
+struct LogFindings;
 
 struct NodeGpus {
   Gpus state;
@@ -68,7 +71,8 @@ class Evidence {
   [[nodiscard]] const Snapshot* last_snapshot(std::optional<Occasion> occasion = {}) const;
 
   Manifest manifest;
-  Millis latest{};  // the time of the last record
+  std::shared_ptr<const LogFindings> logs;  // set where it comes from logs, and not from a run
+  Millis latest{};                          // the time of the last record
 
   // These stop changing when the job fails or is told to stop: what follows is aftermath.
   Millis now{};

@@ -59,16 +59,6 @@ Strings package_folders(const Program& program) {
   return real.empty() ? Strings{} : folders_of(interpreter, std::string{base_name(real)}, program);
 }
 
-bool looks_secret(std::string_view name, std::string_view value) {
-  if (contains_any(lower_case(name), {"secret", "token", "passw", "credential", "auth", "_key", "apikey"})) return true;
-  if (contains(value, "://") && contains_any(value, {"@", "?"})) return true;
-  const auto words = split(value, "/,:=. ");
-  return std::any_of(words.begin(), words.end(), [](const std::string& word) {
-    return word.size() >= 20 && word.find_first_of("0123456789") != std::string::npos &&
-           word.find_first_not_of("0123456789") != std::string::npos;
-  });
-}
-
 Inventory installed_software(const Program& program) {
   Environment facts;
   add_python(facts, program);

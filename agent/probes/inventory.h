@@ -16,6 +16,4 @@ Inventory loaded_libraries(const LocalJob& job);
 // Where the program's Python, or else the first in its PATH, finds packages.
 Strings package_folders(const Program& program);
 
-bool looks_secret(std::string_view name, std::string_view value);
-
 }  // namespace rankwatch

@@ -6,6 +6,7 @@
 
 #include <cstdlib>
 
+#include <algorithm>
 #include "common/base/files.h"
 
 namespace rankwatch {
@@ -29,6 +30,16 @@ std::string own_variable(const char* name) {
 std::string variable_of(const Environment& environment, const std::string& name) {
   const auto found = environment.find(name);
   return found != environment.end() ? found->second : "";
+}
+
+bool looks_secret(std::string_view name, std::string_view value) {
+  if (contains_any(lower_case(name), {"secret", "token", "passw", "credential", "auth", "_key", "apikey"})) return true;
+  if (contains(value, "://") && contains_any(value, {"@", "?"})) return true;
+  const auto words = split(value, "/,:=. ");
+  return std::any_of(words.begin(), words.end(), [](const std::string& word) {
+    return word.size() >= 20 && word.find_first_of("0123456789") != std::string::npos &&
+           word.find_first_not_of("0123456789") != std::string::npos;
+  });
 }
 
 std::string own_host_name() {

@@ -16,6 +16,9 @@ Environment own_environment();
 std::string own_variable(const char* name);
 std::string variable_of(const Environment& environment, const std::string& name);
 
+// Such a variable's value is never stored.
+bool looks_secret(std::string_view name, std::string_view value);
+
 std::string own_host_name();
 
 // Where execvp(3) would find `command` from `directory`. Where only a file without permission to execute exists, that

@@ -4,6 +4,22 @@
 #include <cctype>
 
 namespace rankwatch {
+namespace {
+
+// The bytes of the UTF-8 character beyond ASCII that the text starts with; empty if it starts with none.
+std::string_view first_character(std::string_view text) {
+  const auto byte = [&](std::size_t at) { return at < text.size() ? static_cast<unsigned char>(text[at]) : 0; };
+  const std::size_t length = byte(0) >= 0xF5 || byte(0) < 0xC2 ? 0 : byte(0) >= 0xF0 ? 4 : byte(0) >= 0xE0 ? 3 : 2;
+  for (std::size_t at = 1; at < length; ++at) {
+    if ((byte(at) & 0xC0) != 0x80) return {};
+  }
+  const int start = byte(0) << 8 | byte(1);
+  const bool is_excluded = (start >= 0xE080 && start < 0xE0A0) || (start >= 0xEDA0 && start < 0xEE00) ||
+                           (start >= 0xF080 && start < 0xF090) || start >= 0xF490;
+  return text.substr(0, is_excluded ? 0 : length);
+}
+
+}  // namespace
 
 std::string_view trim(std::string_view text) {
   constexpr std::string_view kSpace = " \t\r\n";
@@ -62,17 +78,32 @@ std::string shortened(std::string_view text, std::size_t limit) {
 
 std::string printable(std::string_view text) {
   std::string clean;
+  clean.reserve(text.size());
   for (std::size_t at = 0; at < text.size(); ++at) {
-    if (text.substr(at).starts_with("\x1b[")) {
+    const auto byte = static_cast<unsigned char>(text[at]);
+    if ((byte >= ' ' && byte < 0x7F) || byte == '\n' || byte == '\r' || byte == '\t') {
+      clean += byte == '\t' ? ' ' : text[at];
+    } else if (text.substr(at).starts_with("\x1b[")) {
       at += 2;
       while (at < text.size() && text[at] >= ' ' && text[at] < '@') ++at;
-    } else if (static_cast<unsigned char>(text[at]) >= ' ' || text[at] == '\n' || text[at] == '\r') {
-      clean += text[at];
-    } else if (text[at] == '\t') {
-      clean += ' ';
+    } else if (byte >= 0x80) {
+      const auto character = first_character(text.substr(at));
+      // The upper control characters are escapes too, and the marks of direction reorder what follows.
+      const bool is_control = (character >= "\xC2\x80" && character <= "\xC2\x9F") ||
+                              (character > "\xE2\x80\xA9" && character < "\xE2\x80\xAF") ||
+                              (character > "\xE2\x81\xA5" && character < "\xE2\x81\xAA") || character == "\xEF\xBB\xBF";
+      clean += character.empty() ? "\xEF\xBF\xBD" : is_control ? "" : character;
+      at += std::max<std::size_t>(character.size(), 1) - 1;
     }
   }
   return clean;
+}
+
+std::string one_line(std::string_view text) {
+  auto line = printable(text);
+  std::replace_if(
+      line.begin(), line.end(), [](char one) { return one == '\n' || one == '\r'; }, ' ');
+  return line;
 }
 
 void append_utf8(std::string& text, char32_t code_point) {

@@ -32,8 +32,9 @@ std::string counted(std::size_t count, std::string_view noun);
 // At most `limit` bytes, ending in "..." if cut, never in the middle of a UTF-8 character.
 std::string shortened(std::string_view text, std::size_t limit);
 
-// Without ANSI escape sequences and control characters; line ends stay.
+// Valid UTF-8, without ANSI escape sequences and control characters; line ends stay.
 std::string printable(std::string_view text);
+std::string one_line(std::string_view text);
 
 void append_utf8(std::string& text, char32_t code_point);
 

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "common/base/duration.h"
+#include "common/base/environment.h"
 #include "common/base/fields.h"
 #include "common/base/text.h"
 
@@ -66,14 +67,15 @@ struct Manifest {
   std::string launcher_host;
   Strings command;
   std::string directory;
-  Strings forwarded;  // names only: values may be secrets
+  Strings forwarded;
+  Environment variables;  // those of them that do not look like secrets
   std::vector<Host> nodes;
   Policy policy;
   std::string attached_to;        // the pattern of `attach`; empty for a job of our own
   std::vector<Role> roles;        // empty if all ranks run `command`
   std::vector<Attempt> attempts;  // the earlier ones
-  RANKWATCH_FIELDS(format_version, run_id, started_at, launcher_host, command, directory, forwarded, nodes, policy,
-                   attached_to, roles, attempts)
+  RANKWATCH_FIELDS(format_version, run_id, started_at, launcher_host, command, directory, forwarded, variables, nodes,
+                   policy, attached_to, roles, attempts)
 
   [[nodiscard]] bool is_attached() const { return !attached_to.empty(); }
 };

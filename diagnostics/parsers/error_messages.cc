@@ -1,87 +1,163 @@
 #include "diagnostics/parsers/error_messages.h"
 
 #include <re2/re2.h>
+#include <re2/set.h>
 
-#include <deque>
+#include <algorithm>
+#include <memory>
+#include <utility>
+
+#include "common/base/error.h"
+#include "common/base/strf.h"
 
 namespace rankwatch {
+
+extern const char* const kMessages;
+
 namespace {
 
-struct Known {
-  const char* pattern;
-  Meaning meaning;
-};
+constexpr std::size_t kLongestMatched = 4096;
 
-// The first match holds.
-constexpr auto kKnown = std::to_array<Known>({
-    {R"((CUDA|HIP)( error:)? out of memory|CUDA_ERROR_OUT_OF_MEMORY|CUBLAS_STATUS_ALLOC_FAILED|cudaErrorMemoryAllocation|Cuda failure.*out of memory)",
-     {Cause::gpu_oom, Part::cause,
-      "Lower the batch size or sequence length, checkpoint activations, or shard the model. Check that no other "
-      "process holds the GPU's memory."}},
-    {R"(uncorrectable (ECC|NVLink) error|fallen off the bus|GPU is lost|GPU requires reset|cudaErrorECCUncorrectable|device\(s\) is/are busy or unavailable)",
-     {Cause::gpu_fault, Part::cause,
-      "Run without this node, and have its GPU reset or replaced. `dmesg | grep Xid` there gives the driver's "
-      "account."}},
-    {R"(driver version is insufficient|Driver/library version mismatch|no kernel image is available|Found no NVIDIA driver|NVIDIA driver on your system is too old|No CUDA GPUs are available)",
-     {Cause::environment, Part::cause, "Give this node a driver and GPUs that suit the job's CUDA build."}},
-    {R"(CUDA error|device-side assert|illegal memory access|CUBLAS_STATUS_|CUDNN_STATUS_|Duplicate GPU detected|Cuda failure)",
-     {Cause::cuda_error, Part::cause,
-      "CUDA reports errors late: run again with -x CUDA_LAUNCH_BLOCKING=1 to get the true line. Check indices, labels "
-      "and device numbers."}},
-    {R"(\bMemoryError\b|DefaultCPUAllocator: (can't allocate|not enough) memory|std::bad_alloc|Cannot allocate memory)",
-     {Cause::host_oom, Part::cause,
-      "Use less host memory: fewer loader workers or ranks on a node, smaller caches. Check `ulimit -v` and the job's "
-      "memory limit."}},
-    {R"(No space left on device|Disk quota exceeded|File too large|out of shared memory|insufficient shared memory|PytorchStreamWriter failed writing|unexpected pos \d+ vs \d+)",
-     {Cause::storage, Part::cause,
-      "Free space or quota where this rank writes (`df -h`, /dev/shm included), or write elsewhere."}},
-    {R"(Stale file handle|Input/output error|Read-only file system|\[Errno 107\].*: ')",
-     {Cause::storage, Part::cause, "Check this node's mounts and disks (`dmesg`, `df`), or run without it."}},
-    {R"(ModuleNotFoundError|ImportError|No module named|error while loading shared libraries|cannot open shared object file|undefined symbol|version .GLIBC\w*_[\d.]+. not found|command not found|: not found$|can't open file)",
-     {Cause::environment, Part::cause,
-      "Install what is missing there, or put the environment on a file system that all nodes share."}},
-    {R"((?i)EADDRINUSE|address already in use)",
-     {Cause::rendezvous, Part::cause,
-      "Another process holds the port. End it, or let the job use MASTER_PORT, which is chosen free."}},
-    {R"((?i)connectFullMesh failed.*127\.\d+\.\d+\.\d+|connect.*remote=\[127\.)",
-     {Cause::rendezvous, Part::cause,
-      "A node's name resolves to loopback, so the others are told to connect to 127.x. Correct /etc/hosts there, or "
-      "set GLOO_SOCKET_IFNAME to the cluster's interface."}},
-    {R"((?i)op\.preamble\.length|Detected mismatch between collectives|message truncated|MPI_ERR_TRUNCATE|Received data size doesn't match|DDP expects same model|appears not to match sizes)",
-     {Cause::collective_mismatch, Part::cause,
-      "Every rank must make the same collective calls in the same order, with equal sizes and types."}},
-    {R"((?i)client socket has (timed out|failed to connect)|Timed out after \d+ seconds waiting for clients|Timed out initializing process group|Name or service not known|connectFullMesh failed)",
-     {Cause::rendezvous, Part::timed_out,
-      "Check that every rank starts, and that the nodes can reach rank 0's MASTER_ADDR and MASTER_PORT."}},
-    {R"((?i)No route to host|Network is unreachable|IBV_WC_RETRY_EXC_ERR|Got completion .*with (error|status=)12)",
-     {Cause::network, Part::timed_out, "Check the links, routes and firewall between the nodes."}},
-    {R"((?i)Connection (was )?(likely )?(closed|reset|refused|aborted)|Connection(Reset|Refused|Aborted)?Error|Broken ?pipe|EOFError|end of file|remote process exited|ncclRemoteError|communicator was aborted|ECONNRESET|EPIPE|peer (has )?(closed|disconnected|hung up)|IncompleteReadError|Socket (unexpectedly )?closed|pipe closed|Socket closed|mca_btl_tcp_frag_\w+: (readv|writev) (failed|error)|Endpoint timeout|MPI_ERR_PROC_FAILED)",
-     {Cause::network, Part::peer_gone,
-      "A connection between ranks broke, and no rank failed before that. Check the links and firewall between the "
-      "nodes."}},
-    {R"((?i)Timed out waiting \d+ ?ms|collective operation timeout|Socket Timeout|wait timeout after|RPC ran for more than|failed to pass monitoredBarrier|Application timeout caused pair closure|^(socket\.timeout|TimeoutError): timed out|BrokenBarrierError)",
-     {Cause::hang, Part::timed_out,
-      "It gave up waiting for another rank. Set --hang-timeout below the job's own time-out, to see who holds it up."}},
-    {R"((?i)FloatingPointError|returned nan values|\b(loss|grad\w*|norm)\b.*\b(nan|inf|non-?finite|not finite)\b|\b(nan|non-?finite)\b.*\b(loss|grad\w*|detected)\b|loss scale already at minimum)",
-     {Cause::numeric, Part::cause,
-      "Resume from an earlier checkpoint with a lower learning rate or gradient clipping, and look at the batch of "
-      "that step."}},
-    {R"(DUE TO (TIME LIMIT|PREEMPTION))",
-     {Cause::preempted, Part::cause, "Resume from the last checkpoint, and ask the scheduler for more time."}},
-});
+template <typename Enum>
+Enum choice_of(std::string_view value, const auto& names) {
+  const auto found = std::find(names.begin(), names.end(), value);
+  if (found == names.end()) throw Error{strf("'{}' is none of {}", value, join({names.begin(), names.end()}, ", "))};
+  return static_cast<Enum>(found - names.begin());
+}
+
+void set(Meaning& family, std::string_view key, std::string_view value) {
+  const Words parts{"cause", "consequence", "timeout", "clue", "aftermath", "noise", "success"};
+  switch (choice_of<int>(key, Words{"class", "part", "blames", "seen", "weight", "meaning", "advice", "match", "ends",
+                                    "lasts", "repeats"})) {
+    case 0:
+      family.cause = choice_of<Cause>(value, names_of(Cause{}));
+      break;
+    case 1:
+      family.part = choice_of<Part>(value, parts);
+      break;
+    case 2:
+      family.blames = choice_of<Meaning::Blames>(value, Words{"speaker", "host", "none"});
+      break;
+    case 3:
+      family.seen = choice_of<Meaning::Seen>(value, Words{"plain", "errors", "warnings"});
+      break;
+    case 4:
+      family.weight = parse_number<int>(value).value_or(-1);
+      break;
+    case 5:
+      family.meaning = value;
+      break;
+    case 6:
+      family.advice = value;
+      break;
+    case 7:
+      family.patterns.emplace_back(value);
+      break;
+    default:
+      (key == "ends"    ? family.ends
+       : key == "lasts" ? family.lasts
+                        : family.repeats) = choice_of<int>(value, Words{"no", "yes"}) == 1;
+  }
+}
+
+RE2::Options options() {
+  RE2::Options chosen{RE2::Latin1};
+  chosen.set_max_mem(24 << 20);
+  chosen.set_log_errors(false);
+  return chosen;
+}
+
+class Catalogue {
+ public:
+  Catalogue() : set_{options(), RE2::UNANCHORED} {
+    for (const auto& family : known_meanings()) {
+      for (const auto& pattern : family.patterns) {
+        std::string error;
+        if (set_.Add(pattern, &error) < 0) throw Error{strf("the pattern {} is not valid: {}", pattern, error)};
+        patterns_.push_back({&family, &pattern});
+      }
+    }
+    set_.Compile();
+  }
+
+  std::optional<Message> find(std::string_view text, bool is_error) {
+    const re2::StringPiece piece{text.data(), std::min(text.size(), kLongestMatched)};
+    if (!set_.Match(piece, &matches_)) return std::nullopt;
+    std::sort(matches_.begin(), matches_.end());
+    for (const int index : matches_) {
+      auto& [family, source, compiled] = patterns_[index];
+      if (family->seen == Meaning::Seen::errors && !is_error) continue;
+      Message message{family};
+      if (!contains(*source, "(?P<")) return message;
+      if (!compiled) compiled = std::make_unique<RE2>(*source, RE2::Latin1);
+      std::vector<re2::StringPiece> groups(compiled->NumberOfCapturingGroups() + 1);
+      compiled->Match(piece, 0, piece.size(), RE2::UNANCHORED, groups.data(), static_cast<int>(groups.size()));
+      for (const auto& [name, number] : compiled->NamedCapturingGroups()) {
+        if (!groups[number].empty()) message.named[name] = {groups[number].data(), groups[number].size()};
+      }
+      return message;
+    }
+    return std::nullopt;
+  }
+
+ private:
+  struct Pattern {
+    const Meaning* family;
+    const std::string* source;
+    std::unique_ptr<RE2> compiled;
+  };
+
+  RE2::Set set_;
+  std::vector<Pattern> patterns_;
+  std::vector<int> matches_;
+};
 
 }  // namespace
 
-std::optional<Meaning> meaning_of(std::string_view message) {
-  static const auto patterns = [] {
-    std::deque<RE2> compiled;
-    for (const auto& known : kKnown) compiled.emplace_back(known.pattern, RE2::Latin1);
-    return compiled;
-  }();
-  for (std::size_t index = 0; index < kKnown.size(); ++index) {
-    if (RE2::PartialMatch({message.data(), message.size()}, patterns[index])) return kKnown.at(index).meaning;
+std::vector<Meaning> parse_messages(std::string_view text) {
+  std::vector<Meaning> families;
+  bool is_open = false;
+  for (int number = 1; !text.empty() || is_open; ++number) {
+    const auto line = trim(text.substr(0, text.find('\n')));
+    text.remove_prefix(std::min(text.find('\n'), text.size() - 1) + 1);
+    try {
+      if (line.empty() && std::exchange(is_open, false)) {
+        const auto& family = families.back();
+        if (family.patterns.empty() || family.meaning.empty() || family.weight < 0 ||
+            (family.part == Part::cause && family.advice.empty()))
+          throw Error{"a family needs a match and a meaning, a cause needs advice, and a weight is a number"};
+      }
+      if (line.empty() || line.starts_with('#')) continue;
+      if (!std::exchange(is_open, true)) families.emplace_back();
+      set(families.back(), line.substr(0, line.find(':')), trim(line.substr(line.find(':') + 1)));
+    } catch (const Error& error) {
+      throw Error{strf("line {} of the messages: {}", number, error.what())};
+    }
   }
-  return std::nullopt;
+  return families;
+}
+
+const std::vector<Meaning>& known_meanings() {
+  static const auto families = parse_messages(kMessages);
+  return families;
+}
+
+std::optional<Message> find_message(std::string_view text, bool is_error) {
+  static Catalogue catalogue;
+  return catalogue.find(text, is_error);
+}
+
+std::optional<Meaning> meaning_of(std::string_view message) {
+  const auto found = find_message(message, true);
+  if (!found || found->meaning->part > Part::timed_out || found->meaning->ends) return std::nullopt;
+  // Such a family says no more than the traceback or exit status does.
+  if (found->meaning->cause == Cause::exception) return std::nullopt;
+  auto meaning = *found->meaning;
+  // With the ranks' stacks at hand, whoever a message points at is better found from those.
+  if (meaning.cause == Cause::network && meaning.part == Part::cause && meaning.blames == Meaning::Blames::none)
+    meaning.part = Part::timed_out;
+  if (meaning.cause == Cause::hang && found->named.contains("ranks")) meaning.part = Part::timed_out;
+  return meaning;
 }
 
 }  // namespace rankwatch

@@ -103,7 +103,7 @@ Json json_of(const Evidence& evidence, Node node, const Snapshot* snapshot) {
     if (xid.node == node) xids.push_back(json_of(xid.event));
   }
   const auto transports = evidence.nccl_transports.find(node);
-  return {{"host", evidence.host_of(node)},
+  return {{"host", or_null(evidence.host_of(node))},
           {"driver_version", or_null(state.driver_version)},
           {"gpus", gpus},
           {"xids", xids},
@@ -254,6 +254,17 @@ std::string json_status(const Evidence& evidence, const Verdict& verdict, const 
                     {"verdict", json_of(evidence, verdict)},
                     {"ranks", ranks},
                     {"nodes", nodes_of(evidence, nullptr)}});
+}
+
+std::string json_comparison(const Comparison& comparison) {
+  auto differences = Json::array();
+  for (const auto& [topic, name, a, b] : comparison.differences)
+    differences.push_back({{"topic", topic}, {"name", name}, {"a", or_null(a)}, {"b", or_null(b)}});
+  Json parting;
+  if (const auto& found = comparison.parting)
+    parting = {{"speaker", found->speaker}, {"line", found->line}, {"a", or_null(found->a)}, {"b", or_null(found->b)}};
+  return versioned(
+      {{"a", comparison.a}, {"b", comparison.b}, {"differences", differences}, {"output_parts_at", parting}});
 }
 
 std::string json_plan(const Manifest& manifest) {

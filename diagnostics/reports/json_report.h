@@ -2,6 +2,7 @@
 #pragma once
 
 #include "diagnostics/checks/checkup.h"
+#include "diagnostics/comparison.h"
 #include "diagnostics/evidence.h"
 #include "diagnostics/reports/shaping_report.h"
 #include "diagnostics/verdict.h"
@@ -12,6 +13,7 @@ std::string json_report(const Evidence& evidence, const Verdict& verdict);
 std::string json_stacks(const Evidence& evidence, const Snapshot& snapshot, const RankSet& ranks);
 std::string json_status(const Evidence& evidence, const Verdict& verdict, const std::string& directory,
                         std::string_view state);
+std::string json_comparison(const Comparison& comparison);
 std::string json_plan(const Manifest& manifest);
 std::string json_check(const Checkup& checkup);
 std::string json_limits(const std::vector<HostLimits>& hosts);

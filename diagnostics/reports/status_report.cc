@@ -123,7 +123,7 @@ std::string text_status(const Evidence& evidence, const Verdict& verdict, const 
                      cell(rank.cpu_percent, "%"), cell(rank.memory_mib, " MiB"), join(gpus_of_rank[rank.rank], ","),
                      cell(rank.nccl_calls), rank.state == "running" ? place_of(evidence, rank.rank) : ""});
   }
-  return text + table_of(ranks) + table_of(gpus);
+  return printable(text + table_of(ranks) + table_of(gpus));
 }
 
 std::string prometheus_status(const Evidence& evidence, const Verdict& verdict, std::string_view state) {

@@ -18,14 +18,6 @@ namespace {
 constexpr std::size_t kMostLines = 8;  // in one section
 constexpr std::ptrdiff_t kLibraryFrames = 3;
 
-void add_section(std::string& text, const std::string& title, const Strings& lines, std::size_t most = kMostLines) {
-  if (lines.empty()) return;
-  text += strf("\n{}\n", title);
-  const auto shown = lines.size() > most ? most - 1 : lines.size();
-  for (std::size_t index = 0; index < shown; ++index) text += strf("  {}\n", lines[index]);
-  if (shown < lines.size()) text += strf("  ... and {} more\n", lines.size() - shown);
-}
-
 Strings stack_lines(Frames stack) {
   // Nameless system code and decorators only take room here.
   std::erase_if(stack, [](const Frame& frame) {
@@ -61,6 +53,8 @@ Strings short_path(const RankStacks& rank, bool is_dying) {
   const auto& frames = chain_to_lead(rank).back().thread->native;
   const bool is_held = std::any_of(frames.begin(), frames.end(),
                                    [](const Frame& frame) { return contains(frame.module, "librankwatch"); });
+  // A dump in a log does not say whether its thread ran.
+  if (call.empty() && chain_to_lead(rank).back().thread->state.empty()) return path;
   path.push_back(is_held ? "crashed" : glimpse.stopped ? "stopped" : call.empty() ? "running" : "in " + call);
   return path;
 }
@@ -108,17 +102,22 @@ std::string describe_gpus(const NodeGpus& node) {
               node.problem.empty() ? "" : "; " + node.problem);
 }
 
-Strings gpu_lines(const Evidence& evidence, const Snapshot& snapshot, const std::set<Node>& first) {
+Strings gpu_lines(const Evidence& evidence, const Snapshot* snapshot, const std::set<Node>& first) {
   std::map<std::string, std::set<Node>> alike;
-  for (const Node node : snapshot.asked.nodes) {
-    const auto state = describe_gpus(evidence.gpus_on(node, &snapshot));
+  auto nodes_asked = snapshot != nullptr ? snapshot->asked.nodes : std::vector<Node>{};
+  for (const auto& [node, health] : evidence.health) {
+    if (evidence.logs) nodes_asked.push_back(node);
+  }
+  for (const Node node : nodes_asked) {
+    const auto state = describe_gpus(evidence.gpus_on(node, snapshot));
     alike[state.empty() ? "no answer in time" : state].insert(node);
   }
   Strings lines;
   for (const auto& [state, nodes] : alike) {
     const bool leads = contains(state, "; ") ||
                        std::any_of(nodes.begin(), nodes.end(), [&](Node node) { return first.contains(node); });
-    lines.insert(leads ? lines.begin() : lines.end(), strf("{}: {}", evidence.name_hosts(nodes), state));
+    lines.insert(leads ? lines.begin() : lines.end(),
+                 evidence.logs ? state : strf("{}: {}", evidence.name_hosts(nodes), state));
   }
   return lines;
 }
@@ -168,33 +167,35 @@ Strings full_path(const Strand& strand, bool is_first_process) {
 
 }  // namespace
 
-std::string text_report(const Evidence& evidence, const Verdict& verdict) {
-  auto text = strf("Verdict: {} ({})\n{}\n", name_of(verdict.cause), name_of(verdict.confidence), verdict.summary);
-  if (!verdict.chain.empty()) text += strf("  {}\n", verdict.chain);
-  add_section(text, strf("Stack of {} (innermost first)", verdict.stack_owner), stack_lines(verdict.stack),
-              kMostLines + 2);
-  const auto* snapshot = evidence.snapshot(verdict.snapshot);
-  if (snapshot != nullptr)
-    add_section(text, "Where the ranks are (outermost first)", tree_lines(evidence, *snapshot, verdict.ranks));
+Document document_of(const Evidence& evidence, const Verdict& verdict) {
+  Document document{.title = strf("Verdict: {} ({})", name_of(verdict.cause), name_of(verdict.confidence)),
+                    .lead = {verdict.summary}};
+  const auto add = [&](const std::string& title, const Strings& lines, std::size_t most) {
+    document.sections.push_back({title, lines, most});
+  };
+  if (!verdict.chain.empty()) document.lead.push_back("  " + verdict.chain);
   auto lines = verdict.evidence;
   if (!verdict.log_line.empty() && !contains(verdict.summary, shortened(verdict.log_line, 40).substr(0, 37)) &&
-      verdict.cause != Cause::exception)
-    lines.push_back("output: " + verdict.log_line);
-  add_section(text, "Evidence", lines);
-  if (snapshot != nullptr) add_section(text, "GPUs", gpu_lines(evidence, *snapshot, verdict.nodes), kMostLines / 2 + 1);
-  add_section(text, "What differs between the nodes", difference_lines(evidence), kMostLines / 2 + 1);
-  add_section(text, "Limits on bandwidth, as asked for", limit_lines(evidence), kMostLines / 2 + 1);
+      (verdict.cause != Cause::exception || evidence.logs))
+    lines.insert(lines.begin(), evidence.logs ? verdict.log_line : "output: " + verdict.log_line);
+  add("Evidence", lines, kMostLines - 2);
+  if (!verdict.advice.empty())
+    document.sections.push_back({.title = "What to do", .lines = {verdict.advice}, .is_prose = true});
+  add(strf("Stack of {} (innermost first)", verdict.stack_owner), stack_lines(verdict.stack), kMostLines + 2);
+  const auto* snapshot = evidence.snapshot(verdict.snapshot);
+  if (snapshot != nullptr)
+    add("Where the ranks are (outermost first)", tree_lines(evidence, *snapshot, verdict.ranks), kMostLines);
+  add("GPUs", gpu_lines(evidence, snapshot, verdict.nodes), kMostLines / 2 + 1);
+  add("What differs between the nodes", difference_lines(evidence), kMostLines / 2 + 1);
+  add("Limits on bandwidth, as asked for", limit_lines(evidence), kMostLines / 2 + 1);
   Strings attempts;
   for (const auto& attempt : evidence.manifest.attempts)
     attempts.push_back(strf("{}: {} after {}: {}", attempts.size() + 1, attempt.cause, format_duration(attempt.length),
                             shortened(attempt.summary, 160)));
-  add_section(
-      text,
-      strf("Earlier attempts, which cost {} and the work since a checkpoint", format_duration(time_lost(evidence))),
+  add(strf("Earlier attempts, which cost {} and the work since a checkpoint", format_duration(time_lost(evidence))),
       attempts, kMostLines / 2);
-  add_section(text, "Warnings", evidence.warnings, kMostLines / 2);
-  if (!verdict.advice.empty()) add_section(text, "What to do", {verdict.advice});
-  return text;
+  add("Warnings", evidence.warnings, kMostLines / 2);
+  return document;
 }
 
 std::string text_stacks(const Evidence& evidence, const Snapshot& snapshot, const RankSet& ranks) {
@@ -212,8 +213,7 @@ std::string text_stacks(const Evidence& evidence, const Snapshot& snapshot, cons
     if (!snapshot.with_stacks.contains(node)) missing.insert(node);
   }
   if (!missing.empty()) text += strf("\nNo answer from {}.\n", evidence.name_hosts(missing));
-  add_section(text, "GPUs", gpu_lines(evidence, snapshot, {}), SIZE_MAX);
-  return text;
+  return printable(text + strf("\nGPUs\n  {}\n", join(gpu_lines(evidence, &snapshot, {}), "\n  ")));
 }
 
 }  // namespace rankwatch

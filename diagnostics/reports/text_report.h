@@ -2,12 +2,16 @@
 #pragma once
 
 #include "diagnostics/evidence.h"
+#include "diagnostics/reports/document.h"
 #include "diagnostics/verdict.h"
 
 namespace rankwatch {
 
-// One screen, however large the job.
-std::string text_report(const Evidence& evidence, const Verdict& verdict);
+// The verdict, its evidence and the next step come first, and are short however large the job.
+Document document_of(const Evidence& evidence, const Verdict& verdict);
+inline std::string text_report(const Evidence& evidence, const Verdict& verdict) {
+  return as_text(document_of(evidence, verdict));
+}
 
 // Every thread and child process of the chosen ranks; of all if `ranks` is empty.
 std::string text_stacks(const Evidence& evidence, const Snapshot& snapshot, const RankSet& ranks);

@@ -73,6 +73,7 @@ Fingerprint place_of(const Frames& frames, bool locals) {
 
 std::string describe(const Frame& frame) {
   const auto name = shortened(printable(frame.function), 90);
+  if (frame.file.empty() && frame.module == "[library]") return name.empty() ? "(a library)" : name;
   if (frame.file.empty())
     return name.empty() ? strf("({})", base_name(frame.module)) : strf("{} ({})", name, base_name(frame.module));
   return frame.line == 0 ? strf("{} ({})", name, base_name(frame.file))

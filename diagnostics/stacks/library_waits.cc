@@ -67,6 +67,7 @@ LibraryWait native_wait(const Frame& frame) {
 LibraryWait weak_wait(const Frame& frame, bool sleeping) {
   const auto& name = frame.function;
   if (name.starts_with("cu") && contains_any(name, {"Synchronize", "Memcpy"})) return {Wait::device, name};
+  if (name == "synchronize" && is_in(frame, {"/torch/cuda/"})) return {Wait::device, name};
   if (!sleeping) return {};
   if (name.starts_with("c10d::") && contains(name, "Store::")) return {Wait::indirect, "the store"};
   if (name.starts_with("c10::ivalue::Future::wait") || (name == "wait" && is_in(frame, {"/torch/futures/"})))

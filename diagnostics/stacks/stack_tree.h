@@ -17,6 +17,10 @@ class StackTree {
   // A line for each frame.
   [[nodiscard]] Strings full_lines() const;
 
+  [[nodiscard]] const std::string& label() const { return label_; }
+  [[nodiscard]] const RankSet& ranks() const { return ranks_; }
+  [[nodiscard]] const std::vector<StackTree>& branches() const { return branches_; }
+
  private:
   void render(Strings& lines, const std::string& indent, bool compact) const;
 

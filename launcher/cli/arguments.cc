@@ -276,8 +276,24 @@ std::variant<RunArguments, LookArguments, Answered> translate(const std::string&
 
 void add_look(CLI::App& app, LookArguments& look, Command which, const std::string& name, const std::string& help) {
   auto& command = *app.add_subcommand(name, help);
-  command.add_option("RUN", look.run, "A run directory (default: the latest run)")->type_name("");
-  add_format(command, look.format, which == Command::status ? std::vector{Format::prometheus} : std::vector<Format>{});
+  if (which == Command::explain) {
+    command.add_option("FILE_OR_DIR", look.paths, "Logs, dumps and tools' output of one job; - is the standard input")
+        ->type_name("")
+        ->required();
+  } else if (which == Command::compare) {
+    command.add_option("A_B", look.paths, "Two runs, bundles or logs")->type_name("")->expected(2)->required();
+  } else {
+    command.add_option("RUN", look.run, "A run directory or bundle (default: the latest run)")->type_name("");
+  }
+  add_format(command, look.format,
+             which >= Command::report   ? std::vector{Format::markdown, Format::html}
+             : which == Command::status ? std::vector{Format::prometheus}
+                                        : std::vector<Format>{});
+  if (which == Command::report) {
+    add(command, "--bundle", "FILE", "Also pack the run into this file, which `report` opens",
+        [&](const auto& text) { look.bundle = text; });
+    command.add_flag("--redact", look.redact, "Replace host names, addresses, user names and secrets");
+  }
   if (which == Command::status) command.add_flag("-w,--watch", look.watch, "Show it anew every 2s, until the run ends");
   if (which == Command::stacks || which == Command::logs)
     add(command, "--rank", "RANKS", "Only these ranks, such as 3 or 0-3,8",
@@ -313,6 +329,8 @@ std::variant<RunArguments, LookArguments, Answered> parse_arguments(const String
   add_look(app, look, Command::stop, "stop", "End a run");
   add_look(app, look, Command::report, "report", "Judge a run directory again, with no cluster");
 
+  add_look(app, look, Command::explain, "explain", "Find the cause in any launcher's logs");
+  add_look(app, look, Command::compare, "compare", "Show what differs between two runs or two logs");
   const bool is_run = !words.empty() && words.front() == "run";
   const int failure = is_run ? kExitOurFailure : kExitNoResult;
   const auto usage = strf("see `rankwatch {}--help`", is_run ? "run " : "");

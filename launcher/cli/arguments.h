@@ -10,8 +10,10 @@
 
 namespace rankwatch {
 
-enum class Format { text, json, prometheus };
-constexpr std::array<std::string_view, 3> names_of(Format /*unused*/) { return {"text", "json", "prometheus"}; }
+enum class Format { text, json, prometheus, markdown, html };
+constexpr std::array<std::string_view, 5> names_of(Format /*unused*/) {
+  return {"text", "json", "prometheus", "md", "html"};
+}
 
 enum class Verb { run, attach, check, daemon, keygen, shape_apply, shape_show, shape_clear, shape_sweep };
 
@@ -57,11 +59,14 @@ struct RunArguments {
 
 // For the commands that work on an existing run.
 struct LookArguments {
-  enum class Command { status, stacks, logs, stop, report };
+  enum class Command { status, stacks, logs, stop, report, explain, compare };
 
   Command command = Command::status;
   std::string run;  // empty: the latest
   RankSet ranks;
+  Strings paths;  // of logs, or of the two to compare
+  std::string bundle;
+  bool redact = false;
   bool follow = false;
   bool watch = false;
   bool now = false;

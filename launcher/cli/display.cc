@@ -8,6 +8,7 @@
 
 #include "common/base/exit_status.h"
 #include "common/base/framing.h"
+#include "diagnostics/reports/document.h"
 #include "launcher/cli/printing.h"
 
 namespace rankwatch {
@@ -61,7 +62,8 @@ void Display::show(const FeedItem& item) {
   } else if (item.kind == FeedItem::Kind::bootstrap) {
     on_bootstrap_(item.bytes);
   } else if (item.kind == FeedItem::Kind::message) {
-    text_ = item.bytes;
+    text_ = item.bytes.starts_with("\nVerdict: ") && wants_colour(STDERR_FILENO) ? coloured(item.bytes)
+                                                                                 : printable(item.bytes);
   } else if (output_fd_ >= 0) {
     (is_output ? output_ : errors_).add(text_, item.number, hosts_.at(item.node), item.bytes, monotonic_now());
   }

@@ -17,6 +17,8 @@
 #include "launcher/cli/printing.h"
 #include "launcher/cli/tagged_lines.h"
 #include "launcher/coordinator/control.h"
+#include "launcher/postmortem/postmortem_commands.h"
+#include "launcher/postmortem/run_bundle.h"
 
 namespace rankwatch {
 namespace {
@@ -29,14 +31,13 @@ class RunView {
  public:
   explicit RunView(const LookArguments& arguments)
       : arguments_{arguments},
-        directory_{arguments.run.empty() ? latest_run() : arguments.run},
+        opened_{open_run(arguments.run.empty() ? latest_run() : arguments.run)},
+        directory_{*opened_},
         manifest_{read_manifest(directory_)} {}
 
   void report() const {
     sync();
-    const auto evidence = read();
-    const auto verdict = diagnose(evidence);
-    print_result(is_json() ? json_report(evidence, verdict) : text_report(evidence, verdict));
+    report_command(directory_, arguments_);
   }
 
   void status() const {
@@ -153,6 +154,7 @@ class RunView {
   }
 
   const LookArguments& arguments_;
+  std::shared_ptr<const std::string> opened_;
   std::string directory_;
   Manifest manifest_;
   std::map<std::pair<Rank, Stream>, std::uint64_t> offsets_;
@@ -162,6 +164,8 @@ class RunView {
 }  // namespace
 
 void look_command(const LookArguments& arguments) {
+  if (arguments.command == LookArguments::Command::explain) return explain_command(arguments);
+  if (arguments.command == LookArguments::Command::compare) return compare_command(arguments);
   RunView run{arguments};
   switch (arguments.command) {
     case LookArguments::Command::status:
@@ -172,7 +176,7 @@ void look_command(const LookArguments& arguments) {
       return run.logs();
     case LookArguments::Command::stop:
       return run.stop();
-    case LookArguments::Command::report:
+    default:
       return run.report();
   }
 }

@@ -146,7 +146,13 @@ void forward_variables(Job& job, const Environment& own, const Strings& options)
   }
   std::set<std::string> names;
   for (const auto& environment : {job.variables, job.defaults}) {
-    for (const auto& [name, value] : environment) names.insert(name);
+    for (const auto& [name, value] : environment) {
+      names.insert(name);
+      // Hydra's way forwards everything, and nobody has chosen to have all that stored.
+      const bool is_chosen =
+          is_forwarded(name) || std::count(options.begin(), options.end(), join({name, value}, "=")) > 0;
+      if (is_chosen && !looks_secret(name, value)) job.manifest.variables.emplace(name, value);
+    }
   }
   job.manifest.forwarded.assign(names.begin(), names.end());
 }

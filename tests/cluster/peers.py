@@ -16,13 +16,13 @@ def tool(path):
     return found
 
 
-def spawn_on(lab, host, command, env=None):
+def spawn_on(lab, host, command, env=None, errors=subprocess.PIPE):
     """Any command, as the lab's user."""
     options = {
         "cwd": lab.work,
         "stdin": subprocess.DEVNULL,
         "stdout": subprocess.PIPE,
-        "stderr": subprocess.PIPE,
+        "stderr": errors,
         "text": True,
     }
     process = subprocess.Popen(

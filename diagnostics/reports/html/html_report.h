@@ -1,0 +1,19 @@
+// Reports as one HTML file that works offline.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "diagnostics/logs/log_importer.h"
+#include "diagnostics/reports/document.h"
+#include "diagnostics/reports/html/history.h"
+#include "diagnostics/verdict.h"
+
+namespace rankwatch {
+
+std::string html_report(const Evidence& evidence, const Verdict& verdict, const History& history,
+                        const std::vector<Excerpt>& logs);
+
+std::string as_html(const Document& document);
+
+}  // namespace rankwatch

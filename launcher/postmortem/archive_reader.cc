@@ -1,0 +1,59 @@
+#include "launcher/postmortem/archive_reader.h"
+
+#include <archive.h>
+#include <archive_entry.h>
+
+#include "common/base/error.h"
+#include "common/base/strf.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr std::size_t kChunk = 128 << 10;
+
+archive* as_archive(const std::shared_ptr<void>& handle) { return static_cast<archive*>(handle.get()); }
+
+}  // namespace
+
+ArchiveReader::ArchiveReader(int fd, std::string name)
+    : handle_{archive_read_new(), [](void* handle) { archive_read_free(static_cast<archive*>(handle)); }},
+      name_{std::move(name)},
+      buffer_(kChunk, '\0') {
+  for (const auto support :
+       {archive_read_support_filter_gzip, archive_read_support_filter_zstd, archive_read_support_filter_xz,
+        archive_read_support_filter_bzip2, archive_read_support_format_tar, archive_read_support_format_zip,
+        archive_read_support_format_empty, archive_read_support_format_raw})
+    support(as_archive(handle_));
+  if (archive_read_open_fd(as_archive(handle_), fd, kChunk) != ARCHIVE_OK) fail();
+}
+
+void ArchiveReader::fail() const {
+  const char* why = archive_error_string(as_archive(handle_));
+  throw Error{strf("{} cannot be read to its end: {}", name_, why != nullptr ? why : "it is damaged")};
+}
+
+std::optional<std::string> ArchiveReader::next() {
+  while (true) {
+    archive_entry* entry = nullptr;
+    const int status = archive_read_next_header(as_archive(handle_), &entry);
+    if (status == ARCHIVE_EOF) return std::nullopt;
+    if (status < ARCHIVE_WARN || status == ARCHIVE_RETRY) fail();
+    if (archive_format(as_archive(handle_)) == ARCHIVE_FORMAT_RAW) return "";
+    if (archive_entry_filetype(entry) == AE_IFREG && archive_entry_pathname(entry) != nullptr)
+      return archive_entry_pathname(entry);
+  }
+}
+
+std::string_view ArchiveReader::read() {
+  if (produced_ > (1 << 30) && produced_ / 1000 > consumed())
+    throw Error{
+        strf("{} is cut off after {} MiB: it unpacks to over a thousand times its size", name_, produced_ >> 20)};
+  const auto count = archive_read_data(as_archive(handle_), buffer_.data(), buffer_.size());
+  if (count < 0) fail();
+  produced_ += count;
+  return {buffer_.data(), static_cast<std::size_t>(count)};
+}
+
+std::int64_t ArchiveReader::consumed() const { return archive_filter_bytes(as_archive(handle_), -1); }
+
+}  // namespace rankwatch

@@ -1,0 +1,141 @@
+#include "launcher/postmortem/postmortem_commands.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "common/base/strf.h"
+#include "common/evidence/run_directory.h"
+#include "diagnostics/comparison.h"
+#include "diagnostics/diagnose.h"
+#include "diagnostics/logs/line_splitter.h"
+#include "diagnostics/reports/html/html_report.h"
+#include "diagnostics/reports/json_report.h"
+#include "diagnostics/reports/text_report.h"
+#include "launcher/cli/printing.h"
+#include "launcher/postmortem/log_files.h"
+#include "launcher/postmortem/run_bundle.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr std::size_t kMostShownRanks = 8;
+constexpr std::size_t kHead = 32 << 10;
+constexpr std::size_t kTail = 96 << 10;
+
+void print(const Document& document, Format format) {
+  if (format == Format::html) return print_result(as_html(document));
+  if (format == Format::markdown) return print_result(as_markdown(document));
+  print_result(wants_colour(STDOUT_FILENO) ? coloured(as_text(document)) : as_text(document));
+}
+
+void print(const Evidence& evidence, const Verdict& verdict, Format format) {
+  if (format == Format::json) return print_result(json_report(evidence, verdict));
+  print(document_of(evidence, verdict), format);
+}
+
+Evidence read_run(const std::string& directory, History* history = nullptr) {
+  Evidence evidence{read_manifest(directory)};
+  read_records(directory, evidence.manifest, [&](const Record& record) {
+    evidence.add(record);
+    if (history != nullptr) history->add(record, evidence.manifest);
+  });
+  return evidence;
+}
+
+// The culprits' first.
+std::vector<Excerpt> excerpts_of(const std::string& directory, const Evidence& evidence, const Verdict& verdict) {
+  std::vector<Rank> ranks{verdict.ranks.begin(), verdict.ranks.end()};
+  for (Rank rank = 0; rank < evidence.world_size() && ranks.size() < kMostShownRanks; ++rank) {
+    if (!verdict.ranks.contains(rank)) ranks.push_back(rank);
+  }
+  ranks.resize(std::min(ranks.size(), kMostShownRanks));
+  std::vector<Excerpt> excerpts;
+  for (const Rank rank : ranks) {
+    for (const auto stream : {Stream::errors, Stream::output}) {
+      const auto file = open_file(directory + "/" + log_file(rank, stream), O_RDONLY);
+      if (!file) continue;
+      const auto size = static_cast<std::size_t>(::lseek(file.get(), 0, SEEK_END));
+      excerpts.push_back({strf("{}, standard {}", evidence.name_ranks_and_hosts({rank}),
+                               stream == Stream::errors ? "error" : "output"),
+                          size <= kHead + kTail ? read_at(file.get(), 0, size)
+                                                : read_at(file.get(), 0, kHead) + "\n[...]\n" +
+                                                      read_at(file.get(), size - kTail, kTail)});
+    }
+  }
+  return excerpts;
+}
+
+// Null for anything but a run directory or a bundle.
+std::shared_ptr<const std::string> as_run(const std::string& path) {
+  try {
+    auto directory = open_run(path);
+    return file_exists(*directory + "/" + kManifestFile) && file_exists(*directory + "/" + kEventsFile) ? directory
+                                                                                                        : nullptr;
+  } catch (const Error&) {
+    return nullptr;
+  }
+}
+
+Compared subject_of(const std::string& path) {
+  Transcript transcript;
+  const auto directory = as_run(path);
+  if (!directory) {
+    // A pid in the tag would keep the same speaker of two jobs apart.
+    LogImporter importer{[&](const std::string& speaker, std::string_view line) {
+      transcript.add(parse_number<int>(speaker) ? "rank " + speaker : "", line);
+    }};
+    import_logs({path}, importer);
+    auto evidence = importer.finish();
+    return {path, std::move(evidence), std::move(transcript)};
+  }
+  auto evidence = read_run(*directory);
+  for (Rank rank = 0; rank < evidence.world_size(); ++rank) {
+    for (const auto stream : {Stream::output, Stream::errors}) {
+      const auto speaker = strf("rank {}{}", rank, stream == Stream::errors ? "'s standard error" : "");
+      LineSplitter lines{[&](std::string_view line, bool redraws) {
+        if (!redraws && !trim(line).empty()) transcript.add(speaker, printable(line));
+      }};
+      const auto file = open_file(*directory + "/" + log_file(rank, stream), O_RDONLY);
+      for (std::string bytes; file && !transcript.is_cut && !(bytes = read_some(file.get()).value_or("")).empty();)
+        lines.add(bytes);
+      lines.finish();
+    }
+  }
+  return {path, std::move(evidence), std::move(transcript)};
+}
+
+}  // namespace
+
+void report_command(const std::string& directory, const LookArguments& arguments) {
+  if (!arguments.bundle.empty()) {
+    write_bundle(directory, arguments.bundle, arguments.redact);
+    print_message(
+        strf("the run is in {}{}", arguments.bundle,
+             arguments.redact ? "; read its logs before you share it, since only patterns were replaced" : ""));
+  }
+  const auto source = arguments.redact ? redacted_run(directory) : std::make_shared<const std::string>(directory);
+  History history;
+  const auto evidence = read_run(*source, arguments.format == Format::html ? &history : nullptr);
+  const auto verdict = diagnose(evidence);
+  if (arguments.format != Format::html) return print(evidence, verdict, arguments.format);
+  print_result(html_report(evidence, verdict, history, excerpts_of(*source, evidence, verdict)));
+}
+
+void explain_command(const LookArguments& arguments) {
+  if (const auto directory = arguments.paths.size() == 1 ? as_run(arguments.paths.front()) : nullptr)
+    return report_command(*directory, arguments);
+  LogImporter importer;
+  import_logs(arguments.paths, importer);
+  const auto evidence = importer.finish();
+  const auto verdict = diagnose(evidence);
+  if (arguments.format != Format::html) return print(evidence, verdict, arguments.format);
+  print_result(html_report(evidence, verdict, {}, importer.excerpts()));
+}
+
+void compare_command(const LookArguments& arguments) {
+  const auto comparison = compare(subject_of(arguments.paths.at(0)), subject_of(arguments.paths.at(1)));
+  arguments.format == Format::json ? print_result(json_comparison(comparison))
+                                   : print(document_of(comparison), arguments.format);
+}
+
+}  // namespace rankwatch
