@@ -92,7 +92,7 @@ std::string printable(std::string_view text) {
       const bool is_control = (character >= "\xC2\x80" && character <= "\xC2\x9F") ||
                               (character > "\xE2\x80\xA9" && character < "\xE2\x80\xAF") ||
                               (character > "\xE2\x81\xA5" && character < "\xE2\x81\xAA") || character == "\xEF\xBB\xBF";
-      clean += character.empty() ? "\xEF\xBF\xBD" : is_control ? "" : character;
+      clean += character.empty() ? "\xEF\xBF\xBD" : is_control ? "" : character == "\xC2\xA0" ? " " : character;
       at += std::max<std::size_t>(character.size(), 1) - 1;
     }
   }

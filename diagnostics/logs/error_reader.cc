@@ -49,12 +49,13 @@ void apply(Sighting& sighting, const Message& message) {
   sighting.meaning = message.meaning;
   if (message.meaning->weight != 0) sighting.weight = message.meaning->weight;
   // A line that names someone was written by a launcher or a bystander.
-  if (!message.named.empty()) sighting.speaker = {.host = sighting.speaker.host};
+  if (!message.named.empty() && !message.named.contains("awaited")) sighting.speaker = {.host = sighting.speaker.host};
   for (const auto& [name, value] : message.named) {
     if (name == "host" || name == "peer") sighting.speaker.host = value;
     if (name == "pid" || name == "process") sighting.speaker.pid = parse_number<int>(value).value_or(0);
     if (name == "local") sighting.speaker.local = parse_number<std::uint16_t>(value);
     if (name == "rank" || name == "ranks") sighting.named_ranks = ranks_in(value);
+    if (name == "awaited") sighting.awaited = ranks_in(value);
     if (name == "tasks") sighting.named_tasks = ranks_in(value);
   }
 }
@@ -197,7 +198,8 @@ std::optional<std::size_t> ErrorReader::keep(Sighting sighting) {
   auto& sightings = findings_.sightings;
   const auto key =
       strf("{} {} {} {} {} {}", sighting.place.file, sighting.speaker.key(), static_cast<const void*>(sighting.meaning),
-           sighting.error_type, format_ranks(sighting.named_ranks) + format_ranks(sighting.named_tasks),
+           sighting.error_type,
+           format_ranks(sighting.named_ranks) + format_ranks(sighting.named_tasks) + format_ranks(sighting.awaited),
            sighting.frames.empty() ? sighting.weight : sighting.frames.front().line);
   sighting.last = sighting.place;
   if (const auto same = known_.find(key); same != known_.end()) {

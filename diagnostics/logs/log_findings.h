@@ -27,6 +27,7 @@ struct Sighting {
   Speaker speaker;  // or whom the line names
   RankSet named_ranks;
   RankSet named_tasks;
+  RankSet awaited;
   const Meaning* meaning = nullptr;  // null for an error that is in no family
   int weight = 0;
   bool is_uncaught = false;
@@ -76,7 +77,8 @@ struct LogFindings {
   std::map<std::string, std::string> unfinished_inits;  // NCCL's, by process and communicator: the line
   RankSet ranks;                                        // all that are mentioned
   int world_size = 0;                                   // 0: no line says it
-  Environment facts;                                    // versions and variables
+  RankSet unblamed;   // a launcher that names the first of its ranks to fail has watched these, and names another
+  Environment facts;  // versions and variables
   std::string ras;
   std::map<std::string, std::string> harmless;  // by meaning: the first line that looks worse than it is
 };

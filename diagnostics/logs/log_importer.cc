@@ -90,6 +90,7 @@ class LogImporter::Reader {
       if (!findings.files[sighting.place.file].has_launcher) sighting.named_ranks.merge(sighting.named_tasks);
       if (sighting.speaker.rank && sighting.named_ranks.empty()) roster.note(sighting.speaker, findings);
       for (const Rank rank : sighting.named_ranks) roster.note({.rank = rank}, findings);
+      for (const Rank rank : sighting.awaited) roster.note({.rank = rank}, findings);
     }
     for (auto& dump : findings.stacks) {
       roster.complete(dump.speaker, dump.place.file, findings);

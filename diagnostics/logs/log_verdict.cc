@@ -269,6 +269,19 @@ class LogJudge {
     RankSet ranks;
     for (const auto& [rank, complaint] : first_complaints_) ranks.insert(rank);
     const bool timed_out = first.part() == Part::timed_out;
+    RankSet silent = logs_.unblamed;
+    std::erase_if(silent, [&](Rank rank) { return ranks.contains(rank); });
+    if (!timed_out && silent.size() == 1 && ranks.size() > 1 && std::ssize(ranks) + 1 == evidence_.world_size()) {
+      return {
+          .cause = Cause::early_exit,
+          .ranks = silent,
+          .confidence = Confidence::possible,
+          .summary =
+              strf("{} left without an error while the others still needed it", evidence_.name_ranks_and_hosts(silent)),
+          .log_line = first.text,
+          .evidence = {cite(first), "all other ranks lost a peer, and the launcher saw no failure of this one"},
+          .advice = "Look for a return, break or exit that only some ranks take, such as at the end of uneven data."};
+    }
     return {.cause = timed_out ? first.cause() : Cause::unknown,
             .confidence = Confidence::possible,
             .summary = strf("the log shows only victims{}: {}, and no line says which or why",

@@ -11,6 +11,7 @@
 #include "diagnostics/stacks/frames.h"
 #include "diagnostics/stacks/glimpse.h"
 #include "diagnostics/stacks/lead.h"
+#include "diagnostics/stacks/library_waits.h"
 
 namespace rankwatch {
 namespace {
@@ -62,6 +63,42 @@ std::optional<Verdict> differing_calls(const Evidence& evidence) {
     return verdict;
   }
   return std::nullopt;
+}
+
+// With no rank missing, one whose traceback is in another collective than all the others' has strayed.
+std::optional<Verdict> differing_tracebacks(const Evidence& evidence) {
+  std::map<Rank, const Sighting*> firsts;
+  for (const auto& one : evidence.logs->sightings) {
+    if (one.speaker.rank && !one.frames.empty() && (one.part() == Part::timed_out || one.part() == Part::peer_gone))
+      firsts.emplace(*one.speaker.rank, &one);
+  }
+  std::map<std::string, RankSet> calls;
+  for (const auto& [rank, one] : firsts) calls[library_wait(one->frames, true).call].insert(rank);
+  if (std::ssize(firsts) < evidence.world_size() || calls.size() != 2 || calls.contains("")) return std::nullopt;
+  const auto odd = odd_ones(calls);
+  if (odd.size() != 1) return std::nullopt;
+  const auto& shown = *firsts.at(*odd.begin());
+  const auto wait = library_wait(shown.frames, true);
+  if (wait.wait != Wait::collective || shown.part() != Part::timed_out) return std::nullopt;
+  Verdict verdict{
+      .cause = Cause::collective_mismatch,
+      .ranks = odd,
+      .confidence = Confidence::possible,
+      .summary = strf("{} timed out in {}, and all others were in {}", evidence.name_ranks_and_hosts(odd), wait.call,
+                      (calls.begin()->first == wait.call ? *calls.rbegin() : *calls.begin()).first),
+      .log_line = shown.text,
+      .advice = kSameCalls};
+  verdict.set_stack(shown.frames, name_ranks(odd));
+  return verdict;
+}
+
+// Whom all that gave up say they waited for.
+RankSet awaited_by_all(const LogFindings& logs) {
+  std::set<RankSet> answers;
+  for (const auto& one : logs.sightings) {
+    if (one.part() == Part::timed_out) answers.insert(one.awaited);
+  }
+  return answers.size() == 1 ? *answers.begin() : RankSet{};
 }
 
 std::optional<Verdict> from_recorders(const Evidence& evidence) {
@@ -229,11 +266,18 @@ std::optional<Verdict> explain_stillness(const Evidence& evidence) {
 Verdict explain_timeouts(const Evidence& evidence, Verdict fallback) {
   if (auto verdict = differing_calls(evidence)) return *verdict;
   if (auto verdict = explain_stillness(evidence); verdict && !verdict->ranks.empty()) return *verdict;
+  if (auto verdict = differing_tracebacks(evidence)) return *verdict;
   const auto& logs = *evidence.logs;
   RankSet waiters;
   for (const auto& sighting : logs.sightings) {
     if (sighting.speaker.rank && (sighting.part() == Part::timed_out || sighting.part() == Part::peer_gone))
       waiters.insert(*sighting.speaker.rank);
+  }
+  if (const auto awaited = awaited_by_all(logs); !awaited.empty() && !waiters.contains(*awaited.begin())) {
+    fallback.ranks = awaited;
+    fallback.summary = strf("the others gave up waiting for {} to join", evidence.name_ranks_and_hosts(awaited));
+    fallback.advice = kGetStack;
+    return fallback;
   }
   std::int64_t furthest = 0;
   for (const auto& [rank, counts] : logs.watchdog_counts) furthest = std::max(furthest, counts.first);

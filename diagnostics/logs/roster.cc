@@ -69,6 +69,8 @@ bool Roster::read_launcher(std::string_view text, const Speaker& speaker, int fi
   } else if (text.starts_with("=====") && who.rank) {
     closed_pids_.clear();
     who = {};
+  } else if (contains(text, "The first process to do so was")) {
+    has_mpirun_ = true;
   } else if (contains(text, "global_rank_mapping")) {
     for (re2::StringPiece rest{text.data(), text.size()}; RE2::FindAndConsume(&rest, mapping, &first, &second);
          hosts.insert(first)) {
@@ -113,15 +115,16 @@ bool Roster::read_facts(std::string_view text, LogFindings& findings) {
 }
 
 bool Roster::read(const TaggedLine& line, int file, LogFindings& findings) {
-  static const RE2 size{R"((?i)(?:world[ _]size|nranks)['"]?(?: is)?[ =:]+(\d{1,6})|\brank \d+ of (\d{1,6}))",
-                        RE2::Latin1};
+  static const RE2 size{
+      R"((?i)(?:world[ _]size|nranks)['"]?(?: is)?[ =:]+(\d{1,6})|(?:\brank \d+ of |waiting for clients\. \d+/)(\d{1,6}))",
+      RE2::Latin1};
   static const RE2 placed{
       R"((?i)\brank +(\d{1,6})(?: of \d+| Group +\d+)?(?: (?:with )?pid +(\d{1,9}))? (?:is )?(?:running )?on +(?:node |host )?([a-z][\w.-]*\d[\w.-]*|[a-z][\w.]*-[\w.-]+))",
       RE2::Latin1};
   const auto text = line.text;
   note(line.speaker, findings);
   if (read_launcher(text, line.speaker, file, findings) || read_facts(text, findings)) return true;
-  if (!contains_any(text, {"ank", "orld", "ORLD"})) return false;
+  if (!contains_any(text, {"ank", "orld", "ORLD", "clients"})) return false;
   std::string first;
   std::string second;
   const bool has_size = finds(text, size, &first, &second);
@@ -141,8 +144,13 @@ void Roster::finish(LogFindings& findings) {
     for (Rank rank = std::max(base, 0); rank < base + std::max(node_size, *who.local + 1); ++rank) {
       note({.rank = rank, .host = who.host}, findings);
       highest = std::max(highest, rank);
+      // The node has more ranks than torchrun saw fail or had to stop.
+      if (*who.local >= node_size) findings.unblamed.insert(rank);
     }
   }
+  for (Rank rank = 0; has_mpirun_ && !findings.ranks.empty() && rank <= *findings.ranks.rbegin(); ++rank)
+    findings.unblamed.insert(rank);
+  for (const auto& failure : failures_) findings.unblamed.erase(*failure.who.rank);
   if (std::none_of(findings.files.begin(), findings.files.end(),
                    [](const LogFile& file) { return file.has_launcher; })) {
     for (const auto& [task, host] : host_of_task_) note({.rank = task, .host = host}, findings);

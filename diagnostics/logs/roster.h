@@ -41,6 +41,7 @@ class Roster {
   std::map<int, Speaker> owners_;  // of files
   std::map<int, std::string> host_of_task_;
   bool in_package_list_ = false;
+  bool has_mpirun_ = false;  // that has told of a rank's exit status, so none was killed before
 };
 
 // "0-3,8" or "1, 2". At most a million.

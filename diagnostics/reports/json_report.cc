@@ -115,8 +115,11 @@ Json json_of(const Evidence& evidence, Node node, const Snapshot* snapshot) {
 
 Json nodes_of(const Evidence& evidence, const Snapshot* snapshot) {
   auto nodes = Json::array();
-  for (Node node = 0; node < std::ssize(evidence.manifest.nodes); ++node)
-    nodes.push_back(json_of(evidence, node, snapshot));
+  for (Node node = 0; node < std::ssize(evidence.manifest.nodes); ++node) {
+    // Logs may have lines of hosts that they never name.
+    auto entry = json_of(evidence, node, snapshot);
+    if (!entry["host"].is_null() || !entry["gpus"].empty() || !entry["xids"].empty()) nodes.push_back(std::move(entry));
+  }
   return nodes;
 }
 

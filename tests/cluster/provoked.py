@@ -64,7 +64,13 @@ def provoke(lab, launcher, case, folder):
     """Leaves one file for each terminal in the folder."""
     folder.mkdir(parents=True)
     for name, process in LAUNCHERS[launcher](lab, case).items():
-        (folder / f"{name}.log").write_text(process.communicate(timeout=PATIENCE)[0])
+        try:
+            output = process.communicate(timeout=PATIENCE / 2)[0]
+        except subprocess.TimeoutExpired:
+            # One node's torchrun may never learn that the other's has ended.
+            process.terminate()
+            output = process.communicate(timeout=PATIENCE)[0]
+        (folder / f"{name}.log").write_text(output)
 
 
 def grade(verdict, case):

@@ -1,0 +1,200 @@
+"""`explain`, on logs as people have them."""
+
+import gzip
+import json
+import os
+import pty
+import shutil
+import subprocess
+import tarfile
+
+import pytest
+
+from logs import SHARED, cases_in, files_of, marks_of
+from provoked import FAULTS, grade, provoke
+from runs import ROOT
+
+
+def own_logs():
+    parts = [part.split("\n", 1) for part in (ROOT / "tests/data/logs.txt").read_text().split("\n=== ")[1:]]
+    return {head.split(" |")[0]: ([cell.strip() for cell in head.split("|")[1:]], text + "\n") for head, text in parts}
+
+
+OWN = own_logs()
+SAMPLE = OWN["torchrun, an error behind its victims"][1]
+STEPS = "".join(f"step {step} loss 2.5\n" for step in range(30000))
+
+
+def explain(site, *paths, **options):
+    return json.loads(site.call("explain", "--format", "json", *paths, **options).stdout)
+
+
+def answer(site, *paths, **options):
+    verdict = explain(site, *paths, **options)["verdict"]
+    return [verdict["class"], ",".join(map(str, verdict["ranks"])), ",".join(verdict["hosts"])]
+
+
+@pytest.mark.parametrize("name", OWN)
+def test_a_log_gets_its_verdict_also_at_the_end_of_a_long_one(here, name):
+    expected, text = OWN[name]
+    assert answer(here, here.script("short.log", text)) == expected
+    assert answer(here, here.script("long.log", STEPS + text)) == expected
+
+
+@pytest.mark.parametrize("case", cases_in(SHARED / "logs", SHARED / "logs-public"), ids=lambda case: case.name)
+def test_labelled_logs(here, case):
+    assert all(marks_of(explain(here, *files_of(case))["verdict"], case).values())
+    # Far into a file most lines are passed over, and that must lose nothing.
+    padded = [here.work / file.name for file in files_of(case)]
+    for file, copy in zip(files_of(case), padded, strict=True):
+        copy.write_bytes(b"a line of no meaning\n" * 21000 + file.read_bytes())
+    assert answer(here, *padded) == answer(here, *files_of(case))
+
+
+def each_line(change):
+    return lambda text: "".join(change(line) + "\n" for line in text.splitlines()).encode()
+
+
+FORMS = {
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "cr": lambda text: text.replace("\n", "\r").encode(),
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "utf-16": lambda text: text.encode("utf-16"),
+    "utf-16 without a mark": lambda text: text.encode("utf-16-be"),
+    "colours": each_line(lambda line: f"\x1b[31m{line}\x1b[0m"),
+    "progress bars": each_line(lambda line: f" 10%|#   | 1/10\r 20%|##  | 2/10\r{line}"),
+    "time stamps": each_line(lambda line: f"2026-01-02T10:00:00.1234567Z {line}"),
+    "time stamps of ts": each_line(lambda line: f"Jan 02 10:00:00 {line}"),
+    "invalid utf-8": lambda text: b"\xff\xc3( \xe2\x82\n" + text.encode().replace(b"label", b"la\xffbel"),
+    "cut-off start": lambda text: text[60:].encode(),
+    "cut-off end": lambda text: text[:-50].encode(),
+    "nulls": lambda text: b"start\n" + bytes(4096) + b"\n" + text.encode(),
+    "an endless line": lambda text: b"x" * 50_000_000 + b"\n" + text.encode(),
+    "no-break spaces": lambda text: text.replace(" ", "\u00a0").encode(),
+    "gzip": lambda text: gzip.compress(text.encode()),
+    "zstd": lambda text: subprocess.check_output(["zstd"], input=text.encode()),
+    "markdown": lambda text: f"It fails like this:\n\n```console\n{text}```\n\nAny idea?".encode(),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_the_form_of_a_file_does_not_change_the_verdict(here, form):
+    (here.work / "job.log").write_bytes(FORMS[form](SAMPLE))
+    verdict = explain(here, "job.log")["verdict"]
+    assert (verdict["class"], verdict["ranks"], verdict["hosts"]) == ("exception", [5], ["gpu-b"])
+    assert verdict["location"] == {"function": "load", "file": "/job/data.py", "line": 12}
+
+
+def test_submitits_folder_an_archive_of_it_and_the_standard_input(here):
+    here.script("logs/77_0_log.err", OWN["only victims"][1].replace("[rank4]: ", ""))
+    here.script(
+        "logs/77_3_log.err", 'Traceback (most recent call last):\n  File "a.py", line 1, in <module>\nKeyError: 1\n'
+    )
+    (here.work / "logs/77_submitted.pkl").write_bytes(b"\x01\x02\x03" * 99)
+    with tarfile.open(here.work / "logs.tar.gz", "w:gz") as archive:
+        archive.add(here.work / "logs", "logs")
+    assert answer(here, "logs") == answer(here, "logs.tar.gz") == ["exception", "3", ""]
+    with here.script("job.log", SAMPLE).open() as file:
+        assert answer(here, "-", stdin=file) == ["exception", "5", "gpu-b"]
+
+
+def test_victims_alone_are_called_so(here):
+    text = here.call("explain", here.script("job.log", OWN["only victims"][1])).stdout
+    assert "the log shows only victims (rank 4)" in text
+    assert "Collect the output of every rank" in text
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b"", "job.log is empty"),
+        (b" \n\n", "job.log is empty"),
+        (bytes(range(256)) * 9, "job.log is binary"),
+        (None, "cannot read job.log"),
+    ],
+    ids=["empty", "blank", "binary", "missing"],
+)
+def test_what_is_no_log_is_refused_with_its_cause(here, content, words):
+    if content is not None:
+        (here.work / "job.log").write_bytes(content)
+    assert words in here.call("explain", "job.log", status=2).stderr
+
+
+def test_a_damaged_archive_is_read_as_far_as_it_goes(here):
+    (here.work / "job.gz").write_bytes(gzip.compress((SAMPLE + os.urandom(400000).hex("\n", 30)).encode())[:-9000])
+    report = explain(here, "job.gz")
+    assert report["verdict"]["ranks"] == [5]
+    assert "cannot be read to its end" in report["warnings"][0]
+
+
+def test_flight_recorders_dumps_name_the_rank_that_never_began(here):
+    def entry(number, state):
+        return {
+            "process_group": ["0", "default_pg"],
+            "collective_seq_id": number,
+            "profiling_name": "nccl:all_reduce",
+            "state": state,
+            "retired": state == "completed",
+            "input_sizes": [[8]],
+            "input_dtypes": ["Float"],
+            "is_p2p": False,
+        }
+
+    for rank in range(3):
+        entries = [entry(1, "completed")] + [entry(2, "scheduled")] * (rank != 1)
+        here.script(f"dumps/nccl_trace_rank_{rank}", json.dumps({"entries": entries}))
+    assert answer(here, "dumps") == ["hang", "1", ""]
+    shutil.copy(ROOT / "tests/data/flight-recorder.pickle", here.work / "trace_0")
+    assert not explain(here, "trace_0")["warnings"]
+
+
+@pytest.mark.skipif(not (SHARED / "gpu-samples").exists(), reason="no gpu-samples under RANKWATCH_SHARED")
+def test_every_form_of_gpu_output_is_read(here):
+    samples = SHARED / "gpu-samples"
+    for name, truth in json.loads((samples / "expected.json").read_text()).items():
+        report = explain(here, samples / name)
+        if "gpu_count" in truth:
+            assert [len(node["gpus"]) for node in report["nodes"]] == [truth["gpu_count"]], name
+        if name.startswith("nccl-tests"):
+            assert report["nccl_tests"]["rows"] > 0, name
+    for name, expected in {
+        "kernel-log/xid-119.log": ["gpu-fault", ""],
+        "kernel-log/kmsg-no-xid.log": ["none", ""],
+        "nccl-log/2.28.9-init-hang.log": ["rendezvous", ""],
+        "nccl-log/2.32.3-healthy-with-warn.log": ["none", ""],
+        "smi-query/retired-pages-bad.txt": ["gpu-fault", ""],
+        "smi-table/h100-590.txt": ["none", ""],
+    }.items():
+        assert answer(here, samples / name)[:2] == expected, name
+    for name in samples.glob("ras/*-stopped.txt"):
+        assert explain(here, name)["verdict"]["class"] == "hang"
+
+
+@pytest.mark.parametrize(
+    ("launcher", "fault"),
+    [
+        ("torchrun", "exception"),
+        ("torchrun", "segfault"),
+        ("torchrun", "sleep"),
+        ("mpirun", "sigkill"),
+        ("mpirun", "ring-abort"),
+    ],
+)
+def test_the_real_launchers_output(lab, launcher, fault):
+    provoke(lab, launcher, FAULTS[fault], lab.work / "logs")
+    assert grade(explain(lab, "logs")["verdict"], FAULTS[fault]) == "right"
+
+
+def on_terminal(site, *arguments, env):
+    ours, theirs = pty.openpty()
+    with os.fdopen(ours, "rb", buffering=0) as terminal:
+        assert site.spawn(arguments, stdout=theirs, env=env).wait() == 0
+        os.close(theirs)
+        return terminal.read(4000)
+
+
+def test_colour_is_for_terminals_without_no_color(here):
+    log = here.script("job.log", SAMPLE.replace("label", "\x1b]0;title\x07\x1b[2Jlabel"))
+    assert b"\x1b[1;31mVerdict" in on_terminal(here, "explain", log, env={})
+    assert b"\x1b" not in on_terminal(here, "explain", log, env={"NO_COLOR": "1"})
+    assert "\x1b" not in here.call("explain", log).stdout
