@@ -3,6 +3,7 @@ project(rankwatch VERSION 0.1.0 LANGUAGES C CXX)
 
 option(RANKWATCH_TESTS "Build the tests" OFF)
 option(RANKWATCH_WERROR "Treat warnings as errors" OFF)
+option(RANKWATCH_SANITIZE "Build with ASan, UBSan and libFuzzer, which needs clang" OFF)
 
 if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" OR NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   message(FATAL_ERROR "rankwatch reads x86-64 Linux registers and system calls; it builds nowhere else")
@@ -19,9 +20,14 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffunction-sections -fdata-sections)
 # g++ 12 sees overlaps in std::string's operator+ that are not there (GCC bug 105329).
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
-add_link_options(-Wl,--gc-sections)
+add_link_options(-Wl,--gc-sections -Wl,--as-needed)
 if(RANKWATCH_WERROR)
   add_compile_options(-Werror)
+endif()
+if(RANKWATCH_SANITIZE)
+  add_compile_options(-O1 -gline-tables-only -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all
+                      -D_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=address,undefined)
 endif()
 
 include(cmake/dependencies.cmake)
@@ -36,7 +42,7 @@ function(rankwatch_library name folder)
 endfunction()
 
 rankwatch_library(base common/base fmt::fmt-header-only boost_process Threads::Threads)
-rankwatch_library(evidence common/evidence base nlohmann_json::nlohmann_json)
+rankwatch_library(evidence common/evidence base nlohmann_json::nlohmann_json simdjson::simdjson)
 rankwatch_library(wire common/wire evidence)  # each program picks its own libzmq
 rankwatch_library(diagnostics diagnostics evidence pugixml::pugixml PkgConfig::re2)
 # Puts a text file into a library, as `const char* const rankwatch::NAME`.
@@ -61,14 +67,11 @@ set_source_files_properties(launcher/cli/arguments.cc PROPERTIES COMPILE_DEFINIT
 add_executable(rankwatch launcher/main.cc)
 target_link_libraries(rankwatch PRIVATE launcher wire PkgConfig::zmq)
 set_target_properties(rankwatch PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-install(TARGETS rankwatch DESTINATION bin)
-configure_file(packaging/rankwatch-agent@.service.in rankwatch-agent@.service @ONLY)
-install(FILES ${PROJECT_BINARY_DIR}/rankwatch-agent@.service DESTINATION lib/systemd/system)
-install(DIRECTORY docs/ DESTINATION share/doc/rankwatch)
 
 include(cmake/cuda.cmake)
 include(cmake/inrank.cmake)
 include(cmake/agent.cmake)
+include(cmake/install.cmake)
 
 if(RANKWATCH_TESTS)
   add_subdirectory(tests)

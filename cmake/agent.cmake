@@ -37,7 +37,7 @@ set(bundle ${PROJECT_BINARY_DIR}/libexec/rankwatch)
 add_custom_command(
   OUTPUT ${bundle}/id
   COMMAND ${CMAKE_COMMAND} -DAGENT=$<TARGET_FILE:rankwatch-agent> -DINRANK=$<TARGET_FILE:inrank>
-          -DBUNDLE=${bundle} -DSTRIP=${CMAKE_STRIP}          -P ${PROJECT_SOURCE_DIR}/cmake/bundle.cmake
+          -DBUNDLE=${bundle} -DSTRIP=${CMAKE_STRIP} -P ${PROJECT_SOURCE_DIR}/cmake/bundle.cmake
   DEPENDS rankwatch-agent inrank ${PROJECT_SOURCE_DIR}/cmake/bundle.cmake
   COMMENT "Bundling the agent")
 add_custom_target(bundle ALL DEPENDS ${bundle}/id)

@@ -80,7 +80,8 @@ void add_pace(Comparison& result, const Evidence& a, const Evidence& b) {
   };
   const auto length = [](const Evidence& one) { return static_cast<double>((one.now - one.launched_at).count()); };
   const auto rate = [](const Evidence& one) {
-    return one.paces.empty() ? 0 : static_cast<double>(one.paces[one.paces.size() / 2].event.bytes_per_second);
+    const auto middle = one.paces.size() / 2;
+    return one.paces.empty() ? 0 : static_cast<double>(one.paces[middle].event.bytes_per_second);
   };
   const auto bus = [](const Evidence& one) { return one.nccl_benchmark ? one.nccl_benchmark->bus_bandwidth : 0; };
   if (std::abs(length(a) - length(b)) >= 1000)

@@ -13,7 +13,15 @@ namespace {
 constexpr std::size_t kKeptSnapshots = 8;
 constexpr std::size_t kKeptRounds = 8;
 constexpr std::size_t kNamedHosts = 4;
+constexpr std::size_t kMostOfAKind = 4096;  // of what may recur for as long as a job runs
 constexpr Millis kEvictionTime = 3s;
+
+// The first and the latest stay.
+template <typename Item>
+void add_bounded(std::vector<Item>& items, Item item, std::size_t most = kMostOfAKind) {
+  if (items.size() >= most) items.erase(items.begin() + most / 4, items.begin() + most / 2);
+  items.push_back(std::move(item));
+}
 
 NodeGpus gpus_of(const GpuState& event) {
   auto state = parse_smi_xml(event.xml);
@@ -28,6 +36,12 @@ NodeGpus gpus_of(const GpuState& event) {
 
 }  // namespace
 
+std::map<Rank, RankSet> Snapshot::kinds() const {
+  std::map<Rank, RankSet> found;
+  for (const auto& [rank, stacks] : ranks) found[processes_of(rank).rank].insert(rank);
+  return found;
+}
+
 void Evidence::add(const Record& record) {
   latest = std::max(latest, record.time);
   if (!frozen) now = latest;
@@ -35,6 +49,7 @@ void Evidence::add(const Record& record) {
 }
 
 void Evidence::fold(const Record& record, const Launched& event) {
+  if (launched) return;
   launched = event;
   launched_at = record.time;
   for (Node node = 0; node < std::min(std::ssize(event.ranks_per_node), std::ssize(manifest.nodes)); ++node) {
@@ -65,7 +80,8 @@ void Evidence::fold(const Record& record, const RankStarted& event) {
 }
 
 void Evidence::fold(const Record& record, const Dying& event) {
-  if (!stopping) dying.push_back({record.time, record.node.value_or(0), event});
+  if (!stopping)
+    add_bounded(dying, {record.time, record.node.value_or(0), event}, kMostOfAKind + 2 * node_of_rank_.size());
 }
 
 void Evidence::fold(const Record& record, const RankEnded& event) {
@@ -83,7 +99,7 @@ void Evidence::fold(const Record& record, const Pace& event) {
   const bool was_limited =
       std::any_of(limits.begin(), limits.end(), [](const Seen<Limited>& one) { return !one.event.limits.empty(); });
   if (frozen || was_limited || !shows_steady_work(event)) return;
-  paces.push_back({record.time, 0, event});
+  add_bounded(paces, {record.time, 0, event});
   // Of older rounds only the rate is of use.
   if (paces.size() > kKeptRounds) paces[paces.size() - kKeptRounds - 1].event.ranks = {};
 }
@@ -204,10 +220,10 @@ void Evidence::fold(const Record& /*record*/, const Stopping& event) {
   frozen = true;
 }
 
-void Evidence::fold(const Record& /*record*/, const SignalPassed& event) { passed_signals.push_back(event.signal); }
+void Evidence::fold(const Record& /*record*/, const SignalPassed& event) { add_bounded(passed_signals, event.signal); }
 
 void Evidence::fold(const Record& record, const Warning& event) {
-  warnings.push_back(record.node ? strf("{}: {}", host_of(*record.node), event.text) : event.text);
+  add_bounded(warnings, record.node ? strf("{}: {}", host_of(*record.node), event.text) : event.text);
 }
 
 void Evidence::fold(const Record& /*record*/, const Ended& event) { ended = event; }
@@ -266,10 +282,10 @@ NodeGpus Evidence::gpus_on(Node node, const Snapshot* snapshot) const {
 }
 
 bool Evidence::has_dying_rank() const {
+  RankSet ended;
+  for (const auto& end : ends) ended.insert(end.event.rank);
   return std::any_of(dying.begin(), dying.end(), [&](const Seen<Dying>& one) {
-    const auto has_ended = [&](const Seen<RankEnded>& end) { return end.event.rank == one.event.rank; };
-    return pids.contains(one.event.rank) && pids.at(one.event.rank) == one.event.pid &&
-           std::none_of(ends.begin(), ends.end(), has_ended);
+    return pids.contains(one.event.rank) && pids.at(one.event.rank) == one.event.pid && !ended.contains(one.event.rank);
   });
 }
 

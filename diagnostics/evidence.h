@@ -36,6 +36,20 @@ struct Snapshot {
   std::map<Node, std::vector<Node>> unreachable;
   std::optional<std::string> ras;
 
+  // Of a rank in `ranks`: its own, or those that stand for them.
+  [[nodiscard]] const RankStacks& processes_of(Rank rank) const {
+    return standing_for(rank, &RankStacks::processes_like);
+  }
+  [[nodiscard]] const std::vector<Collective>& collectives_of(Rank rank) const {
+    return standing_for(rank, &RankStacks::collectives_like).collectives;
+  }
+  [[nodiscard]] const RankStacks& standing_for(Rank rank, std::optional<Rank> RankStacks::*like) const {
+    const auto& own = ranks.at(rank);
+    return own.*like && ranks.contains(*(own.*like)) ? ranks.at(*(own.*like)) : own;
+  }
+  // The ranks, by the one whose processes stand for theirs.
+  [[nodiscard]] std::map<Rank, RankSet> kinds() const;
+
   [[nodiscard]] bool has_all_stacks() const { return with_stacks.size() >= asked.nodes.size(); }
   [[nodiscard]] bool is_complete() const {
     return has_all_stacks() && std::min(gpus.size(), unreachable.size()) >= asked.nodes.size();

@@ -65,6 +65,11 @@ std::optional<Rates> RankMotion::rates_since(Millis start) const {
   return rates;
 }
 
+const Glimpse& RankMotion::last_glimpse() const {
+  static const Glimpse none;
+  return glimpse ? *glimpse : none;
+}
+
 void Motion::remember(std::deque<RankMotion::Reading>& readings, const RankMotion::Reading& reading) const {
   readings.push_back(reading);
   while (readings.front().time < reading.time - memory_) readings.pop_front();
@@ -114,7 +119,7 @@ void Motion::add(Millis time, const Glance& glance) {
       const auto recent = [&](const auto& other) {
         return other.first != glimpse.rank && other.second >= rank.glimpsed_at;
       };
-      if (std::any_of(stirred_at_.begin(), stirred_at_.end(), recent)) last_moved_ = time;
+      if (last_moved_ < time && std::any_of(stirred_at_.begin(), stirred_at_.end(), recent)) last_moved_ = time;
       stirred_at_[glimpse.rank] = time;
     }
     if (!in_place) rank.in_place_since = time;

@@ -21,6 +21,8 @@ class RankMotion {
  public:
   // Over the time since `start`, as far as that is still remembered. Nothing if there are not two readings in it.
   [[nodiscard]] std::optional<Rates> rates_since(Millis start) const;
+  // An empty one, if there is none.
+  [[nodiscard]] const Glimpse& last_glimpse() const;
 
   std::optional<Glimpse> glimpse;  // the latest
   Millis glimpsed_at{};

@@ -1,16 +1,38 @@
 find_package(doctest REQUIRED)
 
+add_library(fuzz-targets STATIC fuzz/targets.cc fuzz/seeds.cc)
+target_link_libraries(fuzz-targets PUBLIC launcher agent wire PkgConfig::zmq PkgConfig::dw)
+target_compile_definitions(fuzz-targets PUBLIC SOURCE_DIRECTORY="${PROJECT_SOURCE_DIR}")
+target_compile_options(fuzz-targets PUBLIC -O0)
+
 file(GLOB unit_tests CONFIGURE_DEPENDS unit/*.cc)
 add_executable(unit-tests ${unit_tests})
-target_link_libraries(unit-tests PRIVATE launcher agent wire PkgConfig::zmq PkgConfig::dw doctest::doctest)
-target_compile_definitions(unit-tests PRIVATE SOURCE_DIRECTORY="${PROJECT_SOURCE_DIR}")
-target_compile_options(unit-tests PRIVATE -O0)
+target_link_libraries(unit-tests PRIVATE fuzz-targets doctest::doctest)
 
-# The cluster tests build these themselves. They are listed for the compiler's warnings and for clang-tidy.
-add_library(test-jobs OBJECT jobs/crash.c jobs/throwing_torch.cc)
+if(RANKWATCH_SANITIZE)
+  add_executable(fuzz fuzz/main.cc)
+  target_link_libraries(fuzz PRIVATE fuzz-targets)
+  target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
+  return()
+endif()
+
+# These are built elsewhere. They are listed for the compiler's warnings and for clang-tidy.
+add_library(test-jobs OBJECT jobs/crash.c jobs/emit.c jobs/throwing_torch.cc fuzz/main.cc)
+target_link_libraries(test-jobs PRIVATE base)
 
 add_executable(plugin-cost bench/plugin_cost.cc)
 target_link_libraries(plugin-cost PRIVATE inrank)
 target_include_directories(plugin-cost PRIVATE ${PROJECT_SOURCE_DIR})
+
+# The cluster tests copy what is in `parts` to where their user can run it.
+set(parts ${PROJECT_BINARY_DIR}/tests/parts)
+add_library(made-up-job STATIC bench/made_up_job.cc)
+target_link_libraries(made-up-job PUBLIC launcher wire PkgConfig::zmq)
+add_executable(srun bench/simulated_srun.cc)
+add_executable(long-run bench/long_run.cc)
+foreach(program srun long-run)
+  target_link_libraries(${program} PRIVATE made-up-job)
+  set_target_properties(${program} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${parts}/simulated)
+endforeach()
 
 add_subdirectory(stand_ins)

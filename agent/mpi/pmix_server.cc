@@ -11,7 +11,7 @@
 #include "agent/probes/vendor_library.h"
 #include "common/base/files.h"
 #include "common/base/framing.h"
-#include "common/base/json.h"
+#include "common/base/packing.h"
 #include "common/base/strf.h"
 
 namespace rankwatch {
@@ -79,7 +79,7 @@ std::map<std::string, std::deque<std::pair<OnData, void*>>> fences;
 
 void tell(const PmixNews& news) {
   const std::scoped_lock lock{mutex};
-  if (!write_all(STDIN_FILENO, framed(json::to_bytes(news)))) ::_exit(1);
+  if (!write_all(STDIN_FILENO, framed(packed(news)))) ::_exit(1);
 }
 
 int on_connected(const Proc* proc) {
@@ -210,15 +210,15 @@ class Server {
 
 }  // namespace
 
-std::string pmix_request(const PmixOrder& order) { return framed(json::to_bytes(order)); }
-PmixNews decode_pmix_news(std::string_view frame) { return json::from_bytes<PmixNews>(frame); }
+std::string pmix_request(const PmixOrder& order) { return framed(packed(order)); }
+PmixNews decode_pmix_news(std::string_view frame) { return unpacked<PmixNews>(frame); }
 
 void serve_pmix() {
   FrameReader frames;
   for (std::string bytes; !(bytes = read_some(STDIN_FILENO).value_or("")).empty();) {
     frames.add(bytes);
     while (const auto frame = frames.next()) {
-      const auto order = json::from_bytes<PmixOrder>(*frame);
+      const auto order = unpacked<PmixOrder>(*frame);
       try {
         order.job.name.empty() ? end_fence(order.gathered) : tell({.environments = Server{order.job}.start()});
       } catch (const Error& error) {

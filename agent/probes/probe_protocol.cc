@@ -8,7 +8,7 @@
 #include "agent/probes/stack_probe.h"
 #include "common/base/files.h"
 #include "common/base/framing.h"
-#include "common/base/json.h"
+#include "common/base/packing.h"
 
 namespace rankwatch {
 namespace {
@@ -19,25 +19,25 @@ void serve(Serve serve_one) {
   FrameReader frames;
   for (std::string bytes; !(bytes = read_some(STDIN_FILENO).value_or("")).empty();) {
     frames.add(bytes);
-    while (const auto frame = frames.next()) serve_one(json::from_bytes<Request>(*frame));
+    while (const auto frame = frames.next()) serve_one(unpacked<Request>(*frame));
   }
 }
 
 template <typename Answer>
 void answer(const Answer& value) {
-  if (!write_all(STDIN_FILENO, framed(json::to_bytes(value)))) throw os_error("cannot answer the agent");
+  if (!write_all(STDIN_FILENO, framed(packed(value)))) throw os_error("cannot answer the agent");
 }
 
 }  // namespace
 
-std::string probe_request(const LocalJob& job) { return framed(json::to_bytes(job)); }
-std::string probe_request(const Capture& capture) { return framed(json::to_bytes(capture)); }
-Sample decode_sample(std::string_view frame) { return json::from_bytes<Sample>(frame); }
-RankStacks decode_rank_stacks(std::string_view frame) { return json::from_bytes<RankStacks>(frame); }
+std::string probe_request(const LocalJob& job) { return framed(packed(job)); }
+std::string probe_request(const Capture& capture) { return framed(packed(capture)); }
+Sample decode_sample(std::string_view frame) { return unpacked<Sample>(frame); }
+RankStacks decode_rank_stacks(std::string_view frame) { return unpacked<RankStacks>(frame); }
 
-std::string probe_request(const Exam& exam) { return framed(json::to_bytes(exam)); }
-GpuReading decode_gpu_reading(std::string_view frame) { return json::from_bytes<GpuReading>(frame); }
-Findings decode_findings(std::string_view frame) { return json::from_bytes<Findings>(frame); }
+std::string probe_request(const Exam& exam) { return framed(packed(exam)); }
+GpuReading decode_gpu_reading(std::string_view frame) { return unpacked<GpuReading>(frame); }
+Findings decode_findings(std::string_view frame) { return unpacked<Findings>(frame); }
 
 void serve_gpus() {
   Nvml nvml;

@@ -16,6 +16,7 @@ constexpr Address kLongestName = 4096;
 constexpr Address kLongestLineTable = 1 << 20;
 constexpr Address kMostLocals = 256;
 constexpr int kAttempts = 5;
+constexpr int kMostFramesInAll = 100000;
 
 struct Interpreter {
   Address runtime = 0;
@@ -156,7 +157,7 @@ class Reader {
     frames.clear();
     auto frame = memory_.pointer(thread + l_.thread_frame);
     if (l_.minor == 11 || l_.minor == 12) frame = memory_.pointer(frame + l_.cframe_frame);
-    for (std::size_t count = 0; frame != 0 && count < kMostFrames;
+    for (std::size_t count = 0; frame != 0 && count < kMostFrames && frames_left_-- > 0;
          ++count, frame = memory_.pointer(frame + l_.frame_back)) {
       const int owner = memory_.read<std::uint8_t>(frame + l_.frame_owner).value_or(0);
       if (l_.minor >= 12 && owner >= kFirstInternalOwner) {
@@ -180,6 +181,7 @@ class Reader {
   const Memory& memory_;
   PythonLayout l_;
   std::map<Address, Code> codes_;
+  int frames_left_ = kMostFramesInAll;
 };
 
 }  // namespace
@@ -187,9 +189,13 @@ class Reader {
 PythonStacks python_stacks(const AddressSpace& space, const std::vector<int>& tids) {
   const auto interpreter = find_interpreter(space);
   if (!interpreter || tids.empty()) return {};
-  PythonStacks stacks{.version = strf("3.{}", interpreter->minor)};
-  if (const auto layout = python_layout(interpreter->minor, space.memory, interpreter->runtime)) {
-    stacks.threads = Reader{space.memory, *layout}.threads(interpreter->runtime, tids);
+  return python_stacks(space.memory, interpreter->minor, interpreter->runtime, tids);
+}
+
+PythonStacks python_stacks(const Memory& memory, int minor, Address runtime, const std::vector<int>& tids) {
+  PythonStacks stacks{.version = strf("3.{}", minor)};
+  if (const auto layout = python_layout(minor, memory, runtime)) {
+    stacks.threads = Reader{memory, *layout}.threads(runtime, tids);
   } else {
     stacks.problem = strf("no Python frames: this is Python {}, and 3.8 to 3.14 can be read", stacks.version);
   }

@@ -15,5 +15,7 @@ struct PythonStacks {
 
 // `tids` are the process's threads, the main one first.
 PythonStacks python_stacks(const AddressSpace& space, const std::vector<int>& tids);
+// `runtime` is the address of _PyRuntime in Python 3.`minor`.
+PythonStacks python_stacks(const Memory& memory, int minor, Address runtime, const std::vector<int>& tids);
 
 }  // namespace rankwatch

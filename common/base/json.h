@@ -5,35 +5,13 @@
 // kType. An enum is the name that `names_of(Enum)` gives it.
 #pragma once
 
-#include <map>
 #include <nlohmann/json.hpp>
-#include <optional>
-#include <variant>
-#include <vector>
 
-#include "common/base/duration.h"
-#include "common/base/error.h"
-#include "common/base/text.h"
+#include "common/base/reflection.h"
 
 namespace rankwatch::json {
 
 using Json = nlohmann::json;
-
-template <typename Value, template <typename...> class Template>
-inline constexpr bool kIs = false;
-template <template <typename...> class Template, typename... Arguments>
-inline constexpr bool kIs<Template<Arguments...>, Template> = true;
-
-template <typename Value>
-concept Struct = requires {
-  Value::kFields;
-};
-
-template <Struct Value>
-const Strings& field_names() {
-  static const Strings names = split(Value::kFields, ", ");
-  return names;
-}
 
 template <typename Value>
 bool is_blank(const Value& value) {
@@ -79,11 +57,6 @@ Json store(const Value& value) {
     return value;
   }
 }
-
-// Thrown for a variant's "type" that this release does not know.
-struct UnknownType : Error {
-  using Error::Error;
-};
 
 template <typename Value>
 void load(const Json& source, Value& value);
@@ -142,23 +115,17 @@ Value loaded(Parse parse) {
   }
 }
 
+// Deep nesting would exhaust the stack of whatever walks the result.
+inline Json parsed(std::string_view text, bool may_throw = true) {
+  constexpr int kDeepest = 64;
+  return Json::parse(
+      text, [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) { return depth < kDeepest; }, may_throw);
+}
+
 // These throw Error.
 template <typename Value>
 Value from_text(std::string_view text) {
-  return loaded<Value>([&] { return Json::parse(text); });
-}
-
-// The same data as MessagePack, which carries arguments, variables and output byte for byte.
-template <typename Value>
-std::string to_bytes(const Value& value) {
-  std::string bytes;
-  Json::to_msgpack(store(value), bytes);
-  return bytes;
-}
-
-template <typename Value>
-Value from_bytes(std::string_view bytes) {
-  return loaded<Value>([&] { return Json::from_msgpack(bytes); });
+  return loaded<Value>([&] { return parsed(text); });
 }
 
 }  // namespace rankwatch::json

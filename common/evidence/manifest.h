@@ -24,7 +24,8 @@ struct Policy {
   Millis grace = 30s;
   OnHang on_hang = OnHang::report;
   int max_restarts = 0;
-  RANKWATCH_FIELDS(hang_timeout, busy_timeout, node_timeout, grace, on_hang, max_restarts)
+  std::int64_t max_bytes = std::int64_t{20} << 30;  // of the run directory
+  RANKWATCH_FIELDS(hang_timeout, busy_timeout, node_timeout, grace, on_hang, max_restarts, max_bytes)
 };
 
 struct Host {

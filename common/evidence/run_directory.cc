@@ -1,37 +1,10 @@
 #include "common/evidence/run_directory.h"
 
-#include <fstream>
-
 #include "common/base/files.h"
 #include "common/base/json.h"
 #include "common/base/strf.h"
 
 namespace rankwatch {
-namespace {
-
-constexpr auto kStacksBlob = "stacks.json";
-constexpr auto kTableBlob = "nvidia-smi.txt";
-constexpr auto kXmlBlob = "nvidia-smi.xml";
-constexpr auto kRasBlob = "ras.txt";
-
-void load_blobs(const std::string& directory, Record& record) {
-  const auto path = [&](int snapshot, const char* name) {
-    return directory + "/" + blob_file(snapshot, record.node.value_or(0), name);
-  };
-  if (auto* stacks = std::get_if<Stacks>(&record.event)) {
-    const auto file = path(stacks->snapshot, kStacksBlob);
-    const auto content = read_file(file);
-    if (!content) throw os_error("cannot read " + file);
-    stacks->ranks = json::from_text<Stacks>(*content).ranks;
-  } else if (auto* gpus = std::get_if<GpuState>(&record.event)) {
-    gpus->table = read_file(path(gpus->snapshot, kTableBlob)).value_or("");
-    gpus->xml = read_file(path(gpus->snapshot, kXmlBlob)).value_or("");
-  } else if (auto* ras = std::get_if<RasAnswer>(&record.event)) {
-    ras->reply = read_file(path(ras->snapshot, kRasBlob)).value_or("");
-  }
-}
-
-}  // namespace
 
 std::string log_file(Rank rank, Stream stream) {
   return strf("logs/rank-{}.{}", rank, stream == Stream::output ? "out" : "err");
@@ -74,7 +47,7 @@ Manifest read_manifest(const std::string& directory) {
   const auto text = read_file(path);
   if (!text) throw Error{strf("{} is not a run directory: cannot read {}: {}", directory, kManifestFile, errno_text())};
 
-  const auto source = json::Json::parse(*text, nullptr, false);
+  const auto source = json::parsed(*text, false);
   const auto version = source.find("format_version");
   if (version == source.end() || !version->is_number_integer()) throw Error{path + " is not a rankwatch manifest"};
   if (version->get<int>() > kFormatVersion) {
@@ -83,33 +56,11 @@ Manifest read_manifest(const std::string& directory) {
         "open it with a newer rankwatch"};
   }
   try {
-    return json::from_text<Manifest>(*text);
+    auto manifest = json::from_text<Manifest>(*text);
+    if (manifest.nodes.empty()) throw Error{"it has no node"};
+    return manifest;
   } catch (const Error& error) {
     throw Error{strf("{} is damaged: {}", path, error.what())};
-  }
-}
-
-void read_records(const std::string& directory, const Manifest& manifest,
-                  const std::function<void(const Record&)>& take) {
-  const auto path = directory + "/" + kEventsFile;
-  std::ifstream events{path};
-  if (!events) throw os_error("cannot read " + path);
-
-  std::string line;
-  for (int number = 1; std::getline(events, line); ++number) {
-    Record record;
-    try {
-      record = json::from_text<Record>(line);
-      if (record.node && (*record.node < 0 || *record.node >= std::ssize(manifest.nodes))) throw Error{"no such node"};
-      load_blobs(directory, record);
-    } catch (const json::UnknownType&) {
-      continue;
-    } catch (const Error& error) {
-      if (events.eof()) return;
-      record = {.event =
-                    Warning{strf("line {} of {} was skipped: {}", number, kEventsFile, shortened(error.what(), 160))}};
-    }
-    take(record);
   }
 }
 

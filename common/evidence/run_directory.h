@@ -13,6 +13,10 @@ enum class Stream { output, errors };
 constexpr auto kManifestFile = "manifest.json";
 constexpr auto kEventsFile = "events.jsonl";
 constexpr auto kReportFile = "report.json";
+constexpr auto kStacksBlob = "stacks.json";
+constexpr auto kTableBlob = "nvidia-smi.txt";
+constexpr auto kXmlBlob = "nvidia-smi.xml";
+constexpr auto kRasBlob = "ras.txt";
 std::string profile_file(Rank rank);
 std::string log_file(Rank rank, Stream stream);
 std::string blob_file(int snapshot, Node node, std::string_view name);
@@ -32,6 +36,9 @@ std::string stored_form(const Manifest& manifest);
 
 // Throws Error if `directory` holds no run, or one of a newer format.
 Manifest read_manifest(const std::string& directory);
+
+// A line of events.jsonl, without what is in its blobs. Throws Error.
+Record parse_record(std::string_view line);
 
 // In order. A torn last line and unknown types are skipped; any other damage comes as a Warning record.
 void read_records(const std::string& directory, const Manifest& manifest,

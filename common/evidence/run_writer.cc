@@ -4,13 +4,14 @@
 
 #include <condition_variable>
 #include <deque>
-#include <map>
 #include <mutex>
 #include <thread>
 
 #include <cstdio>
+#include <utility>
 #include "common/base/error.h"
 #include "common/base/files.h"
+#include "common/evidence/run_files.h"
 
 namespace rankwatch {
 
@@ -47,10 +48,11 @@ class RunWriter::Worker {
   struct Write {
     StoredFile file;
     bool append = false;
+    std::function<void()> on_reached;  // in place of a file
   };
 
-  Worker(std::string directory, std::function<void(std::string)> on_failure)
-      : directory_{std::move(directory)}, on_failure_{std::move(on_failure)} {}
+  Worker(RunFiles files, std::function<void(std::string)> on_failure)
+      : files_{std::move(files)}, on_failure_{std::move(on_failure)} {}
 
   void add(Write write) {
     const std::scoped_lock lock{mutex_};
@@ -72,8 +74,8 @@ class RunWriter::Worker {
 
   bool flush(Millis patience) {
     std::unique_lock lock{mutex_};
-    while (!queue_.empty()) {
-      if (changed_.wait_for(lock, patience) == std::cv_status::timeout) return false;
+    for (const int before = retries_; !queue_.empty();) {
+      if (retries_ > before + 1 || changed_.wait_for(lock, patience) == std::cv_status::timeout) return false;
     }
     return true;
   }
@@ -85,8 +87,16 @@ class RunWriter::Worker {
       if (queue_.empty()) return;
       const auto& write = queue_.front();  // a deque's elements stay put while others are appended
       lock.unlock();
-      perform(write);
+      const bool is_written = perform(write);
       lock.lock();
+      if (!is_written && !closed_ && backlog_ <= kMostHeld) {
+        ++retries_;
+        changed_.notify_all();
+        changed_.wait_for(lock, kRetryInterval, [this] { return closed_; });
+        continue;
+      }
+      if (!is_written && !std::exchange(has_dropped_, true) && !closed_)
+        on_failure_("the disk still takes nothing, and the run's record will have gaps");
       backlog_ -= write.file.content.size();
       queue_.pop_front();
       changed_.notify_all();
@@ -94,42 +104,43 @@ class RunWriter::Worker {
   }
 
  private:
-  static constexpr std::size_t kMostOpenFiles = 256;
+  static constexpr std::size_t kMostHeld = 32 << 20;  // while the disk is full
+  static constexpr Millis kRetryInterval = 200ms;
 
-  void perform(const Write& write) {
-    const auto path = directory_ + "/" + write.file.path;
-    try {
-      if (write.append) {
-        append(path, write.file.content);
-      } else {
-        replace_file(path, write.file.content);
-      }
-    } catch (const Error& error) {
-      if (on_failure_) std::exchange(on_failure_, nullptr)(error.what());
+  bool perform(const Write& write) {
+    if (write.on_reached) {
+      write.on_reached();
+      return true;
     }
+    bool is_written = false;
+    try {
+      write.append ? files_.append(write.file) : files_.replace(write.file);
+      is_written = true;
+      files_.make_room();
+    } catch (const std::exception& error) {
+      if (!std::exchange(has_failed_, true))
+        on_failure_(std::string{error.what()} + "; the job goes on, and up to 32 MiB of its record wait for room");
+    }
+    return is_written;
   }
 
-  void append(const std::string& path, const std::string& bytes) {
-    if (open_.size() >= kMostOpenFiles && !open_.contains(path)) open_.clear();
-    auto& file = open_[path];
-    if (!file && make_directories(path.substr(0, path.rfind('/')), 0700))
-      file = open_file(path, O_WRONLY | O_CREAT | O_APPEND);
-    if (!file || !write_all(file.get(), bytes)) throw os_error("cannot write " + path);
-  }
-
-  std::string directory_;
+  RunFiles files_;
   std::function<void(std::string)> on_failure_;
-  std::map<std::string, UniqueFd> open_;
+  bool has_failed_ = false;
+  bool has_dropped_ = false;
 
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Write> queue_;
   std::size_t backlog_ = 0;
+  int retries_ = 0;
   bool closed_ = false;
 };
 
-RunWriter::RunWriter(std::string directory, std::function<void(std::string)> on_failure)
-    : worker_{std::make_shared<Worker>(std::move(directory), std::move(on_failure))} {
+RunWriter::RunWriter(std::string directory, const Policy& policy, std::function<void(std::string)> on_failure)
+    : worker_{std::make_shared<Worker>(
+          RunFiles{std::move(directory), static_cast<std::uint64_t>(policy.max_bytes / (policy.max_restarts + 1))},
+          std::move(on_failure))} {
   std::thread{[worker = worker_] { worker->run(); }}.detach();
 }
 
@@ -146,6 +157,8 @@ void RunWriter::append_to(std::string path, std::string bytes) {
 }
 
 void RunWriter::replace(StoredFile file) { worker_->add({.file = std::move(file)}); }
+
+void RunWriter::when_written(std::function<void()> callback) { worker_->add({.on_reached = std::move(callback)}); }
 
 std::size_t RunWriter::backlog() const { return worker_->backlog(); }
 

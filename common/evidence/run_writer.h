@@ -15,8 +15,8 @@ void archive_attempt(const std::string& directory, const Manifest& manifest);
 
 class RunWriter {
  public:
-  // `on_failure` is called on the writer's thread, for the first write that fails. Later writes are still tried.
-  RunWriter(std::string directory, std::function<void(std::string)> on_failure);
+  // `on_failure` is called on the writer's thread, for the first write that fails and the first that is given up.
+  RunWriter(std::string directory, const Policy& policy, std::function<void(std::string)> on_failure);
   RunWriter(const RunWriter&) = delete;
   RunWriter& operator=(const RunWriter&) = delete;
   ~RunWriter();
@@ -25,10 +25,13 @@ class RunWriter {
   void append_to(std::string path, std::string bytes);
   void replace(StoredFile file);
 
+  // Calls back on the writer's thread, once all that came before is written or given up.
+  void when_written(std::function<void()> callback);
+
   // Bytes not yet written.
   [[nodiscard]] std::size_t backlog() const;
 
-  // Waits until all is written; false if a single write takes longer than `patience`.
+  // Waits until all is written; false if a single write keeps failing, or takes longer than `patience`.
   [[nodiscard]] bool flush(Millis patience) const;
 
  private:

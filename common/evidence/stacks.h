@@ -140,8 +140,11 @@ struct RankStacks {
   std::string last_errors;              // the end of its standard error
   std::optional<Burst> burst;
   std::vector<Communicator> communicators;
-  RANKWATCH_FIELDS(rank, processes, shared_memory, unreadable, collectives, unanswered, last_errors, burst,
-                   communicators)
+  // In a large job: an earlier rank of the snapshot whose processes, or collectives, stand for these.
+  std::optional<Rank> processes_like;
+  std::optional<Rank> collectives_like;
+  RANKWATCH_FIELDS(rank, processes_like, collectives_like, processes, shared_memory, unreadable, collectives,
+                   unanswered, last_errors, burst, communicators)
 };
 
 }  // namespace rankwatch

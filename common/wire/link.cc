@@ -26,6 +26,18 @@ void Link::send(std::string message) {
 void Link::beat() { transmit(acknowledged_ + unacknowledged_.size(), {}); }
 
 std::optional<std::string> Link::receive(std::string_view packet) {
+  auto message = receive_unacknowledged(packet);
+  if (message) acknowledge(message->size());
+  return message;
+}
+
+void Link::acknowledge(std::size_t size) {
+  ++settled_;
+  bytes_since_answer_ += size;
+  if (bytes_since_answer_ >= kWindow / 8) beat();
+}
+
+std::optional<std::string> Link::receive_unacknowledged(std::string_view packet) {
   Header header{};
   if (packet.size() < sizeof header) throw Error{"a packet is too short"};
   std::memcpy(&header, packet.data(), sizeof header);
@@ -44,8 +56,6 @@ std::optional<std::string> Link::receive(std::string_view packet) {
 
   if (!message.empty() && header.sent == received_ + 1) {
     ++received_;
-    bytes_since_answer_ += message.size();
-    if (bytes_since_answer_ >= kWindow / 8) beat();
     return std::string{message};
   }
   // A request is itself a packet that may show a loss. It is not answered with another, or two ends that are both
@@ -58,7 +68,7 @@ std::optional<std::string> Link::receive(std::string_view packet) {
 
 void Link::transmit(std::uint64_t sent, std::string_view message, std::uint64_t resend_round) {
   const Header header{.sent = sent,
-                      .received = received_,
+                      .received = settled_,
                       .round = round_,
                       .resend_round = resend_round,
                       .pause = pause_peer_ ? 1U : 0U};

@@ -1,8 +1,8 @@
 // Exactly-once, in-order delivery between two peers over a transport that keeps order but loses packets when it
 // reconnects, as ZeroMQ does. Both ends run the same Link.
 //
-// Every packet says how many messages its sender has sent and received. A receiver that finds itself behind asks for
-// the rest again. The request names the sender's round, so one loss causes one resend however often it is noticed.
+// Every packet says how many messages its sender has sent and acknowledges. A receiver that finds itself behind asks
+// for the rest again. The request names the sender's round, so one loss causes one resend however often it is noticed.
 #pragma once
 
 #include <cstdint>
@@ -24,6 +24,9 @@ class Link {
 
   // The message in this packet, if it is the next one. Throws Error if it is no packet of ours.
   std::optional<std::string> receive(std::string_view packet);
+  // The same, but the peer keeps the message until `acknowledge` is called for it, with its size and in order.
+  std::optional<std::string> receive_unacknowledged(std::string_view packet);
+  void acknowledge(std::size_t size);
 
   // A packet without a message: a sign of life that also brings losses to light.
   void beat();
@@ -44,6 +47,7 @@ class Link {
   std::size_t unacknowledged_bytes_ = 0;
   std::uint64_t acknowledged_ = 0;
   std::uint64_t received_ = 0;
+  std::uint64_t settled_ = 0;  // of those, the acknowledged ones
   std::size_t bytes_since_answer_ = 0;
   std::uint64_t round_ = 1;
   bool pause_peer_ = false;

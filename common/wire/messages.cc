@@ -1,12 +1,13 @@
 #include "common/wire/messages.h"
 
 #include "common/base/json.h"
+#include "common/base/packing.h"
 
 namespace rankwatch {
 
 std::string encode(const Bootstrap& bootstrap) { return json::text_of(json::store(bootstrap)) + "\n"; }
-std::string encode(const Order& order) { return json::to_bytes(order); }
-std::string encode(const Reply& reply) { return json::to_bytes(reply); }
+std::string encode(const Order& order) { return packed(order); }
+std::string encode(const Reply& reply) { return packed(reply); }
 
 Bootstrap decode_bootstrap(std::string_view line) {
   try {
@@ -16,7 +17,7 @@ Bootstrap decode_bootstrap(std::string_view line) {
   }
 }
 
-Order decode_order(std::string_view bytes) { return json::from_bytes<Order>(bytes); }
-Reply decode_reply(std::string_view bytes) { return json::from_bytes<Reply>(bytes); }
+Order decode_order(std::string_view bytes) { return unpacked<Order>(bytes); }
+Reply decode_reply(std::string_view bytes) { return unpacked<Reply>(bytes); }
 
 }  // namespace rankwatch

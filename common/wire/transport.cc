@@ -20,6 +20,7 @@ void* context() {
   static void* const instance = [] {
     void* made = zmq_ctx_new();
     zmq_ctx_set(made, ZMQ_BLOCKY, 0);
+    zmq_ctx_set(made, ZMQ_MAX_SOCKETS, 8192);
     return made;
   }();
   return instance;

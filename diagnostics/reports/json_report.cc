@@ -218,9 +218,9 @@ std::string json_stacks(const Evidence& evidence, const Snapshot& snapshot, cons
   for (const auto& [rank, stacks] : snapshot.ranks) {
     if (!ranks.empty() && !ranks.contains(rank)) continue;
     auto threads = Json::array();
-    for (const auto& strand : strands_of(stacks)) {
-      threads.push_back({{"pid", strand.process->pid},
-                         {"tid", strand.thread->tid},
+    for (const auto& strand : strands_of(snapshot.processes_of(rank))) {
+      threads.push_back({{"pid", stacks.processes_like ? Json{} : Json(strand.process->pid)},
+                         {"tid", stacks.processes_like ? Json{} : Json(strand.thread->tid)},
                          {"name", strand.thread->name},
                          {"state", strand.thread->state},
                          {"stack", json_of(strand.frames)},

@@ -66,9 +66,13 @@ Strings tree_lines(const Evidence& evidence, const Snapshot& snapshot, const Ran
     if (!one.event.after_our_signal) dying.insert(one.event.rank);
   }
   StackTree tree;
+  const auto kinds = snapshot.kinds();
   for (const bool is_first : {true, false}) {
-    for (const auto& [rank, stacks] : snapshot.ranks) {
-      if (first.contains(rank) == is_first) tree.add(rank, short_path(stacks, dying.contains(rank)));
+    for (const auto& [shown, ranks] : kinds) {
+      const auto path = short_path(snapshot.ranks.at(shown), dying.contains(shown));
+      for (const Rank rank : ranks) {
+        if (first.contains(rank) == is_first) tree.add(rank, path);
+      }
     }
   }
   return tree.compact_lines();
@@ -200,11 +204,16 @@ Document document_of(const Evidence& evidence, const Verdict& verdict) {
 
 std::string text_stacks(const Evidence& evidence, const Snapshot& snapshot, const RankSet& ranks) {
   StackTree tree;
-  for (const auto& [rank, stacks] : snapshot.ranks) {
-    if (!ranks.empty() && !ranks.contains(rank)) continue;
-    if (stacks.processes.empty()) tree.add(rank, {"no stack: " + stacks.unreadable});
+  for (const auto& [shown, alike] : snapshot.kinds()) {
+    const auto& stacks = snapshot.ranks.at(shown);
+    std::vector<Strings> paths;
+    if (stacks.processes.empty()) paths.push_back({"no stack: " + stacks.unreadable});
     for (const auto& strand : strands_of(stacks))
-      tree.add(rank, full_path(strand, strand.process == &stacks.processes.front()));
+      paths.push_back(full_path(strand, strand.process == &stacks.processes.front()));
+    for (const Rank rank : alike) {
+      for (auto path = paths.begin(); path != paths.end() && (ranks.empty() || ranks.contains(rank)); ++path)
+        tree.add(rank, *path);
+    }
   }
   auto text = strf("Stacks at {} into the run, outermost first; ranks in brackets\n\n", format_duration(snapshot.time));
   text += tree.empty() ? "No rank was running.\n" : join(tree.full_lines(), "\n") + "\n";

@@ -9,7 +9,8 @@ namespace {
 std::map<std::string, RankSet> unreadable_ranks(const Snapshot* snapshot) {
   std::map<std::string, RankSet> reasons;
   if (snapshot == nullptr) return reasons;
-  for (const auto& [rank, stacks] : snapshot->ranks) {
+  for (const auto& [rank, own] : snapshot->ranks) {
+    const auto& stacks = snapshot->processes_of(rank);
     const auto& reason = stacks.processes.empty() ? stacks.unreadable : stacks.processes.front().unreadable;
     if (!reason.empty()) reasons[reason].insert(rank);
   }

@@ -15,10 +15,10 @@ std::string signature_of(const Collective& call) {
 }
 
 // [2, 32] and [64] carry the same data.
-std::int64_t elements_in(const std::string& sizes) {
-  std::int64_t total = 0;
+std::uint64_t elements_in(const std::string& sizes) {
+  std::uint64_t total = 0;
   for (const auto& tensor : split(sizes, "[")) {
-    std::int64_t product = 1;
+    std::uint64_t product = 1;
     for (const auto& length : split(tensor, "], ")) product *= parse_number<std::int32_t>(length).value_or(1);
     total += product;
   }
@@ -31,11 +31,18 @@ Collectives::Collectives(const Evidence& evidence, const Snapshot* snapshot) {
   for (const auto& [rank, calls] : evidence.dumps) calls_[rank] = &calls;
   if (snapshot != nullptr) {
     for (const auto& [rank, stacks] : snapshot->ranks) {
-      if (!stacks.collectives.empty()) calls_.emplace(rank, &stacks.collectives);
+      if (const auto& calls = snapshot->collectives_of(rank); !calls.empty()) calls_.emplace(rank, &calls);
     }
   }
+  std::map<const std::vector<Collective>*, std::size_t> places;
   for (const auto& [rank, calls] : calls_) {
-    for (const auto& call : *calls) reached_[call.group][rank] = std::max(reached_[call.group][rank], call.sequence);
+    const auto [place, is_new] = places.try_emplace(calls, lists_.size());
+    if (is_new) lists_.push_back({.calls = calls});
+    lists_[place->second].ranks.push_back(rank);
+  }
+  for (std::size_t list = 0; list < lists_.size(); ++list) {
+    for (const auto& call : *lists_[list].calls)
+      reached_[call.group][list] = std::max(reached_[call.group][list], call.sequence);
   }
 }
 
@@ -48,21 +55,21 @@ const Collective* Collectives::pending(Rank rank) const {
 
 RankSet Collectives::absent_from(const Collective& call) const {
   RankSet absent;
-  for (const auto& [rank, sequence] : reached_.at(call.group)) {
-    if (sequence < call.sequence) absent.insert(rank);
+  for (const auto& [list, sequence] : reached_.at(call.group)) {
+    if (sequence < call.sequence) absent.insert(lists_[list].ranks.begin(), lists_[list].ranks.end());
   }
   return absent;
 }
 
 std::vector<Collectives::Side> Collectives::first_mismatch() const {
   std::map<std::pair<std::string, std::int64_t>, std::map<std::string, Side>> lined_up;
-  for (const auto& [rank, calls] : calls_) {
+  for (const auto& [calls, ranks] : lists_) {
     for (const auto& call : *calls) {
       auto flat = call;
       flat.sizes = std::to_string(elements_in(call.sizes));
       auto& side =
           lined_up[{call.group, call.sequence}].try_emplace(signature_of(flat), Side{.call = call}).first->second;
-      side.ranks.insert(rank);
+      side.ranks.insert(ranks.begin(), ranks.end());
     }
   }
   for (const auto& [position, by_signature] : lined_up) {

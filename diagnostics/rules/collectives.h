@@ -23,8 +23,15 @@ class Collectives {
   [[nodiscard]] std::vector<Side> first_mismatch() const;
 
  private:
+  // In a large job, many ranks share one.
+  struct List {
+    const std::vector<Collective>* calls = nullptr;
+    std::vector<Rank> ranks;
+  };
+
   std::map<Rank, const std::vector<Collective>*> calls_;
-  std::map<std::string, std::map<Rank, std::int64_t>> reached_;
+  std::vector<List> lists_;
+  std::map<std::string, std::map<std::size_t, std::int64_t>> reached_;  // by group and list
 };
 
 // "all_reduce #46", with its group unless that is the default one.

@@ -68,11 +68,11 @@ std::optional<Verdict> outlasted_wait(const Evidence& evidence, const std::vecto
   Verdict verdict{.cause = gave_up->verdict.cause == Cause::rendezvous ? Cause::rendezvous : Cause::hang,
                   .log_line = gave_up->verdict.log_line,
                   .advice = gave_up->verdict.advice};
-  for (const auto& [rank, stacks] : snapshot->ranks) {
-    const auto glimpse = glimpse_of(stacks);
+  for (const auto& [rank, alike] : snapshot->kinds()) {
+    const auto glimpse = glimpse_of(snapshot->ranks.at(rank));
     const bool waits =
         is_library_wait(glimpse.wait) || glimpse.wait == Wait::device || !evidence.motion.peers_of(glimpse).empty();
-    if (!waits && !glimpse.own_frames.empty()) verdict.ranks.insert(rank);
+    if (!waits && !glimpse.own_frames.empty()) verdict.ranks.insert(alike.begin(), alike.end());
   }
   for (const auto& death : deaths) verdict.ranks.erase(death.rank);
   if (verdict.ranks.empty()) return std::nullopt;

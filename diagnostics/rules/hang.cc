@@ -40,14 +40,14 @@ class HangJudge {
   }
 
  private:
-  [[nodiscard]] Glimpse glimpse_of(Rank rank) const { return evidence_.motion.of(rank).glimpse.value_or(Glimpse{}); }
+  [[nodiscard]] const Glimpse& glimpse_of(Rank rank) const { return evidence_.motion.of(rank).last_glimpse(); }
 
   // A rank may hang because of an error: one that ended a thread which it needs, or its own work but not its process.
   void add_uncaught_error(Verdict& verdict) const {
     const Rank rank = *verdict.ranks.begin();
     if (stall_.snapshot == nullptr || !stall_.snapshot->ranks.contains(rank)) return;
     const auto& stacks = stall_.snapshot->ranks.at(rank);
-    const auto chain = chain_to_lead(stacks);
+    const auto chain = chain_to_lead(stall_.snapshot->processes_of(rank));
     const bool has_left_script = std::none_of(chain.begin(), chain.end(), [](const Strand& strand) {
       return strand.thread->tid == strand.process->pid && !own_frames(strand.thread->python).empty();
     });
@@ -218,7 +218,7 @@ class HangJudge {
                                  cycle.size() == 1 ? "waits for ranks that wait for it" : "wait for each other");
     // A receive too many looks the same as a send too few, so the rank at the other end is as likely to be at fault.
     for (const Rank rank : cycle) {
-      const auto& awaited = graph_.waiters.at(rank).awaited;
+      const auto& awaited = *graph_.waiters.at(rank).awaited;
       if (glimpse_of(rank).wait == Wait::collective || awaited.size() != 1 ||
           !verdict.ranks.insert(*awaited.begin()).second)
         continue;

@@ -10,7 +10,7 @@ namespace rankwatch {
 namespace {
 
 std::vector<Strand> chain_of(const Snapshot* snapshot, Rank rank) {
-  return snapshot != nullptr && snapshot->ranks.contains(rank) ? chain_to_lead(snapshot->ranks.at(rank))
+  return snapshot != nullptr && snapshot->ranks.contains(rank) ? chain_to_lead(snapshot->processes_of(rank))
                                                                : std::vector<Strand>{};
 }
 
@@ -64,7 +64,8 @@ void show_rank(Verdict& verdict, const Evidence& evidence, const Snapshot* snaps
   if (!chain.empty() && !chain.back().frames.empty()) {
     const auto& strand = shown != chain.rend() ? *shown : chain.back();
     const auto thread = strand.thread->tid == strand.process->pid ? "" : strf(", thread {}", strand.thread->tid);
-    verdict.set_stack(strand.frames, strf("{}, process {}{}", owner, strand.process->pid, thread));
+    const bool is_its_own = !snapshot->ranks.at(rank).processes_like;
+    verdict.set_stack(strand.frames, is_its_own ? strf("{}, process {}{}", owner, strand.process->pid, thread) : owner);
   } else if (const auto& glimpse = evidence.motion.of(rank).glimpse) {
     verdict.set_stack(glimpse->own_frames, owner);
   }

@@ -58,7 +58,9 @@ void NcclLedger::add(Rank rank, const std::vector<Communicator>& communicators, 
     auto& group = groups_[calls.id];
     group.members[calls.rank] = {rank, &calls};
     group.name = std::max<int>(calls.size, std::ssize(group.members)) == world_size ? "0" : calls.id.substr(0, 8);
+    if (calls.launched < group.fewest) group.furthest_behind.clear();
     group.fewest = std::min(group.fewest, calls.launched);
+    if (calls.launched == group.fewest) group.furthest_behind.push_back(rank);
     group.is_countable &= !calls.captured;
   }
 }
@@ -112,10 +114,9 @@ std::optional<NcclLedger::Pending> NcclLedger::pending(Rank rank) const {
     const auto& group = groups_.at(own.id);
     if (own.closed || !group.is_countable) continue;
     // Those that are furthest behind hold up the first call that has not ended.
-    for (auto member = group.members.begin(); own.launched > group.fewest && member != group.members.end(); ++member) {
-      if (member->second.calls->launched == group.fewest)
-        add(member->second.rank, [&] { return name_at(group.name, own, group.fewest + 1); });
-    }
+    for (auto other = group.furthest_behind.begin();
+         own.launched > group.fewest && other != group.furthest_behind.end(); ++other)
+      add(*other, [&] { return name_at(group.name, own, group.fewest + 1); });
     for (const auto& ours : own.peers) {
       const auto peer = group.members.find(ours.peer);
       if (peer == group.members.end() || peer->second.calls->has_more_peers) continue;

@@ -38,6 +38,7 @@ class NcclLedger {
     std::string name;
     std::map<int, Member> members;  // by their rank in it
     std::int64_t fewest = INT64_MAX;
+    std::vector<Rank> furthest_behind;
     bool is_countable = true;
   };
 

@@ -73,11 +73,7 @@ class StallFinder {
   }
 
  private:
-  [[nodiscard]] const Glimpse& glimpse_of(Rank rank) const {
-    static const Glimpse none;
-    const auto& glimpse = evidence_.motion.of(rank).glimpse;
-    return glimpse ? *glimpse : none;
-  }
+  [[nodiscard]] const Glimpse& glimpse_of(Rank rank) const { return evidence_.motion.of(rank).last_glimpse(); }
 
   // Waiting is a server's job. It counts only once a rank that must finish waits too.
   void set_idle_servers_aside(std::map<Tier, RankSet>& tiers) const {

@@ -9,11 +9,13 @@ class WaitGraph {
  public:
   struct Waiter {
     std::string call;
-    RankSet awaited;  // empty where the evidence does not say
+    const RankSet* awaited = nullptr;  // empty where the evidence does not say
   };
 
   // `snapshot` may be null.
   WaitGraph(const Evidence& evidence, const RankSet& ranks, const Snapshot* snapshot);
+  WaitGraph(const WaitGraph&) = delete;
+  WaitGraph& operator=(const WaitGraph&) = delete;
 
   // Those of `others` that some waiter waits for, or may.
   [[nodiscard]] RankSet awaited_among(const RankSet& others) const;
@@ -25,7 +27,9 @@ class WaitGraph {
   std::map<Rank, Waiter> waiters;
 
  private:
-  [[nodiscard]] RankSet reachable_from(Rank rank) const;
+  const RankSet* shared(RankSet ranks) { return &*sets_.insert(std::move(ranks)).first; }
+
+  std::set<RankSet> sets_;  // thousands of ranks may wait for the same thousands
 };
 
 }  // namespace rankwatch

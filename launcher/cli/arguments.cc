@@ -31,6 +31,19 @@ CLI::Option* add(CLI::App& app, const std::string& names, const std::string& val
   return app.add_option(names, each, help)->type_name(value_name)->take_all();
 }
 
+std::int64_t size_in(const std::string& text) {
+  const auto digits = std::min(text.find_first_not_of("0123456789"), text.size());
+  const auto number = parse_number<std::int32_t>(text.substr(0, digits)).value_or(0);
+  const auto unit = lower_case(text.substr(digits));
+  const auto size = [&](const std::string& letter, int bits) {
+    return is_one_of(unit, {letter, letter + "b", letter + "ib"}) && number < 1000000 ? std::int64_t{number} << bits
+                                                                                      : 0;
+  };
+  const auto bytes = size("m", 20) + size("g", 30) + size("t", 40);
+  if (bytes < 16 << 20) throw Error{strf("'{}' is no size like 500M, 20G or 1T, of 16M or more", text)};
+  return bytes;
+}
+
 int number_in(const std::string& text, int lowest, int highest) {
   const auto number = parse_number<int>(text);
   if (!number || *number < lowest || *number > highest)
@@ -139,6 +152,8 @@ void add_job_options(CLI::App& command, RunArguments& run, std::optional<Millis>
       });
   add(command, "--grace", "T", "From SIGTERM to SIGKILL (default: 30s)",
       [&](const auto& text) { policy.grace = parse_duration(text); });
+  add(command, "--max-size", "SIZE", "Of the run directory; longer logs keep their start and end (default: 20G)",
+      [&](const auto& text) { policy.max_bytes = size_in(text); });
   add(command, "--master-port", "PORT", "MASTER_PORT (default: a free one)",
       [&](const auto& text) { run.master_port = number_in(text, 1, 65535); });
   add_choice<MpiMode>(command, "--mpi", "How MPI programs find each other (default: auto)", run.mpi,

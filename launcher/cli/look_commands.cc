@@ -1,13 +1,12 @@
 #include "launcher/cli/look_commands.h"
 
-#include <fcntl.h>
-
 #include <thread>
 
 #include <unistd.h>
 #include "common/base/environment.h"
 #include "common/base/strf.h"
 #include "common/evidence/run_directory.h"
+#include "common/evidence/stored_log.h"
 #include "diagnostics/diagnose.h"
 #include "diagnostics/reports/json_report.h"
 #include "diagnostics/reports/run_state.h"
@@ -25,7 +24,6 @@ namespace {
 
 constexpr Millis kPatience = 40s;
 constexpr Millis kFollowInterval = 100ms;
-constexpr std::size_t kChunk = 1 << 20;
 
 class RunView {
  public:
@@ -84,8 +82,8 @@ class RunView {
     if (is_json()) {
       std::vector<RankLog> logs;
       for (const Rank rank : ranks)
-        logs.push_back({rank, read_file(path_of(rank, Stream::output)).value_or(""),
-                        read_file(path_of(rank, Stream::errors)).value_or("")});
+        logs.push_back(
+            {rank, StoredLog{path_of(rank, Stream::output)}.text(), StoredLog{path_of(rank, Stream::errors)}.text()});
       print_result(json_logs(evidence, logs));
       return;
     }
@@ -136,12 +134,9 @@ class RunView {
   void print_new_output(const Evidence& evidence, const RankSet& ranks, bool is_last, const std::string& folder = {}) {
     for (const Rank rank : ranks) {
       for (const auto stream : {Stream::output, Stream::errors}) {
-        const auto file = open_file(directory_ + "/" + folder + log_file(rank, stream), O_RDONLY);
-        if (!file && errno != ENOENT) throw os_error("cannot read " + path_of(rank, stream));
-        auto& offset = offsets_[{rank, stream}];
-        for (bool more = static_cast<bool>(file); more;) {
-          const auto bytes = read_at(file.get(), offset, kChunk);
-          offset += bytes.size();
+        const StoredLog log{directory_ + "/" + folder + log_file(rank, stream)};
+        for (bool more = true; more;) {
+          const auto bytes = log.read(offsets_[{rank, stream}]);
           more = !bytes.empty();
           std::string tagged;
           const bool is_raw = arguments_.ranks.size() == 1;

@@ -45,6 +45,8 @@ Layout layout_of(const RunArguments& arguments, Job& job, const std::vector<Host
       throw Error{"--job names the hosts and the commands itself", "leave out -H, --hostfile, -N and the command"};
     const auto bytes = read_file(*arguments.job_file, kLargestJobFile);
     if (!bytes) throw os_error("cannot read the job file " + *arguments.job_file);
+    if (bytes->size() >= kLargestJobFile)
+      throw Error{strf("the job file {} has over {} MiB", *arguments.job_file, kLargestJobFile >> 20)};
     auto file = parse_job_file(*bytes, *arguments.job_file);
     job.dialect = file.dialect;
     return std::move(file.layout);

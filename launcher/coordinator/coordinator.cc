@@ -11,6 +11,7 @@
 #include "diagnostics/reports/text_report.h"
 #include "diagnostics/rules/failure.h"
 #include "diagnostics/rules/nccl_evidence.h"
+#include "launcher/coordinator/after_writing.h"
 #include "launcher/coordinator/control.h"
 #include "launcher/coordinator/feed.h"
 #include "launcher/coordinator/gatherings.h"
@@ -26,6 +27,7 @@ constexpr Millis kCulpritPatience = 4s;       // for the rank that the victims l
 constexpr Millis kSettling = 300ms;           // for ranks that fail at the same moment
 constexpr Millis kStoppingPatience = 6s;      // with a silent node
 constexpr Millis kDiskPatience = 10s;
+constexpr Millis kWritePatience = 1s;  // before output is shown that is not yet stored
 constexpr Millis kShortGrace = 500ms;
 constexpr Millis kLastOutput = 200ms;      // for helpers such as `tee` to pass on what they have
 constexpr Millis kServersPatience = 2s;    // for them to end by themselves once the workers have
@@ -39,18 +41,20 @@ class Conductor final : public Coordinator {
         journal_{job_.run_directory, job_.manifest,
                  [this, post = loop_.poster(), alive = std::weak_ptr{alive_}](const std::string& why) {
                    post([this, why, alive] {
-                     if (!alive.expired())
-                       record({}, Warning{why + "; the job goes on, but its record will have gaps"});
+                     if (!alive.expired()) record({}, Warning{why});
                    });
                  }},
         control_{loop_, job_.run_directory,
                  [this](const std::string& request, const ControlServer::Answer& answer) { serve(request, answer); }},
         fleet_{
-            loop_, around_.children, job_,
+            loop_,
+            around_.children,
+            job_,
             [this](Node node, Reply reply) { std::visit([&](auto& one) { on(node, one); }, reply); },
             [this](const Bootstrap& bootstrap) {
               audience_.send({.kind = FeedItem::Kind::bootstrap, .node = bootstrap.node, .bytes = encode(bootstrap)});
-            }},
+            },
+            [this](Callback acknowledge) { after_writing_.then(std::move(acknowledge)); }},
         launch_{loop_, job_, fleet_, [this](std::optional<Node> node, const Event& event) { record(node, event); }},
         snapshots_{loop_, fleet_, launch_, journal_},
         pace_{loop_, fleet_, journal_},
@@ -80,7 +84,9 @@ class Conductor final : public Coordinator {
   [[nodiscard]] const Evidence& evidence() const { return journal_.evidence(); }
   [[nodiscard]] const Policy& policy() const { return job_.manifest.policy; }
 
-  void say(const std::string& text) { audience_.say(text); }
+  void say(const std::string& text) {
+    after_writing_.then([this, text] { audience_.say(text); });
+  }
 
   template <typename Step>
   void on(Node node, const Step& step) {
@@ -108,10 +114,11 @@ class Conductor final : public Coordinator {
 
   void on(Node node, const Output& output) {
     if (!output.bytes.empty()) journal_.writer().append_to(log_file(output.rank, output.stream()), output.bytes);
-    audience_.send({.kind = output.errors ? FeedItem::Kind::errors : FeedItem::Kind::output,
-                    .number = output.rank,
-                    .node = node,
-                    .bytes = output.bytes});
+    FeedItem item{.kind = output.errors ? FeedItem::Kind::errors : FeedItem::Kind::output,
+                  .number = output.rank,
+                  .node = node,
+                  .bytes = output.bytes};
+    after_writing_.then([this, item = std::move(item)] { audience_.send(item); });
     notes_.add(output, [&](const Event& event) { record(node, event); });
   }
 
@@ -198,6 +205,7 @@ class Conductor final : public Coordinator {
   void on_rank_started() {
     if (!job_.detach || std::ssize(evidence().pids) < evidence().world_size()) return;
     static_cast<void>(journal_.writer().flush(kDiskPatience));
+    after_writing_.run_all();
     around_.on_started();
   }
 
@@ -311,7 +319,7 @@ class Conductor final : public Coordinator {
     auto report = save_report(verdict);
     const auto before = std::exchange(shown_, verdict);
     if (before.cause != verdict.cause || before.ranks != verdict.ranks || before.log_line != verdict.log_line) {
-      audience_.show("\n" + text_report(evidence(), verdict) + "\n");
+      after_writing_.then([this, text = "\n" + text_report(evidence(), verdict) + "\n"] { audience_.show(text); });
       around_.notifier.send(std::move(report));
     }
     if (!outcome.empty()) say(outcome);
@@ -335,7 +343,7 @@ class Conductor final : public Coordinator {
   }
 
   void finish_if_done() {
-    if (!evidence().stopping || !fleet_.unfinished().empty() || std::exchange(finishing_, true)) return;
+    if (!evidence().stopping || !fleet_.is_finished() || std::exchange(finishing_, true)) return;
     fleet_.dismiss([this] { finish(); });
   }
 
@@ -356,7 +364,8 @@ class Conductor final : public Coordinator {
                                                   format_duration(time_lost(evidence())))));
     }
     if (!journal_.writer().flush(kDiskPatience))
-      say("warning: the disk does not answer, so the run directory is incomplete");
+      say("warning: the disk is full or does not answer, so the run directory is incomplete");
+    after_writing_.run_all();
     control_.close();
     for (const auto& answer : on_end_) answer(std::to_string(status));
     around_.on_end(status, on_end_.empty() ? plan_restart(evidence(), verdict, !job_.spares.empty()) : RestartPlan{});
@@ -368,6 +377,7 @@ class Conductor final : public Coordinator {
   Audience& audience_ = around_.audience;
   std::shared_ptr<bool> alive_ = std::make_shared<bool>();
   Journal journal_;
+  AfterWriting after_writing_{loop_, journal_.writer(), kWritePatience};
   ControlServer control_;
   Fleet fleet_;
   Launch launch_;

@@ -19,11 +19,13 @@ constexpr std::string_view kPeerPrefix = "node-";
 
 }  // namespace
 
-Fleet::Fleet(EventLoop& loop, Children& children, const Job& job, OnReply on_reply, Summon summon)
+Fleet::Fleet(EventLoop& loop, Children& children, const Job& job, OnReply on_reply, Summon summon,
+             WhenStored when_stored)
     : loop_{loop},
       job_{job},
       on_reply_{std::move(on_reply)},
       summon_{std::move(summon)},
+      when_stored_{std::move(when_stored)},
       starter_{.loop = loop,
                .children = children,
                .bundle = job.bundle,
@@ -115,11 +117,12 @@ void Fleet::on_packet(const std::string& peer, std::string_view packet) {
   const auto before = std::exchange(member.heard_at, monotonic_now());
   if (member.stage == Stage::connecting) member.stage = Stage::present;
   if (std::exchange(member.silent, false)) on_reply_(node, Observed{NodeBack{member.heard_at - before}});
-  const auto message = member.link.receive(packet);
+  const auto message = member.link.receive_unacknowledged(packet);
   if (!message) return;
   auto reply = decode_reply(*message);
   if (std::holds_alternative<Done>(reply)) member.stage = Stage::done;
   on_reply_(node, std::move(reply));
+  when_stored_([&link = member.link, size = message->size()] { link.acknowledge(size); });
 }
 
 void Fleet::give_up(Node node, Event why) {
@@ -190,6 +193,11 @@ std::set<Node> Fleet::unfinished() const {
     if (members_[node].stage == Stage::present) nodes.insert(node);
   }
   return nodes;
+}
+
+bool Fleet::is_finished() const {
+  return std::none_of(members_.begin(), members_.end(),
+                      [](const Member& member) { return member.stage == Stage::present; });
 }
 
 void Fleet::wind_down(Millis patience) {

@@ -16,8 +16,12 @@ class Fleet {
 
   // In a joined run: asks a node's own command to start its agent.
   using Summon = std::function<void(const Bootstrap&)>;
+  // Calls back when a reply that has been handed on may be acknowledged.
+  using WhenStored = std::function<void(Callback)>;
 
-  Fleet(EventLoop& loop, Children& children, const Job& job, OnReply on_reply, Summon summon = {});
+  Fleet(
+      EventLoop& loop, Children& children, const Job& job, OnReply on_reply, Summon summon = {},
+      WhenStored when_stored = [](const Callback& acknowledge) { acknowledge(); });
 
   // For what is learnt elsewhere.
   void lose(Node node, const std::string& why) { on_channel_end(node, {.error = Error{why}, .node_lost = true}); }
@@ -34,6 +38,7 @@ class Fleet {
   [[nodiscard]] std::vector<Node> responsive() const;
   // Those whose ranks may still be running.
   [[nodiscard]] std::set<Node> unfinished() const;
+  [[nodiscard]] bool is_finished() const;
 
   // For a job that stops: gives up on nodes that are not yet connected, and on others once they are silent this long.
   void wind_down(Millis patience);
@@ -64,6 +69,7 @@ class Fleet {
   const Job& job_;
   OnReply on_reply_;
   Summon summon_;
+  WhenStored when_stored_;
   Starter starter_;
   KeyPair keys_ = make_key_pair();
   KeyPair agent_keys_ = make_key_pair();

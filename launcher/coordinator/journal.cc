@@ -14,8 +14,8 @@ constexpr Millis kLongestGap = 2min;  // between the samples that are kept for t
 
 }  // namespace
 
-void Journal::record(std::optional<Node> node, Event event) {
-  Record record{.time = now(), .node = node, .event = std::move(event)};
+void Journal::record(Record record) {
+  const auto node = record.node;
   evidence_.add(record);
   const auto* gpus = std::get_if<GpuState>(&record.event);
   if (const auto* snapshot = gpus != nullptr ? evidence_.snapshot(gpus->snapshot) : nullptr;

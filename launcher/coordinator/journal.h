@@ -14,9 +14,12 @@ namespace rankwatch {
 class Journal {
  public:
   Journal(const std::string& directory, const Manifest& manifest, std::function<void(std::string)> on_failure)
-      : writer_{directory, std::move(on_failure)}, evidence_{manifest} {}
+      : writer_{directory, manifest.policy, std::move(on_failure)}, evidence_{manifest} {}
 
-  void record(std::optional<Node> node, Event event);
+  void record(std::optional<Node> node, Event event) {
+    record({.time = now(), .node = node, .event = std::move(event)});
+  }
+  void record(Record record);
   // Hands the writer all that was held back.
   void release();
 

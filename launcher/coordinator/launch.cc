@@ -158,12 +158,12 @@ void Launch::start_ranks(const NodeAddress& master, std::size_t route) {
 
 std::vector<Peer> Launch::peers_of(Node node) const {
   // In a large job each node tries the next few, so that every node is tried from several sides.
-  auto peers = peers_;
-  std::rotate(peers.begin(),
-              std::find_if(peers.begin(), peers.end(), [&](const Peer& peer) { return peer.node > node; }),
-              peers.end());
-  std::erase_if(peers, [&](const Peer& peer) { return peer.node == node; });
-  peers.resize(std::min(peers.size(), kMostPeers));
+  const auto first =
+      std::find_if(peers_.begin(), peers_.end(), [&](const Peer& peer) { return peer.node > node; }) - peers_.begin();
+  std::vector<Peer> peers;
+  for (std::size_t count = 0; count < peers_.size() && peers.size() < kMostPeers; ++count) {
+    if (const auto& peer = peers_[(first + count) % peers_.size()]; peer.node != node) peers.push_back(peer);
+  }
   return peers;
 }
 

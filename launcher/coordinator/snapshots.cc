@@ -63,7 +63,14 @@ void Snapshots::glance() {
 
 void Snapshots::on(Node node, const Stacks& stacks) {
   if (stacks.snapshot != 0) {
-    journal_.record(node, stacks);
+    RankSet crashed;
+    for (const auto& dying : journal_.evidence().dying) {
+      if (dying.node == node && dying.event.signal != 0) crashed.insert(dying.event.rank);
+    }
+    auto thinned = stacks;
+    likeness_[stacks.snapshot].thin(thinned, crashed);
+    std::erase_if(likeness_, [&](const auto& entry) { return journal_.evidence().snapshot(entry.first) == nullptr; });
+    journal_.record(node, std::move(thinned));
     return;
   }
   glancing_.erase(node);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "diagnostics/rules/stall.h"
+#include "diagnostics/stacks/likeness.h"
 #include "launcher/coordinator/journal.h"
 #include "launcher/coordinator/launch.h"
 
@@ -38,6 +39,7 @@ class Snapshots {
   Fleet& fleet_;
   const Launch& launch_;
   Journal& journal_;
+  std::map<int, Likeness> likeness_;
   int last_number_ = 0;
   std::map<int, Pending> pending_;
   std::set<Node> glancing_;

@@ -18,7 +18,9 @@ Watch::Watch(EventLoop& loop, const Journal& journal, Snapshots& snapshots, Hand
       policy_{evidence_.manifest.policy},
       snapshots_{snapshots},
       handlers_{std::move(handlers)},
-      ticks_{loop.every(sample_interval(policy_) / 4, [this] { tick(); })} {}
+      ticks_{loop.every(sample_interval(policy_) / 4, [this] {
+        if (journal_.now() >= resting_until_) tick();
+      })} {}
 
 void Watch::glance_if_quiet() {
   const auto now = journal_.now();
@@ -43,7 +45,20 @@ bool Watch::prepare_for(const Stall& stall) {
 }
 
 void Watch::tick() {
-  if (evidence_.frozen) return;
+  const auto start = journal_.now();
+  try {
+    if (!evidence_.frozen) judge();
+  } catch (const std::exception& error) {
+    if (!std::exchange(has_failed_, true))
+      handlers_.on_notice(
+          std::string{"warning: the job runs on, but a fault in rankwatch keeps it from being judged: "} +
+          error.what());
+  }
+  // In a large job, judging must leave time to hear the nodes.
+  resting_until_ = start + 4 * (journal_.now() - start);
+}
+
+void Watch::judge() {
   glance_if_quiet();
   const auto stall = find_stall(evidence_);
   if (stall) {

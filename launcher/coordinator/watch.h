@@ -19,6 +19,7 @@ class Watch {
 
  private:
   void tick();
+  void judge();
   void glance_if_quiet();
   // Whether the stall's snapshot is in.
   bool prepare_for(const Stall& stall);
@@ -35,6 +36,8 @@ class Watch {
   std::optional<Millis> noticed_stall_;
   bool noticed_decay_ = false;
   Verdict announced_;
+  Millis resting_until_{};
+  bool has_failed_ = false;
   Subscription ticks_;
 };
 

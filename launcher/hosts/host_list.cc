@@ -13,6 +13,7 @@ namespace rankwatch {
 namespace {
 
 constexpr int kMostSlots = 65536;
+constexpr std::size_t kLargestFile = 64 << 20;
 
 int parse_count(std::string_view number, std::string_view written) {
   const auto count = parse_number<int>(number);
@@ -188,8 +189,9 @@ std::string as_utf8(std::string_view bytes) {
 }
 
 std::vector<Host> read_host_file(const std::string& path) {
-  const auto bytes = read_file(path, 64 << 20);
+  const auto bytes = read_file(path, kLargestFile);
   if (!bytes) throw os_error("cannot read the host file " + path);
+  if (bytes->size() >= kLargestFile) throw Error{strf("the host file {} has over {} MiB", path, kLargestFile >> 20)};
   return parse_host_file(*bytes, path);
 }
 

@@ -8,6 +8,12 @@
 namespace rankwatch {
 namespace {
 
+void check_length(std::size_t length, std::string_view pattern) {
+  constexpr std::size_t kLongestName = 255;
+  if (length > kLongestName)
+    throw Error{strf("{} makes a name of over {} bytes", shortened(printable(pattern), 80), kLongestName)};
+}
+
 Strings expand_ranges(std::string_view ranges, std::string_view pattern) {
   Strings numbers;
   for (const auto& range : split(ranges, ",")) {
@@ -16,6 +22,7 @@ Strings expand_ranges(std::string_view ranges, std::string_view pattern) {
     const auto low = parse_number<std::uint32_t>(low_text);
     const auto high = dash == std::string::npos ? low : parse_number<std::uint32_t>(range.substr(dash + 1));
     if (!low || !high) throw Error{strf("'{}' in {} is not a range of numbers", range, pattern)};
+    check_length(low_text.size(), pattern);
     if (*low > *high) throw Error{strf("the range {} in {} is reversed", range, pattern)};
     if (*high - *low + numbers.size() >= kMostHosts) throw Error{strf("{} makes over {} hosts", pattern, kMostHosts)};
     for (std::uint64_t number = *low; number <= *high; ++number)
@@ -62,6 +69,7 @@ Strings expand_host_pattern(std::string_view pattern) {
     if (close == std::string_view::npos) throw Error{strf("the range in {} is not closed", printable(pattern))};
     const auto numbers = expand_ranges(rest.substr(open + 1, close - open - 1), pattern);
     if (names.size() * numbers.size() > kMostHosts) throw Error{strf("{} makes over {} hosts", pattern, kMostHosts)};
+    check_length(names.back().size() + open, pattern);
     Strings longer;
     for (const auto& name : names) {
       for (const auto& number : numbers) longer.push_back(strf("{}{}{}", name, rest.substr(0, open), number));
@@ -70,6 +78,7 @@ Strings expand_host_pattern(std::string_view pattern) {
     rest.remove_prefix(close + 1);
   }
   for (auto& name : names) {
+    check_length(name.size() + rest.size(), pattern);
     check_name(name.append(rest), "host");
     name = lower_case(name);
   }

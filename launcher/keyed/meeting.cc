@@ -43,8 +43,8 @@ std::vector<Follower> lead(const UniqueFd& listener, const MeetingPlace& place, 
     try {
       const auto connection =
           std::make_shared<SecureSocket>(std::move(socket), identity, SecureSocket::Side::answering);
-      const auto other = json::from_bytes<Introduction>(
-          await_readable(connection->fd(), 5s) ? connection->receive().value_or("") : "");
+      const auto other =
+          json::from_text<Introduction>(await_readable(connection->fd(), 5s) ? connection->receive().value_or("") : "");
       // One that has gone meanwhile may be back, as a restarted pod is.
       std::erase_if(followers, [](const Follower& one) { return await_readable(one.connection->fd(), 0ms); });
       const auto objection = objection_to(other, own, followers);
@@ -66,7 +66,7 @@ std::shared_ptr<SecureSocket> follow(UniqueFd socket, const MeetingPlace& place,
   try {
     auto connection = std::make_shared<SecureSocket>(std::move(socket), identity, SecureSocket::Side::calling);
     const auto objection =
-        connection->send(json::to_bytes(own)) ? connection->receive().value_or("it hung up") : "it hung up";
+        connection->send(json::text_of(json::store(own))) ? connection->receive().value_or("it hung up") : "it hung up";
     if (!objection.empty()) throw Error{printable(objection)};
     return connection;
   } catch (const Error& error) {

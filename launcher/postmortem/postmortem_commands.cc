@@ -1,10 +1,10 @@
 #include "launcher/postmortem/postmortem_commands.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #include "common/base/strf.h"
 #include "common/evidence/run_directory.h"
+#include "common/evidence/stored_log.h"
 #include "diagnostics/comparison.h"
 #include "diagnostics/diagnose.h"
 #include "diagnostics/logs/line_splitter.h"
@@ -52,14 +52,12 @@ std::vector<Excerpt> excerpts_of(const std::string& directory, const Evidence& e
   std::vector<Excerpt> excerpts;
   for (const Rank rank : ranks) {
     for (const auto stream : {Stream::errors, Stream::output}) {
-      const auto file = open_file(directory + "/" + log_file(rank, stream), O_RDONLY);
-      if (!file) continue;
-      const auto size = static_cast<std::size_t>(::lseek(file.get(), 0, SEEK_END));
-      excerpts.push_back({strf("{}, standard {}", evidence.name_ranks_and_hosts({rank}),
-                               stream == Stream::errors ? "error" : "output"),
-                          size <= kHead + kTail ? read_at(file.get(), 0, size)
-                                                : read_at(file.get(), 0, kHead) + "\n[...]\n" +
-                                                      read_at(file.get(), size - kTail, kTail)});
+      const StoredLog log{directory + "/" + log_file(rank, stream)};
+      if (log.end() == 0) continue;
+      excerpts.push_back(
+          {strf("{}, standard {}", evidence.name_ranks_and_hosts({rank}),
+                stream == Stream::errors ? "error" : "output"),
+           log.end() <= kHead + kTail ? log.text() : log.text(0, kHead) + "\n[...]\n" + log.text(log.end() - kTail)});
     }
   }
   return excerpts;
@@ -95,9 +93,9 @@ Compared subject_of(const std::string& path) {
       LineSplitter lines{[&](std::string_view line, bool redraws) {
         if (!redraws && !trim(line).empty()) transcript.add(speaker, printable(line));
       }};
-      const auto file = open_file(*directory + "/" + log_file(rank, stream), O_RDONLY);
-      for (std::string bytes; file && !transcript.is_cut && !(bytes = read_some(file.get()).value_or("")).empty();)
-        lines.add(bytes);
+      const StoredLog log{*directory + "/" + log_file(rank, stream)};
+      std::uint64_t offset = 0;
+      for (std::string bytes; !transcript.is_cut && !(bytes = log.read(offset)).empty();) lines.add(bytes);
       lines.finish();
     }
   }

@@ -12,11 +12,19 @@
 namespace rankwatch {
 namespace {
 
+// A cache that others can write to, or put another in the place of, is passed over.
 // Nodes may share the directory, so files get their names only once they are whole. A noexec mount is found by running
 // something there. Touching the files keeps cleaners of /tmp away from a bundle in use.
 constexpr auto kScript = R"sh({
 say() { printf '\n%s%s\n' "$rw_marker" "$*"; }
-is_private() { mkdir -m 700 "$1" 2>/dev/null; [ -d "$1" ] && [ ! -h "$1" ] && [ -O "$1" ] && chmod 700 "$1"; }
+is_private() {
+  [ -e "$1" ] || mkdir -m 700 "$1" 2>/dev/null
+  [ -O "$1" ] && [ ! -h "$1" ] || return 1
+  case $(ls -ldL "${1%/*}/" "$1" 2>/dev/null) in
+    d????[-]??[-]*"$rw_line"drwx--[-S]---* | d????????[tT]*"$rw_line"drwx--[-S]---*) ;;
+    *) return 1 ;;
+  esac
+}
 is_whole() { for rw_file in $rw_files; do [ -x "$rw_bundle/${rw_file%:*}" ] || return 1; done; }
 unpack() {
   rw_at=1
@@ -27,6 +35,7 @@ unpack() {
   done
 }
 fetch() {
+  trap 'rm -f "$rw_new" "$rw_new.file"; exit 1' HUP PIPE TERM
   mkdir -p "$rw_bundle" && echo : > "$rw_new" && chmod 700 "$rw_new" && "$rw_new" 2>/dev/null || return 1
   say send
   [ -z "$rw_srun" ] || read -r rw_answer
@@ -34,6 +43,8 @@ fetch() {
   head -c "$rw_size" | { cat > "$rw_new"; cat > /dev/null; }
   [ "$(wc -c < "$rw_new")" -eq "$rw_size" ] && unpack
 }
+rw_line='
+'
 rw_fetched=
 [ -z "$rw_srun" ] || say "node $SLURMD_NODENAME"
 rw_machine=$(uname -sm)
@@ -53,7 +64,7 @@ for rw_base in "${TMPDIR:-/tmp}" /tmp /var/tmp /dev/shm "$HOME/.cache" "$HOME"; 
   say running
   exec "$rw_bundle/$rw_loader" --library-path "$rw_bundle" "$rw_bundle/$rw_agent" keep
 done
-say "failed there is no place for the agent: TMPDIR, /tmp, /var/tmp, /dev/shm and the home are full, read-only or noexec"
+say "failed there is no place for the agent: TMPDIR, /tmp, /var/tmp, /dev/shm and the home are full, read-only, noexec or not private"
 exit 1
 }
 )sh";

@@ -55,7 +55,7 @@ std::string first_file(const SshTarget& target) {
 KnownHosts::KnownHosts(const SshTarget& target) {
   for (const auto& files : {target.user_known_hosts, target.global_known_hosts}) {
     for (const auto& file : files) {
-      for (const auto& line : split(read_file(file).value_or(""), "\r\n")) {
+      for (const auto& line : split(read_file(file, kLargestSshFile).value_or(""), "\r\n")) {
         auto words = split(line, " \t");
         if (words.empty() || words[0].starts_with('#')) continue;
         if (!words[0].starts_with('@')) words.insert(words.begin(), "");

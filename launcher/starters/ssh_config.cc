@@ -104,7 +104,7 @@ SshConfig::SshConfig(const SshOptions& options, std::string home, std::string lo
     read(home_ + "/.ssh/config", home_ + "/.ssh", {}, 0);
     read("/etc/ssh/ssh_config", "/etc/ssh", {}, 0);
   } else if (options.config_file != "none") {
-    if (!read_file(options.config_file)) throw os_error("cannot read the SSH configuration " + options.config_file);
+    if (!read_file(options.config_file, 1)) throw os_error("cannot read the SSH configuration " + options.config_file);
     read(options.config_file, home_ + "/.ssh", {}, 0);
   }
 }
@@ -119,7 +119,7 @@ SshConfig SshConfig::of_this_user(const SshOptions& options) {
 void SshConfig::read(const std::string& path, const std::string& folder, const std::vector<Strings>& outer, int depth) {
   if (depth > kMostIncludeDepth) throw Error{path + " includes itself"};
   auto conditions = outer;
-  for (const auto& line : split(read_file(path).value_or(""), "\r\n")) {
+  for (const auto& line : split(read_file(path, kLargestSshFile).value_or(""), "\r\n")) {
     const auto words = words_of(line);
     if (words.size() < 2) continue;
     const Strings values{words.begin() + 1, words.end()};

@@ -15,6 +15,8 @@ struct SshOptions {
   [[nodiscard]] bool empty() const { return config_file.empty() && settings.empty(); }
 };
 
+constexpr std::size_t kLargestSshFile = 256 << 20;  // the rest is not read
+
 enum class NewHostKeys { refuse, accept };
 
 struct SshTarget {

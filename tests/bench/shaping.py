@@ -3,14 +3,10 @@
 import argparse
 import contextlib
 import sys
-import tempfile
-from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "cluster"))
+from bed import lab_of
 
-from lab import Lab, why_unavailable
 from links import allow_shaping, iperf, iperf_server
-from runs import install
 
 RATES = {"10mbit": 10e6, "100mbit": 100e6, "1gbit": 1e9}
 PAYLOAD = 1448 / 1514
@@ -43,12 +39,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=int, default=5, help="of each measurement")
     args = parser.parse_args()
-    if reason := why_unavailable():
-        sys.exit(reason)
-    with contextlib.ExitStack() as stack:
-        installed, folder = (Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))) for _ in range(2))
-        install(installed)
-        lab = stack.enter_context(contextlib.closing(Lab(installed, folder, 3))).open()
+    with lab_of(3) as lab, contextlib.ExitStack() as stack:
         allow_shaping(lab)
         for node in ("n2", "n3"):
             stack.enter_context(iperf_server(lab, node))

@@ -37,6 +37,8 @@ def why_unavailable():
 
 
 class Lab(Site):
+    log_level = "DEBUG1"
+
     def __init__(self, installed, folder, count=2):
         self.folder = folder
         self.home = folder / "home"
@@ -65,15 +67,24 @@ class Lab(Site):
         self.ip("switch", "link add br0 type bridge", "link set br0 up")
         for host in ["head", *self.nodes]:
             self.add_space(host)
-            self.ip("switch", f"link add to-{host} type veth peer name eth0 netns {self.name}-{host}")
-            self.ip("switch", f"link set to-{host} master br0 up")
+            peer = f"peer name eth0 address {self.hardware_address(host)} netns {self.name}-{host}"
+            self.ip("switch", f"link add to-{host} type veth {peer}", f"link set to-{host} master br0 up")
             self.ip(host, "link set lo up", f"addr add {self.address(host)}/24 dev eth0", "link set eth0 up")
+        # All namespaces share the kernel's room for about a thousand learnt neighbours. Fixed ones do not count.
+        hosts = ["head", *self.nodes] if len(self.nodes) > 8 else []
+        for host in hosts:
+            self.ip(
+                host, *(f"neigh add {self.address(one)} lladdr {self.hardware_address(one)} dev eth0" for one in hosts)
+            )
         for node in self.nodes:
             self.start_sshd(node)
         return self
 
     def address(self, host):
         return HEAD_ADDRESS if host == "head" else f"10.77.0.{host[1:]}"
+
+    def hardware_address(self, host):
+        return f"02:00:00:00:00:{int(self.address(host).split('.')[-1]):02x}"
 
     def scratch(self, node):
         """The node's TMPDIR."""
@@ -112,7 +123,11 @@ class Lab(Site):
         log = self.folder / f"{node}.log"
         log.write_text("")
         settings = [*settings, f"HostKey={self.folder}/host_key", "StrictModes=no", "UsePAM=no", "PidFile=none"]
-        settings += ["PasswordAuthentication=no", "LogLevel=DEBUG1", f"SetEnv=TMPDIR={self.scratch(node)} {variables}"]
+        settings += [
+            "PasswordAuthentication=no",
+            f"LogLevel={self.log_level}",
+            f"SetEnv=TMPDIR={self.scratch(node)} {variables}",
+        ]
         command = ["/usr/sbin/sshd", "-D", "-f", "/dev/null", "-E", log, *(f"-o{setting}" for setting in settings)]
         self.daemons[node] = subprocess.Popen(self.on(node, command, mounts), env={"PATH": SYSTEM_PATH})
         until(lambda: "Server listening" in log.read_text())

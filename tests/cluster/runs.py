@@ -39,11 +39,20 @@ def parent_of(pid):
     return int(stat_of(pid)[2])
 
 
+def memory_of(pid, name="VmHWM"):
+    """In MB; 0 for a process that has ended."""
+    with contextlib.suppress(OSError, IndexError):
+        file = "smaps_rollup" if name == "Pss" else "status"
+        return int(Path(f"/proc/{pid}/{file}").read_text().split(f"\n{name}:")[1].split()[0]) * 1024 / 1e6
+    return 0
+
+
 def install(folder):
     """Installs rankwatch and the jobs where every user can read them."""
     subprocess.run(["cmake", "--install", BUILD, "--prefix", folder / "prefix"], check=True, capture_output=True)
     shutil.copytree(ROOT / "examples", folder / "jobs")
     shutil.copytree(ROOT / "tests/jobs", folder / "jobs", dirs_exist_ok=True)
+    shutil.copytree(ROOT / "tests/data", folder / "data")
     if (BUILD / "tests/parts").exists():
         shutil.copytree(BUILD / "tests/parts", folder / "parts")
     subprocess.run(["chmod", "-R", "a+rX", folder], check=True)

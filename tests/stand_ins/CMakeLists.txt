@@ -6,7 +6,6 @@ if(NOT TARGET allreduce OR NOT NVML_HEADERS)
   endif()
   return()
 endif()
-set(parts ${PROJECT_BINARY_DIR}/tests/parts)
 
 function(stand_in source file)
   cmake_path(GET file PARENT_PATH folder)

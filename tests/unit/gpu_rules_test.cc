@@ -1,5 +1,6 @@
 #include <doctest/doctest.h>
 
+#include <numeric>
 #include "diagnostics/checks/checkup.h"
 #include "diagnostics/rules/nccl_evidence.h"
 #include "tests/unit/scene.h"
@@ -106,8 +107,8 @@ TEST_CASE("sockets beside an active port are warned of, unless they were asked f
 
 TEST_CASE("narrowing finds any one or two bad nodes in few rounds, and none among sound ones") {
   for (int count = 3; count <= 12; ++count) {
-    std::vector<Node> nodes;
-    for (Node node = 0; node < count; ++node) nodes.push_back(node);
+    std::vector<Node> nodes(count);
+    std::iota(nodes.begin(), nodes.end(), 0);
     for (Node first = -1; first < count; ++first) {
       for (Node second = first; second <= (count >= 6 && first >= 0 ? count - 1 : first); ++second) {
         for (const bool fails : {false, true}) {

@@ -2,6 +2,7 @@
 
 #include "common/base/json.h"
 #include "common/base/strf.h"
+#include "common/evidence/run_directory.h"
 
 namespace rankwatch {
 namespace {
@@ -46,7 +47,7 @@ Scene::Scene(int world_size)
 }
 
 void Scene::add(std::optional<Node> node, Event event) {
-  evidence.add(json::from_text<Record>(json::text_of(json::store(Record{now_ += 1ms, node, std::move(event)}))));
+  evidence.add(parse_record(json::text_of(json::store(Record{now_ += 1ms, node, std::move(event)}))));
 }
 
 std::vector<RankStacks> Scene::stacks_on(Node node) const {

@@ -34,6 +34,19 @@ TEST_CASE("a link delivers each message once and in order, though a third of its
   CHECK(received == sent);
 }
 
+TEST_CASE("a sender keeps a message that has arrived until it is acknowledged") {
+  std::string packet;
+  Link sender{[&](std::string_view sent) { packet = sent; }};
+  Link receiver{[&](std::string_view sent) { sender.receive(sent); }};
+  sender.send("record");
+  CHECK(receiver.receive_unacknowledged(packet) == "record");
+  receiver.beat();
+  CHECK_FALSE(sender.all_acknowledged());
+  receiver.acknowledge(6);
+  receiver.beat();
+  CHECK(sender.all_acknowledged());
+}
+
 TEST_CASE("the router admits the run's key and no other") {
   EventLoop loop;
   const auto ours = make_key_pair();

@@ -38,7 +38,7 @@ Html map_of(const Evidence& evidence, const Verdict& verdict) {
   std::vector<Html> cells(evidence.manifest.nodes.size());
   for (const auto& [rank, state, description, status, cpu, memory, calls] : rank_states(evidence)) {
     const auto glimpse =
-        snapshot != nullptr && snapshot->ranks.contains(rank) ? glimpse_of(snapshot->ranks.at(rank)) : Glimpse{};
+        snapshot != nullptr && snapshot->ranks.contains(rank) ? glimpse_of(snapshot->processes_of(rank)) : Glimpse{};
     const auto* kind = verdict.ranks.contains(rank)                        ? "culprit"
                        : glimpse.wait != Wait::none                        ? "waiting"
                        : state == "running" || !glimpse.own_frames.empty() ? "running"
@@ -128,7 +128,7 @@ Html tree_of(const Snapshot* snapshot, const RankSet& culprits) {
     for (const auto& [rank, stacks] : snapshot->ranks) {
       if (culprits.contains(rank) != is_culprit) continue;
       Strings path;
-      for (const auto& strand : chain_to_lead(stacks)) {
+      for (const auto& strand : chain_to_lead(snapshot->processes_of(rank))) {
         for (auto frame = strand.frames.rbegin(); frame != strand.frames.rend(); ++frame) {
           const bool is_own = is_own_code(*frame);
           if (is_own || path.empty() || path.back()[0] != kLibraryMark)
@@ -155,7 +155,7 @@ Html collectives_of(const Evidence& evidence, const Snapshot* snapshot, const Ra
   for (const auto& [rank, calls] : evidence.dumps) add(rank, calls);
   const Snapshot none;
   for (const auto& [rank, stacks] : (snapshot != nullptr ? *snapshot : none).ranks) {
-    add(rank, stacks.collectives);
+    add(rank, snapshot->collectives_of(rank));
     for (const auto& calls : stacks.communicators) {
       if (calls.recent.empty() || static_cast<std::size_t>(calls.recent.back()) >= calls.kinds.size()) continue;
       const auto& call = calls.kinds[calls.recent.back()];

@@ -1,0 +1,69 @@
+"""Many real nodes, more simulated ones, and a long run."""
+
+import time
+
+from bed import lab_of, row, timed
+
+from runs import memory_of, stat_of, until
+from simulation import replay_days, start_simulated
+
+
+def coordinator_memory(lab, run):
+    """Its peak, once the run has ended."""
+    [pid] = until(lambda: lab.pids_on("head", "rankwatch-coord")[:1])
+    peak = 0
+    while stat_of(pid):
+        peak = max(peak, memory_of(pid))
+        time.sleep(0.02)
+    run.wait(124)
+    return peak
+
+
+def seconds_at(run, kind):
+    return run.events(kind)[-1]["time"] / 1000
+
+
+def nodes():
+    figures = []
+    for count in (20, 200):
+        with lab_of(count) as lab:
+            lab.run(f"-H n[1-{count}]", "true")
+            job = ["/usr/bin/python3", lab.jobs / "ring.py", "--at-rank", "13", "--at-lap", "1"]
+            run = lab.start(f"-H n[1-{count}] --hang-timeout 20s --on-hang kill", *job)
+            memory = coordinator_memory(lab, run)
+            assert (run.verdict["class"], run.verdict["ranks"]) == ("hang", [13]), run.errors
+            assert not lab.processes()
+            figures.append(
+                {
+                    "launch, s": seconds_at(run, "rank_started"),
+                    "snapshot, s": seconds_at(run, "stacks") - seconds_at(run, "snapshot_asked"),
+                    "clean-up, s": seconds_at(run, "ended") - seconds_at(run, "stopping"),
+                    "whole run, s": seconds_at(run, "ended"),
+                    "coordinator's memory, MB": memory,
+                }
+            )
+        for name, value in figures[-1].items():
+            row(f"{count} nodes: {name}", value)
+    for name in figures[0]:
+        row(f"200 / 20: {name.split(',')[0]}", figures[1][name] / figures[0][name], most=10)
+
+
+def simulated():
+    with lab_of(0) as lab:
+        run = start_simulated(lab, 2048, "--hang-timeout 20s")
+        row("coordinator's memory", coordinator_memory(lab, run), "MB", most=1000)
+        assert (run.verdict["class"], run.verdict["ranks"]) == ("hang", [10922]), run.errors
+        asked = seconds_at(run, "snapshot_asked")
+        row("snapshot asked for to complete", seconds_at(run, "reach") - asked, "s")
+        row("snapshot asked for to verdict", seconds_at(run, "stopping") - asked, "s", most=10)
+        row("report", timed(lab, f"rankwatch report {run.directory}"), "s", most=5)
+        assert "rank 10922" in (lab.work / "output").read_text()
+
+
+def month():
+    with lab_of(0) as lab:
+        days = replay_days(lab.jobs.parent, lab.folder / "month", 30, 64)
+    for day in (1, 10, 20, 30):
+        row(f"memory after day {day}", days[day - 1][0] / 1e6, "MB")
+    row("day 30 / day 10", days[29][0] / days[9][0], most=1.1)
+    row("largest run directory under --max-size 64M", max(size for _, size in days) / 2**20, "MiB", most=64)

@@ -1,0 +1,62 @@
+"""PyTorch ranks for the benchmarks.
+
+blocked         all wait in all_reduce for the last
+spin            computes, and on SIGUSR1 prints its longest pause since the last, in ms
+train SECONDS   trains, and prints its mean step time in ms
+gpu             steps as a GPU job does: asleep but for its collectives
+"""
+
+import os
+import signal
+import sys
+import time
+
+import torch
+import torch.distributed as dist
+
+
+def blocked():
+    if dist.get_rank() == dist.get_world_size() - 1:
+        time.sleep(1e6)
+    dist.all_reduce(torch.ones(4))
+
+
+def spin():
+    longest = [0.0]
+    signal.signal(signal.SIGUSR1, lambda *_: (print(f"pause {1000 * longest.pop()}"), longest.append(0.0)))
+    last = time.monotonic()
+    while True:
+        now = time.monotonic()
+        longest[0], last = max(longest[0], now - last), now
+
+
+def train(seconds):
+    layers = [torch.nn.Linear(512, 512) for _ in range(4)]
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*layers))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0)
+    batch = torch.randn(256, 512)
+    ends = []
+    late = torch.zeros(1)
+    while not late:
+        optimizer.zero_grad()
+        model(batch).sum().backward()
+        optimizer.step()
+        ends.append(time.monotonic())
+        late[0] = ends[-1] - ends[0] > float(seconds)
+        dist.all_reduce(late)
+    if dist.get_rank() == 0:
+        print(f"step {1000 * (ends[-1] - ends[20]) / (len(ends) - 21)}")
+
+
+def gpu():
+    while True:
+        time.sleep(0.2)
+        dist.all_reduce(torch.ones(1024))
+
+
+torch.set_num_threads(1)
+dist.init_process_group("gloo")
+dist.barrier()
+print(f"ready {os.getpid()}", flush=True)
+globals()[sys.argv[1]](*sys.argv[2:])
+dist.destroy_process_group()

@@ -1,0 +1,41 @@
+#include <random>
+
+#include "tests/fuzz/targets.h"
+#include "tests/unit/support.h"
+
+namespace rankwatch {
+namespace {
+
+std::string mutated(std::string input, std::mt19937& random) {
+  static const Strings kNumbers{"0", "-1", "7", "999999", "2147483647", "99999999999999999999"};
+  for (auto left = 1 + random() % 4; left > 0 && !input.empty(); --left) {
+    const auto at = random() % input.size();
+    const auto length = 1 + random() % 64;
+    const auto kind = random() % 8;
+    if (kind == 0) input[at] = static_cast<char>(random());
+    if (kind == 1) input.erase(at, length);
+    if (kind == 2) input.insert(random() % input.size(), input.substr(at, length));
+    if (kind == 3) input.resize(at);
+    if (const auto digit = kind > 3 ? input.find_first_of("0123456789", at) : std::string::npos;
+        digit != std::string::npos)
+      input.replace(digit, input.find_first_not_of("0123456789", digit) - digit, kNumbers[random() % kNumbers.size()]);
+  }
+  return input;
+}
+
+TEST_CASE("every parser takes or refuses what is made of sound input by damage") {
+  for (const auto& target : fuzz_targets()) {
+    INFO(target.name);
+    const auto seeds = target.seeds();
+    CHECK(error_of([&] { target.run(seeds.front()); }) == "no error");
+    std::mt19937 random{1};  // NOLINT(cert-msc51-cpp): the same inputs every time
+    for (int round = 0; round < 400; ++round) {
+      INFO(round);
+      const auto input = mutated(seeds[round % seeds.size()], random);
+      CHECK_NOTHROW(error_of([&] { target.run(input); }));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace rankwatch
