@@ -5,6 +5,7 @@ import json
 import os
 import random
 import signal
+import subprocess
 import time
 from pathlib import Path
 
@@ -49,7 +50,25 @@ class Chaos:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, number)
 
+    def ambush_probe(self, node, number):
+        """Most probes live for milliseconds, so stacks are asked for while the agent's children are watched."""
+        lists = [Path(f"/proc/{pid}/task/{pid}/children") for pid in self.lab.pids_on(node, PARTS["agent"])]
+        asking = None
+        deadline = time.monotonic() + 3
+        while lists and time.monotonic() < deadline:
+            if asking is None or asking.poll() is not None:
+                quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+                asking = self.lab.spawn(["stacks", self.disks["head"] / "run"], **quiet)
+            with contextlib.suppress(OSError):
+                for pid in map(int, lists[0].read_text().split()):
+                    if (stat_of(pid) or [""])[0] == PARTS["probe"]:
+                        os.kill(pid, number)  # a stopped one is for its agent to deal with
+                        return True
+        return False
+
     def strike(self, verb, what, node):
+        """Whether there was anything to strike."""
+        number = signal.SIGKILL if verb == "kill" else signal.SIGSTOP
         host = "head" if what in ("head", "cli", "coordinator") else node
         if verb in ("cut", "sever"):
             self.lab.cut(host)
@@ -59,14 +78,15 @@ class Chaos:
             with contextlib.suppress(OSError):
                 filler.write_bytes(bytes(40 << 20))
             self.mends.append(lambda: filler.unlink(missing_ok=True))
+        elif what == "probe":
+            return self.ambush_probe(node, number)
         else:
-            for pid in self.lab.pids_on(host):
-                if (stat_of(pid) or [""])[0] != PARTS[what]:
-                    continue
-                self.signal(host, pid, signal.SIGKILL if verb == "kill" else signal.SIGSTOP)
-                # A stopped probe is for its agent to deal with.
-                if verb == "stop" and what != "probe":
-                    self.mends.append(lambda pid=pid: self.signal(host, pid, signal.SIGCONT))
+            victims = [pid for pid in self.lab.pids_on(host) if (stat_of(pid) or [""])[0] == PARTS[what]]
+            for pid in victims:
+                self.signal(host, pid, number)
+                self.mends.append(lambda pid=pid: self.signal(host, pid, signal.SIGCONT))
+            return bool(victims)
+        return True
 
     def mend(self):
         while self.mends:
@@ -116,9 +136,10 @@ def test_no_fault_leaves_anything_behind_and_a_harmless_one_ends_no_job(lab, see
         until(lambda: (directory / "events.jsonl").exists()) if is_early else run.await_text("in step", 4)
 
         # These times are the faults' own, and no waiting for the product.
+        hits = []
         for verb, what in faults:
             time.sleep(dice.uniform(0, 0.5))
-            chaos.strike(verb, what, dice.choice(lab.nodes))
+            hits.append(chaos.strike(verb, what, dice.choice(lab.nodes)))
         time.sleep(NODE_TIMEOUT + 2 if fatal and fatal[0] == "sever" else dice.uniform(0, 5))
         chaos.mend()
         until(lambda: not any((stat_of(pid) or "  ")[1] in "Tt" for pid in ranks_of(lab)))
@@ -126,6 +147,9 @@ def test_no_fault_leaves_anything_behind_and_a_harmless_one_ends_no_job(lab, see
         run.wait()
         until(lambda: not lab.processes())
 
+        print("struck:", hits, "status:", run.status)
+        assert is_early or hits[0] or faults[0][1] == "probe"
+        assert is_early or not fatal or run.status != 0
         assert state_of(lab) == before
         assert not chaos.leftovers(json.loads((directory / "manifest.json").read_text())["run_id"])
         report = run.ask("report")
