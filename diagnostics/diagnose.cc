@@ -38,12 +38,22 @@ Verdict start_failure(const Evidence& evidence) {
   return verdict;
 }
 
+// Silence takes seconds to notice, and a node's peers may fail sooner. One that still gave its stacks outlived them.
+std::set<Node> silent_at_failure(const Evidence& evidence) {
+  auto nodes = evidence.silent;
+  const auto* snapshot = evidence.last_snapshot(Occasion::failure);
+  for (const Node node : evidence.silent_later) {
+    if (snapshot == nullptr || !snapshot->with_stacks.contains(node)) nodes.insert(node);
+  }
+  return nodes;
+}
+
 Verdict lost_node(const Evidence& evidence) {
   Verdict verdict{.cause = Cause::node_lost, .confidence = Confidence::certain};
   for (const auto& lost : evidence.lost_nodes) verdict.nodes.insert(lost.node);
   // A node that is silent when the job fails has been lost as far as its peers can tell.
   if (verdict.nodes.empty()) {
-    verdict.nodes = evidence.silent;
+    verdict.nodes = silent_at_failure(evidence);
     verdict.confidence = Confidence::likely;
   }
   for (const Node node : verdict.nodes) verdict.ranks.merge(evidence.ranks_on(node));
@@ -100,7 +110,7 @@ Verdict first_that_holds(const Evidence& evidence) {
   if (!evidence.start_failures.empty()) return start_failure(evidence);
   if (!evidence.lost_nodes.empty()) return lost_node(evidence);
   if (auto verdict = failure_verdict(evidence))
-    return !evidence.silent.empty() && has_only_victims(evidence) ? lost_node(evidence) : *verdict;
+    return !silent_at_failure(evidence).empty() && has_only_victims(evidence) ? lost_node(evidence) : *verdict;
   const auto stall = find_stall(evidence);
   if (stall && stall->is_hang()) return hang_verdict(evidence, *stall);
   auto verdict = straggler_verdict(evidence).value_or(healthy(evidence, stall));

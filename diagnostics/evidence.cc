@@ -190,10 +190,11 @@ void Evidence::fold(const Record& /*record*/, const RasAnswer& event) {
 void Evidence::fold(const Record& /*record*/, const NcclBenchmark& event) { nccl_benchmark = event; }
 
 void Evidence::fold(const Record& record, const NodeSilent& /*event*/) {
-  if (!frozen) silent.insert(record.node.value_or(0));
+  (frozen ? silent_later : silent).insert(record.node.value_or(0));
 }
 
 void Evidence::fold(const Record& record, const NodeBack& /*event*/) {
+  silent_later.erase(record.node.value_or(0));
   if (frozen) return;
   silent.erase(record.node.value_or(0));
   motion.restart(record.time);
@@ -201,6 +202,7 @@ void Evidence::fold(const Record& record, const NodeBack& /*event*/) {
 
 void Evidence::fold(const Record& record, const NodeLost& event) {
   if (stopping) {
+    silent_later.insert(record.node.value_or(0));
     warnings.push_back(strf("{} was lost while the job was stopping: {}", host_of(record.node.value_or(0)), event.why));
     return;
   }

@@ -113,6 +113,7 @@ class Evidence {
   std::map<std::string, std::map<Node, Environment>> inventories;
   std::vector<Seen<StartFailed>> start_failures;
   std::vector<Seen<NodeLost>> lost_nodes;
+  std::set<Node> silent_later;  // found silent or lost only after the failure
   std::map<int, Snapshot> snapshots;
   std::optional<Evicted> evicted;
   std::optional<Stopping> stopping;

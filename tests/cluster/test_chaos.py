@@ -154,6 +154,7 @@ def test_no_fault_leaves_anything_behind_and_a_harmless_one_ends_no_job(lab, see
         assert not chaos.leftovers(json.loads((directory / "manifest.json").read_text())["run_id"])
         report = run.ask("report")
         assert not [warning for warning in report["warnings"] if "skipped" in warning]
+        assert report["verdict"]["class"] in ("none", "node-lost", "network") or is_early, run.errors
         steps = [steps_in(directory, rank) for rank in range(4)]
         assert all(own == list(range(1, len(own) + 1)) for own in steps)
         if not fatal and not is_early:

@@ -110,5 +110,7 @@ def test_the_manual_names_every_option(here):
     manual = (ROOT / "docs/reference.md").read_text()
     for command in re.findall(r"^  (\w+)  ", here.call("--help").stdout, re.M):
         assert f"`{command}" in manual
+        if command in ("torchrun", "mpirun", "deepspeed"):
+            continue  # their options are those launchers' own
         for option in set(re.findall(r"--[a-z-]+", here.call(command, "--help").stdout)) - {"--help"}:
             assert option in manual

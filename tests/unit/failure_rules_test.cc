@@ -165,5 +165,24 @@ TEST_CASE("ranks that fail while a node is silent have lost that node") {
   CHECK(status_of(scene) == 125);
 }
 
+TEST_CASE("a node whose silence is noticed only after its peers have failed") {
+  Scene scene;
+  scene.end(0, {.code = 1}, lost_peer());
+  SUBCASE("is lost") {
+    scene.add(1, NodeSilent{});
+    CHECK(scene.outcome() == "node-lost 2-3");
+  }
+  SUBCASE("is not, if it comes back") {
+    scene.add(1, NodeSilent{});
+    scene.add(1, NodeBack{});
+    CHECK(scene.verdict().cause != Cause::node_lost);
+  }
+  SUBCASE("is not, if it answered after their failure") {
+    scene.snapshot(Occasion::failure);
+    scene.add(1, NodeSilent{});
+    CHECK(scene.verdict().cause != Cause::node_lost);
+  }
+}
+
 }  // namespace
 }  // namespace rankwatch
