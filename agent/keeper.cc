@@ -1,6 +1,8 @@
 #include "agent/keeper.h"
 
+#include <fcntl.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -31,6 +33,12 @@ Bootstrap read_bootstrap() {
   return bootstrap;
 }
 
+// This keeps cleaners of /tmp away from a bundle in use.
+void touch_files(const std::string& bundle) {
+  for (const auto& name : list_directory(bundle))
+    ::utimensat(AT_FDCWD, strf("{}/{}", bundle, name).c_str(), nullptr, 0);
+}
+
 void adopt_orphans_as(const char* name) {
   ::prctl(PR_SET_NAME, name);
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
@@ -57,6 +65,8 @@ int keep(const std::string& program) {
   if (::chdir("/") != 0) throw os_error("cannot enter /");
   const auto bootstrap = read_bootstrap();
   if (bootstrap.rejoin) return rejoin(bootstrap);
+  const auto bundle = program.substr(0, program.rfind('/'));
+  if (bootstrap.local_endpoint.empty()) touch_files(bundle);
 
   sigset_t signals;
   sigemptyset(&signals);
@@ -69,7 +79,7 @@ int keep(const std::string& program) {
     adopt_orphans_as("rankwatch-agent");
     ::setsid();
     lifeline.write_end.reset();
-    run_agent(bootstrap, program.substr(0, program.rfind('/')), lifeline.read_end.get());
+    run_agent(bootstrap, bundle, lifeline.read_end.get());
   }
 
   const auto status = await_agent(agent, signals);

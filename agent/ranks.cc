@@ -16,6 +16,8 @@ namespace {
 
 constexpr std::size_t kLastErrors = 32 << 10;
 constexpr int kPipeSize = 256 << 10;
+constexpr std::int64_t kBatch = 60 << 10;  // less than the smallest pipe, so that a full one is read at once
+constexpr Millis kBatchTime = 2ms;
 
 bool catches(int pid, int signal) {
   return ((field_of(read_file(proc_path(pid, "status")).value_or(""), "SigCgt", 16) >> (signal - 1)) & 1U) != 0;
@@ -90,9 +92,21 @@ void Ranks::start_one(Program program, Rank rank) {
   for (const bool errors : {false, true}) {
     auto& source = process.sources.at(errors ? 1 : 0);
     source.pipe = std::move(pipes.at(errors ? 1 : 0).read_end);
-    source.readable = loop_.on_readable(source.pipe.get(), [this, rank, errors] { read_once(rank, errors); });
+    listen(rank, errors);
   }
   handlers_.on_event(RankStarted{.rank = rank, .pid = pid});
+}
+
+// A rank that writes line after line is read in batches: each read costs a message, and a wake-up for the rank to pay.
+void Ranks::listen(Rank rank, bool errors) {
+  auto& source = ranks_[rank].sources.at(errors ? 1 : 0);
+  source.readable = loop_.on_readable(source.pipe.get(), [this, &source, rank, errors] {
+    const auto before = ranks_[rank].output_bytes;
+    if (!read_once(rank, errors)) return;
+    const auto now = monotonic_now();
+    if (now - std::exchange(source.read_at, now) <= 2 * kBatchTime && ranks_[rank].output_bytes - before < kBatch)
+      source.readable = loop_.after(kBatchTime, [this, rank, errors] { listen(rank, errors); });
+  });
 }
 
 bool Ranks::read_once(Rank rank, bool errors) {

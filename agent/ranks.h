@@ -50,6 +50,7 @@ class Ranks {
   struct Source {
     UniqueFd pipe;
     Subscription readable;
+    Millis read_at{};
   };
   struct RankProcess {
     int pid = 0;
@@ -61,6 +62,7 @@ class Ranks {
   };
 
   void start_one(Program program, Rank rank);
+  void listen(Rank rank, bool errors);
   bool read_once(Rank rank, bool errors);
   void drain(Rank rank);
   void close(Rank rank, bool errors);

@@ -14,6 +14,7 @@ namespace rankwatch {
 namespace {
 
 constexpr Millis kBeat = 500ms;
+constexpr Millis kPingDeadline = 250ms;
 constexpr Millis kKnockDeadline = 1500ms;
 constexpr Millis kHandshakeDeadline = 5s;
 constexpr Millis kRedialAfter = 3s;  // TCP would back off for minutes after an outage
@@ -107,7 +108,19 @@ void Uplink::on_packet(std::string_view packet) {
 
 void Uplink::on_channel_closed() {
   channel_closed_at_ = monotonic_now();
-  if (!ever_heard_ || !bootstrap_.local_endpoint.empty()) abandon(true);
+  if (!ever_heard_ || !bootstrap_.local_endpoint.empty()) return abandon(true);
+  if (address_.empty() || !ticks_) return;
+  link_.ping();
+  awaiting_answer_ = loop_.after(kPingDeadline, [this, asked_at = *channel_closed_at_] {
+    if (heard_at_ < asked_at) see_if_dead();
+  });
+}
+
+// A closed port alone could be a firewall's doing. With a closed channel and silence, it is the coordinator's death.
+void Uplink::see_if_dead() {
+  knock_ = knock(loop_, address_, bootstrap_.port, kBeat, [this](int error) {
+    if (error == ECONNREFUSED) abandon(true);
+  });
 }
 
 void Uplink::tick() {
@@ -120,11 +133,7 @@ void Uplink::tick() {
     const bool closed_by_peer = channel_closed_at_ && *channel_closed_at_ - heard_at_ < kRedialAfter;
     if (closed_by_peer && now - *channel_closed_at_ > kRejoinPatience) abandon(true);
   } else if (ever_heard_ && now - heard_at_ > kBeat * 3 / 2) {
-    if (channel_closed_at_) {
-      knock_ = knock(loop_, address_, bootstrap_.port, kBeat, [this](int error) {
-        if (error == ECONNREFUSED) abandon(true);
-      });
-    }
+    if (channel_closed_at_) see_if_dead();
     const bool in_tunnel = tunnel_ && !channel_closed_at_;
     if (!in_tunnel && now - std::max(heard_at_, dialled_at_) > kRedialAfter)
       dial(tcp_endpoint(address_, bootstrap_.port));

@@ -33,6 +33,7 @@ class Uplink {
   void tunnel_through(int input, int output);
   void on_packet(std::string_view packet);
   void on_channel_closed();
+  void see_if_dead();
   void tick();
   void abandon(bool dead);
 
@@ -51,6 +52,7 @@ class Uplink {
   std::optional<Millis> channel_closed_at_;
   Subscription channel_;
   Subscription knock_;
+  Subscription awaiting_answer_;
   Subscription attempt_;
   Subscription at_door_;
   Subscription ticks_;

@@ -1,4 +1,5 @@
-# Fills BUNDLE with AGENT, the shared libraries that it needs, INRANK, and `id`: the hash that nodes cache the bundle by.
+# Fills BUNDLE with AGENT, the shared libraries that it needs, INRANK, `id`: the hash that nodes cache the bundle by,
+# and `content.zst`: the same files as they are uploaded, the agent first.
 file(REMOVE_RECURSE ${BUNDLE})
 file(MAKE_DIRECTORY ${BUNDLE})
 execute_process(COMMAND ${STRIP} -o ${BUNDLE}/rankwatch-agent ${AGENT} COMMAND_ERROR_IS_FATAL ANY)
@@ -29,3 +30,8 @@ endforeach()
 string(SHA256 id ${hashes})
 string(SUBSTRING ${id} 0 24 id)
 file(WRITE ${BUNDLE}/id ${id})
+
+list(REMOVE_ITEM files ${BUNDLE}/rankwatch-agent)
+execute_process(COMMAND cat ${BUNDLE}/rankwatch-agent ${files} OUTPUT_FILE ${BUNDLE}/content COMMAND_ERROR_IS_FATAL ANY)
+file(ARCHIVE_CREATE OUTPUT ${BUNDLE}/content.zst PATHS ${BUNDLE}/content FORMAT raw COMPRESSION Zstd COMPRESSION_LEVEL 9)
+file(REMOVE ${BUNDLE}/content)

@@ -9,7 +9,6 @@ namespace {
 
 constexpr std::size_t kMostConnectionChanges = 1024;  // the rest follow in later samples
 constexpr std::size_t kMostTraffic = 16;
-constexpr Millis kLibraryInterval = 10s;
 
 // A read from a mapped file shows only in read_bytes, and one from the page cache only in rchar.
 std::int64_t file_bytes_of(int pid) {
@@ -84,7 +83,8 @@ Sample Sampler::sample(const LocalJob& job) {
   Sample sample{.node_time = now, .interval = now - std::exchange(last_time_, now)};
   const auto processes = processes_by_rank(job);
   auto sockets = sockets_by_rank(processes);
-  const bool libraries_due = now - libraries_read_at_ >= kLibraryInterval;
+  // A job loads its libraries early, and reading its maps costs more than the rest of a sample.
+  const bool libraries_due = now - libraries_read_at_ >= std::clamp<Millis>((now - started_at_) / 4, 10s, 2min);
   if (libraries_due) libraries_read_at_ = now;
 
   for (const auto& [rank, members] : processes) {

@@ -30,7 +30,8 @@ class Sampler {
 
   std::map<std::uint64_t, std::optional<Rank>> socket_owners_;
   std::map<Rank, RankHistory> ranks_;
-  Millis last_time_ = monotonic_now();
+  Millis started_at_ = monotonic_now();
+  Millis last_time_ = started_at_;
   Millis libraries_read_at_{};
 };
 

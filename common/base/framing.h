@@ -9,9 +9,11 @@
 
 namespace rankwatch {
 
-inline std::string framed(std::string_view message) {
-  const auto length = static_cast<std::uint32_t>(message.size());
-  return std::string{reinterpret_cast<const char*>(&length), sizeof length}.append(message);
+inline std::string framed(std::string_view message, std::string_view rest = {}) {
+  const auto length = static_cast<std::uint32_t>(message.size() + rest.size());
+  std::string frame{reinterpret_cast<const char*>(&length), sizeof length};
+  frame.append(message).append(rest);
+  return frame;
 }
 
 class FrameReader {

@@ -5,6 +5,8 @@
 // kType. An enum is the name that `names_of(Enum)` gives it.
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "common/base/reflection.h"
@@ -118,8 +120,13 @@ Value loaded(Parse parse) {
 // Deep nesting would exhaust the stack of whatever walks the result.
 inline Json parsed(std::string_view text, bool may_throw = true) {
   constexpr int kDeepest = 64;
-  return Json::parse(
-      text, [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) { return depth < kDeepest; }, may_throw);
+  const auto keeps = [](int depth, Json::parse_event_t /*event*/, Json& value) {
+    // Asking for a float as an integer that cannot hold it is undefined.
+    if (value.is_number_float() && std::abs(value.get<double>()) > 2e9)
+      value = static_cast<std::int64_t>(std::clamp(value.get<double>(), -9e18, 9e18));
+    return depth < kDeepest;
+  };
+  return Json::parse(text, keeps, may_throw);
 }
 
 // These throw Error.

@@ -1,5 +1,6 @@
 #include "common/base/stream.h"
 
+#include <algorithm>
 #include <cerrno>
 
 #include "common/base/files.h"
@@ -27,6 +28,7 @@ StreamWriter::StreamWriter(EventLoop& loop, int fd, Callback on_drained)
 }
 
 void StreamWriter::write(std::string_view bytes) {
+  if (!backlogged()) bytes.remove_prefix(std::max<ssize_t>(::write(fd_.get(), bytes.data(), bytes.size()), 0));
   queue_ += bytes;
   if (writable_) return;
   flush();

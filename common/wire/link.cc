@@ -1,6 +1,7 @@
 #include "common/wire/link.h"
 
 #include <cstring>
+#include <utility>
 
 #include "common/base/error.h"
 
@@ -12,7 +13,8 @@ struct Header {
   std::uint64_t received;
   std::uint64_t round;
   std::uint64_t resend_round;  // not 0: that round of yours lost something
-  std::uint64_t pause;
+  std::uint32_t pause;
+  std::uint32_t wants_answer;
 };
 
 }  // namespace
@@ -24,6 +26,11 @@ void Link::send(std::string message) {
 }
 
 void Link::beat() { transmit(acknowledged_ + unacknowledged_.size(), {}); }
+
+void Link::ping() {
+  wants_answer_ = true;
+  beat();
+}
 
 std::optional<std::string> Link::receive(std::string_view packet) {
   auto message = receive_unacknowledged(packet);
@@ -44,6 +51,7 @@ std::optional<std::string> Link::receive_unacknowledged(std::string_view packet)
   const auto message = packet.substr(sizeof header);
 
   paused_by_peer_ = header.pause != 0;
+  if (header.wants_answer != 0) beat();
   for (; acknowledged_ < header.received && !unacknowledged_.empty(); ++acknowledged_) {
     unacknowledged_bytes_ -= unacknowledged_.front().size();
     unacknowledged_.pop_front();
@@ -71,7 +79,8 @@ void Link::transmit(std::uint64_t sent, std::string_view message, std::uint64_t 
                       .received = settled_,
                       .round = round_,
                       .resend_round = resend_round,
-                      .pause = pause_peer_ ? 1U : 0U};
+                      .pause = pause_peer_ ? 1U : 0U,
+                      .wants_answer = std::exchange(wants_answer_, false) ? 1U : 0U};
   bytes_since_answer_ = 0;
   transmit_(std::string{reinterpret_cast<const char*>(&header), sizeof header}.append(message));
 }

@@ -30,6 +30,8 @@ class Link {
 
   // A packet without a message: a sign of life that also brings losses to light.
   void beat();
+  // One that the peer answers at once.
+  void ping();
 
   // Whether the peer should be sent bulk data now: it is not far behind, and has not asked for a pause.
   [[nodiscard]] bool has_credit() const { return unacknowledged_bytes_ < kWindow && !paused_by_peer_; }
@@ -50,6 +52,7 @@ class Link {
   std::uint64_t settled_ = 0;  // of those, the acknowledged ones
   std::size_t bytes_since_answer_ = 0;
   std::uint64_t round_ = 1;
+  bool wants_answer_ = false;
   bool pause_peer_ = false;
   bool paused_by_peer_ = false;
 };

@@ -14,7 +14,7 @@ struct Header {
 
 std::string encode(const FeedItem& item) {
   const Header header{item.kind, item.number, item.node};
-  return framed(std::string{reinterpret_cast<const char*>(&header), sizeof header} + item.bytes);
+  return framed({reinterpret_cast<const char*>(&header), sizeof header}, item.bytes);
 }
 
 }  // namespace

@@ -54,7 +54,8 @@ Channel::FarEnds Channel::open_streams() {
   reading_output_ = read_stream(starter_.loop, stream.ours.get(), [this](std::string_view bytes) { on_output(bytes); });
   reading_errors_ =
       read_stream(starter_.loop, errors.read_end.get(), [this](std::string_view bytes) { on_errors(bytes); });
-  writer_.emplace(starter_.loop, stream.ours.get());
+  writer_.emplace(starter_.loop, stream.ours.get(), [this] { upload(); });
+  unsent_ = {};
   stream_ = std::move(stream.ours);
   errors_ = std::move(errors.read_end);
   if (target_) writer_->write(starter_.bundle.script());
@@ -151,7 +152,10 @@ void Channel::obey(std::string_view notice) {
   end_proxy_handshake();
   if (ended_) return;
   try {
-    if (notice == kSendNotice) writer_->write(starter_.bundle.content());
+    if (notice == kSendNotice || notice == kSendPackedNotice) {
+      unsent_ = starter_.bundle.content(notice == kSendPackedNotice);
+      upload();
+    }
     if (notice == kTunnelNotice) open_tunnel();
     if (notice.starts_with(kFailedNotice)) throw Error{std::string{notice.substr(kFailedNotice.size())}};
     if (notice == kRunningNotice) {
@@ -161,6 +165,15 @@ void Channel::obey(std::string_view notice) {
     }
   } catch (const Error& error) {
     end({error});
+  }
+}
+
+// In pieces, or each node would cost a copy of the bundle.
+void Channel::upload() {
+  while (!unsent_.empty() && !writer_->backlogged()) {
+    const auto piece = unsent_.substr(0, 64 << 10);
+    writer_->write(piece);
+    unsent_.remove_prefix(piece.size());
   }
 }
 

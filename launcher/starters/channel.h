@@ -56,6 +56,7 @@ class Channel {
   void on_output(std::string_view bytes);
   void on_errors(std::string_view bytes);
   void obey(std::string_view notice);
+  void upload();
   void open_tunnel();
   void on_closed();
   void end(Ending ending);
@@ -70,6 +71,7 @@ class Channel {
   UniqueFd stream_;
   UniqueFd errors_;
   std::optional<StreamWriter> writer_;
+  std::string_view unsent_;  // of the bundle
   std::optional<Splice> tunnel_;
   Subscription reading_output_;
   Subscription reading_errors_;

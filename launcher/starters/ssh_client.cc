@@ -154,6 +154,8 @@ class Client {
       names.assign(supported, supported + std::max(count, 0));
       libssh2_free(session(), static_cast<void*>(supported));
     }
+    // sshd does this one with OpenSSL, and curve25519 with slower code of its own.
+    std::stable_partition(names.begin(), names.end(), [](const auto& name) { return name == "ecdh-sha2-nistp256"; });
     // OpenSSH has dropped these from its defaults.
     names = allowed_algorithms(names, "-*-cbc*,arcfour*,*md5*,*ripemd*,*-96,diffie-hellman-*-sha1");
     const auto list = join(allowed_algorithms(names, target_.algorithm_lists.at(keyword)), ",");

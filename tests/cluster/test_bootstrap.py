@@ -95,3 +95,16 @@ def test_a_dropped_ssh_connection_ends_nothing(lab, tunnelled):
     until(lambda: len(run.ask("stacks")["ranks"]) == 2)
     (lab.work / "finish").touch()
     assert run.wait(0).verdict["class"] == "none"
+
+
+def test_a_node_without_zstd_gets_the_agent_unpacked(lab):
+    tools = lab.work / "tools"
+    tools.mkdir()
+    for name in ("sh", "ls", "mkdir", "chmod", "head", "tail", "cat", "wc", "dd", "mv", "rm", "uname"):
+        (tools / name).symlink_to(shutil.which(name))
+    lab.start_sshd("n2", variables=f"PATH={tools}")
+    assert lab.run("-H n1,n2", "/bin/echo", "here").lines == ["[n1:0] here", "[n2:1] here"]
+    installed = {path.name: path.read_bytes() for path in (lab.program.parents[1] / "libexec/rankwatch").iterdir()}
+    del installed["id"], installed["content.zst"]
+    for node in lab.nodes:
+        assert {path.name: path.read_bytes() for path in lab.scratch(node).glob("*/*/*")} == installed

@@ -49,7 +49,7 @@ def test_a_stranger_gets_nothing_from_any_socket_of_a_run(lab):
 def test_the_keys_are_in_no_argument_variable_or_file_of_the_run(lab):
     (lab.home / ".bashrc").write_text(f'[ -z "$SSH_CONNECTION" ] || exec < <(exec tee {lab.work}/heard)\n')
     run = lab.start("-H n1", "sh", "-c", "echo ready; exec sleep 1000").await_text("ready")
-    bootstrap = json.loads(re.findall(rb'\{"[^\n]*"secret_key"[^\n]*', (lab.work / "heard").read_bytes())[-1])
+    bootstrap = json.loads(re.findall(rb'\{"[ -~]*"secret_key"[^\n]*', (lab.work / "heard").read_bytes())[-1])
     assert run.ask("stacks")["ranks"]
     files = [Path(f"/proc/{pid}/{name}") for pid in lab.processes() for name in ("cmdline", "environ")]
     seen = b"".join(path.read_bytes() for path in files if path.exists())

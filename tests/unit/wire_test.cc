@@ -47,6 +47,19 @@ TEST_CASE("a sender keeps a message that has arrived until it is acknowledged") 
   CHECK(sender.all_acknowledged());
 }
 
+TEST_CASE("a ping is answered once, and a beat is not") {
+  std::string packet;
+  int answers = 0;
+  Link sender{[&](std::string_view sent) { packet = sent; }};
+  Link receiver{[&](std::string_view) { ++answers; }};
+  sender.ping();
+  receiver.receive(packet);
+  CHECK(answers == 1);
+  sender.beat();
+  receiver.receive(packet);
+  CHECK(answers == 1);
+}
+
 TEST_CASE("the router admits the run's key and no other") {
   EventLoop loop;
   const auto ours = make_key_pair();
