@@ -117,16 +117,25 @@ Value loaded(Parse parse) {
   }
 }
 
-// Deep nesting would exhaust the stack of whatever walks the result.
-inline Json parsed(std::string_view text, bool may_throw = true) {
+// For foreign documents. Deep nesting would exhaust the stack of whatever walks them, and asking for a float as an
+// integer that cannot hold it is undefined.
+inline Json tamed(Json whole) {
   constexpr int kDeepest = 64;
-  const auto keeps = [](int depth, Json::parse_event_t /*event*/, Json& value) {
-    // Asking for a float as an integer that cannot hold it is undefined.
-    if (value.is_number_float() && std::abs(value.get<double>()) > 2e9)
-      value = static_cast<std::int64_t>(std::clamp(value.get<double>(), -9e18, 9e18));
-    return depth < kDeepest;
-  };
-  return Json::parse(text, keeps, may_throw);
+  std::vector<std::pair<Json*, int>> left{{&whole, 0}};
+  while (!left.empty()) {
+    const auto [value, depth] = left.back();
+    left.pop_back();
+    if (depth >= kDeepest) *value = nullptr;
+    if (value->is_number_float() && !(std::abs(value->get<double>()) < 2e9))
+      *value = static_cast<std::int64_t>(std::fmin(std::fmax(value->get<double>(), -9e18), 9e18));
+    if (!value->is_structured()) continue;
+    for (auto& member : *value) left.emplace_back(&member, depth + 1);
+  }
+  return whole;
+}
+
+inline Json parsed(std::string_view text, bool may_throw = true) {
+  return tamed(Json::parse(text, nullptr, may_throw));
 }
 
 // These throw Error.

@@ -210,7 +210,7 @@ Collective collective_of(const Json& entry) {
 
 std::vector<Collective> read_flight_recorder(std::string_view dump) {
   try {
-    const auto whole = dump.starts_with('{') ? Json::parse(dump) : Unpickler{dump}.load();
+    const auto whole = dump.starts_with('{') ? json::parsed(dump) : json::tamed(Unpickler{dump}.load());
     const auto entries = whole.value("entries", Json::array());
     std::vector<Collective> calls;
     std::map<std::string, int> counts;

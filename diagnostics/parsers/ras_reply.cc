@@ -40,7 +40,7 @@ RasReply from_json(std::string text) {
     return RasRank{entry.value("rank", 0), entry.value("pid", 0), printable(entry.value("host", ""))};
   };
   RasReply reply;
-  const auto whole = json::Json::parse(text);
+  const auto whole = json::parsed(text);
   for (const auto& communicator : whole.at("communicators")) {
     std::map<std::string, Tallies> operations;
     for (const auto& entry : communicator.at("ranks")) {

@@ -29,7 +29,7 @@ def lab_of(count):
 
 
 def timed(lab, command, host="head"):
-    """The seconds that a shell command takes, without those of entering the host. Its output is in the file `output`."""
+    """The seconds that a shell command takes, less those of entering the host. Its output is in the file `output`."""
     (lab.work / "output").unlink(missing_ok=True)
     script = f"start=$EPOCHREALTIME; {{ {command}; }} >output && echo $start $EPOCHREALTIME"
     start, end = finish(spawn_on(lab, host, ["bash", "-c", script])).stdout.split()

@@ -37,7 +37,8 @@ def score(folder):
         results.append(marks_of(verdict, case))
         if wrong := [part for part, is_right in results[-1].items() if not is_right]:
             print(
-                f"{case.name}: wrong {', '.join(wrong)}: {verdict['class']} {verdict['ranks']} {verdict['hosts']} {(verdict['log_line'] or '')[:100]}"
+                f"{case.name}: wrong {', '.join(wrong)}: {verdict['class']} {verdict['ranks']} "
+                f"{verdict['hosts']} {(verdict['log_line'] or '')[:100]}"
             )
     totals = ", ".join(f"{part} {sum(marks[part] for marks in results)}" for part in results[0])
     print(f"{folder.name}: of {len(results)} cases, right in {totals}")
@@ -65,12 +66,15 @@ def score_zoo(folder):
 
 def training_lines(chance):
     rank, step = chance.randrange(64), chance.randrange(10**6)
-    stamp = f"2026-03-{chance.randrange(10, 28)} {chance.randrange(10, 24)}:{chance.randrange(10, 60)}:07,{chance.randrange(1000):03}"
+    day, hour, minute = chance.randrange(10, 28), chance.randrange(10, 24), chance.randrange(10, 60)
+    stamp = f"2026-03-{day} {hour}:{minute}:07,{chance.randrange(1000):03}"
     return chance.choice(
         [
-            f"{rank:2}: [{stamp}] INFO step {step} | loss {chance.random() * 9:.4f} | lr {chance.random():.2e} | tokens/s {chance.randrange(10**5)}\n",
+            f"{rank:2}: [{stamp}] INFO step {step} | loss {chance.random() * 9:.4f} | "
+            f"lr {chance.random():.2e} | tokens/s {chance.randrange(10**5)}\n",
             f"{rank:2}: {step % 100}%|####      | {step}/1000000 [01:07<12:00, {chance.random() * 9:.2f}it/s]\r",
-            f"{rank:2}: [rank{rank}]:[W310 10:00:07.{step:09} reducer.cpp:1400] Warning: find_unused_parameters=True was specified\n",
+            f"{rank:2}: [rank{rank}]:[W310 10:00:07.{step:09} reducer.cpp:1400] "
+            "Warning: find_unused_parameters=True was specified\n",
             f"{rank:2}: loaded /data/shard-{step:06}.tar in {chance.randrange(900)} ms\n",
         ]
     )
@@ -98,7 +102,8 @@ def speed(make_line, megabytes):
         seconds = time.monotonic() - start
         assert json.loads(result.stdout)["verdict"]["ranks"] == [7]
         print(
-            f"{make_line.__name__}, {log.tell() / 1e6:.0f} MB: {log.tell() / 1e6 / seconds:.0f} MB/s, {int(result.stderr) / 1000:.0f} MB of memory"
+            f"{make_line.__name__}, {log.tell() / 1e6:.0f} MB: {log.tell() / 1e6 / seconds:.0f} MB/s, "
+            f"{int(result.stderr) / 1000:.0f} MB of memory"
         )
 
 

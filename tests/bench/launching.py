@@ -37,7 +37,7 @@ def launch():
         }
         others = {
             "pdsh with curve25519": f"PDSH_SSH_ARGS_APPEND='{curve}' {peers['pdsh']}",
-            "ssh loop with curve25519": f"for host in {' '.join(lab.nodes)}; do ssh -n {curve} $host hostname & done; wait",
+            "ssh loop with curve25519": f"for n in {' '.join(lab.nodes)}; do ssh -n {curve} $n hostname & done; wait",
         }
         measures = {name: partial(measure, command) for name, command in {**peers, **others}.items()}
         measures |= {"rankwatch, first upload": partial(measure, ours, True), "rankwatch": partial(measure, ours)}

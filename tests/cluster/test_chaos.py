@@ -1,4 +1,4 @@
-"""Faults in rankwatch's own processes, links and disks, at seeded moments. RANKWATCH_CHAOS_ROUNDS sets how many rounds."""
+"""Faults in rankwatch's own processes, links and disks, at seeded moments. RANKWATCH_CHAOS_ROUNDS says how many."""
 
 import contextlib
 import json

@@ -7,7 +7,10 @@ import pytest
 from gpus import Gpus
 from runs import ROOT, until
 
-JOB = 'until [ -e "fail-$RANK" ] || [ -e finish ]; do sleep 0.05; done; [ -e finish ] || { cat "fail-$RANK" >&2; exit 1; }'
+JOB = (
+    'until [ -e "fail-$RANK" ] || [ -e finish ]; do sleep 0.05; done; '
+    '[ -e finish ] || { cat "fail-$RANK" >&2; exit 1; }'
+)
 LAUNCH_FAILURE = "RuntimeError: CUDA error: unspecified launch failure"
 
 

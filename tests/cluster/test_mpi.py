@@ -67,7 +67,8 @@ def test_ranks_that_go_round_the_nodes_find_each_other(lab, ring):
 @pytest.mark.parametrize(
     "line",
     [
-        "-np 4 -N 2 --hostfile hosts --mca plm_rsh_no_tree_spawn 1 -mca btl tcp,self --mca btl_tcp_if_exclude lo,docker0 "
+        "-np 4 -N 2 --hostfile hosts --mca plm_rsh_no_tree_spawn 1 -mca btl tcp,self "
+        "--mca btl_tcp_if_exclude lo,docker0 "
         "--mca pml ^cm -bind-to none --tag-output -x LD_LIBRARY_PATH=/opt/lib -x NCCL_DEBUG SHOW",
         "--hostfile hosts SHOW one two",
         "-np 3 -H n2:2,n1:4 --wdir sub SHOW",

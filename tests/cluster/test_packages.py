@@ -70,8 +70,10 @@ def test_the_manual_page_has_every_command_and_option(here, installed):
 def test_bash_and_zsh_complete(here, installed, line, choices):
     share = installed / "prefix/share"
     scripts = {
-        "bash": f'. {share}/bash-completion/completions/rankwatch; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _rankwatch; echo "${{COMPREPLY[@]}}"',
-        "zsh": f'fpath=({share}/zsh/vendor-completions); autoload _rankwatch; words=("$@"); CURRENT=$#; compadd() {{ echo $found }}; _files() {{ }}; _rankwatch',
+        "bash": f'. {share}/bash-completion/completions/rankwatch; COMP_WORDS=("$@"); '
+        'COMP_CWORD=$(($# - 1)); _rankwatch; echo "${COMPREPLY[@]}"',
+        "zsh": f'fpath=({share}/zsh/vendor-completions); autoload _rankwatch; words=("$@"); CURRENT=$#; '
+        "compadd() { echo $found }; _files() { }; _rankwatch",
     }
     for shell, script in scripts.items():
         assert system(tool(shell), "-c", script, shell, here.program, *line.split()).split() == choices.split()

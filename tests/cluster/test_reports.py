@@ -104,7 +104,8 @@ def test_logs_open_at_the_deciding_line_and_can_be_searched(here, browser):
 
 
 def test_a_jobs_text_stays_text(here, browser):
-    job = f"def f(): raise ValueError({MARKUP!r})\nf.__code__ = f.__code__.replace(co_name='<b>f', co_filename='<img src=x>')\nf()"
+    job = f"def f(): raise ValueError({MARKUP!r})\n"
+    job += "f.__code__ = f.__code__.replace(co_name='<b>f', co_filename='<img src=x>')\nf()"
     run = here.run("-N 1", "python3", "-c", job, status=1).directory
     log = here.script("<img src=x>.log", (run / "logs/rank-0.err").read_text())
     for arguments in (["report", run], ["explain", log], ["compare", log, here.script("other", "fine\n")]):
@@ -122,7 +123,8 @@ def test_a_jobs_text_stays_text(here, browser):
 
 
 def test_a_bundle_opens_and_a_redacted_one_names_nobody(lab):
-    job = "import os, sys\nprint('on n2 at 10.77.0.2, as trainer, password=hunter22', sys.argv)\nos.environ['RANK'] == '1' and 1 / 0"
+    job = "import os, sys\nprint('on n2 at 10.77.0.2, as trainer, password=hunter22', sys.argv)\n"
+    job += "os.environ['RANK'] == '1' and 1 / 0"
     run = lab.run("-H n1,trainer@n2", "python3", "-c", job, "--api-key", "opensesame", status=1)
     lab.call("report", run.directory, "--bundle", "whole.tgz")
     assert json.loads(lab.call("report", "whole.tgz", "--format", "json").stdout) == run.report

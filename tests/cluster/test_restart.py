@@ -5,7 +5,10 @@ import re
 
 import pytest
 
-FAILS_TWICE = 'echo "try $TORCHELASTIC_RESTART_COUNT of $TORCHELASTIC_MAX_RESTARTS"; [ $TORCHELASTIC_RESTART_COUNT = 2 ] || exit 3'
+FAILS_TWICE = (
+    'echo "try $TORCHELASTIC_RESTART_COUNT of $TORCHELASTIC_MAX_RESTARTS"; '
+    "[ $TORCHELASTIC_RESTART_COUNT = 2 ] || exit 3"
+)
 
 
 def test_each_attempt_keeps_its_evidence_and_each_verdict_is_told(here):

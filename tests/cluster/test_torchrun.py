@@ -82,7 +82,8 @@ def test_a_command_on_each_node_sees_the_same_and_so_does_one_with_hosts(lab, li
 
 def test_joined_nodes_get_one_verdict_and_their_own_output(lab):
     finish(spawn_on(lab, "head", [lab.program, "agent", "keygen"]))
-    line = f"--out run --hang-timeout 5s --on-hang kill --nnodes 2 --node-rank {{}} --master-addr n1 --nproc-per-node 2 {lab.jobs}/zoo/train.py"
+    line = "--out run --hang-timeout 5s --on-hang kill --nnodes 2 --node-rank {} --master-addr n1 "
+    line += f"--nproc-per-node 2 {lab.jobs}/zoo/train.py"
     line += " --fault sleep --at-rank 3 --at-step 20"
     first, second = (finish(process, 124) for process in on_each_node(lab, [lab.program, "torchrun"], line))
     assert all("for rank 3 on n2, which is blocked in sleep_forever" in one.stderr for one in (first, second))

@@ -1,5 +1,6 @@
 #include <random>
 
+#include "common/evidence/flight_recorder.h"
 #include "tests/fuzz/targets.h"
 #include "tests/unit/support.h"
 
@@ -23,13 +24,23 @@ std::string mutated(std::string input, std::mt19937& random) {
   return input;
 }
 
+TEST_CASE("a dump with endless nesting, endless siblings and a vast number is still read") {
+  std::string siblings;
+  for (int count = 0; count < 100000; ++count) siblings += "{},";
+  const auto nested = std::string(100000, '[') + std::string(100000, ']');
+  const std::string entry = R"("profiling_name": "a:b", "process_group": ["0"], "collective_seq_id": 1e30)";
+  CHECK(read_flight_recorder("{\"entries\": [{" + entry + ", \"input_sizes\": " + nested + "}], \"more\": [" +
+                             siblings + "{}]}")
+            .size() == 1);
+}
+
 TEST_CASE("every parser takes or refuses what is made of sound input by damage") {
   for (const auto& target : fuzz_targets()) {
     INFO(target.name);
     const auto seeds = target.seeds();
     CHECK(error_of([&] { target.run(seeds.front()); }) == "no error");
     std::mt19937 random{1};  // NOLINT(cert-msc51-cpp): the same inputs every time
-    for (int round = 0; round < 400; ++round) {
+    for (int round = 0; round < MUTATIONS; ++round) {
       INFO(round);
       const auto input = mutated(seeds[round % seeds.size()], random);
       CHECK_NOTHROW(error_of([&] { target.run(input); }));
