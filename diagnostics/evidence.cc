@@ -86,6 +86,9 @@ void Evidence::fold(const Record& record, const Dying& event) {
 
 void Evidence::fold(const Record& record, const RankEnded& event) {
   ends.push_back({record.time, record.node.value_or(0), event});
+  // Our signal reaches one node before another, whose ranks may fail for the loss of their peers.
+  if (stopping && stopping->cause != StopCause::failure && stopping->cause != StopCause::finished)
+    ends.back().event.after_our_signal = true;
   frozen |= event.failed();
   if (frozen) return;
   running.erase(event.rank);

@@ -27,7 +27,7 @@ def connect_to_master() -> socket.socket:
 
 def join_ring() -> tuple[socket.socket, socket.socket]:
     """Returns the connections from the previous rank and to the next. Rank 0 tells each rank where its next is."""
-    master = socket.create_server(MASTER) if RANK == 0 else None
+    master = socket.create_server(MASTER, backlog=WORLD_SIZE) if RANK == 0 else None
     with connect_to_master() as line:
         listener = socket.create_server((line.getsockname()[0], 0))
         line.sendall(json.dumps([RANK, listener.getsockname()]).encode())

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <tuple>
 
 #include "common/base/strf.h"
 
@@ -72,13 +73,21 @@ void NcclLedger::find_mismatch(const Group& group) {
   for (const auto& [last, length] : spans) {
     for (std::size_t back = 0; back < length; ++back) sequences.insert(last - static_cast<std::int64_t>(back));
   }
+  // Most members have made the same calls as their neighbour.
+  std::vector<const Communicator*> unlike;
+  for (const auto& [place, member] : group.members) {
+    const auto history = [](const Communicator* calls) {
+      return std::tie(calls->launched, calls->recent, calls->kinds);
+    };
+    if (unlike.empty() || history(unlike.back()) != history(member.calls)) unlike.push_back(member.calls);
+  }
   for (const auto sequence : sequences) {
     std::vector<const NcclCall*> kinds;
     const auto kind_of = [&](const NcclCall& call) {
       return std::find_if(kinds.begin(), kinds.end(), [&](const NcclCall* one) { return agree(*one, call); });
     };
-    for (const auto& [place, member] : group.members) {
-      const auto* call = call_at(*member.calls, sequence);
+    for (const auto* calls : unlike) {
+      const auto* call = call_at(*calls, sequence);
       if (call != nullptr && kind_of(*call) == kinds.end()) kinds.push_back(call);
     }
     if (kinds.size() < 2) continue;

@@ -122,9 +122,9 @@ class Conductor final : public Coordinator {
     notes_.add(output, [&](const Event& event) { record(node, event); });
   }
 
-  void on(Node node, const Observed& observed) {
-    if (const auto* stacks = std::get_if<Stacks>(&observed.event)) {
-      snapshots_.on(node, *stacks);
+  void on(Node node, Observed& observed) {
+    if (auto* stacks = std::get_if<Stacks>(&observed.event)) {
+      snapshots_.on(node, std::move(*stacks));
     } else if (const auto* health = std::get_if<Health>(&observed.event)) {
       record(node, parsed(*health));
     } else {

@@ -15,6 +15,7 @@ constexpr Millis kRejoinPatience = 30s;
 constexpr Millis kStartPatience = 3min;  // a slow link must carry the bundle
 constexpr Millis kLeavePatience = 2s;
 constexpr std::size_t kMostAddresses = 2;  // each costs a node a time-out where a firewall drops packets
+constexpr std::size_t kMany = 256;
 constexpr std::string_view kPeerPrefix = "node-";
 
 }  // namespace
@@ -122,6 +123,7 @@ void Fleet::on_packet(const std::string& peer, std::string_view packet) {
   auto reply = decode_reply(*message);
   if (std::holds_alternative<Done>(reply)) member.stage = Stage::done;
   on_reply_(node, std::move(reply));
+  busy_ += monotonic_now() - member.heard_at;
   when_stored_([&link = member.link, size = message->size()] { link.acknowledge(size); });
 }
 
@@ -134,7 +136,11 @@ void Fleet::give_up(Node node, Event why) {
 void Fleet::tick() {
   const auto now = monotonic_now();
   // While this process did not run it heard nothing, through no fault of the nodes.
-  const auto lost_time = std::max(now - std::exchange(ticked_at_, now) - 2 * kTick, 0ms);
+  const auto elapsed = now - std::exchange(ticked_at_, now);
+  auto lost_time = std::max(elapsed - 2 * kTick, 0ms);
+  // Nor while it heard the others, if they are so many that a node's turn comes only after seconds.
+  if (const auto busy = std::exchange(busy_, 0ms); members_.size() > kMany)
+    lost_time = std::max(lost_time, std::min(2 * busy, elapsed * 7 / 8));
   for (Node node = 0; node < std::ssize(members_); ++node) {
     members_[node].heard_at = std::min(now, members_[node].heard_at + lost_time);
     check(node, now);

@@ -79,6 +79,7 @@ class Fleet {
   std::vector<Member> members_;
   std::optional<Srun> srun_;
   Millis ticked_at_ = monotonic_now();
+  Millis busy_{};  // with replies, since then
   Subscription ticks_;
   Subscription leaving_;
 };

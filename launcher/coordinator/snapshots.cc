@@ -61,16 +61,15 @@ void Snapshots::glance() {
   }
 }
 
-void Snapshots::on(Node node, const Stacks& stacks) {
+void Snapshots::on(Node node, Stacks stacks) {
   if (stacks.snapshot != 0) {
     RankSet crashed;
     for (const auto& dying : journal_.evidence().dying) {
       if (dying.node == node && dying.event.signal != 0) crashed.insert(dying.event.rank);
     }
-    auto thinned = stacks;
-    likeness_[stacks.snapshot].thin(thinned, crashed);
+    likeness_[stacks.snapshot].thin(stacks, crashed);
     std::erase_if(likeness_, [&](const auto& entry) { return journal_.evidence().snapshot(entry.first) == nullptr; });
-    journal_.record(node, std::move(thinned));
+    journal_.record(node, std::move(stacks));
     return;
   }
   glancing_.erase(node);

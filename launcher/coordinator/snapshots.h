@@ -20,7 +20,7 @@ class Snapshots {
   // At the nodes that are not still busy with the last one.
   void glance();
 
-  void on(Node node, const Stacks& stacks);
+  void on(Node node, Stacks stacks);
   // After any part of a snapshot has been recorded.
   void check();
 

@@ -50,7 +50,7 @@ def nodes():
 
 def simulated():
     with lab_of(0) as lab:
-        run = start_simulated(lab, 2048, "--hang-timeout 20s")
+        run = start_simulated(lab, 2048, "")
         row("coordinator's memory", coordinator_memory(lab, run), "MB", most=1000)
         assert (run.verdict["class"], run.verdict["ranks"]) == ("hang", [10922]), run.errors
         asked = seconds_at(run, "snapshot_asked")

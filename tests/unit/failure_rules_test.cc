@@ -165,6 +165,13 @@ TEST_CASE("ranks that fail while a node is silent have lost that node") {
   CHECK(status_of(scene) == 125);
 }
 
+TEST_CASE("a rank that loses a peer to our own signal has not failed") {
+  Scene scene;
+  scene.add({}, Stopping{.cause = StopCause::signal, .signal = SIGINT});
+  scene.end(2, {.code = 1}, lost_peer());
+  CHECK(scene.verdict().cause == Cause::none);
+}
+
 TEST_CASE("a node whose silence is noticed only after its peers have failed") {
   Scene scene;
   scene.end(0, {.code = 1}, lost_peer());
