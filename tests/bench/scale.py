@@ -29,7 +29,7 @@ def nodes():
         with lab_of(count) as lab:
             lab.run(f"-H n[1-{count}]", "true")
             job = ["/usr/bin/python3", lab.jobs / "ring.py", "--at-rank", "13", "--at-lap", "1"]
-            run = lab.start(f"-H n[1-{count}] --hang-timeout 20s --on-hang kill", *job)
+            run = lab.start(f"-H n[1-{count}] --on-hang kill", *job)
             memory = coordinator_memory(lab, run)
             assert (run.verdict["class"], run.verdict["ranks"]) == ("hang", [13]), run.errors
             assert not lab.processes()
@@ -55,7 +55,9 @@ def simulated():
         assert (run.verdict["class"], run.verdict["ranks"]) == ("hang", [10922]), run.errors
         asked = seconds_at(run, "snapshot_asked")
         row("snapshot asked for to complete", seconds_at(run, "reach") - asked, "s")
-        row("snapshot asked for to verdict", seconds_at(run, "stopping") - asked, "s", most=10)
+        row("snapshot asked for to verdict", seconds_at(run, "stopping") - asked, "s")
+        # It is asked for 10 s before the time-out, which the verdict must await.
+        row("time-out to verdict", seconds_at(run, "stopping") - asked - 10, "s", most=10)
         row("report", timed(lab, f"rankwatch report {run.directory}"), "s", most=5)
         assert "rank 10922" in (lab.work / "output").read_text()
 

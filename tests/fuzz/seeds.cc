@@ -128,6 +128,7 @@ Strings recorder_seeds() {
 }
 
 Strings gpu_seeds() {
+  // NOLINTBEGIN(bugprone-suspicious-missing-comma): long seeds are several literals
   return {
       source("tests/data/nvidia-smi.xml"),
       "| NVIDIA-SMI 550.54   Driver Version: 550.54   CUDA Version: 12.4 |\n|=====+=====+=====|\n"
@@ -146,6 +147,7 @@ Strings gpu_seeds() {
       R"({"communicators": [{"ranks": [{"rank": 0, "pid": 1, "host": "a", "status": {"async_error": 0}, "collective_counts": {"AllReduce": 2}}], "missing_ranks": [{"rank": 1}]}]})",
       "#  size count type redop root time algbw busbw #wrong time algbw busbw #wrong\n 8 2 float sum -1 1.5 0.1 0.2 0 "
       "1.5 0.1 0.2 0\n# Avg bus bandwidth : 0.2\n"};
+  // NOLINTEND(bugprone-suspicious-missing-comma)
 }
 
 Strings run_seeds() {
