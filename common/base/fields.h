@@ -1,4 +1,4 @@
-// Lets a plain struct list its members once, for common/base/json.h to store and load, without including JSON headers.
+// Lets a plain struct list its members once, for json_fields.h and packing.h to store and load.
 #pragma once
 
 // NOLINTBEGIN(bugprone-macro-parentheses)

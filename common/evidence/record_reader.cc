@@ -1,78 +1,46 @@
-// Reads events.jsonl by the conventions of common/base/json.h, with a parser that is fast enough for a large job's.
+// Reads events.jsonl, with a parser that is fast enough for a large job's.
 #include <simdjson.h>
 
 #include <algorithm>
 #include <fstream>
-#include <limits>
 
 #include "common/base/files.h"
-#include "common/base/reflection.h"
+#include "common/base/json_fields.h"
 #include "common/base/strf.h"
 #include "common/evidence/run_directory.h"
 
 namespace rankwatch {
 namespace {
 
-using Element = simdjson::dom::element;
-
-// The rules add and subtract times and counts freely. This is far beyond any real one, and far from overflowing.
-constexpr std::int64_t kLargest = std::int64_t{1} << 53;
 constexpr int kMostRanks = 1 << 20;
 constexpr std::size_t kLongestRecord = 256 << 20;
 
-template <typename Value>
-void load(Element source, Value& value);
-
-template <std::size_t Index = 0, typename Variant>
-void load_variant(Element source, std::string_view type, Variant& value) {
-  if constexpr (Index == std::variant_size_v<Variant>) {
-    throw UnknownType{"unknown type"};
-  } else if (type == std::variant_alternative_t<Index, Variant>::kType) {
-    load(source, value.template emplace<Index>());
-  } else {
-    load_variant<Index + 1>(source, type, value);
+// For `json::load`.
+struct Source {
+  template <typename Take>
+  void each_member(Take take) const {
+    for (const auto member : simdjson::dom::object{value}) take(member.key, Source{member.value});
   }
-}
-
-template <typename Value>
-void load(Element source, Value& value) {
-  if constexpr (Struct<Value>) {
-    for (const auto member : simdjson::dom::object{source}) {
-      auto name = field_names<Value>().begin();
-      const auto take = [&](auto& field) { return *name++ == member.key && (load(member.value, field), true); };
-      if (!member.value.is_null())
-        value.visit_fields([&](auto&... fields) { static_cast<void>((take(fields) || ...)); });
-    }
-  } else if constexpr (kIs<Value, std::variant>) {
-    load_variant(source, source["type"].get_string().value(), value);
-  } else if constexpr (kIs<Value, std::vector>) {
-    for (const auto element : simdjson::dom::array{source}) load(element, value.emplace_back());
-  } else if constexpr (kIs<Value, std::map>) {
-    for (const auto member : simdjson::dom::object{source}) load(member.value, value[std::string{member.key}]);
-  } else if constexpr (kIs<Value, std::optional>) {
-    load(source, *(value = typename Value::value_type{}));
-  } else if constexpr (std::is_same_v<Value, Millis>) {
-    value = Millis{std::clamp(source.get_int64().value(), -kLargest >> 10, kLargest >> 10)};
-  } else if constexpr (std::is_enum_v<Value>) {
-    const auto& names = names_of(value);
-    const auto found = std::find(names.begin(), names.end(), source.get_string().value());
-    if (found != names.end()) value = static_cast<Value>(found - names.begin());
-  } else if constexpr (std::is_same_v<Value, std::string>) {
-    value = source.get_string().value();
-  } else if constexpr (std::is_integral_v<Value> && std::is_signed_v<Value>) {
-    const auto largest = std::min<std::int64_t>(kLargest, std::numeric_limits<Value>::max() / 2);
-    value = static_cast<Value>(std::clamp(source.get_int64().value(), -largest, largest));
-  } else {
-    value = source.get<Value>().value();
+  template <typename Take>
+  void each_element(Take take) const {
+    for (const auto element : simdjson::dom::array{value}) take(Source{element});
   }
-}
+  [[nodiscard]] std::string_view type() const { return value["type"].get_string().value(); }
+  [[nodiscard]] bool is_null() const { return value.is_null(); }
+  template <typename Scalar>
+  [[nodiscard]] Scalar as() const {
+    return value.get<Scalar>().value();
+  }
+
+  simdjson::dom::element value;
+};
 
 template <typename Value>
 Value parsed(std::string_view text) {
   thread_local simdjson::dom::parser parser{kLongestRecord};
   try {
     Value value{};
-    load(parser.parse(text.data(), text.size()).value(), value);
+    json::load(Source{parser.parse(text.data(), text.size()).value()}, value);
     return value;
   } catch (const simdjson::simdjson_error& error) {
     throw Error{error.what()};

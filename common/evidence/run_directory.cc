@@ -22,25 +22,30 @@ StoredRecord stored_form(const Record& record) {
     if (content.empty()) return;
     stored.blobs.push_back({.path = blob_file(snapshot, record.node.value_or(0), name), .content = std::move(content)});
   };
+  const auto set_line = [&](Event rest) {
+    stored.line = json::stored(Record{record.time, record.node, std::move(rest)});
+  };
 
-  auto line = json::store(record);
   if (const auto* stacks = std::get_if<Stacks>(&record.event)) {
-    add_blob(stacks->snapshot, kStacksBlob, json::text_of(line["event"]));
-    line["event"].erase("ranks");
+    add_blob(stacks->snapshot, kStacksBlob, json::stored(record.event));
+    set_line(Stacks{.snapshot = stacks->snapshot});
   } else if (const auto* gpus = std::get_if<GpuState>(&record.event)) {
     add_blob(gpus->snapshot, kTableBlob, gpus->table);
     add_blob(gpus->snapshot, kXmlBlob, gpus->xml);
-    line["event"].erase("table");
-    line["event"].erase("xml");
+    set_line(GpuState{.snapshot = gpus->snapshot, .problem = gpus->problem});
   } else if (const auto* ras = std::get_if<RasAnswer>(&record.event)) {
     add_blob(ras->snapshot, kRasBlob, ras->reply);
-    line["event"].erase("reply");
+    set_line(RasAnswer{.snapshot = ras->snapshot});
+  } else {
+    stored.line = json::stored(record);
   }
-  stored.line = json::text_of(line) + "\n";
+  stored.line += '\n';
   return stored;
 }
 
-std::string stored_form(const Manifest& manifest) { return json::text_of(json::store(manifest), 2) + "\n"; }
+std::string stored_form(const Manifest& manifest) {
+  return json::text_of(json::Json::parse(json::stored(manifest)), 2) + "\n";
+}
 
 Manifest read_manifest(const std::string& directory) {
   const auto path = directory + "/" + kManifestFile;
@@ -56,7 +61,7 @@ Manifest read_manifest(const std::string& directory) {
         "open it with a newer rankwatch"};
   }
   try {
-    auto manifest = json::from_text<Manifest>(*text);
+    auto manifest = json::loaded<Manifest>(source);
     if (manifest.nodes.empty()) throw Error{"it has no node"};
     return manifest;
   } catch (const Error& error) {

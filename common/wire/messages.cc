@@ -5,7 +5,7 @@
 
 namespace rankwatch {
 
-std::string encode(const Bootstrap& bootstrap) { return json::text_of(json::store(bootstrap)) + "\n"; }
+std::string encode(const Bootstrap& bootstrap) { return json::stored(bootstrap) + "\n"; }
 std::string encode(const Order& order) { return packed(order); }
 std::string encode(const Reply& reply) { return packed(reply); }
 

@@ -66,7 +66,7 @@ std::shared_ptr<SecureSocket> follow(UniqueFd socket, const MeetingPlace& place,
   try {
     auto connection = std::make_shared<SecureSocket>(std::move(socket), identity, SecureSocket::Side::calling);
     const auto objection =
-        connection->send(json::text_of(json::store(own))) ? connection->receive().value_or("it hung up") : "it hung up";
+        connection->send(json::stored(own)) ? connection->receive().value_or("it hung up") : "it hung up";
     if (!objection.empty()) throw Error{printable(objection)};
     return connection;
   } catch (const Error& error) {

@@ -12,6 +12,11 @@
 namespace rankwatch {
 namespace {
 
+template <typename Value>
+json::Json as_json(const Value& value) {
+  return json::Json::parse(json::stored(value));
+}
+
 using json::Json;
 
 Json text_or_null(const std::string& text) { return text.empty() ? Json{} : Json(text); }
@@ -19,15 +24,15 @@ Json text_or_null(const std::string& text) { return text.empty() ? Json{} : Json
 Json read_gpus(const Gpus& state) {
   Json found{{"driver_version", text_or_null(state.driver_version)},
              {"gpu_count", state.gpus.size()},
-             {"attached_gpus", json::store(state.attached)}};
+             {"attached_gpus", as_json(state.attached)}};
   for (const auto& gpu : state.gpus) {
     found["names"].push_back(text_or_null(gpu.name));
-    found["memory_used_mib"].push_back(json::store(gpu.memory_used_mib));
+    found["memory_used_mib"].push_back(as_json(gpu.memory_used_mib));
     found["mig_devices"].push_back(gpu.mig_devices);
-    found["active_links"] = json::store(gpu.nvlinks_up);
+    found["active_links"] = as_json(gpu.nvlinks_up);
     found["active_clock_reasons"].push_back(gpu.clock_reasons);
-    found["remap_pending"].push_back(json::store(gpu.remap_pending));
-    found["retirement_pending"].push_back(json::store(gpu.retirement_pending));
+    found["remap_pending"].push_back(as_json(gpu.remap_pending));
+    found["retirement_pending"].push_back(as_json(gpu.retirement_pending));
     found["pids"].push_back(Json::array());
     for (const auto& process : gpu.processes) found["pids"].back().push_back(process.pid);
   }
@@ -54,7 +59,7 @@ Json read_benchmark(const Strings& lines) {
   return {{"rows", result.rows},
           {"largest_bytes", result.largest_bytes},
           {"last_out_of_place_busbw", result.bus_bandwidth},
-          {"avg_busbw", json::store(result.average)},
+          {"avg_busbw", as_json(result.average)},
           {"ranks_listed", result.ranks_listed}};
 }
 

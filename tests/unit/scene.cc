@@ -1,6 +1,6 @@
 #include "tests/unit/scene.h"
 
-#include "common/base/json.h"
+#include "common/base/json_fields.h"
 #include "common/base/strf.h"
 #include "common/evidence/run_directory.h"
 
@@ -47,7 +47,7 @@ Scene::Scene(int world_size)
 }
 
 void Scene::add(std::optional<Node> node, Event event) {
-  evidence.add(parse_record(json::text_of(json::store(Record{now_ += 1ms, node, std::move(event)}))));
+  evidence.add(parse_record(json::stored(Record{now_ += 1ms, node, std::move(event)})));
 }
 
 std::vector<RankStacks> Scene::stacks_on(Node node) const {
