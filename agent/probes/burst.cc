@@ -1,5 +1,7 @@
 #include "agent/probes/burst.h"
 
+#include <fcntl.h>
+
 #include <algorithm>
 #include <thread>
 
@@ -7,13 +9,13 @@
 #include "agent/probes/socket_table.h"
 #include "common/base/files.h"
 #include "common/base/random.h"
-#include "common/base/strf.h"
 
 namespace rankwatch {
 namespace {
 
 constexpr int kLooks = 50;
 constexpr int kLooksPerSocketTable = 5;
+constexpr std::size_t kLongestSymbol = 512;
 
 Millis time_queued(int pid) {
   const auto words = split(read_file(proc_path(pid, "schedstat")).value_or(""), " ");
@@ -26,23 +28,24 @@ class Subject {
   Subject(const RankCapture& rank, Binaries& binaries) : rank_{rank.rank} {
     for (const auto& process : rank.processes) {
       if (process.memory < 0) continue;
-      space_.emplace(AddressSpace{.pid = process.process.pid,
-                                  .memory = Memory{process.memory},
-                                  .mappings = mappings_of(process.process.pid),
-                                  .binaries = binaries});
-      if (!python_stacks(*space_, {space_->pid}).version.empty()) break;
+      pid_ = process.process.pid;
+      python_ = PythonReader::of(
+          {.pid = pid_, .memory = Memory{process.memory}, .mappings = mappings_of(pid_), .binaries = binaries});
+      if (python_) break;
     }
-    if (!space_) return;
-    queued_before_ = time_queued(space_->pid);
-    for (const auto& file : open_files_of(space_->pid)) sockets_.insert(socket_inode(file.target));
+    if (pid_ == 0) return;
+    wchan_ = open_file(proc_path(pid_, "wchan"), O_RDONLY);
+    queued_before_ = time_queued(pid_);
+    for (const auto& file : open_files_of(pid_)) sockets_.insert(socket_inode(file.target));
   }
 
   void look() {
-    if (!space_) return;
-    const auto wchan = read_file(proc_path(space_->pid, "wchan")).value_or("");
-    Pose pose{.python = python_stacks(*space_, {space_->pid}).threads[space_->pid], .wchan = wchan == "0" ? "" : wchan};
+    if (pid_ == 0) return;
+    const auto wchan = read_at(wchan_.get(), 0, kLongestSymbol);
+    Pose pose{.wchan = wchan == "0" ? "" : wchan};
+    if (python_) pose.python = std::move(python_->read({pid_}).threads[pid_]);
     Fingerprint kind = fingerprint(pose.wchan);
-    for (const auto& frame : pose.python) kind = fingerprint(strf("{}:{}", frame.function, frame.line), kind);
+    for (const auto& frame : pose.python) kind = fingerprint(frame.function, kind + frame.line);
     ++poses_.try_emplace(kind, std::move(pose)).first->second.count;
   }
 
@@ -53,7 +56,7 @@ class Subject {
   }
 
   [[nodiscard]] RankStacks result() const {
-    Burst burst{.queued = space_ ? time_queued(space_->pid) - queued_before_ : 0ms};
+    Burst burst{.queued = pid_ != 0 ? time_queued(pid_) - queued_before_ : 0ms};
     for (const auto& [kind, pose] : poses_) burst.poses.push_back(pose);
     for (const auto& [connection, count] : backlogs_) {
       if (3 * count >= kLooks / kLooksPerSocketTable) burst.backlogged.push_back(connection);
@@ -63,7 +66,9 @@ class Subject {
 
  private:
   Rank rank_;
-  std::optional<AddressSpace> space_;
+  int pid_ = 0;
+  std::optional<PythonReader> python_;
+  UniqueFd wchan_;
   Millis queued_before_{};
   std::set<std::uint64_t> sockets_;
   std::map<Fingerprint, Pose> poses_;

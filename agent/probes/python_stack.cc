@@ -15,6 +15,7 @@ constexpr int kMostThreads = 4096;
 constexpr Address kLongestName = 4096;
 constexpr Address kLongestLineTable = 1 << 20;
 constexpr Address kMostLocals = 256;
+constexpr std::size_t kCodeIdentity = 2 * sizeof(Address);
 constexpr int kAttempts = 5;
 constexpr int kMostFramesInAll = 100000;
 
@@ -52,25 +53,27 @@ std::optional<Interpreter> find_interpreter(const AddressSpace& space) {
   return std::nullopt;
 }
 
-class Reader {
+}  // namespace
+
+class PythonReader::Walker {
  public:
-  Reader(const Memory& memory, const PythonLayout& layout) : memory_{memory}, l_{layout} {}
+  Walker(const Memory& memory, const PythonLayout& layout) : memory_{memory}, l_{layout} {}
 
   std::map<int, Frames> threads(Address runtime, const std::vector<int>& tids) {
     std::map<int, Frames> threads;
     int budget = kMostThreads;
+    frames_left_ = kMostFramesInAll;
     auto interpreter = memory_.pointer(runtime + l_.runtime_interpreters);
     for (; interpreter != 0 && --budget > 0; interpreter = memory_.pointer(interpreter + l_.interpreter_next)) {
       auto thread = memory_.pointer(interpreter + l_.interpreter_threads);
       for (; thread != 0 && --budget > 0; thread = memory_.pointer(thread + l_.thread_next)) {
-        Frames frames;
-        for (int attempt = 0; attempt < kAttempts && !read_frames(thread, frames);) ++attempt;
-        if (frames.empty()) continue;
         // The main thread's id is stale after a fork in some versions, and differs in another PID namespace. It is
         // the last in the list.
         const auto tid = tid_of(thread, tids);
-        if (tid || memory_.pointer(thread + l_.thread_next) == 0)
-          threads.try_emplace(tid.value_or(tids.front()), frames);
+        if (!tid && memory_.pointer(thread + l_.thread_next) != 0) continue;
+        Frames frames;
+        for (int attempt = 0; attempt < kAttempts && !read_frames(thread, frames);) ++attempt;
+        if (!frames.empty()) threads.try_emplace(tid.value_or(tids.front()), std::move(frames));
       }
     }
     return threads;
@@ -83,6 +86,7 @@ class Reader {
     int first_line = 0;
     std::string lines;
     Address locals = 0;
+    std::string identity;
   };
 
   [[nodiscard]] std::optional<int> tid_of(Address thread, const std::vector<int>& tids) const {
@@ -126,9 +130,11 @@ class Reader {
   }
 
   const Code& code_at(Address address) {
-    const auto [entry, is_new] = codes_.try_emplace(address);
-    auto& code = entry->second;
-    if (!is_new) return code;
+    // Another may have taken a freed one's place. The pointers to its file and name lie side by side.
+    auto identity = memory_.bytes(address + l_.code_file, kCodeIdentity);
+    auto& code = codes_[address];
+    if (code.identity == identity && !code.name.empty()) return code;
+    code.identity = std::move(identity);
     const auto size_of = [&](Address object, Address most) {
       return std::min(memory_.pointer(object + l_.object_size), most);
     };
@@ -178,26 +184,28 @@ class Reader {
     return frames.empty() || frames.back().entry || frame != 0;
   }
 
-  const Memory& memory_;
+  Memory memory_;
   PythonLayout l_;
   std::map<Address, Code> codes_;
-  int frames_left_ = kMostFramesInAll;
+  int frames_left_ = 0;
 };
 
-}  // namespace
-
-PythonStacks python_stacks(const AddressSpace& space, const std::vector<int>& tids) {
+std::optional<PythonReader> PythonReader::of(const AddressSpace& space) {
   const auto interpreter = find_interpreter(space);
-  if (!interpreter || tids.empty()) return {};
-  return python_stacks(space.memory, interpreter->minor, interpreter->runtime, tids);
+  if (!interpreter) return std::nullopt;
+  return PythonReader{space.memory, interpreter->minor, interpreter->runtime};
 }
 
-PythonStacks python_stacks(const Memory& memory, int minor, Address runtime, const std::vector<int>& tids) {
-  PythonStacks stacks{.version = strf("3.{}", minor)};
-  if (const auto layout = python_layout(minor, memory, runtime)) {
-    stacks.threads = Reader{memory, *layout}.threads(runtime, tids);
-  } else {
+PythonReader::PythonReader(const Memory& memory, int minor, Address runtime) : minor_{minor}, runtime_{runtime} {
+  if (const auto layout = python_layout(minor, memory, runtime)) walker_ = std::make_shared<Walker>(memory, *layout);
+}
+
+PythonStacks PythonReader::read(const std::vector<int>& tids) {
+  PythonStacks stacks{.version = strf("3.{}", minor_)};
+  if (!walker_) {
     stacks.problem = strf("no Python frames: this is Python {}, and 3.8 to 3.14 can be read", stacks.version);
+  } else if (!tids.empty()) {
+    stacks.threads = walker_->threads(runtime_, tids);
   }
   return stacks;
 }

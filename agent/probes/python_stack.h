@@ -8,14 +8,27 @@
 namespace rankwatch {
 
 struct PythonStacks {
-  std::string version;  // empty if the process is not Python
+  std::string version;
   std::string problem;
   std::map<int, Frames> threads;  // by the kernel's thread id
 };
 
-// `tids` are the process's threads, the main one first.
-PythonStacks python_stacks(const AddressSpace& space, const std::vector<int>& tids);
-// `runtime` is the address of _PyRuntime in Python 3.`minor`.
-PythonStacks python_stacks(const Memory& memory, int minor, Address runtime, const std::vector<int>& tids);
+class PythonReader {
+ public:
+  // Nothing if the process is not Python.
+  static std::optional<PythonReader> of(const AddressSpace& space);
+  // `runtime` is the address of _PyRuntime in Python 3.`minor`.
+  PythonReader(const Memory& memory, int minor, Address runtime);
+
+  // `tids` are the threads to read, the main one first. It is cheaper the second time.
+  PythonStacks read(const std::vector<int>& tids);
+
+ private:
+  class Walker;
+
+  int minor_;
+  Address runtime_;
+  std::shared_ptr<Walker> walker_;  // null for a version that cannot be read
+};
 
 }  // namespace rankwatch

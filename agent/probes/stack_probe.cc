@@ -42,7 +42,8 @@ ProcessStacks stacks_of(const ProcessCapture& capture, const Sharing& sharing, B
                            .binaries = binaries};
   std::vector<int> tids;
   for (const auto& thread : capture.threads) tids.push_back(thread.thread.tid);
-  auto python = python_stacks(space, tids);
+  auto reader = PythonReader::of(space);
+  auto python = reader ? reader->read(tids) : PythonStacks{};
   process.python_version = python.version;
   if (process.unreadable.empty()) process.unreadable = python.problem;
   process.written_file = sharing.written_file(process.pid);

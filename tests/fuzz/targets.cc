@@ -176,7 +176,7 @@ void runs(std::string_view input) {
 
 void python_images(std::string_view input) {
   const auto file = memory_file(input);
-  if (input.empty() || python_stacks(Memory{file.get()}, input.back(), 0, {1}).threads.empty())
+  if (input.empty() || PythonReader{Memory{file.get()}, input.back(), 0}.read({1}).threads.empty())
     throw Error{"it has no stack"};
 }
 
