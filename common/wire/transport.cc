@@ -83,6 +83,14 @@ class ZmqSocket : public std::enable_shared_from_this<ZmqSocket> {
     recheck();
   }
 
+  bool is_readable() {
+    int events = 0;
+    auto size = sizeof events;
+    zmq_getsockopt(handle_, ZMQ_EVENTS, &events, &size);
+    recheck();
+    return (events & ZMQ_POLLIN) != 0;
+  }
+
   // Dropped if the peer is not connected.
   void send(Words parts) {
     auto left = parts.size();
@@ -175,6 +183,8 @@ int Router::bind_tcp() {
 }
 
 void Router::send(const std::string& peer, std::string_view packet) { socket_->send({peer, packet}); }
+
+bool Router::has_backlog() { return socket_->is_readable(); }
 
 Dealer::Dealer(EventLoop& loop, const std::string& name, const KeyPair& keys, const std::string& router_key,
                OnPacket on_packet)

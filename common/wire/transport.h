@@ -36,6 +36,8 @@ class Router {
   int bind_tcp();
 
   void send(const std::string& peer, std::string_view packet);
+  // Whether packets wait to be handed on. Peers take turns, a packet each.
+  [[nodiscard]] bool has_backlog();
 
  private:
   std::shared_ptr<ZmqSocket> gatekeeper_;

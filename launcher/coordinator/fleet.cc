@@ -15,7 +15,6 @@ constexpr Millis kRejoinPatience = 30s;
 constexpr Millis kStartPatience = 3min;  // a slow link must carry the bundle
 constexpr Millis kLeavePatience = 2s;
 constexpr std::size_t kMostAddresses = 2;  // each costs a node a time-out where a firewall drops packets
-constexpr std::size_t kMany = 256;
 constexpr std::string_view kPeerPrefix = "node-";
 
 }  // namespace
@@ -113,6 +112,7 @@ void Fleet::on_channel_end(Node node, const Channel::Ending& ending) {
 void Fleet::on_packet(const std::string& peer, std::string_view packet) {
   const Node node =
       peer.starts_with(kPeerPrefix) ? parse_number<int>(peer.substr(kPeerPrefix.size())).value_or(-1) : -1;
+  if (++packets_in_turn_ >= members_.size()) heard_until_ = begin_turn();
   if (node < 0 || node >= std::ssize(members_) || members_[node].stage == Stage::gone) return;
   auto& member = members_[node];
   const auto before = std::exchange(member.heard_at, monotonic_now());
@@ -123,7 +123,6 @@ void Fleet::on_packet(const std::string& peer, std::string_view packet) {
   auto reply = decode_reply(*message);
   if (std::holds_alternative<Done>(reply)) member.stage = Stage::done;
   on_reply_(node, std::move(reply));
-  busy_ += monotonic_now() - member.heard_at;
   when_stored_([&link = member.link, size = message->size()] { link.acknowledge(size); });
 }
 
@@ -133,14 +132,19 @@ void Fleet::give_up(Node node, Event why) {
   on_reply_(node, Observed{std::move(why)});
 }
 
+Millis Fleet::begin_turn() {
+  packets_in_turn_ = 0;
+  return std::exchange(turn_began_at_, monotonic_now());
+}
+
 void Fleet::tick() {
   const auto now = monotonic_now();
   // While this process did not run it heard nothing, through no fault of the nodes.
-  const auto elapsed = now - std::exchange(ticked_at_, now);
-  auto lost_time = std::max(elapsed - 2 * kTick, 0ms);
-  // Nor while it heard the others, if they are so many that a node's turn comes only after seconds.
-  if (const auto busy = std::exchange(busy_, 0ms); members_.size() > kMany)
-    lost_time = std::max(lost_time, std::min(2 * busy, elapsed * 7 / 8));
+  const auto lost_time = std::max(now - std::exchange(ticked_at_, now) - 2 * kTick, 0ms);
+  if (!router_.has_backlog()) {
+    begin_turn();
+    heard_until_ = now;
+  }
   for (Node node = 0; node < std::ssize(members_); ++node) {
     members_[node].heard_at = std::min(now, members_[node].heard_at + lost_time);
     check(node, now);
@@ -159,7 +163,7 @@ void Fleet::check(Node node, Millis now) {
   if (member.stage == Stage::present || member.stage == Stage::done) member.link.beat();
   if (member.stage != Stage::present) return;
 
-  const auto silence = now - member.heard_at;
+  const auto silence = heard_until_ - member.heard_at;
   if (silence >= std::min(kSilentAfter, patience_) && !std::exchange(member.silent, true))
     on_reply_(node, Observed{NodeSilent{silence}});
   if (member.stage != Stage::present) return;

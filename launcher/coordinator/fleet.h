@@ -62,6 +62,8 @@ class Fleet {
   void on_channel_end(Node node, const Channel::Ending& ending);
   void on_packet(const std::string& peer, std::string_view packet);
   void give_up(Node node, Event why);
+  // Returns when the last one began.
+  Millis begin_turn();
   void tick();
   void check(Node node, Millis now);
 
@@ -79,7 +81,11 @@ class Fleet {
   std::vector<Member> members_;
   std::optional<Srun> srun_;
   Millis ticked_at_ = monotonic_now();
-  Millis busy_{};  // with replies, since then
+  // A node whose packet waits behind those of others is not silent. All that had one waiting at `heard_until_` have
+  // been heard since: the router has had none left, or has handed on as many as there are nodes.
+  Millis heard_until_{};
+  Millis turn_began_at_{};
+  std::size_t packets_in_turn_ = 0;
   Subscription ticks_;
   Subscription leaving_;
 };
