@@ -109,6 +109,14 @@ Poster EventLoop::poster() {
   return [context = context_](Callback callback) { asio::post(context->io, std::move(callback)); };
 }
 
+Poster EventLoop::poster(const Lifetime& owner) {
+  return [post = poster(), token = std::weak_ptr{owner.token}](Callback callback) {
+    post([token, callback = std::move(callback)] {
+      if (!token.expired()) callback();
+    });
+  };
+}
+
 void EventLoop::run() {
   const auto keep_running = asio::make_work_guard(context_->io);
   context_->io.restart();

@@ -18,6 +18,11 @@ using Subscription = std::shared_ptr<void>;
 // Hands a callback to the loop from any thread; harmless after the loop has ended.
 using Poster = std::function<void(Callback)>;
 
+// A member by which others can tell whether its owner is still there.
+struct Lifetime {
+  Subscription token = std::make_shared<bool>();
+};
+
 class EventLoop {
  public:
   EventLoop();
@@ -33,6 +38,8 @@ class EventLoop {
   [[nodiscard]] Subscription on_signals(std::initializer_list<int> signals, std::function<void(int)> callback);
 
   [[nodiscard]] Poster poster();
+  // For an owner that may go before the loop does: what is posted runs only while `owner` lives.
+  [[nodiscard]] Poster poster(const Lifetime& owner);
 
   void run();
   void stop();

@@ -70,12 +70,25 @@ bool write_all(int fd, std::string_view bytes) {
 }
 
 void replace_file(const std::string& path, std::string_view content) {
+  replace_file(path, [&](const WritePiece& write) { write(content); });
+}
+
+void replace_file(const std::string& path, const std::function<void(const WritePiece&)>& produce) {
+  const auto require = [&](bool is_well) {
+    if (is_well) return;
+    const int code = errno;
+    throw os_error("cannot write " + path, code);
+  };
   const auto draft = path + "." + std::to_string(::getpid()) + ".part";
   const auto file = open_file(draft, O_WRONLY | O_CREAT | O_TRUNC);
-  if (file && write_all(file.get(), content) && ::rename(draft.c_str(), path.c_str()) == 0) return;
-  const int code = errno;
-  ::unlink(draft.c_str());
-  throw os_error("cannot write " + path, code);
+  try {
+    require(static_cast<bool>(file));
+    produce([&](std::string_view piece) { require(write_all(file.get(), piece)); });
+    require(::rename(draft.c_str(), path.c_str()) == 0);
+  } catch (...) {
+    ::unlink(draft.c_str());
+    throw;
+  }
 }
 
 bool make_directories(const std::string& path, mode_t mode) {
@@ -101,6 +114,11 @@ Strings list_directory(const std::string& path) {
 }
 
 bool file_exists(const std::string& path) { return ::access(path.c_str(), F_OK) == 0; }
+
+std::uint64_t file_size(const std::string& path) {
+  struct stat status {};
+  return ::stat(path.c_str(), &status) == 0 ? status.st_size : 0;
+}
 
 std::string working_directory() {
   std::array<char, PATH_MAX> path;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -33,6 +34,9 @@ bool await_readable(int fd, Millis patience);
 
 // Readers see the old content or the new, never a part. Throws Error.
 void replace_file(const std::string& path, std::string_view content);
+// The same, with the content in pieces.
+using WritePiece = std::function<void(std::string_view)>;
+void replace_file(const std::string& path, const std::function<void(const WritePiece&)>& produce);
 
 // Like `mkdir -p`; the last component gets `mode`. False, with errno set, on failure.
 [[nodiscard]] bool make_directories(const std::string& path, mode_t mode);
@@ -42,6 +46,8 @@ std::string read_link(const std::string& path);
 Strings list_directory(const std::string& path);
 
 bool file_exists(const std::string& path);
+// 0 if there is no such file.
+std::uint64_t file_size(const std::string& path);
 std::string working_directory();
 std::string absolute_path(const std::string& path);
 

@@ -1,11 +1,31 @@
 #include "common/base/stream.h"
 
-#include <algorithm>
 #include <cerrno>
 
 #include "common/base/files.h"
 
 namespace rankwatch {
+namespace {
+
+// How many of the bytes are dealt with: those written, or all if nobody is left to read them.
+std::size_t write_some(int fd, std::string_view bytes) {
+  if (bytes.empty()) return 0;
+  const auto count = ::write(fd, bytes.data(), bytes.size());
+  if (count >= 0) return count;
+  return errno == EAGAIN || errno == EINTR ? 0 : bytes.size();
+}
+
+Subscription forward(EventLoop& loop, int fd, StreamWriter& writer, const Callback& on_end) {
+  return read_stream(loop, fd, [&writer, on_end](std::string_view bytes) {
+    if (!bytes.empty()) {
+      writer.write(bytes);
+    } else if (on_end) {
+      on_end();
+    }
+  });
+}
+
+}  // namespace
 
 Subscription read_stream(EventLoop& loop, int fd, std::function<void(std::string_view)> on_bytes) {
   struct Reader {
@@ -28,11 +48,9 @@ StreamWriter::StreamWriter(EventLoop& loop, int fd, Callback on_drained)
 }
 
 void StreamWriter::write(std::string_view bytes) {
-  if (!backlogged()) bytes.remove_prefix(std::max<ssize_t>(::write(fd_.get(), bytes.data(), bytes.size()), 0));
+  if (!backlogged()) bytes.remove_prefix(write_some(fd_.get(), bytes));
   queue_ += bytes;
-  if (writable_) return;
-  flush();
-  if (!backlogged()) return;
+  if (writable_ || !backlogged()) return;
   writable_ = loop_.on_writable(fd_.get(), [this] {
     flush();
     if (backlogged()) return;
@@ -43,32 +61,9 @@ void StreamWriter::write(std::string_view bytes) {
 }
 
 void StreamWriter::flush() {
-  while (written_ < queue_.size()) {
-    const auto count = ::write(fd_.get(), queue_.data() + written_, queue_.size() - written_);
-    if (count >= 0) {
-      written_ += count;
-    } else if (errno == EAGAIN) {
-      break;
-    } else if (errno != EINTR) {
-      written_ = queue_.size();
-    }
-  }
+  written_ += write_some(fd_.get(), std::string_view{queue_}.substr(written_));
   if (written_ * 2 >= queue_.size()) queue_.erase(0, std::exchange(written_, 0));
 }
-
-namespace {
-
-Subscription forward(EventLoop& loop, int fd, StreamWriter& writer, const Callback& on_end) {
-  return read_stream(loop, fd, [&writer, on_end](std::string_view bytes) {
-    if (!bytes.empty()) {
-      writer.write(bytes);
-    } else if (on_end) {
-      on_end();
-    }
-  });
-}
-
-}  // namespace
 
 Splice::Splice(EventLoop& loop, int input, int output, int socket, const Callback& on_input_end,
                const Callback& on_socket_end)

@@ -1,11 +1,8 @@
 #include "common/evidence/compaction.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdio>
-#include <filesystem>
 #include <fstream>
 #include <map>
 #include <set>
@@ -18,8 +15,6 @@
 
 namespace rankwatch {
 namespace {
-
-namespace fs = std::filesystem;
 
 constexpr int kPoints = 32;  // of each node's curves over the older part
 constexpr int kMostRepeats = 1000;
@@ -139,40 +134,28 @@ class Compactor {
   std::map<Rank, Changes> changes_;
 };
 
-std::uint64_t size_of(const std::string& path) {
-  std::error_code error;
-  const auto size = fs::file_size(path, error);
-  return error ? 0 : size;
-}
-
 }  // namespace
 
 std::uint64_t size_of_records(const std::string& directory) {
-  auto size = size_of(directory + "/" + kEventsFile);
-  for (const auto& name : list_directory(directory + "/blobs")) size += size_of(strf("{}/blobs/{}", directory, name));
+  auto size = file_size(directory + "/" + kEventsFile);
+  for (const auto& name : list_directory(directory + "/blobs")) size += file_size(strf("{}/blobs/{}", directory, name));
   return size;
 }
 
 void compact_records(const std::string& directory, std::uint64_t whole_bytes) {
   const auto path = directory + "/" + kEventsFile;
   Compactor compactor;
-  auto left = size_of(path);
+  auto left = file_size(path);
   each_line(path, [&](std::int64_t number, const std::string& line, std::optional<Record>& record) {
     left -= std::min<std::uint64_t>(left, line.size());
     if (record) compactor.survey(number, *record, left > whole_bytes);
   });
 
-  const auto draft = path + ".new";
-  const auto file = open_file(draft, O_WRONLY | O_CREAT | O_TRUNC);
-  bool is_well = static_cast<bool>(file);
-  each_line(path, [&](std::int64_t number, const std::string& line, std::optional<Record>& record) {
-    is_well = is_well && write_all(file.get(), record ? compactor.rewrite(number, line, *record) : line);
+  replace_file(path, [&](const WritePiece& write) {
+    each_line(path, [&](std::int64_t number, const std::string& line, std::optional<Record>& record) {
+      write(record ? compactor.rewrite(number, line, *record) : line);
+    });
   });
-  if (!is_well || ::rename(draft.c_str(), path.c_str()) != 0) {
-    const auto error = os_error("cannot compact " + path);
-    ::unlink(draft.c_str());
-    throw Error{error};
-  }
   for (const auto& name : list_directory(directory + "/blobs")) {
     const auto parts = split(name, "-.");
     if (const auto number = parts.size() > 1 && parts[0] == "snapshot" ? parse_number<int>(parts[1]) : std::nullopt;

@@ -4,8 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <filesystem>
-
 #include <utility>
 #include "common/base/error.h"
 #include "common/base/files.h"
@@ -63,7 +61,7 @@ void RunFiles::cut_longest_log() {
   log_bytes_ -= log.size;
   cut_log(path, std::min(std::exchange(log.size, 0) / 4, kLongestEnd));
   log.is_cut = file_exists(tail_of(path));
-  log.size = std::filesystem::file_size(path) + (log.is_cut ? std::filesystem::file_size(tail_of(path)) : 0);
+  log.size = file_size(path) + file_size(tail_of(path));
   log_bytes_ += log.size;
 }
 

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdio>
 
 #include "common/base/error.h"
 #include "common/base/files.h"
@@ -27,18 +26,13 @@ void cut_log(const std::string& path, std::uint64_t kept) {
   const auto line_after = [&](std::uint64_t offset) { return offset + log.text(offset, kLongestLine).find('\n') + 1; };
   const auto head_size = size_of(head) > kept + kLongestLine ? line_after(kept) : size_of(head);
   auto offset = line_after(log.end() - kept);
-  const auto draft = tail_of(path) + ".new";
-  const auto tail = open_file(draft, O_WRONLY | O_CREAT | O_TRUNC);
   auto bytes = log.read(offset);
   if (bytes.starts_with(kNote)) bytes = log.read(offset);
-  bool is_well = tail && write_all(tail.get(), strf("{}{}]\n", kNote, offset - bytes.size()));
-  for (; is_well && !bytes.empty(); bytes = log.read(offset)) is_well = write_all(tail.get(), bytes);
-  if (is_well && ::rename(draft.c_str(), tail_of(path).c_str()) == 0 &&
-      ::ftruncate(head.get(), static_cast<off_t>(head_size)) == 0)
-    return;
-  const auto error = os_error("cannot cut " + path);
-  ::unlink(draft.c_str());
-  throw Error{error};
+  replace_file(tail_of(path), [&](const WritePiece& write) {
+    write(strf("{}{}]\n", kNote, offset - bytes.size()));
+    for (; !bytes.empty(); bytes = log.read(offset)) write(bytes);
+  });
+  if (::ftruncate(head.get(), static_cast<off_t>(head_size)) != 0) throw os_error("cannot cut " + path);
 }
 
 StoredLog::StoredLog(const std::string& path) : head_{open_file(path, O_RDONLY)} {

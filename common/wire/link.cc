@@ -27,10 +27,7 @@ void Link::send(std::string message) {
 
 void Link::beat() { transmit(acknowledged_ + unacknowledged_.size(), {}); }
 
-void Link::ping() {
-  wants_answer_ = true;
-  beat();
-}
+void Link::ping() { transmit(acknowledged_ + unacknowledged_.size(), {}, 0, true); }
 
 std::optional<std::string> Link::receive(std::string_view packet) {
   auto message = receive_unacknowledged(packet);
@@ -74,13 +71,13 @@ std::optional<std::string> Link::receive_unacknowledged(std::string_view packet)
   return std::nullopt;
 }
 
-void Link::transmit(std::uint64_t sent, std::string_view message, std::uint64_t resend_round) {
+void Link::transmit(std::uint64_t sent, std::string_view message, std::uint64_t resend_round, bool wants_answer) {
   const Header header{.sent = sent,
                       .received = settled_,
                       .round = round_,
                       .resend_round = resend_round,
                       .pause = pause_peer_ ? 1U : 0U,
-                      .wants_answer = std::exchange(wants_answer_, false) ? 1U : 0U};
+                      .wants_answer = wants_answer ? 1U : 0U};
   bytes_since_answer_ = 0;
   transmit_(std::string{reinterpret_cast<const char*>(&header), sizeof header}.append(message));
 }

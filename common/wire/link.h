@@ -42,7 +42,8 @@ class Link {
  private:
   static constexpr std::size_t kWindow = 2 << 20;
 
-  void transmit(std::uint64_t sent, std::string_view message, std::uint64_t resend_round = 0);
+  void transmit(std::uint64_t sent, std::string_view message, std::uint64_t resend_round = 0,
+                bool wants_answer = false);
 
   Transmit transmit_;
   std::deque<std::string> unacknowledged_;
@@ -52,7 +53,6 @@ class Link {
   std::uint64_t settled_ = 0;  // of those, the acknowledged ones
   std::size_t bytes_since_answer_ = 0;
   std::uint64_t round_ = 1;
-  bool wants_answer_ = false;
   bool pause_peer_ = false;
   bool paused_by_peer_ = false;
 };

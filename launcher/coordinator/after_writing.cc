@@ -22,11 +22,7 @@ void AfterWriting::ask() {
     is_stalled_ = true;
     run_all();
   });
-  writer_.when_written([this, post = loop_.poster(), alive = std::weak_ptr{alive_}] {
-    post([this, alive] {
-      if (!alive.expired()) on_written();
-    });
-  });
+  writer_.when_written([this, post = loop_.poster(lifetime_)] { post([this] { on_written(); }); });
 }
 
 void AfterWriting::on_written() {

@@ -31,7 +31,7 @@ class AfterWriting {
   bool is_asking_ = false;
   bool is_stalled_ = false;
   Subscription deadline_;
-  std::shared_ptr<bool> alive_ = std::make_shared<bool>();
+  Lifetime lifetime_;
 };
 
 }  // namespace rankwatch

@@ -39,10 +39,8 @@ class Conductor final : public Coordinator {
   explicit Conductor(Surroundings surroundings)
       : around_{std::move(surroundings)},
         journal_{job_.run_directory, job_.manifest,
-                 [this, post = loop_.poster(), alive = std::weak_ptr{alive_}](const std::string& why) {
-                   post([this, why, alive] {
-                     if (!alive.expired()) record({}, Warning{why});
-                   });
+                 [this, post = loop_.poster(lifetime_)](const std::string& why) {
+                   post([this, why] { record({}, Warning{why}); });
                  }},
         control_{loop_, job_.run_directory,
                  [this](const std::string& request, const ControlServer::Answer& answer) { serve(request, answer); }},
@@ -375,7 +373,7 @@ class Conductor final : public Coordinator {
   const Job& job_ = around_.job;
   EventLoop& loop_ = around_.loop;
   Audience& audience_ = around_.audience;
-  std::shared_ptr<bool> alive_ = std::make_shared<bool>();
+  Lifetime lifetime_;
   Journal journal_;
   AfterWriting after_writing_{loop_, journal_.writer(), kWritePatience};
   ControlServer control_;

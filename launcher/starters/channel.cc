@@ -82,11 +82,10 @@ void Channel::start_process(const Strings& command) {
 void Channel::start_with_libssh2() {
   // The far ends stay open until the failure has been handled, so that it is not taken for a closed connection.
   const auto far = std::make_shared<FarEnds>(open_streams());
-  std::thread{[this, far, target = *target_, alive = std::weak_ptr{alive_}, post = starter_.loop.poster()] {
+  std::thread{[this, far, target = *target_, post = starter_.loop.poster(lifetime_)] {
     const auto failure = run_over_ssh(target, kRemoteCommand, far->stream.get(), far->errors.get());
     if (!failure) return;
-    post([this, far, alive, failure] {
-      if (alive.expired()) return;
+    post([this, far, failure] {
       if (failure->try_system_ssh) {
         start_with_system_ssh(failure->error);
       } else {
@@ -99,13 +98,11 @@ void Channel::start_with_libssh2() {
 void Channel::start_through_daemon() {
   const auto far = std::make_shared<FarEnds>(open_streams());
   std::thread{[this, far, host = target_->host_name, port = starter_.daemon_port, identity = starter_.identity,
-               alive = std::weak_ptr{alive_}, post = starter_.loop.poster()] {
+               post = starter_.loop.poster(lifetime_)] {
     try {
       call_daemon(host, port, identity, duplicate(far->stream.get()), duplicate(far->errors.get()));
     } catch (const Error& error) {
-      post([this, far, alive, error] {
-        if (!alive.expired()) end({error});
-      });
+      post([this, far, error] { end({error}); });
     }
   }}.detach();
 }

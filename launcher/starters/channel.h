@@ -67,7 +67,7 @@ class Channel {
   std::optional<SshTarget> target_;
   Bootstrap bootstrap_;
   OnEnd on_end_;
-  std::shared_ptr<bool> alive_ = std::make_shared<bool>(true);
+  Lifetime lifetime_;
   UniqueFd stream_;
   UniqueFd errors_;
   std::optional<StreamWriter> writer_;
