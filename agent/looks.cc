@@ -1,5 +1,6 @@
 #include "agent/looks.h"
 
+#include <bit>
 #include <thread>
 
 #include "agent/library_probe.h"
@@ -73,7 +74,8 @@ void Looks::take(const Look& order) {
 }
 
 void Looks::take_burst() {
-  note_inventory([job = job_()] { return loaded_libraries(job); });
+  // Libraries are loaded early, and listing them costs more than a burst.
+  if (std::has_single_bit(++bursts_taken_)) note_inventory([job = job_()] { return loaded_libraries(job); });
   bursts_.take(Depth::burst, [this](std::vector<RankStacks> ranks) { send_(Bursts{std::move(ranks)}); });
 }
 

@@ -38,6 +38,7 @@ class Looks {
   std::optional<HealthWatch> health_;
   std::map<int, GpuState> gpu_states_;
   std::map<std::string, Environment> inventories_;
+  unsigned bursts_taken_ = 0;
   bool noting_ = false;
 };
 

@@ -16,10 +16,21 @@ namespace {
 constexpr int kLooks = 50;
 constexpr int kLooksPerSocketTable = 5;
 constexpr std::size_t kLongestSymbol = 512;
+constexpr std::size_t kFirstMappings = 2048;
 
 Millis time_queued(int pid) {
   const auto words = split(read_file(proc_path(pid, "schedstat")).value_or(""), " ");
   return Millis{words.size() < 2 ? 0 : parse_number<std::int64_t>(words[1]).value_or(0) / 1000000};
+}
+
+// An interpreter that is linked into the program is among the first mappings.
+std::optional<PythonReader> reader_of(const ProcessCapture& process, Binaries& binaries) {
+  const auto within = [&, pid = process.process.pid](std::size_t bytes) {
+    return PythonReader::of(
+        {.pid = pid, .memory = Memory{process.memory}, .mappings = mappings_of(pid, bytes), .binaries = binaries});
+  };
+  auto reader = within(kFirstMappings);
+  return reader && reader->knows_version() ? reader : within(SIZE_MAX);
 }
 
 // The main thread of a rank's Python process, else of its last.
@@ -29,8 +40,7 @@ class Subject {
     for (const auto& process : rank.processes) {
       if (process.memory < 0) continue;
       pid_ = process.process.pid;
-      python_ = PythonReader::of(
-          {.pid = pid_, .memory = Memory{process.memory}, .mappings = mappings_of(pid_), .binaries = binaries});
+      python_ = reader_of(process, binaries);
       if (python_) break;
     }
     if (pid_ == 0) return;

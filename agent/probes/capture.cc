@@ -132,10 +132,10 @@ void capture_stacks(RankCapture& rank, Depth depth, std::vector<UniqueFd>& descr
       process.process.unreadable = why_unreadable(errno);
       continue;
     }
-    const Target target{.pid = pid, .memory = memory.get(), .mappings = mappings_of(pid)};
     process.memory = memory.get();
     descriptors.push_back(std::move(memory));
     if (depth == Depth::burst) continue;
+    const Target target{.pid = pid, .memory = process.memory, .mappings = mappings_of(pid)};
     for (auto& thread : process.threads) {
       if (copy_sleeper(target, thread)) continue;
       if (copy_sleeper(target, thread)) continue;  // it may only have woken for a moment

@@ -11,6 +11,15 @@ namespace rankwatch {
 
 using Address = std::uint64_t;
 
+// Nothing if the bytes end before it does.
+template <typename Plain>
+std::optional<Plain> plain_at(std::string_view bytes, Address offset) {
+  if (offset > bytes.size() || bytes.size() - offset < sizeof(Plain)) return std::nullopt;
+  Plain value;
+  std::memcpy(&value, bytes.data() + offset, sizeof value);
+  return value;
+}
+
 class Memory {
  public:
   explicit Memory(int fd) : fd_{fd} {}
@@ -19,11 +28,7 @@ class Memory {
 
   template <typename Plain>
   [[nodiscard]] std::optional<Plain> read(Address address) const {
-    const auto content = bytes(address, sizeof(Plain));
-    if (content.size() != sizeof(Plain)) return std::nullopt;
-    Plain value;
-    std::memcpy(&value, content.data(), sizeof value);
-    return value;
+    return plain_at<Plain>(bytes(address, sizeof(Plain)), 0);
   }
 
   // 0 where it cannot be read.

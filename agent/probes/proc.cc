@@ -136,8 +136,9 @@ std::uint64_t socket_inode(std::string_view target) {
   return parse_number<std::uint64_t>(target.substr(8, target.size() - 9)).value_or(0);
 }
 
-Mappings mappings_of(int pid) {
-  const auto content = read_file(proc_path(pid, "maps")).value_or("");
+Mappings mappings_of(int pid, std::size_t most_bytes) {
+  auto content = read_file(proc_path(pid, "maps"), most_bytes).value_or("");
+  content.resize(content.rfind('\n') + 1);
   Mappings mappings;
   for (std::string_view text = content; !text.empty();) {
     auto line = take_until(text, '\n');

@@ -64,7 +64,8 @@ struct Mapping {
   std::string path;
 };
 using Mappings = std::vector<Mapping>;
-Mappings mappings_of(int pid);
+// The lowest ones, as far as `most_bytes` of the list go. The kernel takes milliseconds to list all of PyTorch's.
+Mappings mappings_of(int pid, std::size_t most_bytes = SIZE_MAX);
 const Mapping* mapping_at(const Mappings& mappings, std::uint64_t address);
 
 }  // namespace rankwatch

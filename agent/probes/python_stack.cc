@@ -1,6 +1,7 @@
 #include "agent/probes/python_stack.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "agent/probes/python_layout.h"
 #include "agent/probes/python_lines.h"
@@ -16,6 +17,7 @@ constexpr Address kLongestName = 4096;
 constexpr Address kLongestLineTable = 1 << 20;
 constexpr Address kMostLocals = 256;
 constexpr std::size_t kCodeIdentity = 2 * sizeof(Address);
+constexpr std::size_t kFrameBytes = 512;
 constexpr int kAttempts = 5;
 constexpr int kMostFramesInAll = 100000;
 
@@ -23,6 +25,8 @@ struct Interpreter {
   Address runtime = 0;
   int minor = 0;
 };
+
+Address pointer_at(std::string_view bytes, Address offset) { return plain_at<Address>(bytes, offset).value_or(0); }
 
 int minor_in(std::string_view path) {
   const auto at = path.rfind("python3.");
@@ -147,14 +151,14 @@ class PythonReader::Walker {
     return code;
   }
 
-  [[nodiscard]] long instruction_offset(Address frame, Address code) const {
-    if (l_.minor <= 10) return memory_.read<int>(frame + l_.frame_position).value_or(0) * (l_.minor == 10 ? 2L : 1L);
+  [[nodiscard]] long instruction_offset(std::string_view frame, Address code) const {
+    if (l_.minor <= 10) return plain_at<int>(frame, l_.frame_position).value_or(0) * (l_.minor == 10 ? 2L : 1L);
     auto bytecode = code + l_.code_bytecode;
     if (l_.free_threaded && l_.minor >= 14) {
-      const Address copy = memory_.read<std::uint32_t>(frame + l_.frame_thread_copy).value_or(0);
+      const Address copy = plain_at<std::uint32_t>(frame, l_.frame_thread_copy).value_or(0);
       bytecode = memory_.pointer(memory_.pointer(code + l_.code_thread_copies) + 8 * (copy + 1));
     }
-    return static_cast<long>(memory_.pointer(frame + l_.frame_position) - bytecode);
+    return static_cast<long>(pointer_at(frame, l_.frame_position) - bytecode);
   }
 
   // False if the chain broke, as when the thread returned meanwhile.
@@ -163,23 +167,29 @@ class PythonReader::Walker {
     frames.clear();
     auto frame = memory_.pointer(thread + l_.thread_frame);
     if (l_.minor == 11 || l_.minor == 12) frame = memory_.pointer(frame + l_.cframe_frame);
-    for (std::size_t count = 0; frame != 0 && count < kMostFrames && frames_left_-- > 0;
-         ++count, frame = memory_.pointer(frame + l_.frame_back)) {
-      const int owner = memory_.read<std::uint8_t>(frame + l_.frame_owner).value_or(0);
+    for (std::size_t count = 0; frame != 0 && count < kMostFrames && frames_left_-- > 0; ++count) {
+      // Each read is a system call, so a frame comes in one, and with it the variables of most.
+      const auto content = memory_.bytes(frame, kFrameBytes);
+      const Address variables = std::exchange(frame, pointer_at(content, l_.frame_back)) + l_.frame_locals;
+      const int owner = plain_at<std::uint8_t>(content, l_.frame_owner).value_or(0);
       if (l_.minor >= 12 && owner >= kFirstInternalOwner) {
         if (!frames.empty()) frames.back().entry = true;
         continue;
       }
-      const auto address = memory_.pointer(frame + l_.frame_code) & ~Address{3};  // 3.14 tags the low bits
+      const auto address = pointer_at(content, l_.frame_code) & ~Address{3};  // 3.14 tags the low bits
       const auto& code = code_at(address);
       if (code.name.empty() || code.file.empty()) return false;
-      frames.push_back({.function = code.name,
-                        .file = code.file,
-                        .line = python_line(l_.minor, code.lines, code.first_line, instruction_offset(frame, address)),
-                        .entry = l_.minor <= 10 || (l_.minor == 11 && owner != 0),
-                        .locals = fingerprint(memory_.bytes(frame + l_.frame_locals, code.locals * sizeof(Address)))});
+      const auto length = code.locals * sizeof(Address);
+      const bool has_locals = l_.frame_locals <= content.size() && length <= content.size() - l_.frame_locals;
+      const auto locals = has_locals ? content.substr(l_.frame_locals, length) : memory_.bytes(variables, length);
+      frames.push_back(
+          {.function = code.name,
+           .file = code.file,
+           .line = python_line(l_.minor, code.lines, code.first_line, instruction_offset(content, address)),
+           .entry = l_.minor <= 10 || (l_.minor == 11 && owner != 0),
+           .locals = fingerprint(locals)});
       if (code.locals > 1 && code.file.ends_with("/distributed_c10d.py"))
-        frames.back().second_argument = small_integer(memory_.pointer(frame + l_.frame_locals + sizeof(Address)));
+        frames.back().second_argument = small_integer(pointer_at(locals, sizeof(Address)));
     }
     return frames.empty() || frames.back().entry || frame != 0;
   }

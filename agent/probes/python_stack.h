@@ -20,6 +20,7 @@ class PythonReader {
   // `runtime` is the address of _PyRuntime in Python 3.`minor`.
   PythonReader(const Memory& memory, int minor, Address runtime);
 
+  [[nodiscard]] bool knows_version() const { return walker_ != nullptr; }
   // `tids` are the threads to read, the main one first. It is cheaper the second time.
   PythonStacks read(const std::vector<int>& tids);
 

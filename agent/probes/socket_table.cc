@@ -48,19 +48,19 @@ std::string_view attribute(std::string_view attributes, int type) {
 }
 
 template <typename Entry, typename Request, typename Take>
-void dump(const Request& request, Take take) {
+void dump(std::uint16_t type, const Request& request, Take take) {
   const UniqueFd socket{::socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG)};
   const struct {
     nlmsghdr header;
     Request body;
-  } message{{sizeof message, SOCK_DIAG_BY_FAMILY, NLM_F_REQUEST | NLM_F_DUMP, 0, 0}, request};
+  } message{{sizeof message, type, NLM_F_REQUEST | NLM_F_DUMP, 0, 0}, request};
   if (::send(socket.get(), &message, sizeof message, 0) < 0) return;
   while (true) {
     const auto datagram = read_some(socket.get()).value_or("");
     if (datagram.empty()) return;
     for (std::string_view rest = datagram; !rest.empty();) {
       const auto header = decoded<nlmsghdr>(rest);
-      if (header.nlmsg_type != SOCK_DIAG_BY_FAMILY || header.nlmsg_len < sizeof header) return;
+      if (header.nlmsg_type != type || header.nlmsg_len < sizeof header) return;
       const auto body = after(rest.substr(0, header.nlmsg_len), sizeof header);
       take(decoded<Entry>(body), after(body, sizeof(Entry)));
       rest = after(rest, header.nlmsg_len);
@@ -95,15 +95,11 @@ TcpSocket tcp_socket(const inet_diag_msg& entry, std::string_view attributes) {
 
 std::vector<TcpSocket> tcp_sockets() {
   std::vector<TcpSocket> sockets;
-  for (const std::uint8_t family : {AF_INET, AF_INET6}) {
-    const inet_diag_req_v2 request{.sdiag_family = family,
-                                   .sdiag_protocol = IPPROTO_TCP,
-                                   .idiag_ext = 1U << (INET_DIAG_INFO - 1),
-                                   .idiag_states = ~(1U << kTimeWait)};
-    dump<inet_diag_msg>(request, [&](const inet_diag_msg& entry, std::string_view attributes) {
-      sockets.push_back(tcp_socket(entry, attributes));
-    });
-  }
+  // A dump walks the kernel's whole hash table. The older form of the request gets both IP versions in one walk.
+  const inet_diag_req request{.idiag_ext = 1U << (INET_DIAG_INFO - 1), .idiag_states = ~(1U << kTimeWait)};
+  dump<inet_diag_msg>(TCPDIAG_GETSOCK, request, [&](const inet_diag_msg& entry, std::string_view attributes) {
+    sockets.push_back(tcp_socket(entry, attributes));
+  });
   return sockets;
 }
 
@@ -111,7 +107,7 @@ std::map<std::uint64_t, std::uint64_t> unix_socket_peers() {
   std::map<std::uint64_t, std::uint64_t> peers;
   const unix_diag_req request{
       .sdiag_family = AF_UNIX, .udiag_states = 1U << kEstablished, .udiag_show = UDIAG_SHOW_PEER};
-  dump<unix_diag_msg>(request, [&](const unix_diag_msg& entry, std::string_view attributes) {
+  dump<unix_diag_msg>(SOCK_DIAG_BY_FAMILY, request, [&](const unix_diag_msg& entry, std::string_view attributes) {
     peers[entry.udiag_ino] = decoded<std::uint32_t>(attribute(attributes, UNIX_DIAG_PEER));
   });
   return peers;
