@@ -56,8 +56,9 @@ bool Snapshots::has_asked_ras(const Stall& stall) {
 }
 
 void Snapshots::glance() {
+  const auto now = journal_.now();
   for (const Node node : fleet_.responsive()) {
-    if (glancing_.insert(node).second) fleet_.send(node, Look{});
+    if (now >= resting_until_[node] && glancing_since_.try_emplace(node, now).second) fleet_.send(node, Look{});
   }
 }
 
@@ -72,7 +73,10 @@ void Snapshots::on(Node node, Stacks stacks) {
     journal_.record(node, std::move(stacks));
     return;
   }
-  glancing_.erase(node);
+  if (const auto asked = glancing_since_.extract(node)) {
+    const auto now = journal_.now();
+    resting_until_[node] = now + std::min(now - asked.mapped(), glance_interval(journal_.evidence().manifest.policy));
+  }
   Glance glance;
   std::transform(stacks.ranks.begin(), stacks.ranks.end(), std::back_inserter(glance.ranks), glimpse_of);
   journal_.record(node, std::move(glance));

@@ -17,7 +17,7 @@ class Snapshots {
   void take(Occasion occasion, const std::string& stall, std::function<void(int)> on_done);
   // Whether RAS has answered for this stall, or has had its time, or is not to be asked.
   bool has_asked_ras(const Stall& stall);
-  // At the nodes that are not still busy with the last one.
+  // At the nodes that are not still busy with the last one, and have rested for as long as it took.
   void glance();
 
   void on(Node node, Stacks stacks);
@@ -42,7 +42,8 @@ class Snapshots {
   std::map<int, Likeness> likeness_;
   int last_number_ = 0;
   std::map<int, Pending> pending_;
-  std::set<Node> glancing_;
+  std::map<Node, Millis> glancing_since_;
+  std::map<Node, Millis> resting_until_;
   int ras_snapshot_ = 0;
   Millis ras_asked_at_{};
 };
