@@ -5,16 +5,12 @@
 #include "common/base/files.h"
 #include "common/base/strf.h"
 #include "diagnostics/diagnose.h"
-#include "diagnostics/gpus/xids.h"
 #include "diagnostics/parsers/nvidia_smi.h"
-#include "diagnostics/reports/json_report.h"
-#include "diagnostics/reports/text_report.h"
 #include "diagnostics/rules/failure.h"
-#include "diagnostics/rules/nccl_evidence.h"
-#include "launcher/coordinator/after_writing.h"
 #include "launcher/coordinator/control.h"
 #include "launcher/coordinator/feed.h"
 #include "launcher/coordinator/gatherings.h"
+#include "launcher/coordinator/narrator.h"
 #include "launcher/coordinator/output_notes.h"
 #include "launcher/coordinator/pace_watch.h"
 #include "launcher/coordinator/watch.h"
@@ -44,15 +40,15 @@ class Conductor final : public Coordinator {
                  }},
         control_{loop_, job_.run_directory,
                  [this](const std::string& request, const ControlServer::Answer& answer) { serve(request, answer); }},
-        fleet_{
-            loop_,
-            around_.children,
-            job_,
-            [this](Node node, Reply reply) { std::visit([&](auto& one) { on(node, one); }, reply); },
-            [this](const Bootstrap& bootstrap) {
-              audience_.send({.kind = FeedItem::Kind::bootstrap, .node = bootstrap.node, .bytes = encode(bootstrap)});
-            },
-            [this](Callback acknowledge) { after_writing_.then(std::move(acknowledge)); }},
+        fleet_{loop_,
+               around_.children,
+               job_,
+               [this](Node node, Reply reply) { std::visit([&](auto& one) { on(node, one); }, reply); },
+               [this](const Bootstrap& bootstrap) {
+                 around_.audience.send(
+                     {.kind = FeedItem::Kind::bootstrap, .node = bootstrap.node, .bytes = encode(bootstrap)});
+               },
+               [this](Callback acknowledge) { after_writing_.then(std::move(acknowledge)); }},
         launch_{loop_, job_, fleet_, [this](std::optional<Node> node, const Event& event) { record(node, event); }},
         snapshots_{loop_, fleet_, launch_, journal_},
         pace_{loop_, fleet_, journal_},
@@ -82,9 +78,7 @@ class Conductor final : public Coordinator {
   [[nodiscard]] const Evidence& evidence() const { return journal_.evidence(); }
   [[nodiscard]] const Policy& policy() const { return job_.manifest.policy; }
 
-  void say(const std::string& text) {
-    after_writing_.then([this, text] { audience_.say(text); });
-  }
+  void say(const std::string& text) { narrator_.say(text); }
 
   template <typename Step>
   void on(Node node, const Step& step) {
@@ -110,14 +104,12 @@ class Conductor final : public Coordinator {
   void on(Node node, const Bursts& bursts) { pace_.on(node, bursts); }
   void on(Node /*node*/, const Done& /*done*/) { finish_if_done(); }
 
-  void on(Node node, const Output& output) {
+  void on(Node node, Output& output) {
     if (!output.bytes.empty()) journal_.writer().append_to(log_file(output.rank, output.stream()), output.bytes);
-    FeedItem item{.kind = output.errors ? FeedItem::Kind::errors : FeedItem::Kind::output,
-                  .number = output.rank,
-                  .node = node,
-                  .bytes = output.bytes};
-    after_writing_.then([this, item = std::move(item)] { audience_.send(item); });
-    notes_.add(output, [&](const Event& event) { record(node, event); });
+    std::vector<Event> noted;
+    notes_.add(output, [&](const Event& event) { noted.push_back(event); });
+    narrator_.pass_on(node, std::move(output));
+    for (const auto& event : noted) record(node, event);
   }
 
   void on(Node node, Observed& observed) {
@@ -133,49 +125,19 @@ class Conductor final : public Coordinator {
 
   void record(std::optional<Node> node, const Event& event) {
     journal_.record(node, event);
-    const auto host = node ? evidence().host_of(*node) : "";
-    std::visit(
-        Overloaded{
-            [&](const Launched&) { job_.manifest.is_attached() ? watch_attached() : begin_watching(); },
-            [&](const RankStarted&) { on_rank_started(); },
-            [&](const StartFailed&) { on_start_failed(); },
-            [&](const Dying& dying) { on_dying(node.value_or(0), dying); },
-            [&](const RankEnded& end) { on_rank_ended(end); },
-            [&](const NodeLost&) { fail(); },
-            [&](const Evicted&) { on_eviction(); },
-            [&](const NodeSilent&) {
-              say(strf("{} does not answer; it counts as lost after {}", host, format_duration(policy().node_timeout)));
-            },
-            [&](const NodeBack& back) { say(strf("{} is back after {}", host, format_duration(back.silence))); },
-            [&](const Xid& xid) { tell_of(host, xid); },
-            [&](const NcclSaid&) { warn_of_sockets(); },
-            [&](const Health& health) {
-              if (!health.ports.empty()) warn_of_sockets();
-              if (health.driver_hung) say_once(strf("warning: the GPU driver on {} does not answer", host));
-            },
-            [&](const Warning&) { say("warning: " + evidence().warnings.back()); },
-            [](const auto&) {},
-        },
-        event);
+    narrator_.remark_on(node.value_or(0), event);
+    std::visit(Overloaded{
+                   [&](const Launched&) { job_.manifest.is_attached() ? watch_attached() : begin_watching(); },
+                   [&](const RankStarted&) { on_rank_started(); },
+                   [&](const StartFailed&) { on_start_failed(); },
+                   [&](const Dying& dying) { on_dying(node.value_or(0), dying); },
+                   [&](const RankEnded& end) { on_rank_ended(end); },
+                   [&](const NodeLost&) { fail(); },
+                   [&](const Evicted&) { on_eviction(); },
+                   [](const auto&) {},
+               },
+               event);
     finish_if_done();
-  }
-
-  void say_once(const std::string& text) {
-    if (said_.insert(text).second) say(text);
-  }
-
-  void tell_of(const std::string& host, const Xid& xid) {
-    if (meaning_of(xid).blame != Blame::consequence)
-      say_once(strf("warning: GPU {} on {} reports {}", xid.pci, host, describe(xid)));
-  }
-
-  void warn_of_sockets() {
-    if (warned_of_sockets_ || evidence().nccl_transports.empty()) return;
-    const auto text = socket_fallback(evidence());
-    warned_of_sockets_ = !text.empty();
-    if (!warned_of_sockets_) return;
-    journal_.record({}, Warning{text});
-    say("warning: " + text);
   }
 
   // It is watched until it is known to hang, or for long enough to have shown that.
@@ -193,10 +155,10 @@ class Conductor final : public Coordinator {
   void begin_watching() {
     say(strf("starting {} on {}; the run is {}", counted(evidence().world_size(), "rank"),
              counted(job_.targets.size(), "node"), job_.shown_directory));
-    save_report(diagnose(evidence()));
+    narrator_.save_report(diagnose(evidence()));
     watch_.emplace(loop_, journal_, snapshots_,
                    Watch::Handlers{.on_notice = [this](const std::string& text) { say(text); },
-                                   .on_verdict = [this](const Verdict& verdict) { on_verdict(verdict); },
+                                   .on_verdict = [this](const Verdict& verdict) { narrator_.show_finding(verdict); },
                                    .on_overdue = [this] { stop({.cause = StopCause::hang}); }});
   }
 
@@ -211,7 +173,7 @@ class Conductor final : public Coordinator {
   void on_eviction() {
     if (!evidence().evicted) return;
     stop({.cause = StopCause::signal, .signal = SIGTERM});
-    show(diagnose(evidence()), "");
+    narrator_.show(diagnose(evidence()), "");
   }
 
   void on_start_failed() {
@@ -284,43 +246,13 @@ class Conductor final : public Coordinator {
     launch_.cancel();
     stopped_at_ = journal_.now();
     journal_.record({}, why);
-    if (why.cause == StopCause::hang) show(diagnose(evidence()), "ending the job");
+    if (why.cause == StopCause::hang) narrator_.show(diagnose(evidence()), "ending the job");
     fleet_.wind_down(kStoppingPatience);
     fleet_.send_to_all(Stop{.grace = policy().grace,
                             .delay = why.cause != StopCause::finished ? 0ms
                                      : evidence().running.empty()     ? kLastOutput
                                                                       : kServersPatience});
     finish_if_done();
-  }
-
-  void on_verdict(const Verdict& verdict) {
-    if (verdict.cause != Cause::none) {
-      show(verdict, verdict.cause == Cause::straggler
-                        ? "the job runs on"
-                        : strf("the job runs on; `rankwatch stop {}` ends it", shell_quoted(job_.shown_directory)));
-      return;
-    }
-    shown_ = {};
-    around_.notifier.send(save_report(verdict));
-    say(evidence().silent.empty() ? "the job moves normally again: the finding is withdrawn"
-                                  : "the finding is withdrawn while a node is silent");
-  }
-
-  std::string save_report(const Verdict& verdict) {
-    auto report = json_report(evidence(), verdict);
-    journal_.release();
-    journal_.writer().replace({.path = kReportFile, .content = report});
-    return report;
-  }
-
-  void show(const Verdict& verdict, const std::string& outcome) {
-    auto report = save_report(verdict);
-    const auto before = std::exchange(shown_, verdict);
-    if (before.cause != verdict.cause || before.ranks != verdict.ranks || before.log_line != verdict.log_line) {
-      after_writing_.then([this, text = "\n" + text_report(evidence(), verdict) + "\n"] { audience_.show(text); });
-      around_.notifier.send(std::move(report));
-    }
-    if (!outcome.empty()) say(outcome);
   }
 
   void serve(const std::string& request, const ControlServer::Answer& answer) {
@@ -349,18 +281,7 @@ class Conductor final : public Coordinator {
     const auto verdict = diagnose(evidence());
     const int status = exit_status_of(evidence(), verdict);
     journal_.record({}, Ended{status});
-    if (job_.manifest.is_attached()) {
-      save_report(verdict);
-      if (!evidence().start_failures.empty()) say(strf("{}\n  {}", verdict.summary, verdict.advice));
-    } else if (verdict.cause != Cause::none) {
-      show(verdict, strf("exit status {}; the evidence is in {}", status, job_.shown_directory));
-    } else {
-      around_.notifier.send(save_report(verdict));
-      const auto restarts = job_.manifest.attempts.size();
-      say(verdict.summary + (restarts == 0 ? ""
-                                           : strf(", after {} that cost {}", counted(restarts, "restart"),
-                                                  format_duration(time_lost(evidence())))));
-    }
+    narrator_.conclude(verdict, status);
     if (!journal_.writer().flush(kDiskPatience))
       say("warning: the disk is full or does not answer, so the run directory is incomplete");
     after_writing_.run_all();
@@ -372,10 +293,10 @@ class Conductor final : public Coordinator {
   Surroundings around_;
   const Job& job_ = around_.job;
   EventLoop& loop_ = around_.loop;
-  Audience& audience_ = around_.audience;
   Lifetime lifetime_;
   Journal journal_;
   AfterWriting after_writing_{loop_, journal_.writer(), kWritePatience};
+  Narrator narrator_{around_, journal_, after_writing_};
   ControlServer control_;
   Fleet fleet_;
   Launch launch_;
@@ -384,8 +305,6 @@ class Conductor final : public Coordinator {
   Gatherings gatherings_{fleet_, evidence()};
   Subscription reading_input_;
   OutputNotes notes_;
-  std::set<std::string> said_;
-  bool warned_of_sockets_ = false;
   Subscription ticks_;
   std::optional<Watch> watch_;
   Subscription watching_;
@@ -393,8 +312,6 @@ class Conductor final : public Coordinator {
   std::vector<ControlServer::Answer> on_end_;
   std::optional<Millis> failed_at_;
   Millis stopped_at_{};
-  Verdict shown_;
-
   bool finishing_ = false;
 };
 

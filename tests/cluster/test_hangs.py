@@ -25,6 +25,20 @@ def test_in_a_ring_the_end_of_the_chain_is_blamed(lab):
     assert Path(location["file"]).read_text().splitlines()[location["line"] - 1].strip() == "with cache_lock:"
 
 
+def test_the_verdict_is_the_last_word_even_if_ranks_speak_as_they_are_ended(here):
+    job = f"trap 'echo farewell >&2; exit' TERM; python3 {here.jobs}/ring.py & wait"
+    run = here.run(f"-N 4 {KILL}", "bash", "-c", job, status=124)
+    assert f"rankwatch: hang: {run.verdict['summary']}\n" in run.errors.rsplit("farewell", 1)[1]
+
+
+def test_connections_over_ipv6_are_seen_as_well(lab):
+    ring = (lab.jobs / "ring.py").read_text().replace('os.environ["MASTER_ADDR"]', '"::1"')
+    ring = ring.replace("listener.getsockname()", "listener.getsockname()[:2]")
+    ring = ring.replace("backlog=", "family=socket.AF_INET6, backlog=").replace(", 0))", ", 0), family=socket.AF_INET6)")
+    run = lab.run(f"-H n1:4 {KILL}", "python3", lab.script("ring6.py", ring), status=124)
+    assert run.verdict["chain"].startswith("1 → recv → 0 → recv → 3 → recv → 2 → a lock")
+
+
 def test_a_wrapper_script_does_not_hide_the_rank(here):
     run = here.run(f"-N 4 {KILL}", "bash", "-c", f"python3 {here.jobs}/ring.py | cat; echo after", status=124)
     assert culprit(run) == ("hang", [2], "evict_old_entries")

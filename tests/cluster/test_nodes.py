@@ -25,6 +25,17 @@ def test_a_node_that_returns_in_time_loses_nothing_and_is_no_hang(lab):
     assert steps == list(range(steps[0], steps[-1] + 1))
 
 
+def test_nodes_that_fall_silent_together_share_a_line(make_lab):
+    lab = make_lab(4)
+    run = lab.start("-H n[1-4]", "sh", "-c", "echo up; until [ -e finish ]; do sleep 0.1; done").await_text("up\n", 4)
+    lab.cut("head")
+    run.await_text("not answer; they count as lost")
+    lab.mend("head")
+    (lab.work / "finish").touch()
+    assert "back after" in run.wait(0).errors
+    assert run.errors.count("not answer") < len(run.events("node_silent"))
+
+
 def test_a_node_that_stays_silent_is_lost_and_ends_its_own_ranks(lab):
     run = in_step(lab, "--node-timeout 6s --hang-timeout 2s --on-hang kill")
     lab.cut("n2")
