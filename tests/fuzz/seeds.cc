@@ -62,6 +62,42 @@ std::string python_image(int minor) {
   return image;
 }
 
+void shrink(Event& event) {
+  if (auto* inventory = std::get_if<Inventory>(&event)) inventory->facts = {{"driver", "550.54"}};
+  auto* stacks = std::get_if<Stacks>(&event);
+  if (stacks == nullptr) return;
+  const auto keep = [](auto& items, std::size_t most) { items.resize(std::min(items.size(), most)); };
+  for (auto& rank : stacks->ranks) {
+    if (rank.collectives.size() > 2) rank.collectives.erase(rank.collectives.begin(), rank.collectives.end() - 2);
+    for (auto& process : rank.processes) {
+      keep(process.threads, 1);
+      for (auto& thread : process.threads) keep(thread.native, 4);
+    }
+  }
+}
+
+// A stored run, cut down to a size at which a mutation is likely to matter and quick to try.
+std::string run_seed(const std::string& folder) {
+  constexpr int kLastOfAKind = 4;  // on each node
+  const auto manifest = read_manifest(folder);
+  std::vector<Record> records;
+  std::map<std::pair<std::size_t, Node>, int> left;
+  const auto left_like = [&](const Record& record) -> int& {
+    return left[{record.event.index(), record.node.value_or(0)}];
+  };
+  read_records(folder, manifest, [&](const Record& record) { ++left_like(records.emplace_back(record)); });
+  std::string lines;
+  std::string blobs;
+  for (auto& record : records) {
+    if (left_like(record)-- > kLastOfAKind) continue;
+    shrink(record.event);
+    const auto stored = stored_form(record);
+    lines += stored.line;
+    for (const auto& blob : stored.blobs) blobs += strf("{}{}\n{}", kNextFile, base_name(blob.path), blob.content);
+  }
+  return stored_form(manifest) + kNextFile + lines + blobs;
+}
+
 }  // namespace
 
 Strings host_file_seeds() {
@@ -153,10 +189,7 @@ Strings gpu_seeds() {
 Strings run_seeds() {
   Strings seeds;
   for (const auto& run : names_in("tests/data/runs")) {
-    const auto folder = "tests/data/runs/" + run + "/";
-    auto& seed = seeds.emplace_back(source(folder + kManifestFile) + kNextFile + source(folder + kEventsFile));
-    for (const auto& blob : names_in(folder + "blobs"))
-      seed += strf("{}{}\n{}", kNextFile, blob, source(strf("{}blobs/{}", folder, blob)));
+    if (!contains(run, ".")) seeds.push_back(run_seed(SOURCE_DIRECTORY "/tests/data/runs/" + run));
   }
   return seeds;
 }
