@@ -54,10 +54,10 @@ RankSet least_waiting(Rounds rounds) {
   for (std::size_t count = 1; 2 * count <= order.size(); ++count) {
     slow.insert(order[count - 1].second);
     if (order[count].first - order[count - 1].first < kMeanGap) continue;
-    // Workers that are as many as their idle servers are no stragglers.
-    if (2 * count == order.size() && order[count].first > kServerShare) break;
     const auto holds = [&](const Seen<Pace>& round) {
       const auto [most, least] = sides_of(waiting_shares({&round, 1}), slow);
+      // Half of the ranks may be idle servers, or sit out a phase that the other rounds saw begin or end.
+      if (2 * count == order.size() && least > kServerShare) return false;
       return least - most >= kLeastGap;
     };
     return std::all_of(rounds.begin(), rounds.end(), holds) ? slow : RankSet{};

@@ -211,6 +211,10 @@ TEST_CASE("a straggler is the rank that never waits") {
   CHECK(repeat(round_of({8, 5, 11, 9})) == "none");
   CHECK(repeat(round_of({45, 1, 44, 46}), 1) == "none");
   CHECK(repeat(round_of({49, 3, 4, 2})) == "none");  // a server and its workers
+  repeat(round_of({25, 26, 5, 4}), 1);
+  CHECK(repeat(round_of({50, 50, 3, 4}), 2) == "none");  // half of the ranks sit out a phase
+  CHECK(repeat(round_of({20, 22, 5, 4}), 1) == "none");
+  CHECK(repeat(round_of({35, 36, 5, 4})) == "straggler 2-3 augment");
   CHECK(repeat(round_of({30, 1, 33, 31})) == "straggler 1 augment");
   CHECK(contains(scene.verdict().evidence.back(), "the code is slow"));
   repeat(round_of({30, 1, 33, 31}, 1500ms));
