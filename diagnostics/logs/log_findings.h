@@ -10,6 +10,7 @@
 #include "common/evidence/stacks.h"
 #include "diagnostics/logs/speaker.h"
 #include "diagnostics/parsers/error_messages.h"
+#include "diagnostics/verdict.h"
 
 namespace rankwatch {
 
@@ -67,6 +68,12 @@ struct LogFile {
   bool has_launcher = false;  // torchrun or DeepSpeed, whose srun tasks are nodes and not ranks
 };
 
+// The class, confidence, summary and ranks of a report that rankwatch has printed.
+struct OwnReport {
+  LogPlace place;
+  Verdict verdict;
+};
+
 struct LogFindings {
   std::vector<LogFile> files;
   std::vector<Sighting> sightings;
@@ -80,6 +87,8 @@ struct LogFindings {
   RankSet unblamed;   // a launcher that names the first of its ranks to fail has watched these, and names another
   Environment facts;  // versions and variables
   std::string ras;
+  std::optional<OwnReport> own_report;  // the last, unless it was withdrawn
+  std::string own_run;
   std::map<std::string, std::string> harmless;  // by meaning: the first line that looks worse than it is
 };
 

@@ -63,6 +63,7 @@ void LogLines::add(std::string_view line, bool redraws) {
 LogLines::Kind LogLines::read(std::string_view raw, bool redraws) {
   const auto clean = printable(raw);
   auto line = strip_tags(std::string_view{clean}.substr(0, clean.find_last_not_of(' ') + 1), roster.hosts);
+  own_output_.correct_tag(clean, line.speaker);
   line.speaker.complete_from(redraws ? last_speaker_ : owner_);
   auto kind = Kind::plain;
   std::string joined;
@@ -90,10 +91,13 @@ LogLines::Kind LogLines::read(std::string_view raw, bool redraws) {
 LogLines::Kind LogLines::read_piece(TaggedLine line) {
   if (trim(line.text).empty()) return Kind::plain;
   if (listener_) listener_(line.speaker.key(), line.text);
+  // A job may run rankwatch itself, and what a rank prints is not our word on the job.
+  const bool is_ours = !line.speaker.rank && own_output_.read(line.text, place_, roster, findings);
+  if (is_ours && findings.own_report) return Kind::matters;
   if (benchmark.add(line.text) || read_xid(line) || read_dump(line)) return Kind::matters;
   const bool is_nccls = read_nccl(line);
   const bool has_told = roster.read(line, place_.file, findings);
-  if (read_stall(line.text) || errors_.read(line, place_) || is_nccls || has_told) return Kind::matters;
+  if (read_stall(line.text) || errors_.read(line, place_) || is_nccls || has_told || is_ours) return Kind::matters;
   return shows_work(line.text) ? Kind::step : Kind::plain;
 }
 

@@ -8,6 +8,7 @@
 #include "common/evidence/gpus.h"
 #include "diagnostics/logs/error_reader.h"
 #include "diagnostics/logs/line_filter.h"
+#include "diagnostics/logs/own_output.h"
 #include "diagnostics/logs/roster.h"
 #include "diagnostics/parsers/nccl_tests.h"
 
@@ -57,6 +58,7 @@ class LogLines {
   std::size_t frames_kept_ = 0;
   std::int64_t missing_ranks_at_ = -10;
   LineFilter filter_;
+  OwnOutput own_output_;
 };
 
 }  // namespace rankwatch

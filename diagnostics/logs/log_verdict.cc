@@ -317,10 +317,21 @@ class LogJudge {
   mutable std::map<bool (*)(const Sighting&), std::map<int, std::int64_t>> last_lines_;
 };
 
+Verdict as_printed(const LogFindings& logs, const OwnReport& report) {
+  auto verdict = report.verdict;
+  verdict.evidence = {strf("rankwatch watched the job, and says so at line {} of {}", report.place.line,
+                           logs.files[report.place.file].name)};
+  verdict.advice = logs.own_run.empty()
+                       ? "Read the report there."
+                       : strf("Read the report there, or run `rankwatch report {}`.", shell_quoted(logs.own_run));
+  return verdict;
+}
+
 }  // namespace
 
 Verdict log_verdict(const Evidence& evidence) {
-  auto verdict = LogJudge{evidence}.verdict();
+  const auto& report = evidence.logs->own_report;
+  auto verdict = report ? as_printed(*evidence.logs, *report) : LogJudge{evidence}.verdict();
   for (const Rank rank : verdict.ranks) {
     if (rank < evidence.world_size()) verdict.nodes.insert(evidence.node_of(rank));
   }

@@ -1,5 +1,7 @@
 """Real PyTorch jobs on two nodes, with known faults and healthy look-alikes."""
 
+import json
+
 import pytest
 
 from cases import cases_of, marks_of, run_case
@@ -18,6 +20,9 @@ def check(run, case):
     else:
         assert run.verdict["advice"]
         assert run.errors[run.errors.rindex("Verdict:") :].count("\n") <= 45
+    told = json.loads(run.site.call("explain", run.files[1], "--format", "json").stdout)["verdict"]
+    assert (told["class"], bool(told["ranks"])) == (run.verdict["class"], bool(run.verdict["ranks"])), run.errors
+    assert set(told["ranks"]) <= set(run.verdict["ranks"])
 
 
 @each("zoo")
