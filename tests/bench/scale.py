@@ -49,17 +49,19 @@ def nodes():
 
 
 def simulated():
-    with lab_of(0) as lab:
-        run = start_simulated(lab, 2048, "")
-        row("coordinator's memory", coordinator_memory(lab, run), "MB", most=1000)
-        assert (run.verdict["class"], run.verdict["ranks"]) == ("hang", [10922]), run.errors
-        asked = seconds_at(run, "snapshot_asked")
-        row("snapshot asked for to complete", seconds_at(run, "reach") - asked, "s")
-        row("snapshot asked for to verdict", seconds_at(run, "stopping") - asked, "s")
-        # It is asked for 10 s before the time-out, which the verdict must await.
-        row("time-out to verdict", seconds_at(run, "stopping") - asked - 10, "s", most=10)
-        row("report", timed(lab, f"rankwatch report {run.directory}"), "s", most=5)
-        assert "rank 10922" in (lab.work / "output").read_text()
+    # A snapshot is asked for ahead of the time-out, which the verdict must await.
+    for timeout, ahead in (("2m", 10), ("20s", 5)):
+        print(f"  --hang-timeout {timeout}")
+        with lab_of(0) as lab:
+            run = start_simulated(lab, 2048, f"--hang-timeout {timeout}")
+            row("coordinator's memory", coordinator_memory(lab, run), "MB", most=1000)
+            assert (run.verdict["class"], run.verdict["ranks"]) == ("hang", [10922]), run.errors
+            asked = seconds_at(run, "snapshot_asked")
+            row("snapshot asked for to complete", seconds_at(run, "reach") - asked, "s")
+            row("snapshot asked for to verdict", seconds_at(run, "stopping") - asked, "s")
+            row("time-out to verdict", seconds_at(run, "stopping") - asked - ahead, "s", most=10)
+            row("report", timed(lab, f"rankwatch report {run.directory}"), "s", most=5)
+            assert "rank 10922" in (lab.work / "output").read_text()
 
 
 def month():

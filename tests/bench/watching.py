@@ -126,7 +126,7 @@ def steps():
             "torchrun": f"torchrun --nproc-per-node 2 {job}",
             "rankwatch": f"rankwatch run -N 2 -- python3 {job}",
         }
-        results = interleaved(6, {name: partial(measure, command) for name, command in commands.items()})
+        results = interleaved(20, {name: partial(measure, command) for name, command in commands.items()})
     for name, values in results.items():
         row(f"step under {name}", mean(values), "ms")
     costs = [100 * (ours / theirs - 1) for theirs, ours in zip(*results.values(), strict=True)]
