@@ -5,9 +5,9 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <csignal>
 
-#include <algorithm>
 #include "agent/agent.h"
 #include "agent/rejoin.h"
 #include "agent/scratch.h"

@@ -3,8 +3,8 @@
 
 #include <array>
 #include <map>
-
 #include <optional>
+
 #include "agent/probes/job_processes.h"
 #include "agent/probes/oom_watch.h"
 #include "common/base/children.h"

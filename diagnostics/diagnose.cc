@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <csignal>
+
 #include "common/base/strf.h"
 #include "diagnostics/logs/log_verdict.h"
 #include "diagnostics/rules/attached.h"

@@ -1,8 +1,8 @@
 #include "diagnostics/evidence.h"
 
 #include <algorithm>
-
 #include <utility>
+
 #include "common/base/strf.h"
 #include "diagnostics/parsers/nvidia_smi.h"
 #include "diagnostics/stacks/pace.h"

@@ -1,7 +1,9 @@
 // A run's records, folded into what the rules ask about. The live coordinator and `report` fold the same records.
 #pragma once
 
+#include <algorithm>
 #include <memory>
+
 #include "common/evidence/gpus.h"
 #include "diagnostics/memory_curve.h"
 #include "diagnostics/motion.h"
@@ -50,9 +52,8 @@ struct Snapshot {
   // The ranks, by the one whose processes stand for theirs.
   [[nodiscard]] std::map<Rank, RankSet> kinds() const;
 
-  [[nodiscard]] bool has_all_stacks() const { return with_stacks.size() >= asked.nodes.size(); }
   [[nodiscard]] bool is_complete() const {
-    return has_all_stacks() && std::min(gpus.size(), unreachable.size()) >= asked.nodes.size();
+    return std::min({with_stacks.size(), gpus.size(), unreachable.size()}) >= asked.nodes.size();
   }
 };
 
@@ -145,7 +146,6 @@ class Evidence {
   void fold(const Record& record, const RasAnswer& event);
   void fold(const Record& record, const NcclBenchmark& event);
   void fold(const Record& record, const NodeSilent& event);
-
   void fold(const Record& record, const NodeBack& event);
   void fold(const Record& record, const NodeLost& event);
   void fold(const Record& record, const Evicted& event);

@@ -1,8 +1,8 @@
 #include "diagnostics/motion.h"
 
 #include <algorithm>
-
 #include <utility>
+
 #include "diagnostics/stacks/frames.h"
 
 namespace rankwatch {

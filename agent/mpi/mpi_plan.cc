@@ -1,8 +1,8 @@
 #include "agent/mpi/mpi_plan.h"
 
 #include <algorithm>
-
 #include <filesystem>
+
 #include "agent/probes/inventory.h"
 #include "common/base/error.h"
 #include "common/base/files.h"

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <array>
-
 #include <utility>
+
 #include "common/base/sockets.h"
 #include "common/base/strf.h"
 

@@ -1,6 +1,7 @@
 #include "agent/probes/job_processes.h"
 
 #include <algorithm>
+
 #include "common/base/text.h"
 
 namespace rankwatch {

@@ -4,9 +4,9 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 
-#include <algorithm>
 #include "common/base/files.h"
 
 namespace rankwatch {

@@ -3,14 +3,14 @@
 #include <arpa/inet.h>
 #include <ifaddrs.h>
 #include <net/if.h>
+#include <netdb.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 
-#include <netdb.h>
-#include <algorithm>
 #include "common/base/error.h"
 #include "common/base/text.h"
 

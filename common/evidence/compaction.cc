@@ -6,8 +6,8 @@
 #include <fstream>
 #include <map>
 #include <set>
-
 #include <utility>
+
 #include "common/base/error.h"
 #include "common/base/files.h"
 #include "common/base/strf.h"

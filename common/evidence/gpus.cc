@@ -1,6 +1,7 @@
 #include "common/evidence/gpus.h"
 
 #include <algorithm>
+
 #include "common/base/strf.h"
 
 namespace rankwatch {

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <utility>
+
 #include "common/base/error.h"
 #include "common/base/files.h"
 #include "common/evidence/compaction.h"

@@ -3,12 +3,12 @@
 #include <fcntl.h>
 
 #include <condition_variable>
+#include <cstdio>
 #include <deque>
 #include <mutex>
 #include <thread>
-
-#include <cstdio>
 #include <utility>
+
 #include "common/base/error.h"
 #include "common/base/files.h"
 #include "common/evidence/run_files.h"

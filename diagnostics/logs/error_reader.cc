@@ -3,8 +3,8 @@
 #include <re2/re2.h>
 
 #include <algorithm>
-
 #include <utility>
+
 #include "common/base/strf.h"
 #include "common/evidence/code_origin.h"
 #include "diagnostics/logs/roster.h"

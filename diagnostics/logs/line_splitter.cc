@@ -1,10 +1,10 @@
 #include "diagnostics/logs/line_splitter.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <utility>
 
-#include <array>
 #include "common/base/text.h"
 
 namespace rankwatch {

@@ -3,6 +3,7 @@
 #include <re2/re2.h>
 
 #include <array>
+
 #include "common/base/strf.h"
 #include "common/base/text.h"
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <cstdlib>
-
 #include <utility>
+
 #include "common/base/strf.h"
 
 namespace rankwatch {

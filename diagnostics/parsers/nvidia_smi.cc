@@ -3,10 +3,10 @@
 #include <re2/re2.h>
 
 #include <array>
+#include <map>
 #include <pugixml.hpp>
 #include <utility>
 
-#include <map>
 #include "common/base/strf.h"
 
 namespace rankwatch {

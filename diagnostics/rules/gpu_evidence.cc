@@ -1,8 +1,8 @@
 #include "diagnostics/rules/gpu_evidence.h"
 
 #include <algorithm>
-
 #include <utility>
+
 #include "common/base/strf.h"
 #include "diagnostics/gpus/gpu_problems.h"
 #include "diagnostics/gpus/xids.h"

@@ -57,6 +57,11 @@ Millis positive_duration(const std::string& text) {
   return duration;
 }
 
+// Its default gives way to a longer hang time-out.
+void settle_busy_timeout(Policy& policy, std::optional<Millis> given) {
+  policy.busy_timeout = given.value_or(std::max(policy.busy_timeout, policy.hang_timeout));
+}
+
 template <typename Enum, typename Place>
 void add_choice(CLI::App& app, const std::string& name, const std::string& help, Place& value,
                 std::vector<Enum> choices) {
@@ -276,7 +281,7 @@ std::variant<RunArguments, LookArguments, Answered> translate(const std::string&
   translator.read_ours = [&](Strings words) {
     words.insert(words.begin(), "run");
     app.parse(Strings{words.rbegin(), words.rend()});
-    run.policy.busy_timeout = busy_timeout.value_or(std::max(run.policy.busy_timeout, run.policy.hang_timeout));
+    settle_busy_timeout(run.policy, busy_timeout);
     return run;
   };
   try {
@@ -343,7 +348,6 @@ std::variant<RunArguments, LookArguments, Answered> parse_arguments(const String
   add_look(app, look, Command::logs, "logs", "Print the ranks' output");
   add_look(app, look, Command::stop, "stop", "End a run");
   add_look(app, look, Command::report, "report", "Judge a run directory again, with no cluster");
-
   add_look(app, look, Command::explain, "explain", "Find the cause in any launcher's logs");
   add_look(app, look, Command::compare, "compare", "Show what differs between two runs or two logs");
   const bool is_run = !words.empty() && words.front() == "run";
@@ -355,8 +359,7 @@ std::variant<RunArguments, LookArguments, Answered> parse_arguments(const String
     app.parse(Strings{std::make_reverse_iterator(dashes), words.rend()});
     if (app.get_subcommands().empty()) throw Error{"a command is missing, such as run, status or report", usage};
     if (attach_command->parsed()) {
-      attach.policy.busy_timeout =
-          busy_timeout.value_or(std::max(attach.policy.busy_timeout, attach.policy.hang_timeout));
+      settle_busy_timeout(attach.policy, busy_timeout);
       attach.watch_for = std::max(attach.policy.hang_timeout, busy_timeout.value_or(0s)) + 5s;
       return attach;
     }
@@ -372,7 +375,7 @@ std::variant<RunArguments, LookArguments, Answered> parse_arguments(const String
     run.command.insert(run.command.end(), dashes + (run.command.empty() && dashes != words.end() ? 1 : 0), words.end());
     if (run.command.empty() && !run.dry_run && !run.job_file)
       throw Error{"the job's command is missing", "put it after --, as in `rankwatch run -N 2 -- python train.py`"};
-    run.policy.busy_timeout = busy_timeout.value_or(std::max(run.policy.busy_timeout, run.policy.hang_timeout));
+    settle_busy_timeout(run.policy, busy_timeout);
     return run;
   } catch (const CLI::Success& done) {
     return Answered{app.exit(done)};

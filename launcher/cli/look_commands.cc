@@ -1,8 +1,9 @@
 #include "launcher/cli/look_commands.h"
 
+#include <unistd.h>
+
 #include <thread>
 
-#include <unistd.h>
 #include "common/base/environment.h"
 #include "common/base/strf.h"
 #include "common/evidence/run_directory.h"

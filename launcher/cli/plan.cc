@@ -1,9 +1,9 @@
 #include "launcher/cli/plan.h"
 
+#include <algorithm>
 #include <array>
 #include <ctime>
 
-#include <algorithm>
 #include "common/base/error.h"
 #include "common/base/files.h"
 #include "common/base/random.h"

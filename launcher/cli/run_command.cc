@@ -5,10 +5,10 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-#include <csignal>
-
 #include <algorithm>
+#include <csignal>
 #include <thread>
+
 #include "common/base/framing.h"
 #include "common/base/sockets.h"
 #include "common/evidence/run_writer.h"

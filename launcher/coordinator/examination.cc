@@ -1,8 +1,8 @@
 #include "launcher/coordinator/examination.h"
 
+#include <algorithm>
 #include <chrono>
 
-#include <algorithm>
 #include "common/base/random.h"
 #include "common/base/strf.h"
 #include "diagnostics/parsers/nvidia_smi.h"

@@ -1,8 +1,8 @@
 #include "launcher/coordinator/output_notes.h"
 
 #include <cstring>
-
 #include <utility>
+
 #include "diagnostics/parsers/error_messages.h"
 #include "diagnostics/parsers/nccl_log.h"
 

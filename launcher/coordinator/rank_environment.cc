@@ -1,8 +1,8 @@
 #include "launcher/coordinator/rank_environment.h"
 
+#include <algorithm>
 #include <numeric>
 
-#include <algorithm>
 #include "common/base/error.h"
 #include "common/base/strf.h"
 #include "diagnostics/motion.h"

@@ -1,8 +1,8 @@
 #include "launcher/hosts/job_file.h"
 
 #include <algorithm>
-
 #include <set>
+
 #include "common/base/json.h"
 #include "common/base/strf.h"
 #include "launcher/hosts/host_list.h"

@@ -7,10 +7,10 @@
 #include <unistd.h>
 
 #include <csignal>
-#include <set>
-
 #include <list>
+#include <set>
 #include <utility>
+
 #include "common/base/children.h"
 #include "common/base/error.h"
 #include "common/base/framing.h"

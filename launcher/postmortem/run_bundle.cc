@@ -6,10 +6,10 @@
 #include <pwd.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <fstream>
 
-#include <algorithm>
 #include "common/base/error.h"
 #include "common/base/files.h"
 #include "common/base/strf.h"

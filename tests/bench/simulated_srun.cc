@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <iostream>
 #include <list>
-
 #include <utility>
+
 #include "common/base/strf.h"
 #include "common/wire/link.h"
 #include "common/wire/messages.h"

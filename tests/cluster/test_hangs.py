@@ -34,7 +34,9 @@ def test_the_verdict_is_the_last_word_even_if_ranks_speak_as_they_are_ended(here
 def test_connections_over_ipv6_are_seen_as_well(lab):
     ring = (lab.jobs / "ring.py").read_text().replace('os.environ["MASTER_ADDR"]', '"::1"')
     ring = ring.replace("listener.getsockname()", "listener.getsockname()[:2]")
-    ring = ring.replace("backlog=", "family=socket.AF_INET6, backlog=").replace(", 0))", ", 0), family=socket.AF_INET6)")
+    ring = ring.replace("backlog=", "family=socket.AF_INET6, backlog=").replace(
+        ", 0))", ", 0), family=socket.AF_INET6)"
+    )
     run = lab.run(f"-H n1:4 {KILL}", "python3", lab.script("ring6.py", ring), status=124)
     assert run.verdict["chain"].startswith("1 → recv → 0 → recv → 3 → recv → 2 → a lock")
 

@@ -1,13 +1,13 @@
 // A libnccl that really adds, over TCP, for the tests of `check`. The real one reduces nothing without a GPU.
 #include <arpa/inet.h>
 #include <nccl.h>
+#include <netdb.h>
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <cstring>
 #include <functional>
 
-#include <netdb.h>
-#include <cstring>
 #include "tests/stand_ins/script.h"
 
 namespace {

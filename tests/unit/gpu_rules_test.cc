@@ -1,6 +1,7 @@
 #include <doctest/doctest.h>
 
 #include <numeric>
+
 #include "diagnostics/checks/checkup.h"
 #include "diagnostics/rules/nccl_evidence.h"
 #include "tests/unit/scene.h"

@@ -1,5 +1,6 @@
 #include "agent/probes/exams/gpu_exams.h"
 
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <array>
@@ -7,7 +8,6 @@
 #include <cstdlib>
 #include <thread>
 
-#include <sys/socket.h>
 #include "agent/probes/exams/cuda_driver.h"
 #include "agent/probes/exams/meeting.h"
 #include "agent/probes/inventory.h"

@@ -1,8 +1,8 @@
 #include "diagnostics/reports/html/history.h"
 
 #include <algorithm>
-
 #include <utility>
+
 #include "common/base/strf.h"
 #include "diagnostics/gpus/xids.h"
 

@@ -1,8 +1,8 @@
 #include "diagnostics/reports/html/html_report.h"
 
 #include <algorithm>
-
 #include <utility>
+
 #include "common/evidence/code_origin.h"
 #include "diagnostics/reports/html/markup.h"
 #include "diagnostics/reports/run_state.h"
