@@ -1,12 +1,13 @@
 #include "agent/probes/python_lines.h"
 
+#include <climits>
 #include <cstdint>
 
 namespace rankwatch {
 namespace {
 
 // Up to 3.10: pairs of a step in the bytecode and a signed step in lines (Objects/lnotab_notes.txt).
-int line_from_pairs(int minor, std::string_view table, int line, long offset) {
+long line_from_pairs(int minor, std::string_view table, long line, long offset) {
   constexpr int kNoLine = -128;
   long reached = 0;
   for (; table.size() >= 2; table.remove_prefix(2)) {
@@ -29,7 +30,7 @@ int signed_number(std::string_view bytes) {
 }
 
 // From 3.11: each entry starts with the only byte that has its top bit set (InternalDocs/code_objects.md).
-int line_from_locations(std::string_view table, int line, long offset) {
+long line_from_locations(std::string_view table, long line, long offset) {
   long reached = 0;
   for (; !table.empty() && reached <= offset; table.remove_prefix(1)) {
     const auto head = static_cast<std::uint8_t>(table.front());
@@ -45,8 +46,9 @@ int line_from_locations(std::string_view table, int line, long offset) {
 }  // namespace
 
 int python_line(int minor, std::string_view table, int first_line, long offset) {
-  return minor <= 10 ? line_from_pairs(minor, table, first_line, offset)
-                     : line_from_locations(table, first_line, offset);
+  const auto line =
+      minor <= 10 ? line_from_pairs(minor, table, first_line, offset) : line_from_locations(table, first_line, offset);
+  return line > 0 && line <= INT_MAX ? static_cast<int>(line) : 0;
 }
 
 }  // namespace rankwatch

@@ -20,6 +20,7 @@ constexpr std::size_t kCodeIdentity = 2 * sizeof(Address);
 constexpr std::size_t kFrameBytes = 512;
 constexpr int kAttempts = 5;
 constexpr int kMostFramesInAll = 100000;
+constexpr std::size_t kTableBytesPerFrame = 4096;  // a longer line table counts as several
 
 struct Interpreter {
   Address runtime = 0;
@@ -144,6 +145,7 @@ class PythonReader::Walker {
     };
     code.name = text(memory_.pointer(address + l_.code_name));
     code.file = text(memory_.pointer(address + l_.code_file));
+    if (code.name.empty()) return code;
     code.first_line = memory_.read<int>(address + l_.code_first_line).value_or(0);
     const auto table = memory_.pointer(address + l_.code_lines);
     code.lines = memory_.bytes(table + l_.bytes_data, size_of(table, kLongestLineTable));
@@ -178,6 +180,7 @@ class PythonReader::Walker {
       }
       const auto address = pointer_at(content, l_.frame_code) & ~Address{3};  // 3.14 tags the low bits
       const auto& code = code_at(address);
+      frames_left_ -= static_cast<int>(code.lines.size() / kTableBytesPerFrame);
       if (code.name.empty() || code.file.empty()) return false;
       const auto length = code.locals * sizeof(Address);
       const bool has_locals = l_.frame_locals <= content.size() && length <= content.size() - l_.frame_locals;

@@ -1,3 +1,6 @@
+#include <climits>
+
+#include "agent/probes/python_lines.h"
 #include "common/base/environment.h"
 #include "common/evidence/flight_recorder.h"
 #include "diagnostics/parsers/error_messages.h"
@@ -89,6 +92,14 @@ TEST_CASE("a flight recorder's pickle is read, and one that builds objects is re
                        "cos\nsystem\n.");
                  }),
                  "more than plain data"));
+}
+
+TEST_CASE("a corrupt line table gives no line") {
+  const std::string_view one_line_on{"\xD8\x00\x00", 3};
+  CHECK(python_line(11, one_line_on, 41, 0) == 42);
+  CHECK(python_line(11, one_line_on, INT_MAX, 0) == 0);
+  CHECK(python_line(10, "\x02\x05", INT_MAX, 0) == 0);
+  CHECK(python_line(10, "\x02\xF0", 3, 0) == 0);
 }
 
 }  // namespace
