@@ -33,12 +33,18 @@ foreach(symbol gss_accept_sec_context gss_init_sec_context gss_delete_sec_contex
   target_link_options(rankwatch-agent PRIVATE -Wl,--defsym=${symbol}=main)
 endforeach()
 
+find_library(archive_zstd libzstd.a REQUIRED)
+add_executable(unpacker agent/unpacker/unpacker.c)
+target_link_libraries(unpacker PRIVATE ${archive_zstd})
+target_link_options(unpacker PRIVATE -static -s)
+
 set(bundle ${PROJECT_BINARY_DIR}/libexec/rankwatch)
 add_custom_command(
   OUTPUT ${bundle}/id
   COMMAND ${CMAKE_COMMAND} -DAGENT=$<TARGET_FILE:rankwatch-agent> -DINRANK=$<TARGET_FILE:inrank>
-          -DBUNDLE=${bundle} -DSTRIP=${CMAKE_STRIP} -P ${PROJECT_SOURCE_DIR}/cmake/bundle.cmake
-  DEPENDS rankwatch-agent inrank ${PROJECT_SOURCE_DIR}/cmake/bundle.cmake
+          -DUNPACKER=$<TARGET_FILE:unpacker> -DBUNDLE=${bundle} -DSTRIP=${CMAKE_STRIP}
+          -P ${PROJECT_SOURCE_DIR}/cmake/bundle.cmake
+  DEPENDS rankwatch-agent inrank unpacker ${PROJECT_SOURCE_DIR}/cmake/bundle.cmake
   COMMENT "Bundling the agent")
 add_custom_target(bundle ALL DEPENDS ${bundle}/id)
 add_dependencies(rankwatch bundle)

@@ -1,5 +1,5 @@
 # Fills BUNDLE with AGENT, the shared libraries that it needs, INRANK, `id`: the hash that nodes cache the bundle by,
-# and `content.zst`: the same files as they are uploaded, the agent first.
+# and `upload`: UNPACKER with the same files behind it, in the form that agent/unpacker/unpacker.c describes.
 file(REMOVE_RECURSE ${BUNDLE})
 file(MAKE_DIRECTORY ${BUNDLE})
 execute_process(COMMAND ${STRIP} -o ${BUNDLE}/rankwatch-agent ${AGENT} COMMAND_ERROR_IS_FATAL ANY)
@@ -31,7 +31,16 @@ string(SHA256 id ${hashes})
 string(SUBSTRING ${id} 0 24 id)
 file(WRITE ${BUNDLE}/id ${id})
 
-list(REMOVE_ITEM files ${BUNDLE}/rankwatch-agent)
-execute_process(COMMAND cat ${BUNDLE}/rankwatch-agent ${files} OUTPUT_FILE ${BUNDLE}/content COMMAND_ERROR_IS_FATAL ANY)
-file(ARCHIVE_CREATE OUTPUT ${BUNDLE}/content.zst PATHS ${BUNDLE}/content FORMAT raw COMPRESSION Zstd COMPRESSION_LEVEL 9)
-file(REMOVE ${BUNDLE}/content)
+set(work ${BUNDLE}/work)
+set(pieces "")
+foreach(file IN LISTS files)
+  cmake_path(GET file FILENAME name)
+  file(SIZE ${file} size)
+  file(WRITE ${work}/${name} "${name} ${size}\n")
+  list(APPEND pieces ${work}/${name} ${file})
+endforeach()
+file(WRITE ${work}/end "\n")
+execute_process(COMMAND cat ${pieces} ${work}/end OUTPUT_FILE ${work}/all COMMAND_ERROR_IS_FATAL ANY)
+file(ARCHIVE_CREATE OUTPUT ${work}/all.zst PATHS ${work}/all FORMAT raw COMPRESSION Zstd COMPRESSION_LEVEL 9)
+execute_process(COMMAND cat ${UNPACKER} ${work}/all.zst OUTPUT_FILE ${BUNDLE}/upload COMMAND_ERROR_IS_FATAL ANY)
+file(REMOVE_RECURSE ${work})

@@ -4,12 +4,13 @@
 // on standard output.
 #pragma once
 
+#include <cstdint>
+
 #include "common/base/text.h"
 
 namespace rankwatch {
 
-constexpr std::string_view kSendNotice = "send";  // it wants the bundle's content
-constexpr std::string_view kSendPackedNotice = "send zstd";
+constexpr std::string_view kSendNotice = "send";        // it wants the bundle's content
 constexpr std::string_view kRunningNotice = "running";  // the keeper has taken its place, and wants the Bootstrap line
 constexpr std::string_view kFailedNotice = "failed ";   // with the reason
 
@@ -23,23 +24,15 @@ class Bundle {
   // Under srun all nodes read the same input. Each says its name, then "send" or "have", and reads a line that says
   // whether the content follows.
   [[nodiscard]] std::string script(bool for_srun = false) const;
-  // Its files, one after another, perhaps in zstd. Throws Error.
-  const std::string& content(bool is_packed = false);
+  // A program that unpacks the bundle's files from behind itself. Throws Error.
+  const std::string& content();
 
  private:
-  struct File {
-    std::string name;
-    std::size_t size = 0;
-  };
-  struct Form {
-    std::vector<File> files;
-    std::string content;
-  };
-
   std::string directory_;
   std::string id_;
-  Form plain_;
-  Form packed_;
+  Strings files_;
+  std::uint64_t size_ = 0;
+  std::string content_;
 };
 
 }  // namespace rankwatch

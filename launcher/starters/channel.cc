@@ -149,8 +149,8 @@ void Channel::obey(std::string_view notice) {
   end_proxy_handshake();
   if (ended_) return;
   try {
-    if (notice == kSendNotice || notice == kSendPackedNotice) {
-      unsent_ = starter_.bundle.content(notice == kSendPackedNotice);
+    if (notice == kSendNotice) {
+      unsent_ = starter_.bundle.content();
       upload();
     }
     if (notice == kTunnelNotice) open_tunnel();

@@ -1,6 +1,7 @@
 """What the benchmarks share: a lab, a clock, and the table's rows."""
 
 import contextlib
+import os
 import shlex
 import sys
 import tempfile
@@ -31,6 +32,7 @@ def lab_of(count):
 def timed(lab, command, host="head"):
     """The seconds that a shell command takes, less those of entering the host. Its output is in the file `output`."""
     (lab.work / "output").unlink(missing_ok=True)
+    os.sync()  # what the one before has written is not this one's cost
     script = f"start=$EPOCHREALTIME; {{ {command}; }} >output && echo $start $EPOCHREALTIME"
     start, end = finish(spawn_on(lab, host, ["bash", "-c", script])).stdout.split()
     return float(end) - float(start)

@@ -4,7 +4,6 @@ import re
 import shutil
 import time
 from functools import partial
-from pathlib import Path
 from statistics import median
 
 from bed import interleaved, lab_of, row, timed
@@ -19,12 +18,7 @@ def launch():
     with lab_of(32) as lab:
         hosts = ",".join(lab.nodes)
 
-        zstd = Path(shutil.copy("/usr/bin/zstd", lab.folder))
-        for node in lab.nodes:
-            lab.start_sshd(node, mounts=[f"--bind {zstd} /usr/bin/zstd"])
-
-        def measure(command, cold=False, has_zstd=True):
-            zstd.chmod(0o755 if has_zstd else 0o644)
+        def measure(command, cold=False):
             for node in lab.nodes if cold else []:
                 for cache in lab.scratch(node).glob("rankwatch-*"):
                     shutil.rmtree(cache)
@@ -46,17 +40,14 @@ def launch():
             "ssh loop with curve25519": f"for n in {' '.join(lab.nodes)}; do ssh -n {curve} $n hostname & done; wait",
         }
         measures = {name: partial(measure, command) for name, command in {**peers, **others}.items()}
-        uploads = {"first upload": True, "first upload without zstd": False}
-        measures |= {name: partial(measure, ours, True, has_zstd) for name, has_zstd in uploads.items()}
-        measures["rankwatch"] = partial(measure, ours)
+        measures |= {"rankwatch, first upload": partial(measure, ours, True), "rankwatch": partial(measure, ours)}
         times = {name: median(values) for name, values in interleaved(ROUNDS, measures).items()}
     for name, seconds in times.items():
         row(name, seconds, "s")
     best = min(times[name] for name in peers)
     row("rankwatch / the best of the first three", times["rankwatch"] / best, most=1 / 3)
     row("rankwatch / the ssh loop", times["rankwatch"] / times["ssh loop with curve25519"], most=1)
-    for name in uploads:
-        row(f"{name} / the best of the first three", times[name] / best, most=1)
+    row("first upload / the best of the first three", times["rankwatch, first upload"] / best, most=1)
 
 
 def whole_lines(path, length):

@@ -1,5 +1,6 @@
 """Many real nodes, more simulated ones, and a long run."""
 
+import os
 import time
 
 from bed import lab_of, row, timed
@@ -8,15 +9,15 @@ from runs import memory_of, stat_of, until
 from simulation import replay_days, start_simulated
 
 
-def coordinator_memory(lab, run):
-    """Its peak, once the run has ended."""
+def coordinator_use(lab, run):
+    """Its peak memory and its processor time, once the run has ended."""
     [pid] = until(lambda: lab.pids_on("head", "rankwatch-coord")[:1])
-    peak = 0
-    while stat_of(pid):
-        peak = max(peak, memory_of(pid))
+    peak = ticks = 0
+    while stat := stat_of(pid):
+        peak, ticks = max(peak, memory_of(pid)), int(stat[12]) + int(stat[13])
         time.sleep(0.02)
     run.wait(124)
-    return peak
+    return peak, ticks / os.sysconf("SC_CLK_TCK")
 
 
 def seconds_at(run, kind):
@@ -29,23 +30,28 @@ def nodes():
         with lab_of(count) as lab:
             lab.run(f"-H n[1-{count}]", "true")
             job = ["/usr/bin/python3", lab.jobs / "ring.py", "--at-rank", "13", "--at-lap", "1"]
-            run = lab.start(f"-H n[1-{count}] --on-hang kill", *job)
-            memory = coordinator_memory(lab, run)
+            # All nodes share this machine, so the job without rankwatch does not scale evenly either.
+            ssh = "ssh -n -o KexAlgorithms=curve25519-sha256 n$n /usr/bin/python3 -c pass"
+            bare = timed(lab, f"for n in $(seq {count}); do {ssh} & done; wait")
+            run = lab.start(f"-H n[1-{count}] --hang-timeout 30s --on-hang kill", *job)
+            memory, seconds = coordinator_use(lab, run)
             assert (run.verdict["class"], run.verdict["ranks"]) == ("hang", [13]), run.errors
             assert not lab.processes()
             figures.append(
                 {
+                    "a bare ssh loop, s": bare,
                     "launch, s": seconds_at(run, "rank_started"),
                     "snapshot, s": seconds_at(run, "stacks") - seconds_at(run, "snapshot_asked"),
                     "clean-up, s": seconds_at(run, "ended") - seconds_at(run, "stopping"),
                     "whole run, s": seconds_at(run, "ended"),
                     "coordinator's memory, MB": memory,
+                    "coordinator's processor time, s": seconds,
                 }
             )
         for name, value in figures[-1].items():
             row(f"{count} nodes: {name}", value)
     for name in figures[0]:
-        row(f"200 / 20: {name.split(',')[0]}", figures[1][name] / figures[0][name], most=10)
+        row(f"200 / 20: {name.split(',')[0]}", figures[1][name] / figures[0][name], most=None if "ssh" in name else 10)
 
 
 def simulated():
@@ -54,7 +60,7 @@ def simulated():
         print(f"  --hang-timeout {timeout}")
         with lab_of(0) as lab:
             run = start_simulated(lab, 2048, f"--hang-timeout {timeout}")
-            row("coordinator's memory", coordinator_memory(lab, run), "MB", most=1000)
+            row("coordinator's memory", coordinator_use(lab, run)[0], "MB", most=1000)
             assert (run.verdict["class"], run.verdict["ranks"]) == ("hang", [10922]), run.errors
             asked = seconds_at(run, "snapshot_asked")
             row("snapshot asked for to complete", seconds_at(run, "reach") - asked, "s")

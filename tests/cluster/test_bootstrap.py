@@ -5,6 +5,7 @@ import re
 import shutil
 import signal
 import stat
+import subprocess
 
 import pytest
 
@@ -97,14 +98,27 @@ def test_a_dropped_ssh_connection_ends_nothing(lab, tunnelled):
     assert run.wait(0).verdict["class"] == "none"
 
 
-def test_a_node_without_zstd_gets_the_agent_unpacked(lab):
+def test_a_node_with_few_tools_gets_the_very_files_that_are_installed(lab):
     tools = lab.work / "tools"
     tools.mkdir()
-    for name in ("sh", "ls", "mkdir", "chmod", "head", "tail", "cat", "wc", "dd", "mv", "rm", "uname"):
+    for name in ("sh", "ls", "mkdir", "chmod", "head", "cat", "wc", "rm", "uname"):
         (tools / name).symlink_to(shutil.which(name))
     lab.start_sshd("n2", variables=f"PATH={tools}")
     assert lab.run("-H n1,n2", "/bin/echo", "here").lines == ["[n1:0] here", "[n2:1] here"]
     installed = {path.name: path.read_bytes() for path in (lab.program.parents[1] / "libexec/rankwatch").iterdir()}
-    del installed["id"], installed["content.zst"]
+    del installed["id"], installed["upload"]
     for node in lab.nodes:
         assert {path.name: path.read_bytes() for path in lab.scratch(node).glob("*/*/*")} == installed
+
+
+def test_an_upload_that_is_cut_short_leaves_no_partial_file(here):
+    bundle = here.program.parents[1] / "libexec/rankwatch"
+    upload = here.script("upload", "")
+    upload.write_bytes((bundle / "upload").read_bytes()[:-100000])
+    for name in ("drafts", "whole"):
+        (here.work / name).mkdir()
+    assert subprocess.run([upload, "drafts", "whole"], cwd=here.work).returncode == 1
+    whole = {path.name: path.read_bytes() for path in (here.work / "whole").iterdir()}
+    assert "libc.so.6" in whole
+    assert "rankwatch-agent" not in whole
+    assert all(content == (bundle / name).read_bytes() for name, content in whole.items())

@@ -15,6 +15,7 @@ ALLOWED = {
     "diagnostics": [*EVIDENCE, "diagnostics"],
     "netshape": [*BASE, "netshape"],
     "agent/inrank": ["agent/inrank"],
+    "agent/unpacker": [],
     "agent/probes": [*EVIDENCE, "agent/probes"],
     "agent": [*WIRE, "netshape", "agent"],
     "launcher": [*WIRE, "diagnostics", "launcher"],
