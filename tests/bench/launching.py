@@ -41,7 +41,7 @@ def launch():
         }
         measures = {name: partial(measure, command) for name, command in {**peers, **others}.items()}
         measures |= {"rankwatch, first upload": partial(measure, ours, True), "rankwatch": partial(measure, ours)}
-        times = {name: median(values) for name, values in interleaved(ROUNDS, measures).items()}
+        times = {name: median(values) for name, values in interleaved(15, measures).items()}
     for name, seconds in times.items():
         row(name, seconds, "s")
     best = min(times[name] for name in peers)

@@ -2,6 +2,7 @@
 
 import os
 import time
+from statistics import median
 
 from bed import lab_of, row, timed
 
@@ -24,34 +25,37 @@ def seconds_at(run, kind):
     return run.events(kind)[-1]["time"] / 1000
 
 
+def hang_on(lab, count):
+    # All nodes share this machine, so the job without rankwatch does not scale evenly either.
+    ssh = "ssh -n -o KexAlgorithms=curve25519-sha256 n$n /usr/bin/python3 -c pass"
+    bare = timed(lab, f"for n in $(seq {count}); do {ssh} & done; wait")
+    job = ["/usr/bin/python3", lab.jobs / "ring.py", "--at-rank", "13", "--at-lap", "1"]
+    run = lab.start(f"-H n[1-{count}] --hang-timeout 30s --on-hang kill", *job)
+    memory, seconds = coordinator_use(lab, run)
+    assert (run.verdict["class"], run.verdict["ranks"]) == ("hang", [13]), run.errors
+    assert not lab.processes()
+    return {
+        "a bare ssh loop, s": bare,
+        "launch, s": seconds_at(run, "rank_started"),
+        "snapshot, s": seconds_at(run, "stacks") - seconds_at(run, "snapshot_asked"),
+        "clean-up, s": seconds_at(run, "ended") - seconds_at(run, "stopping"),
+        "whole run, s": seconds_at(run, "ended"),
+        "coordinator's memory, MB": memory,
+        "coordinator's processor time, s": seconds,
+    }
+
+
 def nodes():
-    figures = []
+    figures = {}
     for count in (20, 200):
         with lab_of(count) as lab:
             lab.run(f"-H n[1-{count}]", "true")
-            job = ["/usr/bin/python3", lab.jobs / "ring.py", "--at-rank", "13", "--at-lap", "1"]
-            # All nodes share this machine, so the job without rankwatch does not scale evenly either.
-            ssh = "ssh -n -o KexAlgorithms=curve25519-sha256 n$n /usr/bin/python3 -c pass"
-            bare = timed(lab, f"for n in $(seq {count}); do {ssh} & done; wait")
-            run = lab.start(f"-H n[1-{count}] --hang-timeout 30s --on-hang kill", *job)
-            memory, seconds = coordinator_use(lab, run)
-            assert (run.verdict["class"], run.verdict["ranks"]) == ("hang", [13]), run.errors
-            assert not lab.processes()
-            figures.append(
-                {
-                    "a bare ssh loop, s": bare,
-                    "launch, s": seconds_at(run, "rank_started"),
-                    "snapshot, s": seconds_at(run, "stacks") - seconds_at(run, "snapshot_asked"),
-                    "clean-up, s": seconds_at(run, "ended") - seconds_at(run, "stopping"),
-                    "whole run, s": seconds_at(run, "ended"),
-                    "coordinator's memory, MB": memory,
-                    "coordinator's processor time, s": seconds,
-                }
-            )
-        for name, value in figures[-1].items():
+            rounds = [hang_on(lab, count) for _ in range(3)]
+        figures[count] = {name: median(one[name] for one in rounds) for name in rounds[0]}
+        for name, value in figures[count].items():
             row(f"{count} nodes: {name}", value)
-    for name in figures[0]:
-        row(f"200 / 20: {name.split(',')[0]}", figures[1][name] / figures[0][name], most=None if "ssh" in name else 10)
+    for name, value in figures[200].items():
+        row(f"200 / 20: {name.split(',')[0]}", value / figures[20][name], most=None if "ssh" in name else 10)
 
 
 def simulated():
