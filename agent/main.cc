@@ -9,6 +9,7 @@
 #include "agent/vigil.h"
 #include "common/base/error.h"
 #include "common/base/files.h"
+#include "common/base/heap.h"
 #include "common/base/strf.h"
 
 int main(int argc, char** argv) {
@@ -17,7 +18,10 @@ int main(int argc, char** argv) {
     // Slurm's --signal goes to every process of a job.
     for (const int signal : {SIGPIPE, SIGUSR1, SIGUSR2}) std::signal(signal, SIG_IGN);
     const std::string role = argc == 2 ? argv[1] : "";
-    if (role == "keep") return keep(absolute_path(argv[0]));
+    if (role == "keep") {
+      keep_freed_buffers();
+      return keep(absolute_path(argv[0]));
+    }
     ::prctl(PR_SET_NAME, "rankwatch-probe");
     if (role == "samples") {
       serve_samples();

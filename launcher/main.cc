@@ -1,6 +1,7 @@
 #include <fcntl.h>
 
 #include "common/base/exit_status.h"
+#include "common/base/heap.h"
 #include "launcher/cli/check_command.h"
 #include "launcher/cli/look_commands.h"
 #include "launcher/cli/printing.h"
@@ -14,6 +15,7 @@ int main(int argc, char** argv) {
   for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     if (::fcntl(fd, F_GETFD) < 0) ::open("/dev/null", O_RDWR);
   }
+  keep_freed_buffers();
   int failure = kExitNoResult;
   try {
     hide_secret();
