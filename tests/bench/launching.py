@@ -11,7 +11,8 @@ from bed import interleaved, lab_of, row, timed
 from lab import system
 from runs import stat_of
 
-ROUNDS = 7
+CLEANUP_ROUNDS = 7
+OUTPUT_ROUNDS = 11
 
 
 def launch():
@@ -75,13 +76,13 @@ def output():
                     assert sum(path.stat().st_size for path in stored) == 8 * lines * length
                 return 8 * lines / seconds, 8 * lines - whole_lines(lab.work / "output", length)
 
-            results = interleaved(5, {name: partial(measure, command) for name, command in commands.items()})
+            results = interleaved(OUTPUT_ROUNDS, {name: partial(measure, command) for name, command in commands.items()})
             rates = {name: median(rate for rate, _ in values) for name, values in results.items()}
             for name, values in results.items():
                 row(f"{name}, lines of {length} bytes", rates[name] / 1e3, "k lines/s")
                 row(
                     "  torn or lost",
-                    sum(bad for _, bad in values) / (5 * 8 * lines) * 100,
+                    sum(bad for _, bad in values) / (OUTPUT_ROUNDS * 8 * lines) * 100,
                     "%",
                     most=0 if name == "rankwatch" else None,
                 )
@@ -119,5 +120,5 @@ def cleanup():
             for part, victims in parts.items()
             for how, trap in traps.items()
         }
-        for name, values in interleaved(ROUNDS, measures).items():
+        for name, values in interleaved(CLEANUP_ROUNDS, measures).items():
             row(f"{name}, worst", max(values), "s", most=1)

@@ -29,6 +29,7 @@ def hang_on(lab, count):
     # All nodes share this machine, so the job without rankwatch does not scale evenly either.
     ssh = "ssh -n -o KexAlgorithms=curve25519-sha256 n$n /usr/bin/python3 -c pass"
     bare = timed(lab, f"for n in $(seq {count}); do {ssh} & done; wait")
+    alone = timed(lab, f"rankwatch run -H 'n[1-{count}]' -- hostname")
     job = ["/usr/bin/python3", lab.jobs / "ring.py", "--at-rank", "13", "--at-lap", "1"]
     run = lab.start(f"-H n[1-{count}] --hang-timeout 30s --on-hang kill", *job)
     memory, seconds = coordinator_use(lab, run)
@@ -36,7 +37,8 @@ def hang_on(lab, count):
     assert not lab.processes()
     return {
         "a bare ssh loop, s": bare,
-        "launch, s": seconds_at(run, "rank_started"),
+        "launch to exit of hostname, s": alone,
+        "launch of Python ranks, s": seconds_at(run, "rank_started"),
         "snapshot, s": seconds_at(run, "stacks") - seconds_at(run, "snapshot_asked"),
         "clean-up, s": seconds_at(run, "ended") - seconds_at(run, "stopping"),
         "whole run, s": seconds_at(run, "ended"),

@@ -65,13 +65,16 @@ class Lab(Site):
 
         self.add_space("switch")
         self.ip("switch", "link add br0 type bridge", "link set br0 up")
+        is_large = len(self.nodes) > 8
+        if is_large:
+            self.part_socket_tables()
         for host in ["head", *self.nodes]:
             self.add_space(host)
             peer = f"peer name eth0 address {self.hardware_address(host)} netns {self.name}-{host}"
             self.ip("switch", f"link add to-{host} type veth {peer}", f"link set to-{host} master br0 up")
             self.ip(host, "link set lo up", f"addr add {self.address(host)}/24 dev eth0", "link set eth0 up")
         # All namespaces share the kernel's room for about a thousand learnt neighbours. Fixed ones do not count.
-        hosts = ["head", *self.nodes] if len(self.nodes) > 8 else []
+        hosts = ["head", *self.nodes] if is_large else []
         for host in hosts:
             self.ip(
                 host, *(f"neigh add {self.address(one)} lladdr {self.hardware_address(one)} dev eth0" for one in hosts)
@@ -97,8 +100,19 @@ class Lab(Site):
         return Path(f"{path}.pub").read_text()
 
     def add_space(self, host):
-        system("ip", "netns", "add", f"{self.name}-{host}")
+        system(*(self.in_switch() if self.spaces else []), "ip", "netns", "add", f"{self.name}-{host}")
         self.spaces.append(host)
+
+    def in_switch(self):
+        return ["nsenter", f"--net=/run/netns/{self.name}-switch"]
+
+    def part_socket_tables(self):
+        """Namespaces share the kernel's table of TCP sockets, so each node would walk those of all the others.
+        From Linux 6.1, those made from inside the switch can each have their own, as large as a real node's."""
+        size = Path("/proc/sys/net/ipv4/tcp_ehash_entries")
+        if size.exists():
+            setting = size.with_name("tcp_child_ehash_entries")
+            system(*self.in_switch(), "tee", setting, input=size.read_text().lstrip("-"))
 
     def ip(self, host, *lines):
         system("ip", "-n", f"{self.name}-{host}", "-batch", "-", input="\n".join(lines) + "\n")

@@ -59,4 +59,6 @@ dist.init_process_group("gloo")
 dist.barrier()
 print(f"ready {os.getpid()}", flush=True)
 globals()[sys.argv[1]](*sys.argv[2:])
-dist.destroy_process_group()
+sys.stdout.flush()
+dist.barrier()
+os._exit(0)  # gloo's threads now and then abort an orderly exit
