@@ -34,9 +34,9 @@ std::optional<PythonReader> reader_of(const ProcessCapture& process, Binaries& b
 }
 
 // The main thread of a rank's Python process, else of its last.
-class Subject {
+class SampledRank {
  public:
-  Subject(const RankCapture& rank, Binaries& binaries) : rank_{rank.rank} {
+  SampledRank(const RankCapture& rank, Binaries& binaries) : rank_{rank.rank} {
     for (const auto& process : rank.processes) {
       if (process.memory < 0) continue;
       pid_ = process.process.pid;
@@ -89,9 +89,9 @@ class Subject {
 
 std::vector<RankStacks> take_burst(const Capture& capture) {
   Binaries binaries;
-  std::vector<Subject> subjects;
-  subjects.reserve(capture.ranks.size());
-  for (const auto& rank : capture.ranks) subjects.emplace_back(rank, binaries);
+  std::vector<SampledRank> sampled;
+  sampled.reserve(capture.ranks.size());
+  for (const auto& rank : capture.ranks) sampled.emplace_back(rank, binaries);
 
   const auto start = monotonic_now();
   const Millis slot = kBurstLength / kLooks;
@@ -100,14 +100,14 @@ std::vector<RankStacks> take_burst(const Capture& capture) {
     std::this_thread::sleep_for(start + look * slot + Millis{random_between(0, static_cast<int>(slot.count()))} -
                                 monotonic_now());
     const auto sockets = look % kLooksPerSocketTable == 0 ? tcp_sockets() : std::vector<TcpSocket>{};
-    for (auto& subject : subjects) {
-      subject.look();
-      subject.look_at(sockets);
+    for (auto& rank : sampled) {
+      rank.look();
+      rank.look_at(sockets);
     }
   }
   std::vector<RankStacks> ranks;
-  std::transform(subjects.begin(), subjects.end(), std::back_inserter(ranks),
-                 [](const Subject& subject) { return subject.result(); });
+  std::transform(sampled.begin(), sampled.end(), std::back_inserter(ranks),
+                 [](const SampledRank& rank) { return rank.result(); });
   return ranks;
 }
 

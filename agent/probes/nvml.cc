@@ -59,7 +59,7 @@ struct EventData {
   std::array<unsigned, 2> instance;
 };
 
-std::optional<int> field_of(const VendorLibrary& library, void* device, unsigned field, unsigned scope = 0) {
+std::optional<int> device_field(const VendorLibrary& library, void* device, unsigned field, unsigned scope = 0) {
   FieldValue answer{.field = field, .scope = scope};
   if (library.call("nvmlDeviceGetFieldValues", device, 1, &answer) != 0 || answer.result != 0) return std::nullopt;
   return static_cast<int>(answer.value & 0xFFFFFFU);  // its type may have 32 bits or 64
@@ -105,7 +105,7 @@ void Nvml::read_links(void* handle, Gpu& gpu) const {
     if (library_.call("nvmlDeviceGetNvLinkState", handle, link, &is_up) != 0) break;
     gpu.nvlinks_up = gpu.nvlinks_up.value_or(0) + (is_up != 0 ? 1 : 0);
     const auto add = [&](unsigned field) {
-      const auto errors = field_of(library_, handle, field, link);
+      const auto errors = device_field(library_, handle, field, link);
       if (errors) gpu.nvlink_errors = gpu.nvlink_errors.value_or(0) + *errors;
     };
     for (const unsigned field : kLinkErrorFields) add(field);
@@ -175,7 +175,7 @@ Gpu Nvml::read(const Device& device, const LocalJob& job) const {
     if ((reasons >> bit & 1U) != 0) gpu.clock_reasons.emplace_back(kClockReasons.at(bit));
   }
   if (gpu.lost) return gpu;
-  if (const int action = field_of(library_, device.handle, kRecoveryActionField).value_or(0);
+  if (const int action = device_field(library_, device.handle, kRecoveryActionField).value_or(0);
       action > 0 && action < std::ssize(kRecoveryActions))
     gpu.recovery_action = kRecoveryActions.at(action);
   read_links(device.handle, gpu);

@@ -15,63 +15,63 @@
 namespace rankwatch {
 namespace {
 
-enum class Subject { nothing, descriptor, path, second_path, poll_list, select_sets, epoll_set, futex, lock };
+enum class Operand { nothing, descriptor, path, second_path, poll_list, select_sets, epoll_set, futex, lock };
 enum class Timeout { none, milliseconds, timespec, timeval, clock_sleep, futex };
 
 struct CallForm {
   Address number;
   const char* name;
-  Subject subject = Subject::nothing;
+  Operand operand = Operand::nothing;
   Timeout timeout = Timeout::none;
   int timeout_argument = 0;
 };
 
 // Variants of a call share its name.
 constexpr auto kForms = std::to_array<CallForm>({
-    {SYS_read, "read", Subject::descriptor},
-    {SYS_readv, "read", Subject::descriptor},
-    {SYS_pread64, "read", Subject::descriptor},
-    {SYS_getdents64, "read", Subject::descriptor},
-    {SYS_write, "write", Subject::descriptor},
-    {SYS_writev, "write", Subject::descriptor},
-    {SYS_pwrite64, "write", Subject::descriptor},
-    {SYS_sendfile, "write", Subject::descriptor},
-    {SYS_recvfrom, "recv", Subject::descriptor},
-    {SYS_recvmsg, "recv", Subject::descriptor},
-    {SYS_sendto, "send", Subject::descriptor},
-    {SYS_sendmsg, "send", Subject::descriptor},
-    {SYS_accept, "accept", Subject::descriptor},
-    {SYS_accept4, "accept", Subject::descriptor},
-    {SYS_connect, "connect", Subject::descriptor},
-    {SYS_ioctl, "ioctl", Subject::descriptor},
-    {SYS_close, "close", Subject::descriptor},
-    {SYS_fsync, "fsync", Subject::descriptor},
-    {SYS_fdatasync, "fsync", Subject::descriptor},
-    {SYS_sync_file_range, "fsync", Subject::descriptor},
+    {SYS_read, "read", Operand::descriptor},
+    {SYS_readv, "read", Operand::descriptor},
+    {SYS_pread64, "read", Operand::descriptor},
+    {SYS_getdents64, "read", Operand::descriptor},
+    {SYS_write, "write", Operand::descriptor},
+    {SYS_writev, "write", Operand::descriptor},
+    {SYS_pwrite64, "write", Operand::descriptor},
+    {SYS_sendfile, "write", Operand::descriptor},
+    {SYS_recvfrom, "recv", Operand::descriptor},
+    {SYS_recvmsg, "recv", Operand::descriptor},
+    {SYS_sendto, "send", Operand::descriptor},
+    {SYS_sendmsg, "send", Operand::descriptor},
+    {SYS_accept, "accept", Operand::descriptor},
+    {SYS_accept4, "accept", Operand::descriptor},
+    {SYS_connect, "connect", Operand::descriptor},
+    {SYS_ioctl, "ioctl", Operand::descriptor},
+    {SYS_close, "close", Operand::descriptor},
+    {SYS_fsync, "fsync", Operand::descriptor},
+    {SYS_fdatasync, "fsync", Operand::descriptor},
+    {SYS_sync_file_range, "fsync", Operand::descriptor},
     {SYS_syncfs, "fsync"},
     {SYS_sync, "fsync"},
     {SYS_msync, "fsync"},
-    {SYS_flock, "lock", Subject::lock},
-    {SYS_fcntl, "lock", Subject::lock},
-    {SYS_open, "open", Subject::path},
-    {SYS_openat, "open", Subject::second_path},
-    {SYS_stat, "stat", Subject::path},
-    {SYS_lstat, "stat", Subject::path},
-    {SYS_newfstatat, "stat", Subject::second_path},
-    {SYS_statx, "stat", Subject::second_path},
-    {SYS_poll, "poll", Subject::poll_list, Timeout::milliseconds, 2},
-    {SYS_ppoll, "poll", Subject::poll_list, Timeout::timespec, 2},
-    {SYS_select, "poll", Subject::select_sets, Timeout::timeval, 4},
-    {SYS_pselect6, "poll", Subject::select_sets, Timeout::timespec, 4},
-    {SYS_epoll_wait, "poll", Subject::epoll_set, Timeout::milliseconds, 3},
-    {SYS_epoll_pwait, "poll", Subject::epoll_set, Timeout::milliseconds, 3},
-    {SYS_epoll_pwait2, "poll", Subject::epoll_set, Timeout::timespec, 3},
-    {SYS_futex, "futex", Subject::futex, Timeout::futex, 3},
-    {SYS_nanosleep, "sleep", Subject::nothing, Timeout::timespec, 0},
-    {SYS_clock_nanosleep, "sleep", Subject::nothing, Timeout::clock_sleep, 2},
+    {SYS_flock, "lock", Operand::lock},
+    {SYS_fcntl, "lock", Operand::lock},
+    {SYS_open, "open", Operand::path},
+    {SYS_openat, "open", Operand::second_path},
+    {SYS_stat, "stat", Operand::path},
+    {SYS_lstat, "stat", Operand::path},
+    {SYS_newfstatat, "stat", Operand::second_path},
+    {SYS_statx, "stat", Operand::second_path},
+    {SYS_poll, "poll", Operand::poll_list, Timeout::milliseconds, 2},
+    {SYS_ppoll, "poll", Operand::poll_list, Timeout::timespec, 2},
+    {SYS_select, "poll", Operand::select_sets, Timeout::timeval, 4},
+    {SYS_pselect6, "poll", Operand::select_sets, Timeout::timespec, 4},
+    {SYS_epoll_wait, "poll", Operand::epoll_set, Timeout::milliseconds, 3},
+    {SYS_epoll_pwait, "poll", Operand::epoll_set, Timeout::milliseconds, 3},
+    {SYS_epoll_pwait2, "poll", Operand::epoll_set, Timeout::timespec, 3},
+    {SYS_futex, "futex", Operand::futex, Timeout::futex, 3},
+    {SYS_nanosleep, "sleep", Operand::nothing, Timeout::timespec, 0},
+    {SYS_clock_nanosleep, "sleep", Operand::nothing, Timeout::clock_sleep, 2},
     {SYS_pause, "pause"},
     {SYS_rt_sigsuspend, "pause"},
-    {SYS_rt_sigtimedwait, "pause", Subject::nothing, Timeout::timespec, 2},
+    {SYS_rt_sigtimedwait, "pause", Operand::nothing, Timeout::timespec, 2},
     {SYS_wait4, "wait"},
     {SYS_waitid, "wait"},
     {SYS_restart_syscall, "resumed"},  // a timed call that goes on after a stop
@@ -96,31 +96,31 @@ class CallReader {
 
   SystemCall read(const CallForm& form) {
     call_ = {.name = form.name, .timeout = timeout(form)};
-    switch (form.subject) {
-      case Subject::nothing:
+    switch (form.operand) {
+      case Operand::nothing:
         break;
-      case Subject::descriptor:
+      case Operand::descriptor:
         add_descriptor(argument(0));
         break;
-      case Subject::path:
+      case Operand::path:
         add_path(argument(0));
         break;
-      case Subject::second_path:
+      case Operand::second_path:
         add_path(argument(1));
         break;
-      case Subject::poll_list:
+      case Operand::poll_list:
         add_poll_list();
         break;
-      case Subject::select_sets:
+      case Operand::select_sets:
         add_select_sets();
         break;
-      case Subject::epoll_set:
+      case Operand::epoll_set:
         add_epoll_set();
         break;
-      case Subject::futex:
+      case Operand::futex:
         add_futex();
         break;
-      case Subject::lock:
+      case Operand::lock:
         add_lock();
         break;
     }

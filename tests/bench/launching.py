@@ -76,7 +76,9 @@ def output():
                     assert sum(path.stat().st_size for path in stored) == 8 * lines * length
                 return 8 * lines / seconds, 8 * lines - whole_lines(lab.work / "output", length)
 
-            results = interleaved(OUTPUT_ROUNDS, {name: partial(measure, command) for name, command in commands.items()})
+            results = interleaved(
+                OUTPUT_ROUNDS, {name: partial(measure, command) for name, command in commands.items()}
+            )
             rates = {name: median(rate for rate, _ in values) for name, values in results.items()}
             for name, values in results.items():
                 row(f"{name}, lines of {length} bytes", rates[name] / 1e3, "k lines/s")
