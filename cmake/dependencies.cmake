@@ -11,6 +11,9 @@ pkg_check_modules(ssh REQUIRED IMPORTED_TARGET libssh2 libcrypto)
 pkg_check_modules(sodium REQUIRED IMPORTED_TARGET libsodium)
 pkg_check_modules(archive REQUIRED IMPORTED_TARGET libarchive)
 pkg_check_modules(zmq REQUIRED IMPORTED_TARGET libzmq)
+# zmq.h needs none of its libraries' flags, which FindPkgConfig reorders on its second run, and so forces a rebuild.
+set_target_properties(PkgConfig::zmq PROPERTIES INTERFACE_COMPILE_OPTIONS ""
+                                                INTERFACE_INCLUDE_DIRECTORIES "${zmq_INCLUDEDIR}")
 pkg_check_modules(dw REQUIRED IMPORTED_TARGET libdw libelf)
 
 find_package(Boost 1.74 CONFIG REQUIRED COMPONENTS headers)
