@@ -14,6 +14,7 @@ BENCHMARKS = [
     watching.stacks,
     watching.agent,
     watching.steps,
+    watching.training,
     scale.nodes,
     scale.simulated,
     scale.month,

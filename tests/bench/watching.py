@@ -114,9 +114,9 @@ def agent():
         run.ask("stop")
 
 
-def steps():
+def step_cost(mode, seconds, pairs):
     with lab_of(1) as lab:
-        job = f"{lab.jobs}/measured.py train 10"
+        job = f"{lab.jobs}/measured.py {mode} {seconds}"
 
         def measure(command):
             timed(lab, command, "n1")
@@ -126,9 +126,17 @@ def steps():
             "torchrun": f"torchrun --nproc-per-node 2 {job}",
             "rankwatch": f"rankwatch run -N 2 -- python3 {job}",
         }
-        results = interleaved(20, {name: partial(measure, command) for name, command in commands.items()})
+        results = interleaved(pairs, {name: partial(measure, command) for name, command in commands.items()})
     for name, values in results.items():
         row(f"step under {name}", mean(values), "ms")
     costs = [100 * (ours / theirs - 1) for theirs, ours in zip(*results.values(), strict=True)]
     row("cost", mean(costs), "%", most=1)
     row("  its standard error", stdev(costs) / math.sqrt(len(costs)), "%")
+
+
+def steps():
+    step_cost("even", 30, 8)
+
+
+def training():
+    step_cost("train", 10, 20)

@@ -3,6 +3,7 @@
 blocked         all wait in all_reduce for the last
 spin            computes, and on SIGUSR1 prints its longest pause since the last, in ms
 train SECONDS   trains, and prints its mean step time in ms
+even SECONDS    the same with steps of 0.1 s of processor time, however fast the processor is just then
 gpu             steps as a GPU job does: asleep but for its collectives
 """
 
@@ -30,22 +31,39 @@ def spin():
         longest[0], last = max(longest[0], now - last), now
 
 
-def train(seconds):
-    layers = [torch.nn.Linear(512, 512) for _ in range(4)]
-    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*layers))
-    optimizer = torch.optim.SGD(model.parameters(), lr=0)
-    batch = torch.randn(256, 512)
+def time_steps(step, seconds):
     ends = []
     late = torch.zeros(1)
     while not late:
-        optimizer.zero_grad()
-        model(batch).sum().backward()
-        optimizer.step()
+        step()
         ends.append(time.monotonic())
         late[0] = ends[-1] - ends[0] > float(seconds)
         dist.all_reduce(late)
     if dist.get_rank() == 0:
         print(f"step {1000 * (ends[-1] - ends[20]) / (len(ends) - 21)}")
+
+
+def train(seconds):
+    layers = [torch.nn.Linear(512, 512) for _ in range(4)]
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*layers))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0)
+    batch = torch.randn(256, 512)
+
+    def step():
+        optimizer.zero_grad()
+        model(batch).sum().backward()
+        optimizer.step()
+
+    time_steps(step, seconds)
+
+
+def even(seconds):
+    def step():
+        end = time.thread_time() + 0.1
+        while time.thread_time() < end:
+            pass
+
+    time_steps(step, seconds)
 
 
 def gpu():
