@@ -19,6 +19,8 @@ Flags = tuple[str, ...]
 
 # A guess at the names that a file defines outside any class. One that it misses costs only time.
 DEFINITION = re.compile(r"^(?!namespace)\w[^(=\n]*?[ *&](\w+)(?:\(| =|\[| ?\{| :)", re.MULTILINE)
+# In one text, a later file's use of the name would hide that such a declaration is unused.
+USING_DECLARATION = re.compile(r"^\s*using [\w:]+;", re.MULTILINE)
 
 
 def read_flags() -> dict[Path, Flags]:
@@ -30,16 +32,18 @@ def read_flags() -> dict[Path, Flags]:
 
 
 def without_clashes(files: list[Path]) -> list[list[Path]]:
-    """Splits the files into batches in which no two define one name."""
-    names = {file: set(DEFINITION.findall(file.read_text())) for file in files}
+    """Splits the files into batches in which no two define one name. One with a using-declaration stays alone."""
+    texts = {file: file.read_text() for file in files}
+    alone = [[file] for file, text in texts.items() if USING_DECLARATION.search(text)]
+    names = {file: set(DEFINITION.findall(text)) for file, text in texts.items() if [file] not in alone}
     batches: list[list[Path]] = []
-    for file in files:
+    for file in names:
         fitting = next((batch for batch in batches if not any(names[file] & names[other] for other in batch)), None)
         if fitting:
             fitting.append(file)
         else:
             batches.append([file])
-    return batches
+    return batches + alone
 
 
 def findings_in(file: Path, flags: Flags) -> str:
