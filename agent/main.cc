@@ -3,10 +3,10 @@
 
 #include <csignal>
 
-#include "agent/keeper.h"
+#include "agent/core/keeper.h"
+#include "agent/gpu/gpu_monitor.h"
 #include "agent/mpi/pmix_server.h"
 #include "agent/probes/probe_protocol.h"
-#include "agent/vigil.h"
 #include "common/base/error.h"
 #include "common/base/files.h"
 #include "common/base/heap.h"

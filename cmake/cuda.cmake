@@ -14,7 +14,7 @@ else()
   file(REAL_PATH ${NVCC} real_nvcc)
   cmake_path(GET real_nvcc PARENT_PATH cuda_programs)
   cmake_path(GET cuda_programs PARENT_PATH cuda_root)
-  set(source ${PROJECT_SOURCE_DIR}/agent/probes/exams/kernels.cu)
+  set(source ${PROJECT_SOURCE_DIR}/agent/probes/check/kernels.cu)
   add_custom_command(
     OUTPUT ${kernels}
     COMMAND ${NVCC} -ccbin ${CMAKE_CXX_COMPILER} -arch=compute_75 --ptx -o kernels.ptx ${source}

@@ -7,7 +7,7 @@
 #include "launcher/cli/printing.h"
 #include "launcher/cli/run_command.h"
 #include "launcher/cli/shape_commands.h"
-#include "launcher/keyed/daemon.h"
+#include "launcher/members/daemon/daemon.h"
 
 int main(int argc, char** argv) {
   using namespace rankwatch;

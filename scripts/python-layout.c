@@ -1,4 +1,4 @@
-// Prints the row of agent/probes/python_layout.cc for the CPython whose headers it is compiled against:
+// Prints the row of agent/probes/python/python_layout.cc for the CPython whose headers it is compiled against:
 //
 //   I=$(python3.X -c 'import sysconfig; print(sysconfig.get_path("include"))')
 //   cc -DPy_BUILD_CORE -I$I -I$I/internal scripts/python-layout.c -o layout && ./layout

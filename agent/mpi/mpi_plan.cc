@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "agent/probes/inventory.h"
+#include "agent/probes/proc/inventory.h"
 #include "common/base/error.h"
 #include "common/base/files.h"
 #include "common/base/strf.h"

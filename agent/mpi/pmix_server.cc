@@ -8,7 +8,7 @@
 #include <future>
 #include <mutex>
 
-#include "agent/probes/vendor_library.h"
+#include "agent/probes/gpu/vendor_library.h"
 #include "common/base/files.h"
 #include "common/base/framing.h"
 #include "common/base/packing.h"

@@ -2,9 +2,9 @@
 
 #include <thread>
 
-#include "agent/library_probe.h"
+#include "agent/core/scratch.h"
 #include "agent/mpi/pmix_server.h"
-#include "agent/scratch.h"
+#include "agent/observe/library_probe.h"
 #include "common/base/error.h"
 #include "common/base/strf.h"
 

@@ -7,8 +7,8 @@
 
 #include "agent/mpi/mpi_plan.h"
 #include "agent/mpi/pmi1_server.h"
-#include "agent/probe_process.h"
-#include "agent/ranks.h"
+#include "agent/observe/probe_process.h"
+#include "agent/ranks/ranks.h"
 
 namespace rankwatch {
 

@@ -8,9 +8,9 @@
 
 #include <vector>
 
-#include "agent/probes/job_processes.h"
+#include "agent/probes/proc/job_processes.h"
 #include "common/base/unique_fd.h"
-#include "common/evidence/stacks.h"
+#include "common/records/stacks.h"
 
 namespace rankwatch {
 

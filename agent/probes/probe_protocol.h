@@ -7,9 +7,9 @@
 #pragma once
 
 #include "agent/probes/capture.h"
-#include "agent/probes/nvml.h"
-#include "common/evidence/exam.h"
-#include "common/evidence/records.h"
+#include "agent/probes/gpu/nvml.h"
+#include "common/records/check.h"
+#include "common/records/records.h"
 
 namespace rankwatch {
 

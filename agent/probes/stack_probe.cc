@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "agent/probes/burst.h"
-#include "agent/probes/python_stack.h"
-#include "agent/probes/system_call.h"
+#include "agent/probes/proc/system_call.h"
+#include "agent/probes/profile.h"
+#include "agent/probes/python/python_stack.h"
 
 namespace rankwatch {
 namespace {

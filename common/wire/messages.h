@@ -18,9 +18,9 @@
 #pragma once
 
 #include "common/base/environment.h"
-#include "common/evidence/exam.h"
-#include "common/evidence/foreign_process.h"
-#include "common/evidence/run_directory.h"
+#include "common/records/check.h"
+#include "common/records/foreign_process.h"
+#include "common/records/run_directory.h"
 
 namespace rankwatch {
 

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "diagnostics/checks/checkup.h"
+#include "diagnostics/check/check_result.h"
 
 namespace rankwatch {
 

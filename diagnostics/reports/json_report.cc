@@ -1,13 +1,13 @@
 #include "diagnostics/reports/json_report.h"
 
 #include "common/base/json.h"
-#include "diagnostics/gpus/gpu_problems.h"
-#include "diagnostics/gpus/xids.h"
+#include "diagnostics/knowledge/xids.h"
+#include "diagnostics/model/differences.h"
+#include "diagnostics/model/gpu_problems.h"
+#include "diagnostics/model/stacks/threads.h"
 #include "diagnostics/reports/run_state.h"
-#include "diagnostics/restart.h"
-#include "diagnostics/rules/differences.h"
 #include "diagnostics/rules/gpu_evidence.h"
-#include "diagnostics/stacks/lead.h"
+#include "diagnostics/verdict/restart.h"
 
 namespace rankwatch {
 namespace {

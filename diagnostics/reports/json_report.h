@@ -1,11 +1,11 @@
 // Reports for programs, as docs/reference.md describes them. Members may be added, but never changed or removed.
 #pragma once
 
-#include "diagnostics/checks/checkup.h"
-#include "diagnostics/comparison.h"
-#include "diagnostics/evidence.h"
+#include "diagnostics/check/check_result.h"
+#include "diagnostics/model/job_model.h"
+#include "diagnostics/reports/comparison.h"
 #include "diagnostics/reports/shaping_report.h"
-#include "diagnostics/verdict.h"
+#include "diagnostics/verdict/verdict.h"
 
 namespace rankwatch {
 

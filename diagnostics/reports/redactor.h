@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "common/evidence/manifest.h"
+#include "common/records/manifest.h"
 
 namespace rankwatch {
 

@@ -1,7 +1,7 @@
 // How far a run and each of its ranks have come.
 #pragma once
 
-#include "diagnostics/evidence.h"
+#include "diagnostics/model/job_model.h"
 
 namespace rankwatch {
 

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "common/base/strf.h"
-#include "diagnostics/gpus/gpu_problems.h"
+#include "diagnostics/model/gpu_problems.h"
+#include "diagnostics/model/stacks/frames.h"
 #include "diagnostics/reports/run_state.h"
 #include "diagnostics/rules/gpu_evidence.h"
-#include "diagnostics/stacks/frames.h"
 
 namespace rankwatch {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 #include <string_view>
 
-#include "diagnostics/evidence.h"
-#include "diagnostics/verdict.h"
+#include "diagnostics/model/job_model.h"
+#include "diagnostics/verdict/verdict.h"
 
 namespace rankwatch {
 

@@ -3,14 +3,14 @@
 #include <algorithm>
 
 #include "common/base/strf.h"
-#include "common/evidence/code_origin.h"
-#include "diagnostics/gpus/gpu_problems.h"
-#include "diagnostics/restart.h"
-#include "diagnostics/rules/differences.h"
-#include "diagnostics/stacks/frames.h"
-#include "diagnostics/stacks/glimpse.h"
-#include "diagnostics/stacks/lead.h"
-#include "diagnostics/stacks/stack_tree.h"
+#include "common/records/code_origin.h"
+#include "diagnostics/model/differences.h"
+#include "diagnostics/model/gpu_problems.h"
+#include "diagnostics/model/stacks/frames.h"
+#include "diagnostics/model/stacks/rank_state.h"
+#include "diagnostics/model/stacks/threads.h"
+#include "diagnostics/reports/stack_tree.h"
+#include "diagnostics/verdict/restart.h"
 
 namespace rankwatch {
 namespace {

@@ -1,9 +1,9 @@
 // Reports for people. Each ends in a line end.
 #pragma once
 
-#include "diagnostics/evidence.h"
+#include "diagnostics/model/job_model.h"
 #include "diagnostics/reports/document.h"
-#include "diagnostics/verdict.h"
+#include "diagnostics/verdict/verdict.h"
 
 namespace rankwatch {
 

@@ -1,8 +1,8 @@
 // What is different for a job that we did not start: ranks may be missing or unreadable, and we saw only a short while.
 #pragma once
 
-#include "diagnostics/rules/stall.h"
-#include "diagnostics/verdict.h"
+#include "diagnostics/model/stall.h"
+#include "diagnostics/verdict/verdict.h"
 
 namespace rankwatch {
 

@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "common/base/strf.h"
-#include "diagnostics/rules/collectives.h"
-#include "diagnostics/rules/death.h"
-#include "diagnostics/rules/holdup.h"
-#include "diagnostics/rules/nccl_ledger.h"
-#include "diagnostics/stacks/frames.h"
+#include "diagnostics/model/blocker.h"
+#include "diagnostics/model/collectives.h"
+#include "diagnostics/model/exits.h"
+#include "diagnostics/model/nccl_ledger.h"
+#include "diagnostics/model/stacks/frames.h"
 
 namespace rankwatch {
 namespace {

@@ -1,8 +1,8 @@
 // Verdicts for ranks that are all in communication calls which cannot complete one another.
 #pragma once
 
-#include "diagnostics/evidence.h"
-#include "diagnostics/verdict.h"
+#include "diagnostics/model/job_model.h"
+#include "diagnostics/verdict/verdict.h"
 
 namespace rankwatch {
 

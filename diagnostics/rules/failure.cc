@@ -3,13 +3,13 @@
 #include <algorithm>
 
 #include "common/base/strf.h"
-#include "diagnostics/rules/death.h"
+#include "diagnostics/model/blocker.h"
+#include "diagnostics/model/exits.h"
+#include "diagnostics/model/stacks/frames.h"
+#include "diagnostics/model/stacks/rank_state.h"
 #include "diagnostics/rules/disagreement.h"
 #include "diagnostics/rules/hang.h"
-#include "diagnostics/rules/holdup.h"
 #include "diagnostics/rules/network.h"
-#include "diagnostics/stacks/frames.h"
-#include "diagnostics/stacks/glimpse.h"
 
 namespace rankwatch {
 namespace {

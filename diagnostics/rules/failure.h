@@ -1,8 +1,8 @@
 // The verdict for a job in which ranks failed: which death is the cause, and which only follow from it.
 #pragma once
 
-#include "diagnostics/evidence.h"
-#include "diagnostics/verdict.h"
+#include "diagnostics/model/job_model.h"
+#include "diagnostics/verdict/verdict.h"
 
 namespace rankwatch {
 

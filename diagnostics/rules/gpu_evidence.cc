@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "common/base/strf.h"
-#include "diagnostics/gpus/gpu_problems.h"
-#include "diagnostics/gpus/xids.h"
+#include "diagnostics/knowledge/xids.h"
+#include "diagnostics/model/gpu_problems.h"
 
 namespace rankwatch {
 namespace {

@@ -1,8 +1,8 @@
 // What the GPUs, their drivers and the RDMA ports add to a verdict, and when they overturn it.
 #pragma once
 
-#include "diagnostics/evidence.h"
-#include "diagnostics/verdict.h"
+#include "diagnostics/model/job_model.h"
+#include "diagnostics/verdict/verdict.h"
 
 namespace rankwatch {
 

@@ -3,14 +3,14 @@
 #include <algorithm>
 
 #include "common/base/strf.h"
-#include "diagnostics/rules/death.h"
+#include "diagnostics/model/blocker.h"
+#include "diagnostics/model/exits.h"
+#include "diagnostics/model/nccl_ledger.h"
+#include "diagnostics/model/stacks/frames.h"
+#include "diagnostics/model/stacks/threads.h"
+#include "diagnostics/model/wait_graph.h"
 #include "diagnostics/rules/disagreement.h"
-#include "diagnostics/rules/holdup.h"
-#include "diagnostics/rules/nccl_ledger.h"
 #include "diagnostics/rules/network.h"
-#include "diagnostics/rules/wait_graph.h"
-#include "diagnostics/stacks/frames.h"
-#include "diagnostics/stacks/lead.h"
 
 namespace rankwatch {
 namespace {

@@ -1,8 +1,8 @@
 // The verdict for a stall.
 #pragma once
 
-#include "diagnostics/rules/stall.h"
-#include "diagnostics/verdict.h"
+#include "diagnostics/model/stall.h"
+#include "diagnostics/verdict/verdict.h"
 
 namespace rankwatch {
 

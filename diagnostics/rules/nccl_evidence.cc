@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "common/base/strf.h"
-#include "diagnostics/parsers/error_messages.h"
-#include "diagnostics/parsers/nccl_tests.h"
-#include "diagnostics/parsers/ras_reply.h"
-#include "diagnostics/rules/holdup.h"
+#include "diagnostics/import/parsers/nccl_tests.h"
+#include "diagnostics/import/parsers/ras_reply.h"
+#include "diagnostics/knowledge/signatures.h"
+#include "diagnostics/model/blocker.h"
 
 namespace rankwatch {
 namespace {

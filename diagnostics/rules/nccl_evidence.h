@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "diagnostics/evidence.h"
-#include "diagnostics/verdict.h"
+#include "diagnostics/model/job_model.h"
+#include "diagnostics/verdict/verdict.h"
 
 namespace rankwatch {
 

@@ -1,8 +1,8 @@
 // Nodes whose agents answer us, but which cannot reach each other.
 #pragma once
 
-#include "diagnostics/evidence.h"
-#include "diagnostics/verdict.h"
+#include "diagnostics/model/job_model.h"
+#include "diagnostics/verdict/verdict.h"
 
 namespace rankwatch {
 

@@ -4,7 +4,7 @@
 #include <span>
 
 #include "common/base/strf.h"
-#include "diagnostics/stacks/frames.h"
+#include "diagnostics/model/stacks/frames.h"
 
 namespace rankwatch {
 namespace {

@@ -1,8 +1,8 @@
 // A job that moves, but slower than it should. Nothing here ever stops a job.
 #pragma once
 
-#include "diagnostics/evidence.h"
-#include "diagnostics/verdict.h"
+#include "diagnostics/model/job_model.h"
+#include "diagnostics/verdict/verdict.h"
 
 namespace rankwatch {
 

@@ -6,8 +6,8 @@
 #include "common/base/exit_status.h"
 #include "common/base/strf.h"
 #include "launcher/cli/printing.h"
-#include "launcher/coordinator/attachment.h"
 #include "launcher/dialects/dialects.h"
+#include "launcher/launch/attachment.h"
 
 namespace rankwatch {
 namespace {

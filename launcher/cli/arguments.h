@@ -4,9 +4,9 @@
 #include <variant>
 
 #include "common/base/rank_set.h"
-#include "launcher/coordinator/job.h"
+#include "launcher/launch/job.h"
+#include "launcher/members/ssh/ssh_config.h"
 #include "launcher/shaping/shape_spec.h"
-#include "launcher/starters/ssh_config.h"
 
 namespace rankwatch {
 

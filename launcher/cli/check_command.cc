@@ -5,9 +5,9 @@
 
 #include "diagnostics/reports/check_report.h"
 #include "diagnostics/reports/json_report.h"
+#include "launcher/check/cluster_check.h"
 #include "launcher/cli/plan.h"
 #include "launcher/cli/printing.h"
-#include "launcher/coordinator/examination.h"
 
 namespace rankwatch {
 

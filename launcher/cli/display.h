@@ -6,7 +6,7 @@
 #include <string>
 
 #include "launcher/cli/tagged_lines.h"
-#include "launcher/coordinator/feed.h"
+#include "launcher/output/feed.h"
 
 namespace rankwatch {
 

@@ -3,8 +3,8 @@
 
 #include <memory>
 
-#include "launcher/keyed/secure_socket.h"
-#include "launcher/starters/bundle_upload.h"
+#include "launcher/members/auth/secure_socket.h"
+#include "launcher/members/bundle_upload.h"
 
 namespace rankwatch {
 

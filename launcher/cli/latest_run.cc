@@ -6,8 +6,8 @@
 #include "common/base/error.h"
 #include "common/base/files.h"
 #include "common/base/strf.h"
-#include "common/evidence/run_directory.h"
-#include "common/evidence/user_files.h"
+#include "common/records/run_directory.h"
+#include "common/records/user_files.h"
 
 namespace rankwatch {
 namespace {

@@ -9,11 +9,11 @@
 #include "common/base/random.h"
 #include "common/base/sockets.h"
 #include "common/base/strf.h"
-#include "diagnostics/verdict.h"
+#include "diagnostics/verdict/verdict.h"
 #include "launcher/cli/latest_run.h"
-#include "launcher/coordinator/rank_environment.h"
 #include "launcher/hosts/host_list.h"
 #include "launcher/hosts/job_file.h"
+#include "launcher/launch/rank_environment.h"
 
 namespace rankwatch {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "launcher/cli/arguments.h"
-#include "launcher/coordinator/job.h"
+#include "launcher/launch/job.h"
 
 namespace rankwatch {
 

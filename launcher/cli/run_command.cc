@@ -11,7 +11,7 @@
 
 #include "common/base/framing.h"
 #include "common/base/sockets.h"
-#include "common/evidence/run_writer.h"
+#include "common/records/run_writer.h"
 #include "diagnostics/reports/json_report.h"
 #include "launcher/cli/check_command.h"
 #include "launcher/cli/display.h"
@@ -21,8 +21,8 @@
 #include "launcher/cli/plan.h"
 #include "launcher/cli/printing.h"
 #include "launcher/cli/tagged_lines.h"
-#include "launcher/coordinator/feed.h"
-#include "launcher/coordinator/supervisor.h"
+#include "launcher/coordinator/coordinator.h"
+#include "launcher/output/feed.h"
 
 namespace rankwatch {
 namespace {

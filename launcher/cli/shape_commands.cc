@@ -1,15 +1,15 @@
 #include "launcher/cli/shape_commands.h"
 
 #include "common/base/strf.h"
-#include "common/evidence/run_directory.h"
-#include "diagnostics/evidence.h"
+#include "common/records/run_directory.h"
+#include "diagnostics/model/job_model.h"
 #include "diagnostics/reports/json_report.h"
 #include "diagnostics/reports/shaping_report.h"
+#include "launcher/check/agent_session.h"
 #include "launcher/cli/plan.h"
 #include "launcher/cli/printing.h"
 #include "launcher/cli/run_command.h"
-#include "launcher/coordinator/shape_orders.h"
-#include "launcher/coordinator/visit.h"
+#include "launcher/shaping/shape_orders.h"
 
 namespace rankwatch {
 namespace {

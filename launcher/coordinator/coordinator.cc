@@ -1,324 +1,136 @@
 #include "launcher/coordinator/coordinator.h"
 
+#include <unistd.h>
+
 #include <csignal>
 
-#include "common/base/files.h"
+#include "common/base/error.h"
 #include "common/base/strf.h"
-#include "diagnostics/diagnose.h"
-#include "diagnostics/parsers/nvidia_smi.h"
-#include "diagnostics/rules/failure.h"
-#include "launcher/coordinator/control.h"
-#include "launcher/coordinator/feed.h"
-#include "launcher/coordinator/gatherings.h"
-#include "launcher/coordinator/narrator.h"
-#include "launcher/coordinator/output_notes.h"
-#include "launcher/coordinator/pace_watch.h"
-#include "launcher/coordinator/watch.h"
+#include "common/records/run_writer.h"
+#include "launcher/coordinator/attempt.h"
 
 namespace rankwatch {
 namespace {
 
-constexpr Millis kStartFailurePatience = 3s;  // for the other nodes to tell of their problems too
-constexpr Millis kCulpritPatience = 4s;       // for the rank that the victims lost to finish dying
-constexpr Millis kSettling = 300ms;           // for ranks that fail at the same moment
-constexpr Millis kStoppingPatience = 6s;      // with a silent node
-constexpr Millis kDiskPatience = 10s;
-constexpr Millis kWritePatience = 1s;  // before output is shown that is not yet stored
-constexpr Millis kShortGrace = 500ms;
-constexpr Millis kLastOutput = 200ms;      // for helpers such as `tee` to pass on what they have
-constexpr Millis kServersPatience = 2s;    // for them to end by themselves once the workers have
-constexpr Millis kRepeatedSignal = 200ms;  // `timeout` and some shells deliver one signal twice
-constexpr std::size_t kMostBacklog = 64 << 20;
-
-class Conductor final : public Coordinator {
+class Supervisor {
  public:
-  explicit Conductor(Surroundings surroundings)
-      : around_{std::move(surroundings)},
-        journal_{job_.run_directory, job_.manifest,
-                 [this, post = loop_.poster(lifetime_)](const std::string& why) {
-                   post([this, why] { record({}, Warning{why}); });
-                 }},
-        control_{loop_, job_.run_directory,
-                 [this](const std::string& request, const ControlServer::Answer& answer) { serve(request, answer); }},
-        fleet_{loop_,
-               around_.children,
-               job_,
-               [this](Node node, Reply reply) { std::visit([&](auto& one) { on(node, one); }, reply); },
-               [this](const Bootstrap& bootstrap) {
-                 around_.audience.send(
-                     {.kind = FeedItem::Kind::bootstrap, .node = bootstrap.node, .bytes = encode(bootstrap)});
-               },
-               [this](Callback acknowledge) { after_writing_.then(std::move(acknowledge)); }},
-        launch_{loop_, job_, fleet_, [this](std::optional<Node> node, const Event& event) { record(node, event); }},
-        snapshots_{loop_, fleet_, launch_, journal_},
-        pace_{loop_, fleet_, journal_},
-        ticks_{loop_.every(100ms, [this] { tick(); })} {}
-
-  void on_signal(int signal) override {
-    if (signal == SIGUSR1 || signal == SIGUSR2) {
-      record({}, SignalPassed{signal});
-      fleet_.send_to_all(PassSignal{signal});
-    } else if (signal == 0) {
-      stop({.cause = StopCause::launcher_killed, .signal = SIGKILL});
-      fleet_.send_to_all(Stop{std::min(policy().grace, kShortGrace)});
-    } else if (!evidence().stopping) {
-      if (!job_.manifest.is_attached())
-        say(strf("{}: stopping the job; its ranks have {} to end (again to end them now)", signal_name(signal),
-                 format_duration(policy().grace)));
-      stop({.cause = StopCause::signal, .signal = signal});
-    } else if (journal_.now() - stopped_at_ > kRepeatedSignal && !evidence().evicted) {
-      hurry();
-    }
+  Supervisor(Job job, UniqueFd feed, UniqueFd input)
+      : job_{std::move(job)},
+        input_{std::move(input)},
+        signals_{loop_.on_signals({SIGTERM, SIGINT, SIGUSR1, SIGUSR2}, [this](int signal) { on_signal(0, signal); })},
+        audience_{loop_, job_, std::move(feed), [this](Node node, int signal) { on_signal(node, signal); }},
+        notifier_{loop_, children_, job_.notify, [this](const std::string& text) { audience_.say(text); }} {
+    start_attempt();
   }
 
-  void lose(Node node, const std::string& why) override { fleet_.lose(node, why); }
-  void give_up() override { stop({.cause = StopCause::our_failure}); }
+  [[noreturn]] void run() {
+    for (int errors = 0;; ++errors) {
+      try {
+        loop_.run();
+        ::_exit(0);  // connection threads may still be waiting for dead nodes
+      } catch (const std::exception& error) {
+        audience_.say(strf("internal error: {}", error.what()));
+        if (errors >= 3 || !attempt_) ::_exit(kExitOurFailure);
+        attempt_->give_up();
+      }
+    }
+  }
 
  private:
-  [[nodiscard]] const Evidence& evidence() const { return journal_.evidence(); }
-  [[nodiscard]] const Policy& policy() const { return job_.manifest.policy; }
-
-  void say(const std::string& text) { narrator_.say(text); }
-
-  template <typename Step>
-  void on(Node node, const Step& step) {
-    launch_.on(node, step);
-  }
-  void on(Node node, const Hello& hello) {
-    if (!evidence().stopping) launch_.on(node, hello);
-  }
-  void on(Node /*node*/, const Findings& /*findings*/) {}
-  void on(Node node, const Gather& share) { gatherings_.on(node, share); }
-  void on(Node /*node*/, const Profile& piece) { journal_.writer().append_to(profile_file(piece.rank), piece.bytes); }
-
-  void on(Node node, const InputTaken& /*taken*/) {
-    if (around_.input < 0) return fleet_.send(node, Input{});
-    reading_input_ = loop_.on_readable(around_.input, [this, node] {
-      const auto bytes = read_some(around_.input);
-      if (!bytes) return;
-      reading_input_.reset();
-      fleet_.send(node, Input{*bytes});
-    });
+  void start_attempt() {
+    Strings names;
+    for (const auto& node : job_.manifest.nodes) names.push_back(node.name());
+    audience_.send_to_all({.kind = FeedItem::Kind::hosts, .bytes = join(names, "\n")});
+    attempt_ = start_coordinator({.loop = loop_,
+                                  .children = children_,
+                                  .job = job_,
+                                  .audience = audience_,
+                                  .notifier = notifier_,
+                                  .input = input_.get(),
+                                  .on_started = [this] { on_started(); },
+                                  .on_end =
+                                      [this](int status, const RestartPlan& plan) {
+                                        next_step_ =
+                                            loop_.after(0ms, [this, status, plan] { end_attempt(status, plan); });
+                                      }});
   }
 
-  void on(Node node, const Bursts& bursts) { pace_.on(node, bursts); }
-  void on(Node /*node*/, const Done& /*done*/) { finish_if_done(); }
-
-  void on(Node node, Output& output) {
-    if (!output.bytes.empty()) journal_.writer().append_to(log_file(output.rank, output.stream()), output.bytes);
-    std::vector<Event> noted;
-    notes_.add(output, [&](const Event& event) { noted.push_back(event); });
-    narrator_.pass_on(node, std::move(output));
-    for (const auto& event : noted) record(node, event);
+  void on_started() {
+    if (!std::exchange(has_started_, true) && job_.detach) audience_.send_to_all({.kind = FeedItem::Kind::started});
   }
 
-  void on(Node node, Observed& observed) {
-    if (auto* stacks = std::get_if<Stacks>(&observed.event)) {
-      snapshots_.on(node, std::move(*stacks));
-    } else if (const auto* health = std::get_if<Health>(&observed.event)) {
-      record(node, parsed(*health));
-    } else {
-      record(node, observed.event);
+  void on_signal(Node node, int signal) {
+    if (node == 0 && signal == 0 && has_started_ && job_.detach) return;
+    if (node > 0 && (signal == 0 || signal == kAgentDied || signal == kAgentCutOff)) {
+      is_wanted_ &= signal != 0;
+      attempt_->lose(node, signal == 0            ? "its rankwatch command has ended"
+                           : signal == kAgentDied ? "its agent died"
+                                                  : "it cannot reach the first node's ports");
+      return;
     }
-    snapshots_.check();
+    is_wanted_ &= signal == SIGUSR1 || signal == SIGUSR2;
+    attempt_->on_signal(signal);
   }
 
-  void record(std::optional<Node> node, const Event& event) {
-    journal_.record(node, event);
-    narrator_.remark_on(node.value_or(0), event);
-    std::visit(Overloaded{
-                   [&](const Launched&) { job_.manifest.is_attached() ? watch_attached() : begin_watching(); },
-                   [&](const RankStarted&) { on_rank_started(); },
-                   [&](const StartFailed&) { on_start_failed(); },
-                   [&](const Dying& dying) { on_dying(node.value_or(0), dying); },
-                   [&](const RankEnded& end) { on_rank_ended(end); },
-                   [&](const NodeLost&) { fail(); },
-                   [&](const Evicted&) { on_eviction(); },
-                   [](const auto&) {},
-               },
-               event);
-    finish_if_done();
-  }
-
-  // It is watched until it is known to hang, or for long enough to have shown that.
-  void watch_attached() {
-    say(strf("watching the job for up to {}; the evidence goes to {}", format_duration(job_.watch_for),
-             job_.shown_directory));
-    const auto end = [this] { stop({.cause = StopCause::watched}); };
-    watch_.emplace(loop_, journal_, snapshots_,
-                   Watch::Handlers{
-                       .on_notice = [](const std::string&) {}, .on_verdict = [](const Verdict&) {}, .on_overdue = end});
-    watching_ = loop_.after(job_.watch_for,
-                            [this, end] { snapshots_.take(Occasion::user, "", [end](int /*number*/) { end(); }); });
-  }
-
-  void begin_watching() {
-    say(strf("starting {} on {}; the run is {}", counted(evidence().world_size(), "rank"),
-             counted(job_.targets.size(), "node"), job_.shown_directory));
-    narrator_.save_report(diagnose(evidence()));
-    watch_.emplace(loop_, journal_, snapshots_,
-                   Watch::Handlers{.on_notice = [this](const std::string& text) { say(text); },
-                                   .on_verdict = [this](const Verdict& verdict) { narrator_.show_finding(verdict); },
-                                   .on_overdue = [this] { stop({.cause = StopCause::hang}); }});
-  }
-
-  void on_rank_started() {
-    if (!job_.detach || std::ssize(evidence().pids) < evidence().world_size()) return;
-    static_cast<void>(journal_.writer().flush(kDiskPatience));
-    after_writing_.run_all();
-    around_.on_started();
-  }
-
-  // Slurm may kill this process too before the ranks have gone.
-  void on_eviction() {
-    if (!evidence().evicted) return;
-    stop({.cause = StopCause::signal, .signal = SIGTERM});
-    narrator_.show(diagnose(evidence()), "");
-  }
-
-  void on_start_failed() {
-    launch_.cancel();
-    if (!failed_at_) failed_at_ = journal_.now();
-    tick();
-  }
-
-  // The process waits, with its connections open, so the others are still where they were.
-  void on_dying(Node node, const Dying& dying) {
-    const auto release = [this, node, dying] { fleet_.send(node, Release{dying.pid}); };
-    if (evidence().stopping || (evidence().frozen && dying.signal == 0)) {
-      release();
-    } else if (dying.signal == 0 && snapshots_.is_taking(Occasion::failure)) {
-      held_.emplace_back(release);
-    } else {
-      snapshots_.take(Occasion::failure, "", [this, release](int /*number*/) {
-        release();
-        for (const auto& other : std::exchange(held_, {})) other();
-      });
+  void end_attempt(int status, const RestartPlan& plan) {
+    if (!plan.refusal.empty()) audience_.say("the job is not restarted: " + plan.refusal);
+    if (plan.attempt && is_wanted_) {
+      try {
+        return restart(plan);
+      } catch (const Error& error) {
+        audience_.say(strf("the job cannot be restarted: {}", error.what()));
+        if (!attempt_) ::_exit(status);
+      }
     }
+    notifier_.when_done([this, status] { audience_.close(status, [this] { loop_.stop(); }); });
   }
 
-  void on_rank_ended(const RankEnded& end) {
-    if (end.failed()) {
-      fail();
-    } else if (!evidence().frozen && std::ssize(evidence().pids) == evidence().world_size() &&
-               std::all_of(evidence().running.begin(), evidence().running.end(),
-                           [&](Rank rank) { return evidence().serves(rank); })) {
-      stop({.cause = StopCause::finished});
+  void restart(const RestartPlan& plan) {
+    auto& manifest = job_.manifest;
+    manifest.attempts.push_back(*plan.attempt);
+    audience_.say(strf("restart {} of at most {}; the last attempt's evidence is in {}/attempts/{}",
+                       manifest.attempts.size(), manifest.policy.max_restarts, job_.shown_directory,
+                       manifest.attempts.size()));
+    for (const Node node : plan.at_fault) {
+      if (!job_.spares.empty()) replace(node);
     }
+    archive_attempt(job_.run_directory, manifest);
+    attempt_.reset();
+    start_attempt();
   }
 
-  // The survivors are looked at before they are stopped.
-  void fail() {
-    if (failed_at_ || evidence().stopping) return;
-    launch_.cancel();
-    failed_at_ = journal_.now();
-    const auto* last = evidence().last_snapshot(Occasion::failure);
-    const bool is_fresh =
-        last != nullptr && !evidence().dying.empty() && *failed_at_ - last->time < 2 * kCulpritPatience;
-    if (evidence().launched && !is_fresh) snapshots_.take(Occasion::failure, "", [this](int /*number*/) { tick(); });
-  }
-
-  [[nodiscard]] bool has_learnt_enough(Millis waited) const {
-    if (!evidence().start_failures.empty() || !evidence().launched) {
-      const auto unreachable = std::count_if(evidence().start_failures.begin(), evidence().start_failures.end(),
-                                             [](const auto& failure) { return failure.event.unreachable; });
-      return launch_.answers() + unreachable >= job_.targets.size() || waited >= kStartFailurePatience;
+  void replace(Node node) {
+    const auto spare = job_.spares.front();
+    job_.spares.erase(job_.spares.begin());
+    auto& host = job_.manifest.nodes[node];
+    audience_.say(strf("{} takes the place of {}", spare.host.name(), host.name()));
+    for (auto& shape : job_.shapes) {
+      for (auto* name : {&shape.on, &shape.limit.peer}) *name = *name == host.name() ? spare.host.name() : *name;
     }
-    if (snapshots_.is_taking(Occasion::failure)) return false;
-    if (std::ssize(evidence().ends) == evidence().world_size() || !evidence().lost_nodes.empty()) return true;
-    return waited >= kCulpritPatience ||
-           (waited >= kSettling && !has_only_victims(evidence()) && !evidence().has_dying_rank());
+    host.host = spare.host.host;
+    job_.targets[node] = spare.target;
+    if (node > 0) return;
+    job_.variables.erase("MASTER_ADDR");
+    job_.master_address.clear();
   }
 
-  void tick() {
-    fleet_.pause_output(journal_.writer().backlog() > kMostBacklog && !evidence().stopping);
-    if (failed_at_ && !evidence().stopping && has_learnt_enough(journal_.now() - *failed_at_))
-      stop({.cause = StopCause::failure});
-  }
-
-  void hurry() {
-    fleet_.send_to_all(Stop{});
-    fleet_.wind_down(1s);
-  }
-
-  void stop(const Stopping& why) {
-    if (evidence().stopping) return;
-    launch_.cancel();
-    stopped_at_ = journal_.now();
-    journal_.record({}, why);
-    if (why.cause == StopCause::hang) narrator_.show(diagnose(evidence()), "ending the job");
-    fleet_.wind_down(kStoppingPatience);
-    fleet_.send_to_all(Stop{.grace = policy().grace,
-                            .delay = why.cause != StopCause::finished ? 0ms
-                                     : evidence().running.empty()     ? kLastOutput
-                                                                      : kServersPatience});
-    finish_if_done();
-  }
-
-  void serve(const std::string& request, const ControlServer::Answer& answer) {
-    const auto answer_when_written = [this, answer](int number) {
-      journal_.release();
-      static_cast<void>(journal_.writer().flush(1s));
-      answer(std::to_string(number));
-    };
-    if (request == "stop" || request == "kill") {
-      on_end_.push_back(answer);
-      stop({.cause = StopCause::signal, .signal = SIGTERM});
-      if (request == "kill") hurry();
-    } else if (request == "stacks" && evidence().launched && !evidence().stopping) {
-      snapshots_.take(Occasion::user, "", answer_when_written);
-    } else {
-      answer_when_written(0);
-    }
-  }
-
-  void finish_if_done() {
-    if (!evidence().stopping || !fleet_.is_finished() || std::exchange(finishing_, true)) return;
-    fleet_.dismiss([this] { finish(); });
-  }
-
-  void finish() {
-    const auto verdict = diagnose(evidence());
-    const int status = exit_status_of(evidence(), verdict);
-    journal_.record({}, Ended{status});
-    narrator_.conclude(verdict, status);
-    if (!journal_.writer().flush(kDiskPatience))
-      say("warning: the disk is full or does not answer, so the run directory is incomplete");
-    after_writing_.run_all();
-    control_.close();
-    for (const auto& answer : on_end_) answer(std::to_string(status));
-    around_.on_end(status, on_end_.empty() ? plan_restart(evidence(), verdict, !job_.spares.empty()) : RestartPlan{});
-  }
-
-  Surroundings around_;
-  const Job& job_ = around_.job;
-  EventLoop& loop_ = around_.loop;
-  Lifetime lifetime_;
-  Journal journal_;
-  AfterWriting after_writing_{loop_, journal_.writer(), kWritePatience};
-  Narrator narrator_{around_, journal_, after_writing_};
-  ControlServer control_;
-  Fleet fleet_;
-  Launch launch_;
-  Snapshots snapshots_;
-  PaceWatch pace_;
-  Gatherings gatherings_{fleet_, evidence()};
-  Subscription reading_input_;
-  OutputNotes notes_;
-  Subscription ticks_;
-  std::optional<Watch> watch_;
-  Subscription watching_;
-  std::vector<Callback> held_;
-  std::vector<ControlServer::Answer> on_end_;
-  std::optional<Millis> failed_at_;
-  Millis stopped_at_{};
-  bool finishing_ = false;
+  Job job_;
+  UniqueFd input_;
+  EventLoop loop_;
+  Children children_{loop_};
+  Subscription signals_;
+  Audience audience_;
+  Notifier notifier_;
+  std::unique_ptr<Coordinator> attempt_;
+  Subscription next_step_;
+  bool has_started_ = false;
+  bool is_wanted_ = true;
 };
 
 }  // namespace
 
-std::unique_ptr<Coordinator> start_coordinator(Surroundings surroundings) {
-  return std::make_unique<Conductor>(std::move(surroundings));
+void supervise(Job job, UniqueFd feed, UniqueFd input) {
+  Supervisor{std::move(job), std::move(feed), std::move(input)}.run();
 }
 
 }  // namespace rankwatch

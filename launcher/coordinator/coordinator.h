@@ -1,37 +1,12 @@
-// One attempt at a job, from the start of its agents to its verdict. It decides when the job stops.
+// The process that runs a job, attempt after attempt. It outlives the terminal.
 #pragma once
 
-#include <functional>
-#include <memory>
-
-#include "diagnostics/restart.h"
-#include "launcher/coordinator/audience.h"
-#include "launcher/coordinator/notifier.h"
+#include "common/base/unique_fd.h"
+#include "launcher/launch/job.h"
 
 namespace rankwatch {
 
-struct Surroundings {
-  EventLoop& loop;
-  Children& children;
-  const Job& job;
-  Audience& audience;
-  Notifier& notifier;
-  int input = -1;  // for rank 0
-  Callback on_started;
-  std::function<void(int exit_status, const RestartPlan&)> on_end;
-};
-
-class Coordinator {
- public:
-  virtual ~Coordinator() = default;
-
-  // 0: the command that started the job is gone.
-  virtual void on_signal(int signal) = 0;
-  virtual void lose(Node node, const std::string& why) = 0;
-  // After an error of our own.
-  virtual void give_up() = 0;
-};
-
-std::unique_ptr<Coordinator> start_coordinator(Surroundings surroundings);
+// `feed` leads to the `run` command; see feed.h. `input` is for rank 0, and may be closed. The run directory exists.
+[[noreturn]] void supervise(Job job, UniqueFd feed, UniqueFd input);
 
 }  // namespace rankwatch

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "common/base/environment.h"
-#include "common/evidence/manifest.h"
+#include "common/records/manifest.h"
 
 namespace rankwatch {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/base/text.h"
-#include "diagnostics/logs/log_importer.h"
+#include "diagnostics/import/log_importer.h"
 
 namespace rankwatch {
 

@@ -13,7 +13,7 @@
 #include "common/base/error.h"
 #include "common/base/files.h"
 #include "common/base/strf.h"
-#include "common/evidence/run_directory.h"
+#include "common/records/run_directory.h"
 #include "diagnostics/reports/redactor.h"
 #include "launcher/postmortem/archive_reader.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/base/limit.h"
-#include "common/evidence/manifest.h"
+#include "common/records/manifest.h"
 
 namespace rankwatch {
 

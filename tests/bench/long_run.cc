@@ -7,8 +7,8 @@
 
 #include "common/base/error.h"
 #include "common/base/strf.h"
-#include "diagnostics/stacks/glimpse.h"
-#include "launcher/coordinator/journal.h"
+#include "diagnostics/model/stacks/rank_state.h"
+#include "launcher/watch/journal.h"
 #include "tests/bench/made_up_job.h"
 
 namespace rankwatch {

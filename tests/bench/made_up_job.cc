@@ -1,8 +1,8 @@
 #include "tests/bench/made_up_job.h"
 
 #include "common/base/files.h"
-#include "common/evidence/run_directory.h"
-#include "diagnostics/parsers/nvidia_smi.h"
+#include "common/records/run_directory.h"
+#include "diagnostics/import/parsers/nvidia_smi.h"
 
 namespace rankwatch {
 

@@ -2,7 +2,7 @@
 // Stacks and software are those of tests/data/runs/deadlock, and the GPUs those of tests/data/nvidia-smi.xml.
 #pragma once
 
-#include "common/evidence/records.h"
+#include "common/records/records.h"
 
 namespace rankwatch {
 

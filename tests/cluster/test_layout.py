@@ -5,18 +5,18 @@ import re
 from runs import ROOT
 
 BASE = ["common/base"]
-EVIDENCE = [*BASE, "common/evidence"]
-WIRE = [*EVIDENCE, "common/wire"]
+RECORDS = [*BASE, "common/records"]
+WIRE = [*RECORDS, "common/wire"]
 # The first folder that fits a file holds for it.
 ALLOWED = {
     "common/base": BASE,
-    "common/evidence": EVIDENCE,
+    "common/records": RECORDS,
     "common/wire": WIRE,
-    "diagnostics": [*EVIDENCE, "diagnostics"],
+    "diagnostics": [*RECORDS, "diagnostics"],
     "netshape": [*BASE, "netshape"],
     "agent/inrank": ["agent/inrank"],
     "agent/unpacker": [],
-    "agent/probes": [*EVIDENCE, "agent/probes"],
+    "agent/probes": [*RECORDS, "agent/probes"],
     "agent": [*WIRE, "netshape", "agent"],
     "launcher": [*WIRE, "diagnostics", "launcher"],
 }

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "agent/probes/python_layout.h"
+#include "agent/probes/python/python_layout.h"
 #include "common/base/files.h"
 #include "common/base/strf.h"
 #include "common/wire/messages.h"

@@ -35,7 +35,7 @@ void run(void (*kernel)(Arguments...), void** arguments, std::index_sequence<Ind
 #define __global__
 #define blockDim kBlock
 #define gridDim kGrid
-#include "agent/probes/exams/kernels.cu"
+#include "agent/probes/check/kernels.cu"
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 CUresult cuInit(unsigned /*flags*/) { return CUDA_SUCCESS; }

@@ -1,4 +1,4 @@
-#include "launcher/coordinator/after_writing.h"
+#include "launcher/output/after_writing.h"
 
 #include "tests/unit/support.h"
 

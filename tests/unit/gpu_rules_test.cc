@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "diagnostics/checks/checkup.h"
+#include "diagnostics/check/check_result.h"
 #include "diagnostics/rules/nccl_evidence.h"
 #include "tests/unit/scene.h"
 

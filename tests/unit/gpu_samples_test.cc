@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "common/base/json.h"
-#include "diagnostics/parsers/nccl_log.h"
-#include "diagnostics/parsers/nccl_tests.h"
-#include "diagnostics/parsers/nvidia_smi.h"
-#include "diagnostics/parsers/ras_reply.h"
+#include "diagnostics/import/parsers/nccl_log.h"
+#include "diagnostics/import/parsers/nccl_tests.h"
+#include "diagnostics/import/parsers/nvidia_smi.h"
+#include "diagnostics/import/parsers/ras_reply.h"
 #include "tests/unit/support.h"
 
 namespace rankwatch {

@@ -1,6 +1,6 @@
 #include <random>
 
-#include "common/evidence/flight_recorder.h"
+#include "common/records/flight_recorder.h"
 #include "tests/fuzz/targets.h"
 #include "tests/unit/support.h"
 

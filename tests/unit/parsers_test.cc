@@ -1,11 +1,11 @@
 #include <climits>
 
-#include "agent/probes/python_lines.h"
+#include "agent/probes/python/python_lines.h"
 #include "common/base/environment.h"
-#include "common/evidence/flight_recorder.h"
-#include "diagnostics/parsers/error_messages.h"
-#include "diagnostics/parsers/nvidia_smi.h"
-#include "diagnostics/parsers/traceback.h"
+#include "common/records/flight_recorder.h"
+#include "diagnostics/import/parsers/nvidia_smi.h"
+#include "diagnostics/import/parsers/traceback.h"
+#include "diagnostics/knowledge/signatures.h"
 #include "tests/unit/support.h"
 
 namespace rankwatch {

@@ -1,4 +1,4 @@
-#include "common/evidence/run_directory.h"
+#include "common/records/run_directory.h"
 #include "tests/unit/support.h"
 
 namespace rankwatch {

@@ -2,7 +2,7 @@
 
 #include "common/base/json_fields.h"
 #include "common/base/strf.h"
-#include "common/evidence/run_directory.h"
+#include "common/records/run_directory.h"
 
 namespace rankwatch {
 namespace {

@@ -1,8 +1,8 @@
 // Made-up evidence for the rules' tests: four ranks on two nodes, all connected, which do what a test says.
 #pragma once
 
-#include "diagnostics/diagnose.h"
-#include "diagnostics/stacks/glimpse.h"
+#include "diagnostics/model/stacks/rank_state.h"
+#include "diagnostics/verdict/diagnose.h"
 
 namespace rankwatch {
 

@@ -1,4 +1,4 @@
-#include "launcher/starters/known_hosts.h"
+#include "launcher/members/ssh/known_hosts.h"
 #include "tests/unit/support.h"
 
 namespace rankwatch {

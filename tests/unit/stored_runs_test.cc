@@ -1,6 +1,6 @@
 #include "common/base/strf.h"
-#include "common/evidence/run_directory.h"
-#include "diagnostics/diagnose.h"
+#include "common/records/run_directory.h"
+#include "diagnostics/verdict/diagnose.h"
 #include "tests/unit/support.h"
 
 namespace rankwatch {

@@ -1,5 +1,5 @@
-#include "agent/probes/inventory.h"
-#include "diagnostics/stacks/stack_tree.h"
+#include "agent/probes/proc/inventory.h"
+#include "diagnostics/reports/stack_tree.h"
 #include "launcher/cli/tagged_lines.h"
 #include "tests/unit/support.h"
 

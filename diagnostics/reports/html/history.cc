@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "common/base/strf.h"
-#include "diagnostics/gpus/xids.h"
+#include "diagnostics/knowledge/xids.h"
 
 namespace rankwatch {
 namespace {

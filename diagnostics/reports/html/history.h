@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "common/evidence/records.h"
+#include "common/records/records.h"
 
 namespace rankwatch {
 

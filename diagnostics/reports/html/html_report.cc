@@ -3,15 +3,15 @@
 #include <algorithm>
 #include <utility>
 
-#include "common/evidence/code_origin.h"
+#include "common/records/code_origin.h"
+#include "diagnostics/model/collectives.h"
+#include "diagnostics/model/stacks/frames.h"
+#include "diagnostics/model/stacks/rank_state.h"
+#include "diagnostics/model/stacks/threads.h"
 #include "diagnostics/reports/html/markup.h"
 #include "diagnostics/reports/run_state.h"
+#include "diagnostics/reports/stack_tree.h"
 #include "diagnostics/reports/text_report.h"
-#include "diagnostics/rules/collectives.h"
-#include "diagnostics/stacks/frames.h"
-#include "diagnostics/stacks/glimpse.h"
-#include "diagnostics/stacks/lead.h"
-#include "diagnostics/stacks/stack_tree.h"
 
 namespace rankwatch {
 namespace {

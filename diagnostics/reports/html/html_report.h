@@ -4,10 +4,10 @@
 #include <string>
 #include <vector>
 
-#include "diagnostics/logs/log_importer.h"
+#include "diagnostics/import/log_importer.h"
 #include "diagnostics/reports/document.h"
 #include "diagnostics/reports/html/history.h"
-#include "diagnostics/verdict.h"
+#include "diagnostics/verdict/verdict.h"
 
 namespace rankwatch {
 

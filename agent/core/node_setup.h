@@ -1,0 +1,60 @@
+// What a node finds out and reserves before its ranks start: the answers to Prepare and FindRoutes.
+// It also knocks at other nodes for a snapshot.
+#pragma once
+
+#include "agent/core/node_survey.h"
+#include "agent/ranks/ranks.h"
+#include "common/base/bounded_command.h"
+#include "common/base/unique_fd.h"
+#include "common/wire/messages.h"
+
+namespace rankwatch {
+
+class NodeSetup {
+ public:
+  NodeSetup(EventLoop& loop, Children& children, std::function<void(const Reply&)> send)
+      : loop_{loop}, send_{std::move(send)}, gpu_query_{loop, children} {}
+
+  void prepare(const Prepare& order);
+  void find_routes(const FindRoutes& order);
+  // Leaves the master port for rank 0 to take.
+  void release_master_port() { master_socket_.reset(); }
+  void try_peers(const Look& order);
+
+  // Known once Ready has been sent.
+  [[nodiscard]] const Program& rank_program() const { return rank_program_; }  // of the first role here
+  // Before anything of ours is added to them.
+  [[nodiscard]] std::vector<RankProgram> rank_programs(const Start& order) const;
+  [[nodiscard]] const MpiPlan& mpi() const { return found_.mpi; }
+  [[nodiscard]] const std::string& nsys() const { return found_.nsys; }
+  [[nodiscard]] const Program& gpu_tool() const { return gpu_tool_; }  // without a command if there is no nvidia-smi
+
+  [[nodiscard]] bool has_profiler() const { return found_.has_profiler; }  // the user's own, for NCCL
+  [[nodiscard]] const std::string& ras_address() const { return found_.ras_address; }
+
+ private:
+  void finish_preparing(const Prepare& order);
+  void reserve_master_port(int wanted);
+  void reserve_ras_port();
+  void answer_knocks();
+  void count_gpus();
+  void ask_gpu_tool(bool for_xml);
+
+  EventLoop& loop_;
+  std::function<void(const Reply&)> send_;
+  Program rank_program_;
+  Program gpu_tool_;
+  Ready ready_;
+  Subscription check_deadline_;
+  BoundedCommand gpu_query_;
+  UniqueFd master_socket_;
+  UniqueFd master_claim_;
+  UniqueFd ras_claim_;
+  NodeSurvey found_;
+  UniqueFd route_socket_;
+  std::vector<Subscription> knocks_;
+  std::map<int, std::vector<Subscription>> peer_knocks_;
+  Subscription answering_;
+};
+
+}  // namespace rankwatch

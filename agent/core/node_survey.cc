@@ -1,0 +1,40 @@
+#include "agent/core/node_survey.h"
+
+#include "agent/core/preflight.h"
+#include "agent/gpu/nccl_settings.h"
+#include "agent/probes/proc/foreign_ranks.h"
+
+namespace rankwatch {
+
+Environment overlaid(Environment environment, const Environment& variables, const Environment& defaults) {
+  for (const auto& [name, value] : variables) environment[name] = value;
+  environment.insert(defaults.begin(), defaults.end());
+  return environment;
+}
+
+NodeSurvey survey_node(const Prepare& order) {
+  const auto environment = overlaid(own_environment(), order.variables, order.defaults);
+  const auto search_path = variable_of(environment, "PATH") + ":" + own_variable("PATH");
+  NodeSurvey found{.gpu_tool = find_program("nvidia-smi", search_path)};
+  if (order.purpose == Purpose::attach) found.processes = foreign_processes();
+  if (order.purpose != Purpose::run) return found;
+  for (const auto& task : order.tasks) {
+    auto& program = found.programs.emplace_back(
+        Program{.environment = overlaid(environment, task.variables, {}), .directory = task.directory});
+    program.environment["PWD"] = task.directory;
+    if (task.command.empty()) continue;
+    found.failure = check_command(task.command, task.directory, program.environment);
+    if (found.failure) return found;
+    program.command = resolve_command(task.command, task.directory, program.environment);
+  }
+  if (order.mpi != MpiMode::none || order.wants_one_world) found.mpi = plan_mpi(found.programs, order.mpi);
+  if (order.wants_one_world && !found.mpi.alone.empty())
+    found.failure =
+        StartFailed{.what = "each rank would be rank 0 of 1: " + found.mpi.alone, .hint = "see `--mpi` in the manual"};
+  found.nsys = find_program("nsys", search_path + ":/usr/local/cuda/bin");
+  found.ras_address = nccl_setting(environment, "NCCL_RAS_ADDR");
+  found.has_profiler = has_nccl_profiler(environment);
+  return found;
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,148 @@
+#include "agent/core/uplink.h"
+
+#include <algorithm>
+
+#include "agent/core/rejoin.h"
+#include "common/base/environment.h"
+#include "common/base/error.h"
+#include "common/base/files.h"
+#include "common/base/random.h"
+#include "common/base/sockets.h"
+#include "common/base/strf.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr Millis kBeat = 500ms;
+constexpr Millis kPingDeadline = 250ms;
+constexpr Millis kKnockDeadline = 1500ms;
+constexpr Millis kHandshakeDeadline = 5s;
+constexpr Millis kRedialAfter = 3s;  // TCP would back off for minutes after an outage
+constexpr Millis kRejoinPatience = 15s;
+
+}  // namespace
+
+Uplink::Uplink(EventLoop& loop, const Bootstrap& bootstrap, Handlers handlers)
+    : loop_{loop},
+      bootstrap_{bootstrap},
+      handlers_{std::move(handlers)},
+      link_{[this](std::string_view packet) {
+        if (dealer_) dealer_->send(packet);
+      }},
+      untried_{bootstrap.addresses},
+      door_{listen_unix(door_of(bootstrap))} {
+  if (!door_) throw os_error("cannot listen on a Unix socket");
+  at_door_ = loop.on_readable(door_.get(), [this] {
+    if (const auto channel = accept_own_user(door_.get())) tunnel_through(channel.get(), channel.get());
+  });
+  channel_ = read_stream(loop, STDIN_FILENO, [this](std::string_view bytes) {
+    if (bytes.empty()) on_channel_closed();
+  });
+  ticks_ = loop.every(kBeat, [this] { tick(); });
+
+  if (!bootstrap.local_endpoint.empty()) {
+    dial(bootstrap.local_endpoint);
+    return;
+  }
+  if (const auto ssh = split(own_variable("SSH_CONNECTION"), " "); !ssh.empty()) {
+    std::erase(untried_, ssh.front());
+    untried_.insert(untried_.begin(), ssh.front());
+  }
+  try_next_address();
+}
+
+void Uplink::make_dealer() {
+  tunnel_.reset();
+  dealer_.emplace(loop_, strf("node-{}", bootstrap_.node), KeyPair{bootstrap_.public_key, bootstrap_.secret_key},
+                  bootstrap_.coordinator_key, [this](std::string_view packet) { on_packet(packet); });
+  dialled_at_ = monotonic_now();
+}
+
+void Uplink::dial(const std::string& endpoint) {
+  make_dealer();
+  dealer_->connect(endpoint);
+  link_.beat();
+}
+
+void Uplink::try_next_address() {
+  address_.clear();
+  if (untried_.empty()) {
+    tunnel_through(STDIN_FILENO, STDOUT_FILENO);
+    return;
+  }
+  const auto address = untried_.front();
+  untried_.erase(untried_.begin());
+  knock_ = knock(loop_, address, bootstrap_.port, kKnockDeadline, [this, address](int error) {
+    if (error == 0) {
+      address_ = address;
+      dial(tcp_endpoint(address, bootstrap_.port));
+    }
+    attempt_ = loop_.after(error == 0 ? kHandshakeDeadline : 0ms, [this] { try_next_address(); });
+  });
+}
+
+void Uplink::tunnel_through(int input, int output) {
+  channel_.reset();
+  channel_closed_at_.reset();
+  attempt_.reset();
+  knock_.reset();
+  make_dealer();
+  const auto name = "@rankwatch-" + random_hex(16);
+  dealer_->bind("ipc://" + name);
+  const auto socket = connect_unix(name);
+  if (!socket) throw os_error("cannot open the tunnel");
+  static_cast<void>(write_all(output, notice_line(kTunnelNotice)));  // a closed channel shows on its input
+  tunnel_.emplace(
+      loop_, input, output, socket.get(), [this] { on_channel_closed(); }, nullptr);
+  // A bound socket drops what is sent before its peer has connected.
+  attempt_ = loop_.every(20ms, [this] { link_.beat(); });
+}
+
+void Uplink::on_packet(std::string_view packet) {
+  ever_heard_ = true;
+  heard_at_ = monotonic_now();
+  attempt_.reset();
+  if (const auto message = link_.receive(packet)) handlers_.on_order(decode_order(*message));
+  if (link_.has_credit()) handlers_.on_credit();
+}
+
+void Uplink::on_channel_closed() {
+  channel_closed_at_ = monotonic_now();
+  if (!ever_heard_ || !bootstrap_.local_endpoint.empty()) return abandon(true);
+  if (address_.empty() || !ticks_) return;
+  link_.ping();
+  awaiting_answer_ = loop_.after(kPingDeadline, [this, asked_at = *channel_closed_at_] {
+    if (heard_at_ < asked_at) see_if_dead();
+  });
+}
+
+// A closed port alone could be a firewall's doing. With a closed channel and silence, it is the coordinator's death.
+void Uplink::see_if_dead() {
+  knock_ = knock(loop_, address_, bootstrap_.port, kBeat, [this](int error) {
+    if (error == ECONNREFUSED) abandon(true);
+  });
+}
+
+void Uplink::tick() {
+  link_.beat();
+  const auto now = monotonic_now();
+  if (now - heard_at_ > std::max(bootstrap_.lease, ever_heard_ ? 0ms : 60s)) {
+    abandon(false);
+  } else if (address_.empty()) {
+    // Only a channel that was alive until it closed tells of the coordinator's death.
+    const bool closed_by_peer = channel_closed_at_ && *channel_closed_at_ - heard_at_ < kRedialAfter;
+    if (closed_by_peer && now - *channel_closed_at_ > kRejoinPatience) abandon(true);
+  } else if (ever_heard_ && now - heard_at_ > kBeat * 3 / 2) {
+    if (channel_closed_at_) see_if_dead();
+    const bool in_tunnel = tunnel_ && !channel_closed_at_;
+    if (!in_tunnel && now - std::max(heard_at_, dialled_at_) > kRedialAfter)
+      dial(tcp_endpoint(address_, bootstrap_.port));
+  }
+}
+
+void Uplink::abandon(bool dead) {
+  ticks_.reset();
+  handlers_.on_abandoned(dead);
+}
+
+}  // namespace rankwatch

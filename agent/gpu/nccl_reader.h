@@ -1,0 +1,35 @@
+// The agent's view of the ranks' NCCL calls. It reads memory files, never a rank, so it cannot block.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "common/base/unique_fd.h"
+#include "common/records/stacks.h"
+
+namespace rankwatch {
+
+class NcclReader {
+ public:
+  static constexpr std::size_t kGlanceCalls = 16;
+  static constexpr std::size_t kAllCalls = SIZE_MAX;
+
+  // Takes hold of the rings that a process of the rank has under that descriptor.
+  void adopt(Rank rank, int pid, int descriptor);
+
+  // Nothing for a rank that has not used NCCL.
+  [[nodiscard]] std::optional<std::int64_t> calls_of(Rank rank) const;
+  // Each with its `most` latest collectives.
+  [[nodiscard]] std::vector<Communicator> communicators_of(Rank rank, std::size_t most) const;
+  // By the GPU's UUID.
+  [[nodiscard]] std::map<std::string, RankSet> gpu_users() const;
+
+ private:
+  std::multimap<Rank, UniqueFd> files_;
+};
+
+}  // namespace rankwatch

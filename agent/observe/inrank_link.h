@@ -1,0 +1,62 @@
+// The agent's side of the library that is loaded into ranks: dying processes, flight recorders and NCCL's calls.
+#pragma once
+
+#include <list>
+
+#include "agent/gpu/nccl_reader.h"
+#include "agent/probes/proc/job_processes.h"
+#include "common/base/event_loop.h"
+#include "common/base/unique_fd.h"
+#include "common/wire/messages.h"
+
+namespace rankwatch {
+
+class InrankLink {
+ public:
+  using Recorders = std::map<Rank, std::vector<Collective>>;
+
+  InrankLink(EventLoop& loop, const Bootstrap& bootstrap, std::function<LocalJob()> job,
+             std::function<void(Event)> on_event);
+
+  // Makes a process with this environment load the library.
+  void add_variables(Environment& environment, const std::string& bundle, bool as_profiler) const;
+
+  // Calls back with the recorders that have answered, when all have or their time is up.
+  void read_recorders(std::function<void(const Recorders&)> on_read);
+
+  void release(int pid);
+  // Holds no process from now on. Returns whether it held any.
+  bool close();
+
+  NcclReader nccl;
+  RankSet mpi_users;
+
+ private:
+  struct Visitor {
+    UniqueFd socket;
+    int pid = 0;
+    std::string bytes;
+    bool held = false;
+    Subscription reading;
+  };
+
+  void accept();
+  void hear(std::list<Visitor>::iterator visitor, std::string_view bytes);
+  void take_dumps(int pid, std::string_view dumps);
+  void finish_reading();
+
+  EventLoop& loop_;
+  std::string name_;
+  std::function<LocalJob()> job_;
+  std::function<void(Event)> on_event_;
+  UniqueFd listener_;
+  Subscription accepting_;
+  std::list<Visitor> visitors_;
+  std::map<Rank, int> child_deaths_;
+  std::map<int, Rank> awaited_;
+  Recorders recorders_;
+  std::vector<std::function<void(const Recorders&)>> readers_;
+  Subscription deadline_;
+};
+
+}  // namespace rankwatch

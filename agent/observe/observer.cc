@@ -1,0 +1,103 @@
+#include "agent/observe/observer.h"
+
+#include <bit>
+#include <thread>
+
+#include "agent/observe/library_probe.h"
+#include "agent/probes/gpu/ras_client.h"
+#include "agent/probes/proc/inventory.h"
+
+namespace rankwatch {
+
+Looks::Looks(EventLoop& loop, Children& children, const std::string& bundle, NodeSetup& setup, InrankLink& inrank,
+             const std::function<LocalJob()>& job, std::function<void(Reply)> send)
+    : loop_{loop},
+      children_{children},
+      bundle_{bundle},
+      setup_{setup},
+      inrank_{inrank},
+      job_{job},
+      send_{std::move(send)},
+      stacks_{loop, children, bundle, job},
+      bursts_{loop, children, bundle, job},
+      gpus_{loop, children, [this](const GpuState& state) { add_to_gpu_state(state.snapshot, &state); }} {}
+
+void Looks::watch_health(Millis interval) {
+  health_.emplace(loop_, children_,
+                  HealthWatch::Sources{.probe = library_probe(bundle_, "gpus", setup_.rank_program()),
+                                       .tool = setup_.gpu_tool(),
+                                       .job = job_,
+                                       .gpu_users = [this] { return inrank_.nccl.gpu_users(); }},
+                  [this](Event event) { send_(Observed{std::move(event)}); });
+  health_->repeat(interval);
+}
+
+// A snapshot is complete with its GpuState, so that waits for NVML's reading.
+void Looks::add_to_gpu_state(int snapshot, const GpuState* state) {
+  const auto [entry, is_first] = gpu_states_.try_emplace(snapshot);
+  if (state != nullptr) entry->second = *state;
+  if (!is_first) send_(Observed{std::move(gpu_states_.extract(entry).mapped())});
+}
+
+void Looks::ask_ras(const AskRas& order) {
+  std::thread{[this, order, address = setup_.ras_address(), post = loop_.poster()] {
+    post([this, answer = RasAnswer{order.snapshot, rankwatch::ask_ras(address, order.as_json)}] {
+      send_(Observed{answer});
+    });
+  }}.detach();
+}
+
+void Looks::take(const Look& order) {
+  if (order.snapshot != 0) {
+    gpus_.take(setup_.gpu_tool(), order.snapshot, order.gpu_deadline);
+    const auto on_read = [this, order] { add_to_gpu_state(order.snapshot, nullptr); };
+    health_ ? health_->read(order.gpu_deadline, on_read) : on_read();
+    setup_.try_peers(order);
+    note_inventory([job = job_()] { return loaded_libraries(job); });
+  }
+  stacks_.take(order.snapshot == 0 ? Depth::glance : Depth::full, [this, order](std::vector<RankStacks> ranks) {
+    const auto answer = [this, stacks = Stacks{.snapshot = order.snapshot, .ranks = std::move(ranks)}](
+                            const InrankLink::Recorders& recorders) mutable {
+      for (auto& rank : stacks.ranks) {
+        if (recorders.contains(rank.rank)) rank.collectives = recorders.at(rank.rank);
+        rank.communicators = inrank_.nccl.communicators_of(
+            rank.rank, stacks.snapshot == 0 ? NcclReader::kGlanceCalls : NcclReader::kAllCalls);
+      }
+      send_(Observed{std::move(stacks)});
+    };
+    if (order.with_recorders) {
+      inrank_.read_recorders(answer);
+    } else {
+      std::function{answer}({});
+    }
+  });
+}
+
+void Looks::take_burst() {
+  // Libraries are loaded early, and listing them costs more than a burst.
+  if (std::has_single_bit(++bursts_taken_)) note_inventory([job = job_()] { return loaded_libraries(job); });
+  bursts_.take(Depth::burst, [this](std::vector<RankStacks> ranks) { send_(Bursts{std::move(ranks)}); });
+}
+
+void Looks::note_installed_software() {
+  note_inventory([program = setup_.rank_program()] { return installed_software(program); });
+}
+
+void Looks::note_inventory(std::function<Inventory()> take) {
+  if (std::exchange(noting_, true)) return;
+  std::thread{[this, take = std::move(take), post = loop_.poster()] {
+    post([this, inventory = take()] {
+      noting_ = false;
+      if (!inventory.facts.empty() && std::exchange(inventories_[inventory.topic], inventory.facts) != inventory.facts)
+        send_(Observed{inventory});
+    });
+  }}.detach();
+}
+
+void Looks::stop() {
+  stacks_.stop();
+  bursts_.stop();
+  if (health_) health_->stop();
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,19 @@
+// Tests of a node's GPUs, with nothing but the driver and a libnccl. They throw Error.
+#pragma once
+
+#include <string>
+
+#include "common/records/check.h"
+
+namespace rankwatch {
+
+// On each GPU: a pattern through most of its memory, and a timed matrix product with a known answer.
+Findings examine_gpus();
+
+// With all GPUs of this node, and of the others that meet at the leader.
+Findings examine_all_reduce(const Exam& exam);
+
+// "2.28.9"; empty if there is no libnccl.
+std::string nccl_version();
+
+}  // namespace rankwatch

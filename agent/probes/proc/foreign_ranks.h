@@ -1,0 +1,13 @@
+// Finds the processes that another launcher has started as ranks, by the variables that it gave them.
+#pragma once
+
+#include <vector>
+
+#include "common/records/foreign_process.h"
+
+namespace rankwatch {
+
+// Also lists those whose variables we may not read. It may wait forever on a stuck process.
+std::vector<ForeignProcess> foreign_processes();
+
+}  // namespace rankwatch

@@ -1,0 +1,53 @@
+#include "agent/probes/proc/job_processes.h"
+
+#include <algorithm>
+
+#include "common/base/text.h"
+
+namespace rankwatch {
+
+std::optional<RankRoot> root_above(int pid, const LocalJob& job) {
+  for (auto process = read_process(pid); process && process->pid != job.agent;
+       process = read_process(process->parent)) {
+    for (const auto& root : job.roots) {
+      if (root.pid == process->pid || root.pid == process->session) return root;
+    }
+  }
+  return std::nullopt;
+}
+
+std::map<Rank, std::vector<ProcessInfo>> processes_by_rank(const LocalJob& job) {
+  std::map<Rank, std::vector<ProcessInfo>> ranks;
+  std::map<int, Rank> owners;
+  for (const auto& root : job.roots) {
+    const auto process = read_process(root.pid);
+    if (!process || process->is_dead()) continue;
+    ranks[root.rank].push_back(*process);
+    owners[root.pid] = root.rank;
+    if (job.agent != 0) continue;
+    for (const auto& child : descendants_of(root.pid)) ranks[root.rank].push_back(child);
+  }
+  if (job.agent == 0) return ranks;
+  for (const auto& process : descendants_of(job.agent)) {
+    if (owners.contains(process.pid)) continue;
+    std::optional<Rank> rank;
+    if (owners.contains(process.parent)) {
+      rank = owners[process.parent];
+    } else if (owners.contains(process.session)) {
+      rank = owners[process.session];
+    } else if (!variable_in(process.pid, kRunVariable).empty()) {
+      rank = parse_number<Rank>(variable_in(process.pid, kRankVariable));
+    }
+    if (!rank || !ranks.contains(*rank)) continue;
+    owners[process.pid] = *rank;
+    ranks[*rank].push_back(process);
+  }
+  // A profiler's processes are always a little busy, and wait for the rank in ways of their own.
+  for (auto& [rank, processes] : ranks) {
+    const auto is_profiler = [](const ProcessInfo& process) { return process.is_profiler(); };
+    if (!std::all_of(processes.begin(), processes.end(), is_profiler)) std::erase_if(processes, is_profiler);
+  }
+  return ranks;
+}
+
+}  // namespace rankwatch

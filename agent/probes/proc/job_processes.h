@@ -1,0 +1,38 @@
+// Which processes belong to which rank.
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "agent/probes/proc/proc.h"
+#include "common/base/fields.h"
+#include "common/base/rank_set.h"
+
+namespace rankwatch {
+
+// Every process of a job inherits these variables, unless it clears its environment.
+constexpr auto kRunVariable = "RANKWATCH_RUN_ID";
+constexpr auto kRankVariable = "RANKWATCH_RANK";
+constexpr auto kNodeVariable = "RANKWATCH_NODE";
+
+struct RankRoot {
+  Rank rank = 0;
+  int pid = 0;
+  RANKWATCH_FIELDS(rank, pid)
+};
+
+// The running ranks of one node.
+struct LocalJob {
+  int agent = 0;  // adopts the ranks' orphans; 0 for a job that something else started
+  std::vector<RankRoot> roots;
+  int master_port = 0;
+  RANKWATCH_FIELDS(agent, roots, master_port)
+};
+
+// The rank that a process belongs to, as far as its ancestors and session tell. It never waits.
+std::optional<RankRoot> root_above(int pid, const LocalJob& job);
+
+// Each rank's first process, its descendants, then its orphans. It may wait forever on a stuck orphan.
+std::map<Rank, std::vector<ProcessInfo>> processes_by_rank(const LocalJob& job);
+
+}  // namespace rankwatch

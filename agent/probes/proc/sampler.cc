@@ -1,0 +1,110 @@
+#include "agent/probes/proc/sampler.h"
+
+#include <algorithm>
+
+#include "common/base/files.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr std::size_t kMostConnectionChanges = 1024;  // the rest follow in later samples
+constexpr std::size_t kMostTraffic = 16;
+
+// A read from a mapped file shows only in read_bytes, and one from the page cache only in rchar.
+std::int64_t file_bytes_of(int pid) {
+  const auto io = read_file(proc_path(pid, "io")).value_or("");
+  return static_cast<std::int64_t>(std::max(field_of(io, "rchar"), field_of(io, "read_bytes")) +
+                                   std::max(field_of(io, "wchar"), field_of(io, "write_bytes")));
+}
+
+}  // namespace
+
+std::map<Rank, std::vector<TcpSocket>> Sampler::sockets_by_rank(const Processes& processes) {
+  const auto sockets = tcp_sockets();
+  const auto is_new = [&](const TcpSocket& socket) {
+    return socket.inode != 0 && !socket_owners_.contains(socket.inode);
+  };
+  if (std::any_of(sockets.begin(), sockets.end(), is_new)) {
+    socket_owners_.clear();
+    for (const auto& socket : sockets) socket_owners_[socket.inode];
+    for (const auto& [rank, members] : processes) {
+      for (const auto& process : members) {
+        for (const auto& file : open_files_of(process.pid)) {
+          if (const auto inode = socket_inode(file.target); inode != 0) socket_owners_[inode] = rank;
+        }
+      }
+    }
+  }
+
+  std::map<int, std::optional<Rank>> listeners;
+  for (const auto& socket : sockets) {
+    if (socket.listening) listeners[socket.local_port] = socket_owners_[socket.inode];
+  }
+  std::map<Rank, std::vector<TcpSocket>> owned;
+  for (const auto& socket : sockets) {
+    const auto owner = socket.inode != 0 ? socket_owners_[socket.inode] : listeners[socket.local_port];
+    if (owner && !socket.listening) owned[*owner].push_back(socket);
+  }
+  return owned;
+}
+
+void Sampler::add_traffic(RankSample& sample, RankHistory& history, const std::vector<TcpSocket>& sockets,
+                          int master_port) {
+  // A rank that talks to itself holds both ends.
+  std::map<Fingerprint, const TcpSocket*> current;
+  for (const auto& socket : sockets) current.emplace(socket.connection, &socket);
+
+  std::erase_if(history.connections, [&](const auto& known) {
+    if (current.contains(known.first) || sample.closed.size() >= kMostConnectionChanges) return false;
+    sample.closed.push_back(known.first);
+    return true;
+  });
+  for (const auto& [connection, socket] : current) {
+    if (!history.connections.contains(connection)) {
+      if (sample.opened.size() >= kMostConnectionChanges) continue;
+      sample.opened.push_back(connection);
+    }
+    const auto before = std::exchange(history.connections[connection], socket->bytes);
+    if (socket->bytes <= before) continue;
+    history.socket_bytes += static_cast<std::int64_t>(socket->bytes - before);
+    sample.traffic.push_back({.connection = connection,
+                              .bytes = socket->bytes - before,
+                              .master_port = socket->local_port == master_port || socket->remote_port == master_port});
+  }
+  // Whether the job moves shows in a few connections as well as in all. The busiest are kept, the store's last.
+  std::stable_sort(sample.traffic.begin(), sample.traffic.end(), [](const Traffic& a, const Traffic& b) {
+    return std::pair{!a.master_port, a.bytes} > std::pair{!b.master_port, b.bytes};
+  });
+  sample.traffic.resize(std::min(sample.traffic.size(), kMostTraffic));
+}
+
+Sample Sampler::sample(const LocalJob& job) {
+  const auto now = monotonic_now();
+  Sample sample{.node_time = now, .interval = now - std::exchange(last_time_, now)};
+  const auto processes = processes_by_rank(job);
+  auto sockets = sockets_by_rank(processes);
+  // A job loads its libraries early, and reading its maps costs more than the rest of a sample.
+  const bool libraries_due = now - libraries_read_at_ >= std::clamp<Millis>((now - started_at_) / 4, 10s, 2min);
+  if (libraries_due) libraries_read_at_ = now;
+
+  for (const auto& [rank, members] : processes) {
+    auto& history = ranks_[rank];
+    auto& counters = sample.ranks.emplace_back(RankSample{.rank = rank});
+    add_traffic(counters, history, sockets[rank], job.master_port);
+    counters.io_bytes = history.socket_bytes;
+    for (const auto& process : members) {
+      counters.cpu += process.cpu + process.reaped_cpu;
+      counters.memory_mib += process.resident_bytes >> 20;
+      counters.io_bytes += file_bytes_of(process.pid);
+      if ((history.has_torch && history.has_cuda) || (!libraries_due && counters.opened.empty())) continue;
+      const auto maps = read_file(proc_path(process.pid, "maps")).value_or("");
+      history.has_torch |= contains(maps, "/libtorch");
+      history.has_cuda |= contains(maps, "/dev/nvidia");
+    }
+    counters.has_torch = history.has_torch;
+    counters.has_cuda = history.has_cuda;
+  }
+  return sample;
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,114 @@
+#include "agent/probes/profile.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <thread>
+
+#include "agent/probes/proc/socket_table.h"
+#include "agent/probes/python/python_stack.h"
+#include "common/base/files.h"
+#include "common/base/random.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr int kLooks = 50;
+constexpr int kLooksPerSocketTable = 5;
+constexpr std::size_t kLongestSymbol = 512;
+constexpr std::size_t kFirstMappings = 2048;
+
+Millis time_queued(int pid) {
+  const auto words = split(read_file(proc_path(pid, "schedstat")).value_or(""), " ");
+  return Millis{words.size() < 2 ? 0 : parse_number<std::int64_t>(words[1]).value_or(0) / 1000000};
+}
+
+// An interpreter that is linked into the program is among the first mappings.
+std::optional<PythonReader> reader_of(const ProcessCapture& process, Binaries& binaries) {
+  const auto within = [&, pid = process.process.pid](std::size_t bytes) {
+    return PythonReader::of(
+        {.pid = pid, .memory = Memory{process.memory}, .mappings = mappings_of(pid, bytes), .binaries = binaries});
+  };
+  auto reader = within(kFirstMappings);
+  return reader && reader->knows_version() ? reader : within(SIZE_MAX);
+}
+
+// The main thread of a rank's Python process, else of its last.
+class SampledRank {
+ public:
+  SampledRank(const RankCapture& rank, Binaries& binaries) : rank_{rank.rank} {
+    for (const auto& process : rank.processes) {
+      if (process.memory < 0) continue;
+      pid_ = process.process.pid;
+      python_ = reader_of(process, binaries);
+      if (python_) break;
+    }
+    if (pid_ == 0) return;
+    wchan_ = open_file(proc_path(pid_, "wchan"), O_RDONLY);
+    queued_before_ = time_queued(pid_);
+    for (const auto& file : open_files_of(pid_)) sockets_.insert(socket_inode(file.target));
+  }
+
+  void look() {
+    if (pid_ == 0) return;
+    const auto wchan = read_at(wchan_.get(), 0, kLongestSymbol);
+    Pose pose{.wchan = wchan == "0" ? "" : wchan};
+    if (python_) pose.python = std::move(python_->read({pid_}).threads[pid_]);
+    Fingerprint kind = fingerprint(pose.wchan);
+    for (const auto& frame : pose.python) kind = fingerprint(frame.function, kind + frame.line);
+    ++poses_.try_emplace(kind, std::move(pose)).first->second.count;
+  }
+
+  void look_at(const std::vector<TcpSocket>& sockets) {
+    for (const auto& socket : sockets) {
+      if (socket.backlogged && socket.inode != 0 && sockets_.contains(socket.inode)) ++backlogs_[socket.connection];
+    }
+  }
+
+  [[nodiscard]] RankStacks result() const {
+    Burst burst{.queued = pid_ != 0 ? time_queued(pid_) - queued_before_ : 0ms};
+    for (const auto& [kind, pose] : poses_) burst.poses.push_back(pose);
+    for (const auto& [connection, count] : backlogs_) {
+      if (3 * count >= kLooks / kLooksPerSocketTable) burst.backlogged.push_back(connection);
+    }
+    return {.rank = rank_, .burst = burst};
+  }
+
+ private:
+  Rank rank_;
+  int pid_ = 0;
+  std::optional<PythonReader> python_;
+  UniqueFd wchan_;
+  Millis queued_before_{};
+  std::set<std::uint64_t> sockets_;
+  std::map<Fingerprint, Pose> poses_;
+  std::map<Fingerprint, int> backlogs_;
+};
+
+}  // namespace
+
+std::vector<RankStacks> take_burst(const Capture& capture) {
+  Binaries binaries;
+  std::vector<SampledRank> sampled;
+  sampled.reserve(capture.ranks.size());
+  for (const auto& rank : capture.ranks) sampled.emplace_back(rank, binaries);
+
+  const auto start = monotonic_now();
+  const Millis slot = kBurstLength / kLooks;
+  for (int look = 0; look < kLooks; ++look) {
+    // At a random moment of each slot, so as not to keep step with the job.
+    std::this_thread::sleep_for(start + look * slot + Millis{random_between(0, static_cast<int>(slot.count()))} -
+                                monotonic_now());
+    const auto sockets = look % kLooksPerSocketTable == 0 ? tcp_sockets() : std::vector<TcpSocket>{};
+    for (auto& rank : sampled) {
+      rank.look();
+      rank.look_at(sockets);
+    }
+  }
+  std::vector<RankStacks> ranks;
+  std::transform(sampled.begin(), sampled.end(), std::back_inserter(ranks),
+                 [](const SampledRank& rank) { return rank.result(); });
+  return ranks;
+}
+
+}  // namespace rankwatch

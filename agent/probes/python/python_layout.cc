@@ -1,0 +1,68 @@
+#include "agent/probes/python/python_layout.h"
+
+#include <algorithm>
+#include <array>
+
+namespace rankwatch {
+namespace {
+
+// Printed by scripts/python-layout.c. From 3.13 the interpreter publishes its offsets at the start of _PyRuntime, and
+// the numbers here say where.
+// clang-format off
+constexpr std::array<PythonLayout, 7> kLayouts{{
+    {.minor=8, .runtime_interpreters=32, .interpreter_next=0, .interpreter_threads=8, .thread_next=8, .thread_id=176,
+     .thread_frame=24, .frame_back=24, .frame_code=32, .frame_position=104, .frame_locals=360, .code_file=104,
+     .code_name=112, .code_first_line=40, .code_lines=120, .code_local_names=72, .object_size=16, .bytes_data=32,
+     .string_state=32, .ascii_data=48},
+    {.minor=9, .runtime_interpreters=32, .interpreter_next=0, .interpreter_threads=8, .thread_next=8, .thread_id=176,
+     .thread_frame=24, .frame_back=24, .frame_code=32, .frame_position=104, .frame_locals=360, .code_file=104,
+     .code_name=112, .code_first_line=40, .code_lines=120, .code_local_names=72, .object_size=16, .bytes_data=32,
+     .string_state=32, .ascii_data=48},
+    {.minor=10, .runtime_interpreters=32, .interpreter_next=0, .interpreter_threads=8, .thread_next=8, .thread_id=176,
+     .thread_frame=24, .frame_back=24, .frame_code=32, .frame_position=96, .frame_locals=352, .code_file=104,
+     .code_name=112, .code_first_line=40, .code_lines=120, .code_local_names=72, .object_size=16, .bytes_data=32,
+     .string_state=32, .ascii_data=48},
+    {.minor=11, .runtime_interpreters=40, .interpreter_next=0, .interpreter_threads=16, .thread_next=8,
+     .thread_id=160, .thread_frame=56, .cframe_frame=8, .frame_back=48, .frame_code=32, .frame_position=56,
+     .frame_locals=72, .frame_owner=68, .code_file=112, .code_name=120, .code_first_line=72, .code_lines=136,
+     .code_local_names=96, .code_bytecode=184, .object_size=16, .bytes_data=32, .string_state=32, .ascii_data=48},
+    {.minor=12, .runtime_interpreters=40, .interpreter_next=0, .interpreter_threads=72, .thread_next=8,
+     .thread_id=144, .thread_frame=56, .cframe_frame=0, .frame_back=8, .frame_code=0, .frame_position=56,
+     .frame_locals=72, .frame_owner=70, .code_file=112, .code_name=120, .code_first_line=68, .code_lines=136,
+     .code_local_names=96, .code_bytecode=192, .object_size=16, .bytes_data=32, .string_state=32, .ascii_data=40},
+    {.minor=13, .runtime_interpreters=40, .interpreter_next=64, .interpreter_threads=72, .thread_next=168,
+     .thread_id=200, .thread_frame=184, .frame_back=232, .frame_code=240, .frame_position=248, .frame_locals=256,
+     .frame_owner=264, .code_file=280, .code_name=288, .code_first_line=312, .code_lines=304, .code_local_names=328,
+     .code_bytecode=344, .object_size=520, .bytes_data=528, .string_state=544, .ascii_data=560},
+    {.minor=14, .runtime_interpreters=40, .interpreter_next=64, .interpreter_threads=72, .thread_next=192,
+     .thread_id=224, .thread_frame=208, .frame_back=256, .frame_code=264, .frame_position=272, .frame_locals=280,
+     .frame_owner=288, .code_file=320, .code_name=328, .code_first_line=352, .code_lines=344, .code_local_names=368,
+     .code_bytecode=384, .object_size=600, .bytes_data=608, .string_state=624, .ascii_data=640,
+     .frame_thread_copy=304, .code_thread_copies=392},
+}};
+// clang-format on
+
+constexpr Address kFreeThreadedFlag = 16;
+
+}  // namespace
+
+std::optional<PythonLayout> python_layout(int minor, const Memory& memory, Address runtime) {
+  const auto* found =
+      std::find_if(kLayouts.begin(), kLayouts.end(), [&](const auto& row) { return row.minor == minor; });
+  if (found == kLayouts.end()) return std::nullopt;
+  auto l = *found;
+  if (minor < 13) return l;
+  if (memory.bytes(runtime, 8) != "xdebugpy") return std::nullopt;
+  l.free_threaded = memory.pointer(runtime + kFreeThreadedFlag) != 0;
+  for (auto* offset :
+       {&l.runtime_interpreters, &l.interpreter_next,  &l.interpreter_threads, &l.thread_next,     &l.thread_id,
+        &l.thread_frame,         &l.frame_back,        &l.frame_code,          &l.frame_position,  &l.frame_locals,
+        &l.frame_owner,          &l.code_file,         &l.code_name,           &l.code_first_line, &l.code_lines,
+        &l.code_local_names,     &l.code_bytecode,     &l.object_size,         &l.bytes_data,      &l.string_state,
+        &l.ascii_data,           &l.frame_thread_copy, &l.code_thread_copies}) {
+    if (*offset != 0) *offset = memory.pointer(runtime + *offset);
+  }
+  return l;
+}
+
+}  // namespace rankwatch

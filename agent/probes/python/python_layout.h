@@ -1,0 +1,43 @@
+// Where CPython keeps what a stack reader needs, for each minor version on x86-64.
+#pragma once
+
+#include <optional>
+
+#include "agent/probes/native/memory.h"
+
+namespace rankwatch {
+
+// Byte offsets within the structure that each name starts with.
+struct PythonLayout {
+  int minor = 0;
+  Address runtime_interpreters = 0;
+  Address interpreter_next = 0;
+  Address interpreter_threads = 0;
+  Address thread_next = 0;
+  Address thread_id = 0;  // up to 3.10 a pthread_t, then the kernel's
+  Address thread_frame = 0;
+  Address cframe_frame = 0;  // 3.11 and 3.12 reach the frame through a _PyCFrame
+  Address frame_back = 0;
+  Address frame_code = 0;
+  Address frame_position = 0;
+  Address frame_locals = 0;
+  Address frame_owner = 0;  // 3.11: is_entry
+  Address code_file = 0;
+  Address code_name = 0;
+  Address code_first_line = 0;
+  Address code_lines = 0;
+  Address code_local_names = 0;
+  Address code_bytecode = 0;
+  Address object_size = 0;
+  Address bytes_data = 0;
+  Address string_state = 0;
+  Address ascii_data = 0;
+  Address frame_thread_copy = 0;  // a free-threaded 3.14 has a copy of the bytecode for each thread
+  Address code_thread_copies = 0;
+  bool free_threaded = false;
+};
+
+// `runtime` is the address of _PyRuntime. Nothing for a version that we do not know.
+std::optional<PythonLayout> python_layout(int minor, const Memory& memory, Address runtime);
+
+}  // namespace rankwatch

@@ -1,0 +1,226 @@
+#include "agent/probes/python/python_stack.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "agent/probes/python/python_layout.h"
+#include "agent/probes/python/python_lines.h"
+#include "common/base/strf.h"
+
+namespace rankwatch {
+namespace {
+
+// The process runs on while it is read, so any pointer or length may be nonsense.
+constexpr std::size_t kMostFrames = 1024;
+constexpr int kMostThreads = 4096;
+constexpr Address kLongestName = 4096;
+constexpr Address kLongestLineTable = 1 << 20;
+constexpr Address kMostLocals = 256;
+constexpr std::size_t kCodeIdentity = 2 * sizeof(Address);
+constexpr std::size_t kFrameBytes = 512;
+constexpr int kAttempts = 5;
+constexpr int kMostFramesInAll = 100000;
+constexpr std::size_t kTableBytesPerFrame = 4096;  // a longer line table counts as several
+
+struct Interpreter {
+  Address runtime = 0;
+  int minor = 0;
+};
+
+Address pointer_at(std::string_view bytes, Address offset) { return plain_at<Address>(bytes, offset).value_or(0); }
+
+int minor_in(std::string_view path) {
+  const auto at = path.rfind("python3.");
+  int minor = 0;
+  if (at != std::string::npos) std::from_chars(path.data() + at + 8, path.data() + path.size(), minor);
+  return minor;
+}
+
+std::optional<Interpreter> find_interpreter(const AddressSpace& space) {
+  const auto program = read_link(proc_path(space.pid, "exe"));
+  for (const auto& mapping : space.mappings) {
+    if (mapping.offset != 0 || (mapping.path != program && !base_name(mapping.path).starts_with("libpython3")))
+      continue;
+    const auto& binary = space.binaries.of(space.pid, mapping, space.memory);
+    const auto runtime = binary.exported("_PyRuntime");
+    const auto first = binary.address_at_offset(0);
+    if (!runtime || !first) continue;
+    const Address bias = mapping.start - *first;
+    Interpreter interpreter{.runtime = bias + *runtime, .minor = minor_in(mapping.path)};
+    if (const auto version = binary.exported("Py_Version")) {
+      interpreter.minor = static_cast<int>((space.memory.pointer(bias + *version) >> 16U) & 0xFFU);
+    }
+    for (const auto& other : space.mappings) {
+      if (interpreter.minor == 0) interpreter.minor = minor_in(other.path);
+    }
+    return interpreter;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+class PythonReader::Walker {
+ public:
+  Walker(const Memory& memory, const PythonLayout& layout) : memory_{memory}, l_{layout} {}
+
+  std::map<int, Frames> threads(Address runtime, const std::vector<int>& tids) {
+    std::map<int, Frames> threads;
+    int budget = kMostThreads;
+    frames_left_ = kMostFramesInAll;
+    auto interpreter = memory_.pointer(runtime + l_.runtime_interpreters);
+    for (; interpreter != 0 && --budget > 0; interpreter = memory_.pointer(interpreter + l_.interpreter_next)) {
+      auto thread = memory_.pointer(interpreter + l_.interpreter_threads);
+      for (; thread != 0 && --budget > 0; thread = memory_.pointer(thread + l_.thread_next)) {
+        // The main thread's id is stale after a fork in some versions, and differs in another PID namespace. It is
+        // the last in the list.
+        const auto tid = tid_of(thread, tids);
+        if (!tid && memory_.pointer(thread + l_.thread_next) != 0) continue;
+        Frames frames;
+        for (int attempt = 0; attempt < kAttempts && !read_frames(thread, frames);) ++attempt;
+        if (!frames.empty()) threads.try_emplace(tid.value_or(tids.front()), std::move(frames));
+      }
+    }
+    return threads;
+  }
+
+ private:
+  struct Code {
+    std::string name;
+    std::string file;
+    int first_line = 0;
+    std::string lines;
+    Address locals = 0;
+    std::string identity;
+  };
+
+  [[nodiscard]] std::optional<int> tid_of(Address thread, const std::vector<int>& tids) const {
+    constexpr Address kTidInPthread = 720;  // glibc's struct pthread
+    const auto id = memory_.pointer(thread + l_.thread_id);
+    const int tid = l_.minor >= 11 ? static_cast<int>(id) : memory_.read<int>(id + kTidInPthread).value_or(0);
+    if (std::find(tids.begin(), tids.end(), tid) == tids.end()) return std::nullopt;
+    return tid;
+  }
+
+  [[nodiscard]] std::string text(Address object) const {
+    const auto length = memory_.pointer(object + l_.object_size);
+    auto state = memory_.read<std::uint32_t>(object + l_.string_state).value_or(0);
+    state >>= l_.free_threaded && l_.minor >= 14 ? 8U : 2U;  // past `interned`
+    const unsigned width = state & 7U;
+    const bool compact = (state & 8U) != 0;
+    const bool ascii = (state & 16U) != 0;
+    if (!compact || length > kLongestName || (width != 1 && width != 2 && width != 4)) return {};
+    if (ascii) return memory_.bytes(object + l_.ascii_data, length);
+
+    const auto data = memory_.bytes(object + l_.ascii_data + (l_.minor <= 11 ? 24 : 16), length * width);
+    std::string utf8;
+    for (std::size_t at = 0; at + width <= data.size(); at += width) {
+      char32_t code_point = 0;
+      std::memcpy(&code_point, data.data() + at, width);
+      append_utf8(utf8, code_point);
+    }
+    return utf8;
+  }
+
+  // An int from 0 to 2^30. Its layout: the type, a word that counts its digits, then those.
+  [[nodiscard]] std::optional<int> small_integer(Address object) const {
+    object &= ~Address{3};
+    const auto type = memory_.pointer(object + l_.object_size - sizeof(Address));
+    if (memory_.bytes(memory_.pointer(type + l_.object_size + sizeof(Address)), 4) != std::string_view{"int\0", 4})
+      return std::nullopt;
+    const auto size = memory_.pointer(object + l_.object_size);
+    const auto digits = l_.minor >= 12 && (size & 2U) == 0 ? size >> 3U : size;
+    if (digits > 1) return std::nullopt;
+    return digits == 0 ? 0 : memory_.read<int>(object + l_.object_size + sizeof(Address));
+  }
+
+  const Code& code_at(Address address) {
+    // Another may have taken a freed one's place. The pointers to its file and name lie side by side.
+    auto identity = memory_.bytes(address + l_.code_file, kCodeIdentity);
+    auto& code = codes_[address];
+    if (code.identity == identity && !code.name.empty()) return code;
+    code.identity = std::move(identity);
+    const auto size_of = [&](Address object, Address most) {
+      return std::min(memory_.pointer(object + l_.object_size), most);
+    };
+    code.name = text(memory_.pointer(address + l_.code_name));
+    code.file = text(memory_.pointer(address + l_.code_file));
+    if (code.name.empty()) return code;
+    code.first_line = memory_.read<int>(address + l_.code_first_line).value_or(0);
+    const auto table = memory_.pointer(address + l_.code_lines);
+    code.lines = memory_.bytes(table + l_.bytes_data, size_of(table, kLongestLineTable));
+    code.locals = size_of(memory_.pointer(address + l_.code_local_names), kMostLocals);
+    return code;
+  }
+
+  [[nodiscard]] long instruction_offset(std::string_view frame, Address code) const {
+    if (l_.minor <= 10) return plain_at<int>(frame, l_.frame_position).value_or(0) * (l_.minor == 10 ? 2L : 1L);
+    auto bytecode = code + l_.code_bytecode;
+    if (l_.free_threaded && l_.minor >= 14) {
+      const Address copy = plain_at<std::uint32_t>(frame, l_.frame_thread_copy).value_or(0);
+      bytecode = memory_.pointer(memory_.pointer(code + l_.code_thread_copies) + 8 * (copy + 1));
+    }
+    return static_cast<long>(pointer_at(frame, l_.frame_position) - bytecode);
+  }
+
+  // False if the chain broke, as when the thread returned meanwhile.
+  bool read_frames(Address thread, Frames& frames) {
+    constexpr int kFirstInternalOwner = 3;
+    frames.clear();
+    auto frame = memory_.pointer(thread + l_.thread_frame);
+    if (l_.minor == 11 || l_.minor == 12) frame = memory_.pointer(frame + l_.cframe_frame);
+    for (std::size_t count = 0; frame != 0 && count < kMostFrames && frames_left_-- > 0; ++count) {
+      // Each read is a system call, so a frame comes in one, and with it the variables of most.
+      const auto content = memory_.bytes(frame, kFrameBytes);
+      const Address variables = std::exchange(frame, pointer_at(content, l_.frame_back)) + l_.frame_locals;
+      const int owner = plain_at<std::uint8_t>(content, l_.frame_owner).value_or(0);
+      if (l_.minor >= 12 && owner >= kFirstInternalOwner) {
+        if (!frames.empty()) frames.back().entry = true;
+        continue;
+      }
+      const auto address = pointer_at(content, l_.frame_code) & ~Address{3};  // 3.14 tags the low bits
+      const auto& code = code_at(address);
+      frames_left_ -= static_cast<int>(code.lines.size() / kTableBytesPerFrame);
+      if (code.name.empty() || code.file.empty()) return false;
+      const auto length = code.locals * sizeof(Address);
+      const bool has_locals = l_.frame_locals <= content.size() && length <= content.size() - l_.frame_locals;
+      const auto locals = has_locals ? content.substr(l_.frame_locals, length) : memory_.bytes(variables, length);
+      frames.push_back(
+          {.function = code.name,
+           .file = code.file,
+           .line = python_line(l_.minor, code.lines, code.first_line, instruction_offset(content, address)),
+           .entry = l_.minor <= 10 || (l_.minor == 11 && owner != 0),
+           .locals = fingerprint(locals)});
+      if (code.locals > 1 && code.file.ends_with("/distributed_c10d.py"))
+        frames.back().second_argument = small_integer(pointer_at(locals, sizeof(Address)));
+    }
+    return frames.empty() || frames.back().entry || frame != 0;
+  }
+
+  Memory memory_;
+  PythonLayout l_;
+  std::map<Address, Code> codes_;
+  int frames_left_ = 0;
+};
+
+std::optional<PythonReader> PythonReader::of(const AddressSpace& space) {
+  const auto interpreter = find_interpreter(space);
+  if (!interpreter) return std::nullopt;
+  return PythonReader{space.memory, interpreter->minor, interpreter->runtime};
+}
+
+PythonReader::PythonReader(const Memory& memory, int minor, Address runtime) : minor_{minor}, runtime_{runtime} {
+  if (const auto layout = python_layout(minor, memory, runtime)) walker_ = std::make_shared<Walker>(memory, *layout);
+}
+
+PythonStacks PythonReader::read(const std::vector<int>& tids) {
+  PythonStacks stacks{.version = strf("3.{}", minor_)};
+  if (!walker_) {
+    stacks.problem = strf("no Python frames: this is Python {}, and 3.8 to 3.14 can be read", stacks.version);
+  } else if (!tids.empty()) {
+    stacks.threads = walker_->threads(runtime_, tids);
+  }
+  return stacks;
+}
+
+}  // namespace rankwatch

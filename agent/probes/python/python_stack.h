@@ -1,0 +1,35 @@
+// Reads the Python stacks of a CPython process from its memory. It needs no GIL and runs no code in the process.
+#pragma once
+
+#include <map>
+
+#include "agent/probes/native/native_stack.h"
+
+namespace rankwatch {
+
+struct PythonStacks {
+  std::string version;
+  std::string problem;
+  std::map<int, Frames> threads;  // by the kernel's thread id
+};
+
+class PythonReader {
+ public:
+  // Nothing if the process is not Python.
+  static std::optional<PythonReader> of(const AddressSpace& space);
+  // `runtime` is the address of _PyRuntime in Python 3.`minor`.
+  PythonReader(const Memory& memory, int minor, Address runtime);
+
+  [[nodiscard]] bool knows_version() const { return walker_ != nullptr; }
+  // `tids` are the threads to read, the main one first. It is cheaper the second time.
+  PythonStacks read(const std::vector<int>& tids);
+
+ private:
+  class Walker;
+
+  int minor_;
+  Address runtime_;
+  std::shared_ptr<Walker> walker_;  // null for a version that cannot be read
+};
+
+}  // namespace rankwatch

@@ -1,0 +1,84 @@
+// A node's ranks: starting them, draining their output, and noting how they end.
+#pragma once
+
+#include <array>
+#include <map>
+#include <optional>
+
+#include "agent/probes/proc/job_processes.h"
+#include "agent/probes/proc/oom_watch.h"
+#include "common/base/children.h"
+#include "common/base/stream.h"
+#include "common/base/unique_fd.h"
+#include "common/wire/messages.h"
+
+namespace rankwatch {
+
+struct RankProgram {
+  Rank rank = 0;
+  Program program;
+};
+
+class Ranks {
+ public:
+  struct Handlers {
+    std::function<void(const Event&)> on_event;
+    std::function<void(Output)> on_output;  // must never wait
+  };
+
+  Ranks(EventLoop& loop, Children& children, Handlers handlers)
+      : loop_{loop}, children_{children}, handlers_{std::move(handlers)} {}
+
+  void start(const std::vector<RankProgram>& ranks, bool has_input);
+  // For rank 0; nothing at the end. Calls back once it has taken them.
+  void feed(const std::string& bytes, Callback on_taken);
+  // It counts as ended, and stays as it is for a snapshot.
+  void note_abort(Rank rank, int code);
+  void pass_signal(int signal);
+  // From now on, how a rank ends is our doing.
+  void note_stopping();
+  // Takes the last output, once no process is left to write more.
+  void close_output();
+
+  [[nodiscard]] std::vector<RankRoot> running() const;
+  [[nodiscard]] std::string last_errors(Rank rank) const {
+    return ranks_.contains(rank) ? ranks_.at(rank).last_errors : "";
+  }
+  [[nodiscard]] std::int64_t output_bytes(Rank rank) const { return ranks_.at(rank).output_bytes; }
+
+ private:
+  struct Source {
+    UniqueFd pipe;
+    Subscription readable;
+    Millis read_at{};
+  };
+  struct RankProcess {
+    int pid = 0;
+    std::array<Source, 2> sources;  // output, errors
+    std::int64_t output_bytes = 0;
+    std::string last_errors;
+    Program program;
+    bool has_aborted = false;
+  };
+
+  void start_one(Program program, Rank rank);
+  void listen(Rank rank, bool errors);
+  bool read_once(Rank rank, bool errors);
+  void drain(Rank rank);
+  void close(Rank rank, bool errors);
+  void on_exit(Rank rank, ExitStatus status);
+  void look_for_dump(Rank rank);
+
+  EventLoop& loop_;
+  Children& children_;
+  Handlers handlers_;
+  std::map<Rank, RankProcess> ranks_;
+  OomWatch oom_;
+  Subscription watching_oom_;
+  std::optional<StreamWriter> input_;
+  Callback on_input_taken_;
+  std::time_t started_at_ = 0;
+  bool stopping_ = false;
+};
+
+}  // namespace rankwatch

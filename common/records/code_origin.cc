@@ -1,0 +1,29 @@
+#include "common/records/code_origin.h"
+
+#include "common/base/text.h"
+
+namespace rankwatch {
+
+bool is_library_path(std::string_view path) {
+  // Code from `python -c` or standard input is the user's; other names in brackets are the interpreter's or the
+  // kernel's.
+  if (is_one_of(path, {"<string>", "<stdin>"})) return false;
+  if (path.empty() || starts_with_any(path, {"<", "[", "/lib/", "/lib64/", "/bin/", "/sbin/"})) return true;
+  if (contains_any(path, {"/site-packages/", "/dist-packages/", "/lib/python3", "/lib64/python3", "/usr/lib/",
+                          "/usr/lib64/", "/usr/bin/", "/usr/sbin/", "/usr/libexec/", "/usr/include/", "/include/c++/",
+                          "/usr/local/cuda", "/target-linux-x64/"})) {
+    return true;
+  }
+  const auto name = base_name(path);
+  if (starts_with_any(name, {"python3", "ld-linux"}) || name == "python") return !name.ends_with(".py");
+  return name.starts_with("lib") && contains(name, ".so") && contains_any(path, {"/lib/", "/lib64/", "/rankwatch"});
+}
+
+bool is_own_code(const Frame& frame) {
+  if (frame.module.empty()) return !is_library_path(frame.file);
+  if (frame.function.empty() || is_library_path(frame.module)) return false;
+  if (!frame.file.empty() && is_library_path(frame.file)) return false;
+  return !starts_with_any(frame.function, {"_start", "__", "std::", "Py", "_Py", "pybind11::"});
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,167 @@
+#include "common/records/compaction.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <fstream>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "common/base/error.h"
+#include "common/base/files.h"
+#include "common/base/strf.h"
+#include "common/records/run_directory.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr int kPoints = 32;  // of each node's curves over the older part
+constexpr int kMostRepeats = 1000;
+constexpr std::size_t kKeptSnapshots = 2;  // of each occasion
+
+// Calls `take` with each line, its number, and its record unless it is damaged.
+template <typename Take>
+void each_line(const std::string& path, Take take) {
+  std::ifstream file{path};
+  std::string line;
+  for (std::int64_t number = 0; std::getline(file, line); ++number) {
+    std::optional<Record> record;
+    try {
+      record = parse_record(line);
+    } catch (const Error&) {
+      record.reset();
+    }
+    take(number, line += '\n', record);
+  }
+}
+
+std::optional<int> snapshot_of(const Event& event) {
+  return std::visit(
+      [](const auto& one) -> std::optional<int> {
+        if constexpr (requires { one.snapshot; }) return one.snapshot;
+        return std::nullopt;
+      },
+      event);
+}
+
+class Compactor {
+ public:
+  void survey(std::int64_t number, const Record& record, bool is_old) {
+    if (const auto* asked = std::get_if<SnapshotAsked>(&record.event)) {
+      auto& numbers = snapshots_[asked->occasion];
+      if (numbers.size() == kKeptSnapshots) numbers.erase(numbers.begin());
+      numbers.insert(asked->snapshot);
+    }
+    if (!is_old) return;
+    old_lines_ = number + 1;
+    gap_ = record.time / kPoints;
+    last_lines_[key_of(record)] = number;
+    const auto* sample = std::get_if<Sample>(&record.event);
+    if (sample == nullptr) return;
+    // When the job last moved decides whether it hangs.
+    for (const auto& rank : sample->ranks) {
+      if (std::exchange(nccl_calls_[rank.rank], rank.nccl_calls) != rank.nccl_calls || !rank.traffic.empty())
+        last_moves_[record.node.value_or(0)] = number;
+    }
+  }
+
+  [[nodiscard]] bool keeps_snapshot(int number) const {
+    return std::any_of(snapshots_.begin(), snapshots_.end(),
+                       [&](const auto& entry) { return entry.second.contains(number); });
+  }
+
+  // What takes the line's place.
+  std::string rewrite(std::int64_t number, const std::string& line, Record& record) {
+    if (const auto snapshot = snapshot_of(record.event)) return keeps_snapshot(*snapshot) ? line : "";
+    if (number >= old_lines_) return line;
+    const auto key = key_of(record);
+    const bool is_last = last_lines_[key] == number;
+    auto& event = record.event;
+    if (std::holds_alternative<Glance>(event)) return "";
+    if (is_any<Warning, Xid, Dying, SignalPassed, Inventory>(event))
+      return is_last || ++repeats_[key] <= (record.node ? kMostRepeats / 10 : kMostRepeats) ? line : "";
+    if (!is_any<Sample, Pace, Health>(event)) return line;
+    auto* sample = std::get_if<Sample>(&event);
+    // The first rounds are what a decay of the pace is measured against.
+    const bool is_early = ++repeats_[key] <= (std::holds_alternative<Pace>(event) ? kPoints : 1);
+    const bool is_kept = is_last || is_early || record.time - kept_at_[key] >= gap_ ||
+                         (sample != nullptr && last_moves_[key.second] == number);
+    if (is_kept) kept_at_[key] = record.time;
+    if (sample == nullptr) return is_kept ? line : "";
+    for (auto& rank : sample->ranks) carry_connections(rank, is_kept);
+    return is_kept ? stored_form(record).line : "";
+  }
+
+ private:
+  using Key = std::pair<std::size_t, Node>;
+
+  struct Changes {
+    std::set<Fingerprint> opened;
+    std::set<Fingerprint> closed;
+  };
+
+  static Key key_of(const Record& record) { return {record.event.index(), record.node.value_or(0)}; }
+
+  template <typename... Types>
+  static bool is_any(const Event& event) {
+    return (std::holds_alternative<Types>(event) || ...);
+  }
+
+  // Who holds which connection is known only from all changes, so those of a dropped sample go into the next.
+  void carry_connections(RankSample& rank, bool is_kept) {
+    auto& [opened, closed] = changes_[rank.rank];
+    for (const auto connection : rank.opened) {
+      if (closed.erase(connection) == 0) opened.insert(connection);
+    }
+    for (const auto connection : rank.closed) {
+      if (opened.erase(connection) == 0) closed.insert(connection);
+    }
+    if (!is_kept) return;
+    rank.opened.assign(opened.begin(), opened.end());
+    rank.closed.assign(closed.begin(), closed.end());
+    changes_.erase(rank.rank);
+  }
+
+  std::map<Occasion, std::set<int>> snapshots_;
+  std::int64_t old_lines_ = 0;
+  Millis gap_{};
+  std::map<Key, std::int64_t> last_lines_;
+  std::map<Node, std::int64_t> last_moves_;
+  std::map<Rank, std::optional<std::int64_t>> nccl_calls_;
+  std::map<Key, int> repeats_;
+  std::map<Key, Millis> kept_at_;
+  std::map<Rank, Changes> changes_;
+};
+
+}  // namespace
+
+std::uint64_t size_of_records(const std::string& directory) {
+  auto size = file_size(directory + "/" + kEventsFile);
+  for (const auto& name : list_directory(directory + "/blobs")) size += file_size(strf("{}/blobs/{}", directory, name));
+  return size;
+}
+
+void compact_records(const std::string& directory, std::uint64_t whole_bytes) {
+  const auto path = directory + "/" + kEventsFile;
+  Compactor compactor;
+  auto left = file_size(path);
+  each_line(path, [&](std::int64_t number, const std::string& line, std::optional<Record>& record) {
+    left -= std::min<std::uint64_t>(left, line.size());
+    if (record) compactor.survey(number, *record, left > whole_bytes);
+  });
+
+  replace_file(path, [&](const WritePiece& write) {
+    each_line(path, [&](std::int64_t number, const std::string& line, std::optional<Record>& record) {
+      write(record ? compactor.rewrite(number, line, *record) : line);
+    });
+  });
+  for (const auto& name : list_directory(directory + "/blobs")) {
+    const auto parts = split(name, "-.");
+    if (const auto number = parts.size() > 1 && parts[0] == "snapshot" ? parse_number<int>(parts[1]) : std::nullopt;
+        number && !compactor.keeps_snapshot(*number))
+      ::unlink(strf("{}/blobs/{}", directory, name).c_str());
+  }
+}
+
+}  // namespace rankwatch

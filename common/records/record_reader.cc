@@ -1,0 +1,113 @@
+// Reads events.jsonl, with a parser that is fast enough for a large job's.
+#include <simdjson.h>
+
+#include <algorithm>
+#include <fstream>
+
+#include "common/base/files.h"
+#include "common/base/json_fields.h"
+#include "common/base/strf.h"
+#include "common/records/run_directory.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr int kMostRanks = 1 << 20;
+constexpr std::size_t kLongestRecord = 256 << 20;
+
+// For `json::load`.
+struct Source {
+  template <typename Take>
+  void each_member(Take take) const {
+    for (const auto member : simdjson::dom::object{value}) take(member.key, Source{member.value});
+  }
+  template <typename Take>
+  void each_element(Take take) const {
+    for (const auto element : simdjson::dom::array{value}) take(Source{element});
+  }
+  [[nodiscard]] std::string_view type() const { return value["type"].get_string().value(); }
+  [[nodiscard]] bool is_null() const { return value.is_null(); }
+  template <typename Scalar>
+  [[nodiscard]] Scalar as() const {
+    return value.get<Scalar>().value();
+  }
+
+  simdjson::dom::element value;
+};
+
+template <typename Value>
+Value parsed(std::string_view text) {
+  thread_local simdjson::dom::parser parser{kLongestRecord};
+  try {
+    Value value{};
+    json::load(Source{parser.parse(text.data(), text.size()).value()}, value);
+    return value;
+  } catch (const simdjson::simdjson_error& error) {
+    throw Error{error.what()};
+  }
+}
+
+void load_blobs(const std::string& directory, Record& record) {
+  const auto path = [&](int snapshot, const char* name) {
+    return directory + "/" + blob_file(snapshot, record.node.value_or(0), name);
+  };
+  if (auto* stacks = std::get_if<Stacks>(&record.event)) {
+    const auto file = path(stacks->snapshot, kStacksBlob);
+    const auto content = read_file(file);
+    if (!content) throw os_error("cannot read " + file);
+    stacks->ranks = parsed<Stacks>(*content).ranks;
+  } else if (auto* gpus = std::get_if<GpuState>(&record.event)) {
+    gpus->table = read_file(path(gpus->snapshot, kTableBlob)).value_or("");
+    gpus->xml = read_file(path(gpus->snapshot, kXmlBlob)).value_or("");
+  } else if (auto* ras = std::get_if<RasAnswer>(&record.event)) {
+    ras->reply = read_file(path(ras->snapshot, kRasBlob)).value_or("");
+  }
+}
+
+// The rules look nodes up without asking whether they exist.
+void check_ranges(const Record& record, const Manifest& manifest) {
+  std::vector<Node> nodes{record.node.value_or(0)};
+  if (const auto* asked = std::get_if<SnapshotAsked>(&record.event))
+    nodes.insert(nodes.end(), asked->nodes.begin(), asked->nodes.end());
+  if (const auto* pace = std::get_if<Pace>(&record.event)) {
+    for (const auto& backlog : pace->backlogs) nodes.insert(nodes.end(), {backlog.from, backlog.to});
+  }
+  if (std::any_of(nodes.begin(), nodes.end(),
+                  [&](Node node) { return node < 0 || node >= std::ssize(manifest.nodes); }))
+    throw Error{"no such node"};
+  if (const auto* launch = std::get_if<Launched>(&record.event)) {
+    std::int64_t ranks = launch->world_size;
+    for (const int count : launch->ranks_per_node) ranks += std::abs(count);
+    if (ranks > kMostRanks || launch->world_size < 0) throw Error{"too many ranks"};
+  }
+}
+
+}  // namespace
+
+Record parse_record(std::string_view line) { return parsed<Record>(line); }
+
+void read_records(const std::string& directory, const Manifest& manifest,
+                  const std::function<void(const Record&)>& take) {
+  const auto path = directory + "/" + kEventsFile;
+  std::ifstream events{path};
+  if (!events) throw os_error("cannot read " + path);
+
+  std::string line;
+  for (int number = 1; std::getline(events, line); ++number) {
+    Record record;
+    try {
+      record = parse_record(line);
+      check_ranges(record, manifest);
+      load_blobs(directory, record);
+    } catch (const UnknownType&) {
+      continue;
+    } catch (const Error& error) {
+      if (events.eof()) return;
+      record = {.event =
+                    Warning{strf("line {} of {} was skipped: {}", number, kEventsFile, shortened(error.what(), 160))}};
+    }
+    take(record);
+  }
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,87 @@
+#include "diagnostics/import/line_filter.h"
+
+#include <re2/re2.h>
+#include <re2/set.h>
+
+#include <cstring>
+#include <memory>
+
+#include "common/base/text.h"
+#include "diagnostics/knowledge/signatures.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr auto kWork =
+    R"((?i)\b(step|iter|iteration|epoch|batch|loss|global_step|tokens/s)\b['"]?[ :=\[]+\d|\dit/s|\ds/it|" 200 OK)";
+
+// Something of each line that starts what LogLines reads, other than a known message. Escapes may hide anything.
+constexpr auto kOpenings =
+    R"([\x00-\x1f]|\xC2\xA0|0x|#\d|algbw|NVRM|NCCL|Process \d|Attaching to|[Tt]hread |Stack |Traceback|File "|Exception|Error|Logging error|first process|)"
+    R"(closing signal|exitcode| : |==|global_rank_mapping|srun:|rankwatch: |Verdict: |JobEnvironment|distributed.elastic|launch\.py|Package |[A-Z]_\w+=| version| ranks:|)"
+    R"((?i:world[ _]size|nranks|rank +\d+ (of|group|with|pid|is|running|on) ))";
+
+// The same for lines that differ only in their digits, which most of a long log does. Eight bytes at a time.
+std::uint64_t shape_of(std::string_view line) {
+  constexpr std::uint64_t kOnes = 0x0101010101010101;
+  std::uint64_t hash = line.size();
+  for (std::size_t at = 0; at < line.size(); at += 8) {
+    std::uint64_t word = 0;
+    at + 8 <= line.size() ? std::memcpy(&word, line.data() + at, 8)
+                          : std::memcpy(&word, line.data() + at, line.size() - at);
+    const auto values = word ^ (kOnes * '0');
+    const auto digits = ~(((values & (kOnes * 0x7F)) + kOnes * 0x76) | values) & (kOnes * 0x80);
+    hash = (hash ^ (word & ~((digits >> 7U) * 0x0F))) * 0x9E3779B97F4A7C15;
+    hash ^= hash >> 32U;
+  }
+  return hash;
+}
+
+// In these, a digit decides whether the line matters.
+bool may_turn_on_digits(std::string_view text) {
+  return contains_any(text, {"xit", "ignal", "rror", "remote=", "ode = "});
+}
+
+// The tags are still in front of the text, so no pattern can be tied to the line's ends.
+std::unique_ptr<RE2::Set> compile_patterns() {
+  RE2::Options options{RE2::Latin1};
+  options.set_max_mem(24 << 20);
+  auto set = std::make_unique<RE2::Set>(options, RE2::UNANCHORED);
+  set->Add(kWork, nullptr);
+  set->Add(kOpenings, nullptr);
+  for (const auto& meaning : known_meanings()) {
+    for (auto pattern : meaning.patterns) {
+      RE2::GlobalReplace(&pattern, R"((^|[(|])\^|([^\\])\$)", R"(\1\2)");
+      if (meaning.seen != Meaning::Seen::errors) set->Add(pattern, nullptr);
+    }
+  }
+  set->Compile();
+  return set;
+}
+
+}  // namespace
+
+bool shows_work(std::string_view text) {
+  static const RE2 work{kWork, RE2::Latin1};
+  return RE2::PartialMatch({text.data(), text.size()}, work);
+}
+
+LineKind LineFilter::guess(std::string_view line) {
+  static const auto patterns = compile_patterns();
+  shape_ = shape_of(line);
+  if (const auto known = shapes_[shape_ >> 48U]; (known ^ shape_) <= 3 && known != 0)
+    return static_cast<LineKind>(known & 3U);
+  const bool has_match = patterns->Match({line.data(), line.size()}, &matches_);
+  const auto kind = !has_match                                 ? LineKind::plain
+                    : matches_.size() == 1 && matches_[0] == 0 ? LineKind::step
+                                                               : LineKind::matters;
+  learn(line, kind);
+  return kind;
+}
+
+void LineFilter::learn(std::string_view line, LineKind kind) {
+  if (kind != LineKind::matters && !may_turn_on_digits(line))
+    shapes_[shape_ >> 48U] = (shape_ & ~std::uint64_t{3}) | static_cast<std::uint64_t>(kind);
+}
+
+}  // namespace rankwatch

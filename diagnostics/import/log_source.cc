@@ -1,0 +1,183 @@
+#include "diagnostics/import/log_source.h"
+
+#include <re2/re2.h>
+
+#include <array>
+
+#include "common/base/strf.h"
+#include "common/base/text.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr int kHighestRank = 1 << 20;
+
+std::optional<int> rank_in(const std::string& digits) {
+  const auto number = parse_number<int>(digits);
+  return number < kHighestRank ? number : std::nullopt;
+}
+
+class Tags {
+ public:
+  Tags(std::string_view line, std::set<std::string, std::less<>>& hosts)
+      : rest_{line.data(), line.size()}, hosts_{hosts} {}
+
+  TaggedLine strip() {
+    for (int count = 0; count < 8 && !rest_.empty() && strip_one(); ++count) {
+    }
+    line_.text = {rest_.data(), rest_.size()};
+    return line_;
+  }
+
+ private:
+  bool strip_one() {
+    const char first = rest_[0];
+    if (first == '[') return strip_bracket() || strip_time();
+    if (first == '(') return strip_ray();
+    if (first == ' ' || std::isdigit(static_cast<unsigned char>(first)) != 0)
+      return strip_time() || strip_task() || strip_host();
+    return std::isupper(static_cast<unsigned char>(first)) != 0 ? strip_logger() || strip_time() || strip_host()
+                                                                : strip_logger() || strip_host();
+  }
+
+  bool strip_bracket() {
+    static const RE2 mpirun{R"(\[[^\],\s]+,(\d+)\]<std(?:out|err|diag)>: ?)", RE2::Latin1};
+    static const RE2 numbered{R"(\[([A-Za-z_]*)(\d{1,7})\](?:: ?| ))", RE2::Latin1};
+    static const RE2 process{R"(\[([A-Za-z][\w.-]*):(\d+) *(?::\d+:\d+)?\] )", RE2::Latin1};
+    static const RE2 pod{R"(\[pod/([^/\]]+)[^\]]*\] )", RE2::Latin1};
+    auto& speaker = line_.speaker;
+    std::string name;
+    std::string number;
+    if (RE2::Consume(&rest_, mpirun, &number)) {
+      speaker.rank = rank_in(number);
+    } else if (RE2::Consume(&rest_, numbered, &name, &number)) {
+      (name.empty() || name == "rank" ? speaker.rank : speaker.local) = rank_in(number);
+    } else if (RE2::Consume(&rest_, process, &speaker.host, &number)) {
+      speaker.pid = parse_number<int>(number).value_or(0);
+    } else {
+      return RE2::Consume(&rest_, pod, &speaker.host);
+    }
+    return true;
+  }
+
+  bool strip_ray() {
+    static const RE2 ray{R"(\(((?:[\w.:<>-]+ )*(?:rank=\d+ )?(?:pid=\d+|raylet)[^)]*)\) )", RE2::Latin1};
+    static const RE2 rank{R"((?:rank=|Worker_TP)(\d{1,6}))", RE2::Latin1};
+    static const RE2 pid{R"(pid=(\d{1,9}))", RE2::Latin1};
+    static const RE2 address{R"(ip=([\d.]+))", RE2::Latin1};
+    std::string inner;
+    if (!RE2::Consume(&rest_, ray, &inner)) return false;
+    if (int number = 0; RE2::PartialMatch(inner, rank, &number)) line_.speaker.rank = number;
+    RE2::PartialMatch(inner, pid, &line_.speaker.pid);
+    RE2::PartialMatch(inner, address, &line_.speaker.host);
+    return true;
+  }
+
+  bool strip_time() {
+    static const RE2 syslog{
+        R"((?:[A-Z][a-z]{2} +\d+ |\d{4}-\d\d-\d\dT)\d\d:\d\d:\d\d\S* (\S+) (?:kernel|[\w.-]+\[\d+\]): )", RE2::Latin1};
+    static const RE2 time{
+        R"(\[?(?:(?:[A-Z][a-z]{2} ){1,2} ?\d+ |\d{4}[-/]\d\d[-/]\d\d[T _]|\d\d/\d\d/\d{2,4} )?\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d| UTC| \d{4})?\]?)"
+        R"((?: (?:stdout|stderr) [FP]| -|:)?(?: |$)|\[ *\d+\.\d{3,}\] |1\d{9}(?:\.\d+)? )",
+        RE2::Latin1};
+    return RE2::Consume(&rest_, syslog, &line_.speaker.host) || RE2::Consume(&rest_, time);
+  }
+
+  bool strip_task() {
+    static const RE2 task{R"( *(\d{1,6}):(?: |$))", RE2::Latin1};
+    std::string number;
+    if (line_.speaker.task || line_.speaker.rank || !RE2::Consume(&rest_, task, &number)) return false;
+    line_.speaker.task = rank_in(number);
+    return true;
+  }
+
+  bool strip_logger() {
+    static const RE2 logger{
+        R"((ERROR|CRITICAL|WARNING|INFO|DEBUG) \d\d-\d\d \d\d:\d\d:\d\d \[?[\w./]+:\d+\] ?|([IWEF])\d{4} \d\d:\d\d:\d\d\.\d+ +\d+ \S+:\d+\] ?|> )",
+        RE2::Latin1};
+    std::string level;
+    std::string letter;
+    if (!RE2::Consume(&rest_, logger, &level, &letter)) return false;
+    level += letter;
+    line_.is_logged |= !level.empty();
+    line_.is_warning |= starts_with_any(level, {"W", "I", "D"});
+    return true;
+  }
+
+  // "name: " is pdsh's tag only if the name can be nothing but a host's.
+  bool strip_host() {
+    static const RE2 compose{R"(([a-z][\w.-]*[-_]\d+|[a-z][a-z_-]+) {1,40}\|(?: |$))", RE2::Latin1};
+    static const RE2 pdsh{R"(([a-z0-9][a-z0-9._-]*):(?: |$))", RE2::Latin1};
+    static const RE2 file_name{
+        R"(\.(py|cc|cpp|cu|c|h|sh|so|log|json|timeout|error)$|^(python[\d.]*|ld\.so|mlx5\w*|[\d.]{1,6})$)",
+        RE2::Latin1};
+    auto rest = rest_;
+    std::string name;
+    if (!line_.speaker.host.empty() || line_.speaker.rank ||
+        (!RE2::Consume(&rest, compose, &name) && !RE2::Consume(&rest, pdsh, &name)))
+      return false;
+    if (!hosts_.contains(name)) {
+      const std::string_view next{rest.data(), rest.size()};
+      const bool has_digit = name.find_first_of("0123456789") != std::string::npos;
+      if (!starts_with_any(next, {"[rank", "Traceback (most"}) && !contains(next.substr(0, 60), "[launch.py:") &&
+          (!has_digit || RE2::PartialMatch(name, file_name)))
+        return false;
+      if (hosts_.size() < 65536) hosts_.insert(name);
+    }
+    line_.speaker.host = name;
+    rest_ = rest;
+    return true;
+  }
+
+  re2::StringPiece rest_;
+  std::set<std::string, std::less<>>& hosts_;
+  TaggedLine line_;
+};
+
+}  // namespace
+
+void Speaker::complete_from(const Speaker& other) {
+  if (!rank) rank = other.rank;
+  if (!task) task = other.task;
+  if (!local) local = other.local;
+  if (host.empty()) host = other.host;
+  if (pid == 0) pid = other.pid;
+}
+
+std::string Speaker::key() const {
+  return rank ? std::to_string(*rank)
+         : task || local || !host.empty() || pid != 0
+             ? strf("{} {} {} {}", task.value_or(-1), local.value_or(-1), host, pid)
+             : "";
+}
+
+TaggedLine strip_tags(std::string_view line, std::set<std::string, std::less<>>& hosts) {
+  return Tags{line, hosts}.strip();
+}
+
+std::size_t find_inner_tag(std::string_view text) {
+  static const RE2 tag{R"(\[\d+,\d+\]<std(?:out|err)>:|\[rank\d+\]:|Traceback \(most recent call last\):$)",
+                       RE2::Latin1};
+  re2::StringPiece found;
+  if (text.size() < 2 || !contains_any(text, {"]<std", "[rank", "Traceback ("}) || text.starts_with("Original ") ||
+      !tag.Match({text.data(), text.size()}, 1, text.size(), RE2::UNANCHORED, &found, 1))
+    return std::string_view::npos;
+  return found.data() - text.data();
+}
+
+Speaker speaker_of_file(std::string_view path) {
+  static const RE2 global{
+      R"((?:^|/)\d+(?:_\d+)?_(\d{1,6})_log\.\w+$|(?i:(?:^|[^a-z])rank[-_.]?(\d{1,6})(?:\D[^/]*)?(?:/std\w+)?$)|trace_(\d{1,6})$)",
+      RE2::Latin1};
+  static const RE2 local{R"(attempt_\d+/(\d{1,6})/)", RE2::Latin1};
+  Speaker speaker;
+  std::array<std::string, 3> digits;
+  const re2::StringPiece piece{path.data(), path.size()};
+  if (RE2::PartialMatch(piece, global, digits.data(), &digits[1], &digits[2]) &&
+      !contains_any(path, {"node_rank", "node-rank", "noderank"}))
+    speaker.rank = rank_in(digits[0] + digits[1] + digits[2]);
+  if (int number = 0; RE2::PartialMatch(piece, local, &number)) speaker.local = number;
+  return speaker;
+}
+
+}  // namespace rankwatch

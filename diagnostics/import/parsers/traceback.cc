@@ -1,0 +1,111 @@
+#include "diagnostics/import/parsers/traceback.h"
+
+#include <re2/re2.h>
+
+#include <algorithm>
+#include <utility>
+
+namespace rankwatch {
+namespace {
+
+constexpr std::size_t kMostDetails = 2000;
+constexpr std::size_t kNear = 12;  // lines
+
+class TracebackReader {
+ public:
+  void add(const std::string& line) {
+    static const RE2 frame{R"re(^[ |]*File "(.*)", line (\d+)(?:, in (.+))?$)re"};
+    Frame found;
+    for (auto& traceback : tracebacks_) ++traceback.lines_after;
+    if (line.ends_with("Traceback (most recent call last):")) {
+      begin(line);
+    } else if (RE2::FullMatch(line, frame, &found.file, &found.line, &found.function)) {
+      // An error of syntax in the main script comes without a heading.
+      if (!frames_ && found.function.empty()) begin(line);
+      if (found.function.empty()) found.function = "<module>";
+      if (frames_) frames_->insert(frames_->begin(), found);
+    } else if (frames_) {
+      end_frames_at(line);
+    } else if (starts_with_any(
+                   line, {"During handling of the above exception", "The above exception was the direct cause"})) {
+      next_ = Link::follows;
+    } else {
+      add_detail(line);
+    }
+    previous_ = line;
+  }
+
+  [[nodiscard]] std::optional<Traceback> result() const {
+    const auto main =
+        std::find_if(tracebacks_.rbegin(), tracebacks_.rend(), [](const Traceback& one) { return !one.in_thread; });
+    if (main != tracebacks_.rend()) return *main;
+    return tracebacks_.empty() ? std::nullopt : std::optional{tracebacks_.back()};
+  }
+
+ private:
+  enum class Link { none, follows, precedes, ignored };
+
+  void begin(const std::string& line) {
+    frames_.emplace();
+    const bool is_quoted = !tracebacks_.empty() && tracebacks_.back().lines_after < kNear && quotes_remote_;
+    if (line.starts_with("Original ") || is_quoted) next_ = Link::precedes;
+    if (previous_.starts_with("Exception ignored")) next_ = Link::ignored;
+    in_thread_ =
+        previous_.starts_with("Exception in thread") || (previous_.starts_with("Process ") && previous_.ends_with(':'));
+  }
+
+  void end_frames_at(const std::string& line) {
+    static const RE2 heading{R"(^(?:  \| )?([A-Za-z_][\w.<>]*)(?:: ?(.*))?$)"};
+    static const RE2 worker{R"(On WorkerInfo\(id=(\d+))"};
+    PythonError error;
+    if (!RE2::FullMatch(line, heading, &error.type, &error.message)) return;
+    error.frames = *std::exchange(frames_, std::nullopt);
+    const auto link = std::exchange(next_, Link::none);
+    if (link == Link::ignored) return;
+    if (link == Link::none || tracebacks_.empty()) tracebacks_.push_back({.in_thread = in_thread_});
+    auto& traceback = tracebacks_.back();
+    traceback.lines_after = 0;
+    Rank rank = 0;
+    quotes_remote_ = RE2::PartialMatch(error.message, worker, &rank);
+    if (quotes_remote_) traceback.raised_on = rank;
+    latest_ = link == Link::precedes ? 0 : traceback.chain.size();
+    traceback.chain.insert(traceback.chain.begin() + static_cast<std::ptrdiff_t>(latest_), std::move(error));
+  }
+
+  void add_detail(const std::string& line) {
+    static const RE2 worker{R"(On WorkerInfo\(id=(\d+))"};
+    if (tracebacks_.empty() || tracebacks_.back().lines_after >= kNear) return;
+    if (Rank rank = 0; tracebacks_.back().lines_after == 1 && RE2::PartialMatch(line, worker, &rank)) {
+      tracebacks_.back().raised_on = rank;
+      quotes_remote_ = true;
+    }
+    auto& details = tracebacks_.back().chain[latest_].details;
+    if (details.size() < kMostDetails) details += line + "\n";
+  }
+
+  std::vector<Traceback> tracebacks_;
+  std::optional<Frames> frames_;
+  std::string previous_;
+  std::size_t latest_ = 0;
+  Link next_ = Link::none;
+  bool in_thread_ = false;
+  bool quotes_remote_ = false;
+};
+
+}  // namespace
+
+std::optional<Traceback> last_traceback(const Strings& lines) {
+  TracebackReader reader;
+  for (const auto& line : lines) reader.add(line);
+  return reader.result();
+}
+
+Strings plain_lines(std::string_view output) {
+  static const RE2 prefix{R"(^\[rank\d+\]: ?)"};
+  auto lines = split(printable(output), "\r\n");
+  for (auto& line : lines) RE2::Replace(&line, prefix, "");
+  std::erase_if(lines, [](const std::string& line) { return trim(line).empty(); });
+  return lines;
+}
+
+}  // namespace rankwatch

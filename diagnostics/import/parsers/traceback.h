@@ -1,0 +1,31 @@
+// Python's tracebacks, as they appear in a process's standard error.
+#pragma once
+
+#include "common/base/text.h"
+#include "common/records/stacks.h"
+
+namespace rankwatch {
+
+struct PythonError {
+  std::string type;
+  std::string message;  // its first line
+  std::string details;  // the further lines
+  Frames frames;
+
+  [[nodiscard]] std::string line() const { return message.empty() ? type : type + ": " + message; }
+};
+
+struct Traceback {
+  std::vector<PythonError> chain;  // the original error first, the one that ended the program last
+  std::optional<Rank> raised_on;   // where the original comes from another rank, through RPC
+  bool in_thread = false;          // it ended only a thread or a child process
+  std::size_t lines_after = 0;
+};
+
+// The last one, apart from those that Python itself says it ignored. That of the main thread is preferred.
+std::optional<Traceback> last_traceback(const Strings& lines);
+
+// The lines of a rank's output, without colours and PyTorch's "[rank3]: " in front.
+Strings plain_lines(std::string_view output);
+
+}  // namespace rankwatch

@@ -1,0 +1,195 @@
+#include "diagnostics/import/rank_map.h"
+
+#include <re2/re2.h>
+
+#include <algorithm>
+
+namespace rankwatch {
+namespace {
+
+constexpr std::size_t kMostEntries = 1 << 16;
+
+template <typename... Values>
+bool finds(std::string_view text, const RE2& pattern, Values*... values) {
+  return RE2::PartialMatch({text.data(), text.size()}, pattern, values...);
+}
+
+}  // namespace
+
+RankSet ranks_in(std::string_view list) {
+  RankSet ranks;
+  for (const auto& range : split(list, ", ")) {
+    const auto first = parse_number<int>(range.substr(0, range.find('-')));
+    const auto last = parse_number<int>(range.substr(range.find('-') + 1));
+    for (Rank rank = first.value_or(1); first && rank <= last && rank < (1 << 20) && ranks.size() < kMostEntries;
+         ++rank)
+      ranks.insert(rank);
+  }
+  return ranks;
+}
+
+void Roster::note(const Speaker& speaker, LogFindings& findings) {
+  if (!speaker.rank || findings.ranks.size() >= kMostEntries) return;
+  findings.ranks.insert(*speaker.rank);
+  if (!speaker.host.empty()) host_of_rank.emplace(*speaker.rank, speaker.host);
+  const auto [first, last] = processes_.equal_range(speaker.pid);
+  if (speaker.pid != 0 && processes_.size() < kMostEntries &&
+      std::none_of(first, last, [&](const auto& entry) { return entry.second.rank == speaker.rank; }))
+    processes_.emplace(speaker.pid, speaker);
+}
+
+bool Roster::read_launcher(std::string_view text, const Speaker& speaker, int file, LogFindings& findings) {
+  static const RE2 closing{R"((?:Sending process (\d{1,9}) closing signal|failed \(exitcode.*pid: (\d{1,9})))",
+                           RE2::Latin1};
+  static const RE2 host{R"(^ *host +: (\S+))", RE2::Latin1};
+  static const RE2 rank{R"(^ *rank +: (\d{1,6}) \(local_rank: (\d{1,6})\))", RE2::Latin1};
+  static const RE2 exit{R"(^ *exitcode +: -?\d+ \(pid: (\d{1,9})\))", RE2::Latin1};
+  static const RE2 mapping{R"('([\w.-]+)': \[([\d, ]+)\])", RE2::Latin1};
+  static const RE2 task{R"(^srun: error: ([\w.-]+): tasks? ([\d,-]+):)", RE2::Latin1};
+  static const RE2 submitit{R"(hostname=([\w.-]+), .*global_rank=(\d{1,6})\((\d{1,6})\))", RE2::Latin1};
+  auto& who = next_failure_.who;
+  std::string first;
+  std::string second;
+  int number = 0;
+  int other = 0;
+  findings.files[file].has_launcher |= contains_any(text, {"torch/distributed/elastic", "torch.distributed.elastic",
+                                                           "[launch.py:", "Setting OMP_NUM_THREADS"}) ||
+                                       speaker.local;
+  if (contains_any(text, {"closing signal", "failed (exitcode"}) && finds(text, closing, &first, &second)) {
+    if (closed_pids_.size() < kMostEntries) closed_pids_.insert(parse_number<int>(first + second).value_or(0));
+    findings.files[file].has_launcher = true;
+  } else if (contains(text, " : ") && finds(text, rank, &number, &other)) {
+    who.rank = number;
+    who.local = other;
+  } else if (contains(text, " : ") && finds(text, exit, &who.pid)) {
+    closed_pids_.insert(who.pid);
+    note(who, findings);
+    if (who.rank && failures_.size() < kMostEntries)
+      failures_.push_back({file, who, static_cast<int>(closed_pids_.size())});
+  } else if (text.starts_with("=====") && who.rank) {
+    closed_pids_.clear();
+    who = {};
+  } else if (contains(text, "The first process to do so was")) {
+    has_mpirun_ = true;
+  } else if (contains(text, "global_rank_mapping")) {
+    for (re2::StringPiece rest{text.data(), text.size()}; RE2::FindAndConsume(&rest, mapping, &first, &second);
+         hosts.insert(first)) {
+      for (const Rank one : ranks_in(second)) {
+        note({.rank = one, .host = first}, findings);
+        findings.world_size = std::max(findings.world_size, one + 1);
+      }
+    }
+  } else if (text.starts_with("srun:") && finds(text, task, &first, &second)) {
+    for (const int one : ranks_in(second)) host_of_task_[one] = first;
+  } else if (contains(text, "JobEnvironment") && finds(text, submitit, &first, &number, &findings.world_size)) {
+    note(owners_[file] = {.rank = number, .host = first}, findings);
+  } else {
+    return contains(text, " : ") && finds(text, host, &who.host);
+  }
+  return true;
+}
+
+bool Roster::read_facts(std::string_view text, LogFindings& findings) {
+  static const RE2 package{R"(^([A-Za-z][\w.-]*)(?: +|==)(\d[\w.+!-]*)(?: +\S+){0,2} *$)", RE2::Latin1};
+  static const RE2 variable{
+      R"re((?:^(?:export |declare -x )?|NCCL INFO )((?:NCCL|TORCH|CUDA|FI|UCX|OMP|GLOO|PYTORCH|LD)_\w+)(?:=| set by environment to )"?([^"]*))re",
+      RE2::Latin1};
+  static const RE2 version{R"((NCCL|PyTorch|CUDA runtime|Nvidia driver|Python) version:? (\d[\w.+]*))", RE2::Latin1};
+  std::string name;
+  std::string value;
+  if (text.starts_with("Package ") && contains(text, " Version")) return in_package_list_ = true;
+  if (findings.facts.size() >= kMostEntries) return false;
+  if ((in_package_list_ || contains(text, "==")) && finds(text, package, &name, &value)) {
+    findings.facts["package " + lower_case(name)] = value;
+  } else if (contains_any(text, {"=", "set by environment"}) && contains(text, "_") &&
+             finds(text, variable, &name, &value)) {
+    findings.facts["variable " + name] =
+        looks_secret(name, value) ? "(not stored)" : shortened(value.substr(0, value.find_last_not_of('.') + 1), 200);
+  } else if (contains(text, " version") && finds(text, version, &name, &value)) {
+    findings.facts[name + " version"] = value.substr(0, value.find('+'));
+  } else {
+    in_package_list_ &= text.starts_with("---");
+    return false;
+  }
+  return true;
+}
+
+bool Roster::read(const TaggedLine& line, int file, LogFindings& findings) {
+  static const RE2 size{
+      R"((?i)(?:world[ _]size|nranks)['"]?(?: is)?[ =:]+(\d{1,6})|(?:\brank \d+ of |waiting for clients\. \d+/)(\d{1,6}))",
+      RE2::Latin1};
+  static const RE2 placed{
+      R"((?i)\brank +(\d{1,6})(?: of \d+| Group +\d+)?(?: (?:with )?pid +(\d{1,9}))? (?:is )?(?:running )?on +(?:node |host )?([a-z][\w.-]*\d[\w.-]*|[a-z][\w.]*-[\w.-]+))",
+      RE2::Latin1};
+  const auto text = line.text;
+  note(line.speaker, findings);
+  if (read_launcher(text, line.speaker, file, findings) || read_facts(text, findings)) return true;
+  if (!contains_any(text, {"ank", "orld", "ORLD", "clients"})) return false;
+  std::string first;
+  std::string second;
+  const bool has_size = finds(text, size, &first, &second);
+  if (has_size) findings.world_size = std::max(findings.world_size, parse_number<int>(first + second).value_or(0));
+  Speaker who;
+  if (!contains(text, " on ") || !finds(text, placed, &first, &second, &who.host)) return has_size;
+  who.rank = parse_number<int>(first);
+  who.pid = parse_number<int>(second).value_or(0);
+  note(who, findings);
+  return true;
+}
+
+void Roster::finish(LogFindings& findings) {
+  int highest = -1;
+  for (const auto& [file, who, node_size] : failures_) {
+    const Rank base = *who.rank - *who.local;
+    for (Rank rank = std::max(base, 0); rank < base + std::max(node_size, *who.local + 1); ++rank) {
+      note({.rank = rank, .host = who.host}, findings);
+      highest = std::max(highest, rank);
+      // The node has more ranks than torchrun saw fail or had to stop.
+      if (*who.local >= node_size) findings.unblamed.insert(rank);
+    }
+  }
+  for (Rank rank = 0; has_mpirun_ && !findings.ranks.empty() && rank <= *findings.ranks.rbegin(); ++rank)
+    findings.unblamed.insert(rank);
+  for (const auto& failure : failures_) findings.unblamed.erase(*failure.who.rank);
+  if (std::none_of(findings.files.begin(), findings.files.end(),
+                   [](const LogFile& file) { return file.has_launcher; })) {
+    for (const auto& [task, host] : host_of_task_) note({.rank = task, .host = host}, findings);
+  }
+  if (findings.world_size <= highest) findings.world_size = 0;
+}
+
+void Roster::complete(Speaker& speaker, int file, const LogFindings& findings) const {
+  const auto only = [&](const auto& candidates, const auto& who_of, const auto& fits) {
+    std::set<Rank> ranks;
+    for (auto entry = candidates.first; entry != candidates.second; ++entry) {
+      const Speaker& who = who_of(*entry);
+      if (fits(*entry) && (speaker.host.empty() || who.host.empty() || who.host == speaker.host))
+        ranks.insert(*who.rank);
+    }
+    if (!speaker.rank && ranks.size() == 1) speaker.rank = *ranks.begin();
+  };
+  if (owners_.contains(file) && !findings.files[file].has_launcher) speaker.complete_from(owners_.at(file));
+  if (speaker.pid != 0)
+    only(
+        processes_.equal_range(speaker.pid), [](const auto& entry) -> const Speaker& { return entry.second; },
+        [](const auto&) { return true; });
+  if (speaker.local && !speaker.rank) {
+    // On one node, or on the one whose torchrun wrote this file, the local rank gives the global one.
+    std::set<Rank> bases;
+    for (const auto& failure : failures_) {
+      if (failure.file == file && (speaker.host.empty() || speaker.host == failure.who.host))
+        bases.insert(*failure.who.rank - *failure.who.local);
+    }
+    for (const auto& [rank, host] : host_of_rank) {
+      if (bases.empty() && host == speaker.host) bases.insert(rank);
+    }
+    if (bases.size() <= 1 && !speaker.task) speaker.rank = (bases.empty() ? 0 : *bases.begin()) + *speaker.local;
+  }
+  if (!speaker.rank && !findings.files[file].has_launcher) speaker.rank = speaker.task;
+  if (speaker.host.empty() && speaker.rank && host_of_rank.contains(*speaker.rank))
+    speaker.host = host_of_rank.at(*speaker.rank);
+  if (speaker.host.empty() && speaker.task && host_of_task_.contains(*speaker.task))
+    speaker.host = host_of_task_.at(*speaker.task);
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,90 @@
+#include "diagnostics/model/collectives.h"
+
+#include <algorithm>
+
+#include "common/base/strf.h"
+
+namespace rankwatch {
+namespace {
+
+// Ranks give different inputs to all_to_all, gather and scatter by design.
+std::string signature_of(const Collective& call) {
+  const bool symmetric = is_one_of(
+      call.call, {"all_reduce", "broadcast", "reduce", "all_gather", "_all_gather_base", "_reduce_scatter_base"});
+  return symmetric ? strf("{} {} {}", call.call, call.sizes, call.types) : call.call;
+}
+
+// [2, 32] and [64] carry the same data.
+std::uint64_t elements_in(const std::string& sizes) {
+  std::uint64_t total = 0;
+  for (const auto& tensor : split(sizes, "[")) {
+    std::uint64_t product = 1;
+    for (const auto& length : split(tensor, "], ")) product *= parse_number<std::int32_t>(length).value_or(1);
+    total += product;
+  }
+  return total;
+}
+
+}  // namespace
+
+Collectives::Collectives(const Evidence& evidence, const Snapshot* snapshot) {
+  for (const auto& [rank, calls] : evidence.dumps) calls_[rank] = &calls;
+  if (snapshot != nullptr) {
+    for (const auto& [rank, stacks] : snapshot->ranks) {
+      if (const auto& calls = snapshot->collectives_of(rank); !calls.empty()) calls_.emplace(rank, &calls);
+    }
+  }
+  std::map<const std::vector<Collective>*, std::size_t> places;
+  for (const auto& [rank, calls] : calls_) {
+    const auto [place, is_new] = places.try_emplace(calls, lists_.size());
+    if (is_new) lists_.push_back({.calls = calls});
+    lists_[place->second].ranks.push_back(rank);
+  }
+  for (std::size_t list = 0; list < lists_.size(); ++list) {
+    for (const auto& call : *lists_[list].calls)
+      reached_[call.group][list] = std::max(reached_[call.group][list], call.sequence);
+  }
+}
+
+const Collective* Collectives::pending(Rank rank) const {
+  if (!calls_.contains(rank)) return nullptr;
+  const auto& calls = *calls_.at(rank);
+  const auto found = std::find_if(calls.begin(), calls.end(), [](const Collective& call) { return !call.finished; });
+  return found != calls.end() ? &*found : nullptr;
+}
+
+RankSet Collectives::absent_from(const Collective& call) const {
+  RankSet absent;
+  for (const auto& [list, sequence] : reached_.at(call.group)) {
+    if (sequence < call.sequence) absent.insert(lists_[list].ranks.begin(), lists_[list].ranks.end());
+  }
+  return absent;
+}
+
+std::vector<Collectives::Side> Collectives::first_mismatch() const {
+  std::map<std::pair<std::string, std::int64_t>, std::map<std::string, Side>> lined_up;
+  for (const auto& [calls, ranks] : lists_) {
+    for (const auto& call : *calls) {
+      auto flat = call;
+      flat.sizes = std::to_string(elements_in(call.sizes));
+      auto& side =
+          lined_up[{call.group, call.sequence}].try_emplace(signature_of(flat), Side{.call = call}).first->second;
+      side.ranks.insert(ranks.begin(), ranks.end());
+    }
+  }
+  for (const auto& [position, by_signature] : lined_up) {
+    if (by_signature.size() < 2) continue;
+    std::vector<Side> sides;
+    for (const auto& [signature, side] : by_signature) sides.push_back(side);
+    std::stable_sort(sides.begin(), sides.end(),
+                     [](const Side& a, const Side& b) { return a.ranks.size() < b.ranks.size(); });
+    return sides;
+  }
+  return {};
+}
+
+std::string name_collective(const Collective& call) {
+  return strf("{} #{}{}", call.call, call.sequence, call.group == "0" ? "" : " of group " + call.group);
+}
+
+}  // namespace rankwatch

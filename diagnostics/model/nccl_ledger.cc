@@ -1,0 +1,153 @@
+#include "diagnostics/model/nccl_ledger.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <tuple>
+
+#include "common/base/strf.h"
+
+namespace rankwatch {
+namespace {
+
+const NcclCall* call_at(const Communicator& calls, std::int64_t sequence) {
+  const auto index = std::ssize(calls.recent) - 1 - (calls.launched - sequence);
+  if (index < 0 || index >= std::ssize(calls.recent)) return nullptr;
+  const auto kind = static_cast<std::size_t>(calls.recent[index]);
+  return kind < calls.kinds.size() ? &calls.kinds[kind] : nullptr;
+}
+
+// Calls that only move data need no more than equally many bytes.
+bool agree(const NcclCall& a, const NcclCall& b) {
+  const auto bytes = [](const NcclCall& call) {
+    const auto digits = std::min(call.type.find_first_of("0123456789"), call.type.size());
+    return static_cast<std::uint64_t>(call.count) * std::strtoull(call.type.c_str() + digits, nullptr, 10);
+  };
+  return a == b || (a.call == b.call && !contains(a.call, "Reduce") && bytes(a) == bytes(b) && bytes(a) != 0);
+}
+
+std::string name_at(const std::string& group, const Communicator& calls, std::int64_t sequence) {
+  const auto* call = call_at(calls, sequence);
+  return name_collective({.group = group, .sequence = sequence, .call = call != nullptr ? call->call : "collective"});
+}
+
+PeerCalls calls_with(const Communicator& calls, int peer) {
+  const auto found =
+      std::find_if(calls.peers.begin(), calls.peers.end(), [&](const PeerCalls& one) { return one.peer == peer; });
+  return found != calls.peers.end() ? *found : PeerCalls{};
+}
+
+}  // namespace
+
+NcclLedger::NcclLedger(const Evidence& evidence, const Snapshot* snapshot) {
+  for (const auto& [rank, communicators] : evidence.last_calls) add(rank, communicators, evidence.world_size());
+  if (snapshot != nullptr) {
+    for (const auto& [rank, stacks] : snapshot->ranks) add(rank, stacks.communicators, evidence.world_size());
+  }
+  for (const Rank rank : evidence.running) {
+    const auto& state = evidence.motion.of(rank);
+    if (state.glimpse && state.glimpsed_at >= evidence.motion.last_traffic())
+      add(rank, state.glimpse->communicators, evidence.world_size());
+  }
+  for (const auto& [id, group] : groups_) {
+    if (mismatch_.empty() && group.is_countable) find_mismatch(group);
+  }
+}
+
+void NcclLedger::add(Rank rank, const std::vector<Communicator>& communicators, int world_size) {
+  if (communicators.empty() || !ranks_.emplace(rank, &communicators).second) return;
+  for (const auto& calls : communicators) {
+    auto& group = groups_[calls.id];
+    group.members[calls.rank] = {rank, &calls};
+    group.name = std::max<int>(calls.size, std::ssize(group.members)) == world_size ? "0" : calls.id.substr(0, 8);
+    if (calls.launched < group.fewest) group.furthest_behind.clear();
+    group.fewest = std::min(group.fewest, calls.launched);
+    if (calls.launched == group.fewest) group.furthest_behind.push_back(rank);
+    group.is_countable &= !calls.captured;
+  }
+}
+
+void NcclLedger::find_mismatch(const Group& group) {
+  std::set<std::int64_t> sequences;
+  std::set<std::pair<std::int64_t, std::size_t>> spans;
+  for (const auto& [place, member] : group.members) spans.emplace(member.calls->launched, member.calls->recent.size());
+  for (const auto& [last, length] : spans) {
+    for (std::size_t back = 0; back < length; ++back) sequences.insert(last - static_cast<std::int64_t>(back));
+  }
+  // Most members have made the same calls as their neighbour.
+  std::vector<const Communicator*> unlike;
+  for (const auto& [place, member] : group.members) {
+    const auto history = [](const Communicator* calls) {
+      return std::tie(calls->launched, calls->recent, calls->kinds);
+    };
+    if (unlike.empty() || history(unlike.back()) != history(member.calls)) unlike.push_back(member.calls);
+  }
+  for (const auto sequence : sequences) {
+    std::vector<const NcclCall*> kinds;
+    const auto kind_of = [&](const NcclCall& call) {
+      return std::find_if(kinds.begin(), kinds.end(), [&](const NcclCall* one) { return agree(*one, call); });
+    };
+    for (const auto* calls : unlike) {
+      const auto* call = call_at(*calls, sequence);
+      if (call != nullptr && kind_of(*call) == kinds.end()) kinds.push_back(call);
+    }
+    if (kinds.size() < 2) continue;
+    for (const auto* call : kinds)
+      mismatch_.push_back({.call = {.group = group.name,
+                                    .sequence = sequence,
+                                    .call = call->call,
+                                    .sizes = strf("[{}]", call->count),
+                                    .types = call->type}});
+    for (const auto& [place, member] : group.members) {
+      if (const auto* call = call_at(*member.calls, sequence))
+        mismatch_[kind_of(*call) - kinds.begin()].ranks.insert(member.rank);
+    }
+    std::stable_sort(mismatch_.begin(), mismatch_.end(),
+                     [](const auto& a, const auto& b) { return a.ranks.size() < b.ranks.size(); });
+    return;
+  }
+}
+
+bool NcclLedger::disagrees(Rank rank) const {
+  return std::any_of(mismatch_.begin(), mismatch_.end(), [&](const auto& side) { return side.ranks.contains(rank); });
+}
+
+std::optional<NcclLedger::Pending> NcclLedger::pending(Rank rank) const {
+  if (!ranks_.contains(rank)) return std::nullopt;
+  Pending found;
+  const auto add = [&](Rank other, const auto& name) {
+    if (other == rank) return;
+    if (found.awaited.empty()) found.call = name();
+    found.awaited.insert(other);
+  };
+  for (const auto& own : *ranks_.at(rank)) {
+    const auto& group = groups_.at(own.id);
+    if (own.closed || !group.is_countable) continue;
+    // Those that are furthest behind hold up the first call that has not ended.
+    for (auto other = group.furthest_behind.begin();
+         own.launched > group.fewest && other != group.furthest_behind.end(); ++other)
+      add(*other, [&] { return name_at(group.name, own, group.fewest + 1); });
+    for (const auto& ours : own.peers) {
+      const auto peer = group.members.find(ours.peer);
+      if (peer == group.members.end() || peer->second.calls->has_more_peers) continue;
+      const auto theirs = calls_with(*peer->second.calls, own.rank);
+      if (ours.receives > theirs.sends) add(peer->second.rank, [] { return "Recv"; });
+      if (ours.sends > theirs.receives) add(peer->second.rank, [] { return "Send"; });
+    }
+  }
+  return found.awaited.empty() ? std::nullopt : std::optional{found};
+}
+
+std::optional<std::string> NcclLedger::common_call(const RankSet& ranks) const {
+  const Communicator* busiest = nullptr;
+  for (const Rank rank : ranks) {
+    if (!ranks_.contains(rank) || pending(rank) || disagrees(rank)) return std::nullopt;
+    for (const auto& own : *ranks_.at(rank)) {
+      if (!groups_.at(own.id).is_countable) return std::nullopt;
+      if (!own.closed && own.launched > (busiest != nullptr ? busiest->launched : 0)) busiest = &own;
+    }
+  }
+  if (busiest == nullptr || ranks.size() < 2) return std::nullopt;
+  return name_at(groups_.at(busiest->id).name, *busiest, busiest->launched);
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,53 @@
+// The ranks' NCCL calls, lined up by communicator.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "diagnostics/model/collectives.h"
+#include "diagnostics/model/job_model.h"
+
+namespace rankwatch {
+
+class NcclLedger {
+ public:
+  // From the last glances and the ranks that have ended. A snapshot, which may be null, reaches further back.
+  NcclLedger(const Evidence& evidence, const Snapshot* snapshot);
+
+  struct Pending {
+    std::string call;
+    RankSet awaited;
+  };
+
+  // What the rank has launched and others have not. Its GPU cannot get past that, whatever its threads do.
+  [[nodiscard]] std::optional<Pending> pending(Rank rank) const;
+  // The first collective on which members disagree, the smallest side first. Empty if there is none.
+  [[nodiscard]] const std::vector<Collectives::Side>& mismatch() const { return mismatch_; }
+  [[nodiscard]] bool disagrees(Rank rank) const;
+  // The latest collective, such as "AllReduce #46", if every one of the ranks has launched all that its peers have.
+  [[nodiscard]] std::optional<std::string> common_call(const RankSet& ranks) const;
+
+ private:
+  struct Member {
+    Rank rank = 0;
+    const Communicator* calls = nullptr;
+  };
+
+  struct Group {
+    std::string name;
+    std::map<int, Member> members;  // by their rank in it
+    std::int64_t fewest = INT64_MAX;
+    std::vector<Rank> furthest_behind;
+    bool is_countable = true;
+  };
+
+  void add(Rank rank, const std::vector<Communicator>& communicators, int world_size);
+  void find_mismatch(const Group& group);
+
+  std::map<std::string, Group> groups_;
+  std::map<Rank, const std::vector<Communicator>*> ranks_;
+  std::vector<Collectives::Side> mismatch_;
+};
+
+}  // namespace rankwatch

@@ -1,0 +1,10 @@
+// Boils a rank's stacks down to what the rules need: whether it waits for other ranks, and where.
+#pragma once
+
+#include "common/records/records.h"
+
+namespace rankwatch {
+
+Glimpse glimpse_of(const RankStacks& rank);
+
+}  // namespace rankwatch

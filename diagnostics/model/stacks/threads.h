@@ -1,0 +1,26 @@
+// Which of a rank's threads and processes speaks for it.
+//
+// That is its main thread, unless this has handed its work on: a wrapper script to the real program, a training loop to
+// a loader's worker, an RPC server to a thread of its pool.
+#pragma once
+
+#include "common/records/stacks.h"
+
+namespace rankwatch {
+
+// Points into the RankStacks that it came from.
+struct Strand {
+  const ProcessStacks* process = nullptr;
+  const ThreadStack* thread = nullptr;
+  Frames frames;  // merged, and since the fork
+};
+
+std::vector<Strand> strands_of(const RankStacks& rank);
+
+// It waits for a thread or task to finish, which may be running a library's code alone.
+bool joins(const Strand& strand);
+
+// From the main thread to the lead, each waiting for the next. Empty if the rank could not be read.
+std::vector<Strand> chain_to_lead(const RankStacks& rank);
+
+}  // namespace rankwatch

@@ -1,0 +1,147 @@
+#include "diagnostics/model/wait_graph.h"
+
+#include <algorithm>
+
+#include "common/base/strf.h"
+#include "diagnostics/model/nccl_ledger.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr std::size_t kMostLinks = 8;
+
+using Edges = std::vector<std::vector<int>>;
+
+// Appends the vertices that `start` leads to and that are not yet seen, each after all that it leads to.
+void walk(const Edges& edges, int start, std::vector<bool>& seen, std::vector<int>& order) {
+  if (seen[start]) return;
+  seen[start] = true;
+  for (std::vector<std::pair<int, std::size_t>> path{{start, 0}}; !path.empty();) {
+    auto& [vertex, done] = path.back();
+    if (done == edges[vertex].size()) {
+      order.push_back(vertex);
+      path.pop_back();
+    } else if (const int next = edges[vertex][done++]; !seen[next]) {
+      seen[next] = true;
+      path.emplace_back(next, 0);
+    }
+  }
+}
+
+// The vertices of the strongly connected components that have a cycle and no way out, by Kosaraju's two passes.
+std::vector<int> trapped_in(const Edges& edges) {
+  const auto count = static_cast<int>(edges.size());
+  Edges reversed(count);
+  std::vector<bool> seen(count);
+  std::vector<int> order;
+  for (int vertex = 0; vertex < count; ++vertex) {
+    for (const int next : edges[vertex]) reversed[next].push_back(vertex);
+    walk(edges, vertex, seen, order);
+  }
+  seen.assign(count, false);
+  std::vector<int> trapped;
+  for (auto start = order.rbegin(); start != order.rend(); ++start) {
+    std::vector<int> component;
+    walk(reversed, *start, seen, component);
+    // Components come before those that they lead to.
+    const auto stays = [&](int vertex) {
+      return std::all_of(edges[vertex].begin(), edges[vertex].end(), [&](int next) { return seen[next]; });
+    };
+    if (component.size() > 1 && std::all_of(component.begin(), component.end(), stays))
+      trapped.insert(trapped.end(), component.begin(), component.end());
+  }
+  return trapped;
+}
+
+}  // namespace
+
+WaitGraph::WaitGraph(const Evidence& evidence, const RankSet& ranks, const Snapshot* snapshot) {
+  const Collectives collectives{evidence, snapshot};
+  const NcclLedger nccl{evidence, snapshot};
+  std::map<std::string, const RankSet*> absent;
+  for (const Rank rank : ranks) {
+    const auto& glimpse = evidence.motion.of(rank).last_glimpse();
+    auto& waiter = waiters[rank] = {.call = glimpse.call.empty() ? "a collective" : glimpse.call,
+                                    .awaited = shared(evidence.motion.peers_of(glimpse))};
+    if (glimpse.sleep && glimpse.sleep->holder) waiter.call = "the lock on " + printable(glimpse.sleep->path);
+    const auto* pending = collectives.pending(rank);
+    if (pending != nullptr && waiter.awaited->empty() && glimpse.wait != Wait::point_to_point &&
+        glimpse.wait != Wait::rendezvous) {
+      waiter.call = name_collective(*pending);
+      if (!absent.contains(waiter.call)) absent[waiter.call] = shared(collectives.absent_from(*pending));
+      waiter.awaited = absent[waiter.call];
+    }
+    if (auto launched = waiter.awaited->empty() ? nccl.pending(rank) : std::nullopt)
+      waiter = {launched->call, shared(std::move(launched->awaited))};
+  }
+}
+
+RankSet WaitGraph::awaited_among(const RankSet& others) const {
+  RankSet awaited;
+  for (const auto& ranks : sets_)
+    std::copy_if(ranks.begin(), ranks.end(), std::inserter(awaited, awaited.end()),
+                 [&](Rank one) { return others.contains(one); });
+  // A waiter with no known edge is explained by any end that is known. Without one, all are candidates.
+  const bool all_known =
+      std::all_of(waiters.begin(), waiters.end(), [](const auto& entry) { return !entry.second.awaited->empty(); });
+  return awaited.empty() && !all_known ? others : awaited;
+}
+
+RankSet WaitGraph::cycle() const {
+  // The vertices: the waiters, then one for all other ranks, then each set of awaited ranks.
+  std::vector<Rank> ranks;
+  for (const auto& [rank, waiter] : waiters) ranks.push_back(rank);
+  Edges edges(ranks.size() + 1);
+  std::map<const RankSet*, int> vertices;
+  for (const auto& awaited : sets_) {
+    vertices[&awaited] = static_cast<int>(edges.size());
+    auto& next = edges.emplace_back();
+    for (const Rank rank : awaited)
+      next.push_back(static_cast<int>(
+          (waiters.contains(rank) ? std::lower_bound(ranks.begin(), ranks.end(), rank) : ranks.end()) - ranks.begin()));
+  }
+  for (std::size_t index = 0; index < ranks.size(); ++index)
+    edges[index] = {vertices.at(waiters.at(ranks[index]).awaited)};
+  RankSet members;
+  for (const int vertex : trapped_in(edges)) {
+    if (vertex < std::ssize(ranks)) members.insert(ranks[vertex]);
+  }
+  return members;
+}
+
+std::string WaitGraph::chain_to(const RankSet& ends) const {
+  struct Link {
+    RankSet from;
+    std::string call;
+    RankSet to;
+  };
+  std::vector<Link> links;
+  std::map<std::pair<std::string, const RankSet*>, std::size_t> places;
+  const auto* same_as_ends = sets_.contains(ends) ? &*sets_.find(ends) : &ends;
+  for (const auto& [rank, waiter] : waiters) {
+    const auto* to = waiter.awaited->empty() ? same_as_ends : waiter.awaited;
+    const auto [place, is_new] = places.try_emplace({waiter.call, to}, links.size());
+    if (is_new) links.push_back({.call = waiter.call, .to = *to});
+    links[place->second].from.insert(rank);
+  }
+  std::string text;
+  RankSet last;
+  for (std::size_t count = 0; !links.empty() && count < kMostLinks; ++count) {
+    // Go on from where the last link ended; else start at a link that no one leads to.
+    std::set<RankSet> awaited;
+    for (const auto& link : links) awaited.insert(link.to);
+    const auto is_awaited = [&](const Link& link) { return awaited.contains(link.from); };
+    auto next = std::find_if(links.begin(), links.end(), [&](const Link& link) { return link.from == last; });
+    if (next == links.end()) {
+      next = std::find_if_not(links.begin(), links.end(), is_awaited);
+      if (next == links.end()) next = links.begin();
+      text += (text.empty() ? "" : "; ") + format_ranks(next->from);
+    }
+    text += strf(" → {} → {}", next->call, next->to.empty() ? "?" : format_ranks(next->to));
+    last = next->to;
+    links.erase(next);
+  }
+  return links.empty() ? text : text + "; ...";
+}
+
+}  // namespace rankwatch

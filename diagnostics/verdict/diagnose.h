@@ -1,0 +1,14 @@
+// From evidence to verdict. It reads no clock, file or socket, so `run` and `report` agree.
+#pragma once
+
+#include "diagnostics/model/job_model.h"
+#include "diagnostics/verdict/verdict.h"
+
+namespace rankwatch {
+
+Verdict diagnose(const Evidence& evidence);
+
+// What `run` exits with, once the job is stopping.
+int exit_status_of(const Evidence& evidence, const Verdict& verdict);
+
+}  // namespace rankwatch

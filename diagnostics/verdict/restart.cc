@@ -1,0 +1,43 @@
+#include "diagnostics/verdict/restart.h"
+
+#include "common/base/strf.h"
+
+namespace rankwatch {
+
+RestartPlan plan_restart(const Evidence& evidence, const Verdict& verdict, bool has_spares) {
+  const auto& manifest = evidence.manifest;
+  const auto cause = evidence.stopping.value_or(Stopping{}).cause;
+  const bool has_failed =
+      cause == StopCause::failure || (cause == StopCause::hang && manifest.policy.on_hang == OnHang::restart);
+  if (!has_failed || evidence.evicted || std::ssize(manifest.attempts) >= manifest.policy.max_restarts) return {};
+  RestartPlan plan;
+  if (verdict.cause == Cause::node_lost || verdict.cause == Cause::gpu_fault || verdict.cause == Cause::network)
+    plan.at_fault = verdict.nodes;
+  if (!evidence.start_failures.empty() && (plan.at_fault.empty() || !has_spares))
+    return {.refusal = "it would fail to start in the same way"};
+  // A hang and a silent node are found late; a death is heard of at once.
+  const bool stood_still = cause == StopCause::hang || verdict.cause == Cause::node_lost;
+  Attempt attempt{.cause = std::string{name_of(verdict.cause)},
+                  .summary = verdict.summary,
+                  .ranks = {verdict.ranks.begin(), verdict.ranks.end()},
+                  .length = evidence.latest,
+                  .lost = evidence.latest - (stood_still ? evidence.motion.last_moved() : evidence.now) +
+                          (manifest.attempts.empty() ? 0ms : evidence.launched_at)};
+  for (const Node node : verdict.nodes) attempt.hosts.push_back(evidence.host_of(node));
+  if (verdict.location && !verdict.log_line.empty() && plan.at_fault.empty() && verdict.cause != Cause::hang &&
+      verdict.cause != Cause::crash)
+    attempt.error = strf("{} at {}:{}", verdict.log_line.substr(0, verdict.log_line.find(':')), verdict.location->file,
+                         verdict.location->line);
+  if (!attempt.error.empty() && !manifest.attempts.empty() && manifest.attempts.back().error == attempt.error)
+    return {.refusal = strf("it has twice raised {}", printable(attempt.error))};
+  plan.attempt = attempt;
+  return plan;
+}
+
+Millis time_lost(const Evidence& evidence) {
+  Millis lost = evidence.manifest.attempts.empty() ? 0ms : evidence.launched_at;
+  for (const auto& attempt : evidence.manifest.attempts) lost += attempt.lost;
+  return lost;
+}
+
+}  // namespace rankwatch

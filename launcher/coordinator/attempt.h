@@ -1,0 +1,37 @@
+// One attempt at a job, from the start of its agents to its verdict. It decides when the job stops.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "diagnostics/verdict/restart.h"
+#include "launcher/output/clients.h"
+#include "launcher/output/notifier.h"
+
+namespace rankwatch {
+
+struct Surroundings {
+  EventLoop& loop;
+  Children& children;
+  const Job& job;
+  Audience& audience;
+  Notifier& notifier;
+  int input = -1;  // for rank 0
+  Callback on_started;
+  std::function<void(int exit_status, const RestartPlan&)> on_end;
+};
+
+class Coordinator {
+ public:
+  virtual ~Coordinator() = default;
+
+  // 0: the command that started the job is gone.
+  virtual void on_signal(int signal) = 0;
+  virtual void lose(Node node, const std::string& why) = 0;
+  // After an error of our own.
+  virtual void give_up() = 0;
+};
+
+std::unique_ptr<Coordinator> start_coordinator(Surroundings surroundings);
+
+}  // namespace rankwatch

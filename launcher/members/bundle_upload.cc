@@ -1,0 +1,97 @@
+#include "launcher/members/bundle_upload.h"
+
+#include "common/base/error.h"
+#include "common/base/files.h"
+#include "common/base/random.h"
+#include "common/base/strf.h"
+#include "common/wire/bundle.h"
+#include "common/wire/messages.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr auto kUploadFile = "upload";  // made by cmake/bundle.cmake
+
+// A cache that others can write to, or put another in the place of, is passed over.
+// Nodes may share the directory, so files get their names only once they are whole. A noexec mount is found by running
+// something there. Starting a program costs more than all else here, so /proc is read where it can be.
+constexpr auto kScript = R"sh({
+say() { printf '\n%s%s\n' "$rw_marker" "$*"; }
+is_private() {
+  [ -e "$1" ] || mkdir -m 700 "$1" 2>/dev/null
+  [ -O "$1" ] && [ ! -h "$1" ] || return 1
+  case $(ls -ndL "${1%/*}/" "$1" 2>/dev/null) in
+    d????[-]??[-]*"$rw_line"drwx--[-S]---* | d????????[tT]*"$rw_line"drwx--[-S]---*) ;;
+    *) return 1 ;;
+  esac
+}
+is_whole() { for rw_file in $rw_files; do [ -x "$rw_bundle/$rw_file" ] || return 1; done; }
+fetch() {
+  trap 'rm -rf "$rw_new"; exit 1' HUP PIPE TERM
+  rw_upload=$rw_new/upload
+  mkdir -p "$rw_new" && echo : > "$rw_upload" && chmod 700 "$rw_upload" && "$rw_upload" 2>/dev/null || return 1
+  rw_fetched=1
+  say send
+  [ -z "$rw_srun" ] || read -r rw_answer
+  head -c "$rw_size" | { cat > "$rw_upload" || cat > /dev/null; }
+  [ "$(wc -c < "$rw_upload")" -eq "$rw_size" ] && "$rw_upload" "$rw_new" "$rw_bundle"
+}
+rw_line='
+'
+rw_fetched=
+[ -z "$rw_srun" ] || say "node $SLURMD_NODENAME"
+read -r rw_machine 2>/dev/null < /proc/sys/kernel/arch && rw_machine="Linux $rw_machine" || rw_machine=$(uname -sm)
+[ "$rw_machine" = "Linux x86_64" ] || { say "failed it runs $rw_machine, and the agent needs Linux x86_64"; exit 1; }
+while read -r rw_key rw_real rw_user rw_rest && [ "$rw_key" != Uid: ]; do :; done < /proc/self/status
+for rw_base in "${TMPDIR:-/tmp}" /tmp /var/tmp /dev/shm "$HOME/.cache" "$HOME"; do
+  is_private "$rw_base/rankwatch-$rw_user" || continue
+  rw_bundle=$rw_base/rankwatch-$rw_user/$rw_id
+  rw_new=$rw_bundle/.new-$rw_token-$SLURM_PROCID
+  is_whole || { fetch; rm -rf "$rw_new"; }
+  is_whole || continue
+  if [ -n "$rw_srun" ] && [ -z "$rw_fetched" ]; then
+    say have
+    read -r rw_answer && [ "$rw_answer" = upload ] && head -c "$rw_size" > /dev/null
+  fi
+  say running
+  exec "$rw_bundle/$rw_loader" --library-path "$rw_bundle" "$rw_bundle/$rw_agent" keep
+done
+say "failed there is no place for the agent: TMPDIR, /tmp, /var/tmp, /dev/shm and the home are full, read-only, noexec or not private"
+exit 1
+}
+)sh";
+
+}  // namespace
+
+Bundle Bundle::installed() {
+  const auto program = read_link("/proc/self/exe");
+  const auto folder = program.substr(0, program.rfind('/'));
+  Bundle bundle;
+  bundle.directory_ = folder.substr(0, folder.rfind('/')) + "/libexec/rankwatch";
+  bundle.id_ = read_file(bundle.directory_ + "/id").value_or("");
+  bundle.files_ = list_directory(bundle.directory_);
+  // An install over an earlier release leaves what only that had, which is no program.
+  std::erase_if(bundle.files_, [&](const std::string& name) {
+    return ::access(strf("{}/{}", bundle.directory_, name).c_str(), X_OK) != 0;
+  });
+  bundle.size_ = file_size(bundle.directory_ + "/" + kUploadFile);
+  if (bundle.id_.empty() || bundle.size_ == 0)
+    throw Error{"the agent is missing from " + bundle.directory_, "install rankwatch whole, with `cmake --install`"};
+  return bundle;
+}
+
+std::string Bundle::script(bool for_srun) const {
+  return strf("rw_srun={} rw_marker={} rw_id={} rw_token={} rw_size={} rw_files='{}' rw_loader={} rw_agent={}\n{}",
+              for_srun ? "1" : "", kMarker, id_, random_hex(12), size_, join(files_, " "), kLoaderFile, kAgentFile,
+              kScript);
+}
+
+const std::string& Bundle::content() {
+  if (!content_.empty()) return content_;
+  auto bytes = read_file(directory_ + "/" + kUploadFile);
+  if (!bytes || bytes->size() != size_)
+    throw Error{strf("{}/{} cannot be read, or has just changed", directory_, kUploadFile)};
+  return content_ = std::move(*bytes);
+}
+
+}  // namespace rankwatch

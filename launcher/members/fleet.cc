@@ -1,0 +1,238 @@
+#include "launcher/members/fleet.h"
+
+#include <algorithm>
+
+#include "common/base/sockets.h"
+#include "common/base/strf.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr Millis kTick = 500ms;
+constexpr Millis kSilentAfter = 4s;
+constexpr Millis kRejoinAfter = 2s;
+constexpr Millis kRejoinPatience = 30s;
+constexpr Millis kStartPatience = 3min;  // a slow link must carry the bundle
+constexpr Millis kLeavePatience = 2s;
+constexpr std::size_t kMostAddresses = 2;  // each costs a node a time-out where a firewall drops packets
+constexpr std::string_view kPeerPrefix = "node-";
+
+}  // namespace
+
+Fleet::Fleet(EventLoop& loop, Children& children, const Job& job, OnReply on_reply, Summon summon,
+             WhenStored when_stored)
+    : loop_{loop},
+      job_{job},
+      on_reply_{std::move(on_reply)},
+      summon_{std::move(summon)},
+      when_stored_{std::move(when_stored)},
+      starter_{.loop = loop,
+               .children = children,
+               .bundle = job.bundle,
+               .ssh_options = job.ssh_options,
+               .router_socket = strf("@rankwatch-{}-router", job.attempt_id()),
+               .daemon_port = job.via == Via::daemon ? job.daemon_port : 0,
+               .identity = job.identity},
+      router_{loop, keys_, agent_keys_.public_key,
+              [this](const std::string& peer, std::string_view packet) { on_packet(peer, packet); }},
+      patience_{job.manifest.policy.node_timeout},
+      ticks_{loop.every(kTick, [this] { tick(); })} {
+  router_.bind("ipc://" + starter_.router_socket);
+  if (std::any_of(job.targets.begin(), job.targets.end(), [](const auto& target) { return target.has_value(); }))
+    port_ = router_.bind_tcp();
+  members_.reserve(job.targets.size());
+  for (Node node = 0; node < std::ssize(job.targets); ++node) {
+    members_.push_back({.link = Link{[this, peer = strf("{}{}", kPeerPrefix, node)](std::string_view packet) {
+                          router_.send(peer, packet);
+                        }}});
+    members_.back().opened_at = monotonic_now();
+    if (job.via != Via::srun) open_channel(node, false);
+  }
+  if (job.via == Via::srun) start_with_srun();
+}
+
+Bootstrap Fleet::bootstrap_of(Node node) const {
+  return {.run_id = job_.attempt_id(),
+          .node = node,
+          .coordinator_key = keys_.public_key,
+          .public_key = agent_keys_.public_key,
+          .secret_key = agent_keys_.secret_key,
+          .port = port_,
+          .lease = job_.manifest.policy.node_timeout,
+          .grace = job_.manifest.policy.grace,
+          .shapes = !job_.shapes.empty()};
+}
+
+void Fleet::start_with_srun() {
+  auto bootstrap = bootstrap_of(0);
+  for (const auto& host : job_.manifest.nodes) bootstrap.slurm_nodes.push_back(host.name());
+  bootstrap.addresses = resolve_host(own_host_name());
+  std::erase_if(bootstrap.addresses, is_loopback);
+  for (const auto& interface : own_interfaces()) bootstrap.addresses.push_back(interface.address);
+  if (bootstrap.addresses.empty()) bootstrap.addresses = {"127.0.0.1"};
+  srun_.emplace(
+      starter_, bootstrap,
+      Srun::Handlers{.on_end = [this](Node node, const Channel::Ending& ending) { on_channel_end(node, ending); },
+                     .on_eviction = [this](const std::string& notice) { on_reply_(0, Observed{Evicted{notice}}); }});
+}
+
+void Fleet::open_channel(Node node, bool rejoin) {
+  auto bootstrap = bootstrap_of(node);
+  bootstrap.rejoin = rejoin;
+  if (job_.via == Via::srun) return;
+  if (job_.via == Via::joined && node > 0) {
+    bootstrap.addresses = {local_address_of(job_.followers[node - 1].connection->fd())};
+    if (!rejoin) summon_(bootstrap);
+    return;
+  }
+  if (!job_.targets[node]) bootstrap.local_endpoint = "ipc://" + starter_.router_socket;
+  // The node first tries the address that our SSH connection came from. Through a jump host that is not ours.
+  if (const auto& target = job_.targets[node]; target && target->through_proxy) {
+    for (const auto& interface : own_interfaces()) {
+      if (bootstrap.addresses.size() < kMostAddresses) bootstrap.addresses.push_back(interface.address);
+    }
+  }
+  auto& member = members_[node];
+  member.opened_at = monotonic_now();
+  member.channel =
+      std::make_unique<Channel>(starter_, job_.manifest.nodes[node], job_.targets[node], bootstrap,
+                                [this, node](const Channel::Ending& ending) { on_channel_end(node, ending); });
+}
+
+void Fleet::on_channel_end(Node node, const Channel::Ending& ending) {
+  auto& member = members_[node];
+  member.channel.reset();
+  if (member.stage == Stage::connecting) {
+    give_up(node, StartFailed{.what = ending.error.what(), .hint = ending.error.hint(), .unreachable = true});
+  } else if (member.stage == Stage::present && ending.node_lost) {
+    give_up(node, NodeLost{ending.error.what()});
+  }
+}
+
+void Fleet::on_packet(const std::string& peer, std::string_view packet) {
+  const Node node =
+      peer.starts_with(kPeerPrefix) ? parse_number<int>(peer.substr(kPeerPrefix.size())).value_or(-1) : -1;
+  if (++packets_in_turn_ >= members_.size()) heard_until_ = begin_turn();
+  if (node < 0 || node >= std::ssize(members_) || members_[node].stage == Stage::gone) return;
+  auto& member = members_[node];
+  const auto before = std::exchange(member.heard_at, monotonic_now());
+  if (member.stage == Stage::connecting) member.stage = Stage::present;
+  if (std::exchange(member.silent, false)) on_reply_(node, Observed{NodeBack{member.heard_at - before}});
+  const auto message = member.link.receive_unacknowledged(packet);
+  if (!message) return;
+  auto reply = decode_reply(*message);
+  if (std::holds_alternative<Done>(reply)) member.stage = Stage::done;
+  on_reply_(node, std::move(reply));
+  when_stored_([&link = member.link, size = message->size()] { link.acknowledge(size); });
+}
+
+void Fleet::give_up(Node node, Event why) {
+  members_[node].stage = Stage::gone;
+  members_[node].channel.reset();
+  on_reply_(node, Observed{std::move(why)});
+}
+
+Millis Fleet::begin_turn() {
+  packets_in_turn_ = 0;
+  return std::exchange(turn_began_at_, monotonic_now());
+}
+
+void Fleet::tick() {
+  const auto now = monotonic_now();
+  // While this process did not run it heard nothing, through no fault of the nodes.
+  const auto lost_time = std::max(now - std::exchange(ticked_at_, now) - 2 * kTick, 0ms);
+  if (!router_.has_backlog()) {
+    begin_turn();
+    heard_until_ = now;
+  }
+  for (Node node = 0; node < std::ssize(members_); ++node) {
+    members_[node].heard_at = std::min(now, members_[node].heard_at + lost_time);
+    check(node, now);
+  }
+}
+
+void Fleet::check(Node node, Millis now) {
+  auto& member = members_[node];
+  if (member.stage == Stage::connecting && now - member.opened_at > kStartPatience) {
+    give_up(
+        node,
+        StartFailed{.what = "its agent did not answer in " + format_duration(kStartPatience),
+                    .hint = "check that the shell start-up files there neither wait for input nor start another shell",
+                    .unreachable = true});
+  }
+  if (member.stage == Stage::present || member.stage == Stage::done) member.link.beat();
+  if (member.stage != Stage::present) return;
+
+  const auto silence = heard_until_ - member.heard_at;
+  if (silence >= std::min(kSilentAfter, patience_) && !std::exchange(member.silent, true))
+    on_reply_(node, Observed{NodeSilent{silence}});
+  if (member.stage != Stage::present) return;
+  if (silence >= patience_) {
+    give_up(node, NodeLost{"it has been silent for " + format_duration(patience_)});
+  } else if (silence >= kRejoinAfter &&
+             now - member.opened_at >= (member.channel ? std::max(kRejoinPatience, silence / 4) : kRejoinAfter)) {
+    // A new channel becomes a tunnel to the agent, or finds the agent gone and clears up after it.
+    if (!member.channel || silence >= kRejoinPatience) open_channel(node, true);
+  }
+}
+
+void Fleet::send(Node node, const Order& order) {
+  auto& member = members_[node];
+  if (member.stage == Stage::present || member.stage == Stage::done) member.link.send(encode(order));
+}
+
+void Fleet::send_to_all(const Order& order) {
+  for (Node node = 0; node < std::ssize(members_); ++node) send(node, order);
+}
+
+void Fleet::pause_output(bool pause) {
+  for (auto& member : members_) member.link.pause_peer(pause);
+}
+
+std::vector<Node> Fleet::responsive() const {
+  std::vector<Node> nodes;
+  for (const Node node : unfinished()) {
+    if (!members_[node].silent) nodes.push_back(node);
+  }
+  return nodes;
+}
+
+std::set<Node> Fleet::unfinished() const {
+  std::set<Node> nodes;
+  for (Node node = 0; node < std::ssize(members_); ++node) {
+    if (members_[node].stage == Stage::present) nodes.insert(node);
+  }
+  return nodes;
+}
+
+bool Fleet::is_finished() const {
+  return std::none_of(members_.begin(), members_.end(),
+                      [](const Member& member) { return member.stage == Stage::present; });
+}
+
+void Fleet::wind_down(Millis patience) {
+  patience_ = std::min(patience_, patience);
+  for (auto& member : members_) {
+    if (member.stage != Stage::connecting) continue;
+    member.stage = Stage::gone;
+    member.channel.reset();
+  }
+}
+
+void Fleet::dismiss(Callback on_gone) {
+  send_to_all(Leave{});
+  leaving_ = loop_.every(2ms, [this, on_gone = std::move(on_gone), deadline = monotonic_now() + kLeavePatience] {
+    // A keeper's channel closes when it exits. Where the channel was lost earlier, all that is needed is that Leave
+    // gets out.
+    const auto lingers = [&](const Member& member) {
+      return member.stage == Stage::done && (srun_            ? !srun_->has_closed()
+                                             : member.channel ? !member.channel->has_closed()
+                                                              : monotonic_now() < deadline - kLeavePatience + 200ms);
+    };
+    if (monotonic_now() < deadline && std::any_of(members_.begin(), members_.end(), lingers)) return;
+    leaving_.reset();
+    on_gone();
+  });
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,93 @@
+// The run's agents: starting them, talking to them, and knowing whether they are still there.
+#pragma once
+
+#include "common/wire/link.h"
+#include "common/wire/transport.h"
+#include "launcher/launch/job.h"
+#include "launcher/members/channel.h"
+#include "launcher/members/srun/srun.h"
+
+namespace rankwatch {
+
+class Fleet {
+ public:
+  // A node's failure to start, silence, return and loss arrive as Observed replies, like the agent's own.
+  using OnReply = std::function<void(Node, Reply)>;
+
+  // In a joined run: asks a node's own command to start its agent.
+  using Summon = std::function<void(const Bootstrap&)>;
+  // Calls back when a reply that has been handed on may be acknowledged.
+  using WhenStored = std::function<void(Callback)>;
+
+  Fleet(
+      EventLoop& loop, Children& children, const Job& job, OnReply on_reply, Summon summon = {},
+      WhenStored when_stored = [](const Callback& acknowledge) { acknowledge(); });
+
+  // For what is learnt elsewhere.
+  void lose(Node node, const std::string& why) { on_channel_end(node, {.error = Error{why}, .node_lost = true}); }
+
+  void send(Node node, const Order& order);
+  void send_to_all(const Order& order);
+  // Asks the agents to hold their output back.
+  void pause_output(bool pause);
+
+  // The one that agents connect to; 0 if all are on this machine.
+  [[nodiscard]] int port() const { return port_; }
+
+  // Those whose agent has answered, is not silent, and may still have processes.
+  [[nodiscard]] std::vector<Node> responsive() const;
+  // Those whose ranks may still be running.
+  [[nodiscard]] std::set<Node> unfinished() const;
+  [[nodiscard]] bool is_finished() const;
+
+  // For a job that stops: gives up on nodes that are not yet connected, and on others once they are silent this long.
+  void wind_down(Millis patience);
+  // Tells the agents to go, and calls back when they have, or have had their time.
+  void dismiss(Callback on_gone);
+
+ private:
+  enum class Stage { connecting, present, done, gone };
+  struct Member {
+    Link link;
+    Stage stage = Stage::connecting;
+    std::unique_ptr<Channel> channel;
+    Millis heard_at{};
+    Millis opened_at{};
+    bool silent = false;
+  };
+
+  [[nodiscard]] Bootstrap bootstrap_of(Node node) const;
+  void start_with_srun();
+  void open_channel(Node node, bool rejoin);
+  void on_channel_end(Node node, const Channel::Ending& ending);
+  void on_packet(const std::string& peer, std::string_view packet);
+  void give_up(Node node, Event why);
+  // Returns when the last one began.
+  Millis begin_turn();
+  void tick();
+  void check(Node node, Millis now);
+
+  EventLoop& loop_;
+  const Job& job_;
+  OnReply on_reply_;
+  Summon summon_;
+  WhenStored when_stored_;
+  Starter starter_;
+  KeyPair keys_ = make_key_pair();
+  KeyPair agent_keys_ = make_key_pair();
+  Router router_;
+  int port_ = 0;
+  Millis patience_;
+  std::vector<Member> members_;
+  std::optional<Srun> srun_;
+  Millis ticked_at_ = monotonic_now();
+  // A node whose packet waits behind those of others is not silent. All that had one waiting at `heard_until_` have
+  // been heard since: the router has had none left, or has handed on as many as there are nodes.
+  Millis heard_until_{};
+  Millis turn_began_at_{};
+  std::size_t packets_in_turn_ = 0;
+  Subscription ticks_;
+  Subscription leaving_;
+};
+
+}  // namespace rankwatch

@@ -1,0 +1,48 @@
+#include "launcher/output/clients.h"
+
+#include <sys/socket.h>
+
+#include <thread>
+
+#include "common/base/files.h"
+#include "common/base/sockets.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr Millis kFollowerPatience = 10s;
+
+}  // namespace
+
+Audience::Audience(EventLoop& loop, const Job& job, UniqueFd feed, const std::function<void(Node, int)>& on_signal)
+    : loop_{loop} {
+  feeds_.emplace_back(loop, std::move(feed), [on_signal](int signal) { on_signal(0, signal); });
+  for (const auto& follower : job.followers) {
+    auto sockets = make_socket_pair();
+    follower.connection->keep_alive(job.manifest.policy.node_timeout + 10s);
+    std::thread{[connection = follower.connection, socket = std::move(sockets.theirs), alive = relays_]() mutable {
+      relay(connection, std::move(socket));
+    }}.detach();
+    feeds_.emplace_back(loop, std::move(sockets.ours),
+                        [on_signal, node = static_cast<Node>(feeds_.size())](int signal) { on_signal(node, signal); });
+  }
+}
+
+void Audience::send_to_all(const FeedItem& item) {
+  for (auto& feed : feeds_) feed.send(item);
+}
+
+// A follower hangs up once it has everything. One that is cut off is not waited for.
+void Audience::close(int exit_status, const Callback& on_closed) {
+  for (auto& feed : feeds_) {
+    feed.close({.kind = FeedItem::Kind::exit, .number = exit_status},
+               [this, is_first = &feed == &feeds_.front()] { has_closed_ |= is_first; });
+  }
+  const auto check = [this, on_closed, deadline = monotonic_now() + kFollowerPatience] {
+    if (has_closed_ && (relays_.use_count() == 1 || monotonic_now() > deadline)) on_closed();
+  };
+  closing_ = loop_.every(2ms, check);
+  check();
+}
+
+}  // namespace rankwatch

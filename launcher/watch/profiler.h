@@ -1,0 +1,27 @@
+// Takes bursts of looks at a job that moves: often at first, then ever more rarely.
+#pragma once
+
+#include "launcher/members/fleet.h"
+#include "launcher/watch/journal.h"
+
+namespace rankwatch {
+
+class PaceWatch {
+ public:
+  PaceWatch(EventLoop& loop, Fleet& fleet, Journal& journal)
+      : fleet_{fleet}, journal_{journal}, ticks_{loop.every(500ms, [this] { tick(); })} {}
+
+  void on(Node node, const Bursts& bursts);
+
+ private:
+  void tick();
+
+  Fleet& fleet_;
+  Journal& journal_;
+  std::set<Node> awaited_;
+  Pace round_;
+  Millis ended_at_{};
+  Subscription ticks_;
+};
+
+}  // namespace rankwatch

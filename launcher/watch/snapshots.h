@@ -1,0 +1,51 @@
+// Asking the nodes for stacks: full snapshots, and the glances that follow a quiet job.
+#pragma once
+
+#include "diagnostics/model/stacks/stack_deduplicator.h"
+#include "diagnostics/model/stall.h"
+#include "launcher/launch/launch.h"
+#include "launcher/watch/journal.h"
+
+namespace rankwatch {
+
+class Snapshots {
+ public:
+  Snapshots(EventLoop& loop, Fleet& fleet, const Launch& launch, Journal& journal)
+      : loop_{loop}, fleet_{fleet}, launch_{launch}, journal_{journal} {}
+
+  // Calls back with its number when it is complete, or when the rest is overdue.
+  void take(Occasion occasion, const std::string& stall, std::function<void(int)> on_done);
+  // Whether RAS has answered for this stall, or has had its time, or is not to be asked.
+  bool has_asked_ras(const Stall& stall);
+  // At the nodes that are not still busy with the last one, and have rested for as long as it took.
+  void glance();
+
+  void on(Node node, Stacks stacks);
+  // After any part of a snapshot has been recorded.
+  void check();
+
+  [[nodiscard]] bool is_taking(Occasion occasion) const;
+
+ private:
+  struct Pending {
+    Occasion occasion;
+    std::function<void(int)> on_done;
+    Subscription deadline;
+  };
+
+  void finish(int number);
+
+  EventLoop& loop_;
+  Fleet& fleet_;
+  const Launch& launch_;
+  Journal& journal_;
+  std::map<int, Likeness> likeness_;
+  int last_number_ = 0;
+  std::map<int, Pending> pending_;
+  std::map<Node, Millis> glancing_since_;
+  std::map<Node, Millis> resting_until_;
+  int ras_snapshot_ = 0;
+  Millis ras_asked_at_{};
+};
+
+}  // namespace rankwatch

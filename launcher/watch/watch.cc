@@ -1,0 +1,87 @@
+#include "launcher/watch/watch.h"
+
+#include "diagnostics/rules/hang.h"
+#include "diagnostics/rules/slowness.h"
+#include "diagnostics/verdict/diagnose.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr Millis kLatestFirstGlance = 3s;
+constexpr Millis kSnapshotSpacing = 2s;
+
+}  // namespace
+
+Watch::Watch(EventLoop& loop, const Journal& journal, Snapshots& snapshots, Handlers handlers)
+    : journal_{journal},
+      evidence_{journal.evidence()},
+      policy_{evidence_.manifest.policy},
+      snapshots_{snapshots},
+      handlers_{std::move(handlers)},
+      ticks_{loop.every(sample_interval(policy_) / 4, [this] {
+        if (journal_.now() >= resting_until_) tick();
+      })} {}
+
+void Watch::glance_if_quiet() {
+  const auto now = journal_.now();
+  const auto traffic = std::max(evidence_.motion.last_traffic(), evidence_.launched_at);
+  if (now - traffic < sample_interval(policy_) * 3 / 2) return;
+  const bool is_first = glanced_at_ <= traffic && now - glanced_at_ >= kLatestFirstGlance;
+  if (!is_first && now - glanced_at_ < glance_interval(policy_)) return;
+  glanced_at_ = now;
+  snapshots_.glance();
+}
+
+bool Watch::prepare_for(const Stall& stall) {
+  if (snapshots_.is_taking(Occasion::stall)) return false;
+  if (stall.identity() == snapshot_identity_) return true;
+  // A rank near a threshold may change sides with every sample.
+  const auto spacing = stall.is_hang() ? kSnapshotSpacing : std::max(kSnapshotSpacing, stall.lasted / 2);
+  if (stall.snapshot != nullptr && journal_.now() - snapshot_asked_at_ < spacing) return true;
+  snapshot_identity_ = stall.identity();
+  snapshot_asked_at_ = journal_.now();
+  snapshots_.take(Occasion::stall, snapshot_identity_, [this](int /*number*/) { tick(); });
+  return false;
+}
+
+void Watch::tick() {
+  const auto start = journal_.now();
+  try {
+    if (!evidence_.frozen) judge();
+  } catch (const std::exception& error) {
+    if (!std::exchange(has_failed_, true))
+      handlers_.on_notice(
+          std::string{"warning: the job runs on, but a fault in rankwatch keeps it from being judged: "} +
+          error.what());
+  }
+  // In a large job, judging must leave time to hear the nodes.
+  resting_until_ = start + 4 * (journal_.now() - start);
+}
+
+void Watch::judge() {
+  glance_if_quiet();
+  const auto stall = find_stall(evidence_);
+  if (stall) {
+    const auto ahead = std::min<Millis>(policy_.hang_timeout / 4, 10s);
+    const auto shown_at = stall->waiters.empty() ? stall->limit : policy_.hang_timeout;
+    if ((stall->is_hang() || stall->lasted >= shown_at - ahead) && !prepare_for(*stall)) return;
+    if (!stall->is_hang() && stall->lasted >= shown_at && std::exchange(noticed_stall_, stall->since) != stall->since)
+      handlers_.on_notice(describe_pause(evidence_, *stall));
+    if (stall->is_overdue() && !snapshots_.has_asked_ras(*stall)) return;
+    if (stall->is_overdue() && policy_.on_hang != OnHang::report) {
+      handlers_.on_overdue();
+      return;
+    }
+  }
+  if (const auto decay = describe_decay(evidence_); !decay.empty() && !std::exchange(noticed_decay_, true))
+    handlers_.on_notice(decay);
+  announce(diagnose(evidence_));
+}
+
+void Watch::announce(const Verdict& verdict) {
+  if (verdict.cause == announced_.cause && verdict.ranks == announced_.ranks) return;
+  announced_ = verdict;
+  handlers_.on_verdict(verdict);
+}
+
+}  // namespace rankwatch
