@@ -47,6 +47,7 @@ function(rankwatch_library name folder)
   add_library(${name} STATIC ${sources})
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR})
   target_link_libraries(${name} PUBLIC ${ARGN})
+  target_precompile_headers(${name} PRIVATE ${PROJECT_SOURCE_DIR}/cmake/precompiled.h)
 endfunction()
 
 rankwatch_library(base common/base fmt::fmt-header-only boost_process Threads::Threads)

@@ -8,6 +8,7 @@ target_compile_options(fuzz-targets PUBLIC -O0)
 file(GLOB unit_tests CONFIGURE_DEPENDS unit/*.cc)
 add_executable(unit-tests ${unit_tests})
 target_link_libraries(unit-tests PRIVATE fuzz-targets doctest::doctest)
+target_precompile_headers(unit-tests PRIVATE ${PROJECT_SOURCE_DIR}/cmake/precompiled.h)
 set_source_files_properties(unit/mutation_test.cc PROPERTIES COMPILE_DEFINITIONS
                             MUTATIONS=$<IF:$<BOOL:${RANKWATCH_SANITIZE}>,60,400>)
 
