@@ -31,11 +31,11 @@ int main(int argc, char** argv) {
       serve_gpus();
     } else if (role == "pmix") {
       serve_pmix();
-    } else if (role == "vigil") {
+    } else if (role == "gpu-monitor") {
       const auto program = absolute_path(argv[0]);
-      keep_vigil(program.substr(0, program.rfind('/')));
-    } else if (role == "exams") {
-      serve_exams();
+      monitor_gpus(program.substr(0, program.rfind('/')));
+    } else if (role == "checks") {
+      serve_checks();
     } else {
       throw Error{"this program is started by `rankwatch run`, not by hand"};
     }

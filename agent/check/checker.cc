@@ -9,43 +9,43 @@
 namespace rankwatch {
 namespace {
 
-constexpr Millis kReapPatience = 5s;
+constexpr Millis kReapTimeout = 5s;
 
 }  // namespace
 
-void Examiner::take(const Exam& exam) {
-  if (exam.subject == Subject::clock) {
-    send_(Findings{.wall_clock =
-                       std::chrono::duration_cast<Millis>(std::chrono::system_clock::now().time_since_epoch())});
+void Checker::take(const CheckOrder& order) {
+  if (order.subject == Subject::clock) {
+    send_(CheckAnswer{.wall_clock =
+                          std::chrono::duration_cast<Millis>(std::chrono::system_clock::now().time_since_epoch())});
     return;
   }
-  if (exam.subject == Subject::health) {
-    read_health(exam);
+  if (order.subject == Subject::health) {
+    read_health(order);
     return;
   }
-  if (!probe_) probe_.emplace(loop_, children_, library_probe(bundle_, "exams", setup_.rank_program()));
+  if (!probe_) probe_.emplace(loop_, children_, library_probe(bundle_, "checks", setup_.rank_program()));
   try {
     probe_->start(
         {}, [this](const std::string& frame) { finish(decode_findings(frame)); },
         [this] { finish({.failure = "the test crashed"}); });
-    probe_->send(probe_request(exam));
+    probe_->send(probe_request(order));
     deadline_ = loop_.after(
-        exam.deadline, [this, exam] { finish({.failure = "it did not end in " + format_duration(exam.deadline)}); });
+        order.deadline, [this, order] { finish({.failure = "it did not end in " + format_duration(order.deadline)}); });
   } catch (const Error& error) {
-    send_(Findings{.failure = error.what()});
+    send_(CheckAnswer{.failure = error.what()});
   }
 }
 
 // The answer waits for the probe to go: the next test needs its GPU memory and its port.
-void Examiner::finish(const Findings& findings) {
+void Checker::finish(const CheckAnswer& findings) {
   const auto answer = [this, findings] {
     if (std::exchange(deadline_, nullptr)) send_(findings);
   };
-  deadline_ = loop_.after(kReapPatience, answer);
+  deadline_ = loop_.after(kReapTimeout, answer);
   probe_->stop(answer);
 }
 
-void Examiner::read_health(const Exam& exam) {
+void Checker::read_health(const CheckOrder& order) {
   if (!health_) {
     health_.emplace(
         loop_, children_,
@@ -54,7 +54,7 @@ void Examiner::read_health(const Exam& exam) {
           if (const auto* health = std::get_if<Health>(&event)) seen_.health = *health;
         });
   }
-  health_->read(exam.deadline, [this] { send_(seen_); });
+  health_->read(order.deadline, [this] { send_(seen_); });
 }
 
 }  // namespace rankwatch

@@ -1,4 +1,4 @@
-// Answers the exams of `check`, each in a fresh probe under a deadline.
+// Answers the checks of `check`, each in a fresh probe under a deadline.
 #pragma once
 
 #include <functional>
@@ -10,17 +10,17 @@
 
 namespace rankwatch {
 
-class Examiner {
+class Checker {
  public:
-  Examiner(EventLoop& loop, Children& children, std::string bundle, const NodeSetup& setup,
-           std::function<void(const Reply&)> send)
+  Checker(EventLoop& loop, Children& children, std::string bundle, const NodeSetup& setup,
+          std::function<void(const Reply&)> send)
       : loop_{loop}, children_{children}, bundle_{std::move(bundle)}, setup_{setup}, send_{std::move(send)} {}
 
-  void take(const Exam& exam);
+  void take(const CheckOrder& order);
 
  private:
-  void read_health(const Exam& exam);
-  void finish(const Findings& findings);
+  void read_health(const CheckOrder& order);
+  void finish(const CheckAnswer& findings);
 
   EventLoop& loop_;
   Children& children_;
@@ -29,7 +29,7 @@ class Examiner {
   std::function<void(const Reply&)> send_;
   std::optional<ProbeProcess> probe_;
   std::optional<HealthWatch> health_;
-  Findings seen_;
+  CheckAnswer seen_;
   Subscription deadline_;
 };
 

@@ -33,13 +33,13 @@ class Agent {
                 .on_output = [this](Output output) { queue(std::move(output)); }}},
         samples_{loop_, children_, bundle, job_source(), [this](Event event) { report_sample(std::move(event)); }},
         inrank_{loop_, bootstrap, job_source(), reporter()},
-        looks_{loop_,
-               children_,
-               bundle,
-               setup_,
-               inrank_,
-               job_source(),
-               [this](Reply reply) { report_look(std::move(reply)); }},
+        observer_{loop_,
+                  children_,
+                  bundle,
+                  setup_,
+                  inrank_,
+                  job_source(),
+                  [this](Reply reply) { report_stacks(std::move(reply)); }},
         output_{[this](const std::string& message) { note_dropped(message); }},
         uplink_{loop_,
                 bootstrap,
@@ -78,7 +78,7 @@ class Agent {
   }
 
   void report_sample(Event event) {
-    if (auto* sample = std::get_if<Sample>(&event); sample != nullptr && !watching_foreign_) {
+    if (auto* sample = std::get_if<Counters>(&event); sample != nullptr && !watching_foreign_) {
       for (auto& rank : sample->ranks) {
         rank.io_bytes -= ranks_.output_bytes(rank.rank);
         rank.nccl_calls = inrank_.nccl.calls_of(rank.rank);
@@ -91,7 +91,7 @@ class Agent {
   void report_rank(const Event& event) {
     if (const auto* end = std::get_if<RankEnded>(&event); end != nullptr && !end->after_our_signal) {
       auto calls =
-          inrank_.nccl.communicators_of(end->rank, end->failed() ? NcclReader::kAllCalls : NcclReader::kGlanceCalls);
+          inrank_.nccl.communicators_of(end->rank, end->failed() ? NcclReader::kAllCalls : NcclReader::kPollCalls);
       if (!calls.empty()) send(Observed{LastCalls{end->rank, std::move(calls)}});
       if (wants_one_world_ && inrank_.mpi_users.contains(end->rank) && !mpi_.has_heard_from(end->rank)) {
         send(Observed{StartFailed{
@@ -102,7 +102,7 @@ class Agent {
     send(Observed{event});
   }
 
-  void report_look(Reply reply) {
+  void report_stacks(Reply reply) {
     auto* observed = std::get_if<Observed>(&reply);
     if (auto* stacks = observed != nullptr ? std::get_if<Stacks>(&observed->event) : nullptr;
         stacks != nullptr && stacks->snapshot != 0) {
@@ -123,8 +123,8 @@ class Agent {
   void obey(const Gathered& order) { mpi_.on(order); }
   void obey(const FindRoutes& order) { setup_.find_routes(order); }
   void obey(const PassSignal& order) { ranks_.pass_signal(order.signal); }
-  void obey(const AskRas& order) { looks_.ask_ras(order); }
-  void obey(const Exam& order) { examiner_.take(order); }
+  void obey(const AskRas& order) { observer_.ask_ras(order); }
+  void obey(const CheckOrder& order) { checker_.take(order); }
   void obey(const Release& order) { inrank_.release(order.pid); }
   void obey(const Shape& order) {
     if (!sweep_) send(shaping_.obey(order));
@@ -137,18 +137,18 @@ class Agent {
     master_port_ = order.master_port;
     setup_.release_master_port();
     samples_.start(order.sample_interval);
-    looks_.watch_health(std::clamp<Millis>(5 * order.sample_interval, 1s, 5s));
+    observer_.watch_health(std::clamp<Millis>(5 * order.sample_interval, 1s, 5s));
     if (order.ranks.empty()) {
       watch_foreign(order.foreign);
       return;
     }
-    looks_.note_installed_software();
+    observer_.note_installed_software();
     auto ranks = setup_.rank_programs(order);
     try {
       for (std::size_t local = 0; local < ranks.size(); ++local) {
         auto& [rank, program] = ranks[local];
         if (order.preload) inrank_.add_variables(program.environment, bundle_, !setup_.has_profiler());
-        if (order.ranks[local].profiled) profiles_.wrap(program, rank, setup_.nsys());
+        if (order.ranks[local].profiled) nsys_reports_.wrap(program, rank, setup_.nsys());
       }
     } catch (const Error& error) {
       send(Observed{StartFailed{.what = error.what()}});
@@ -174,12 +174,12 @@ class Agent {
     });
   }
 
-  void obey(const Look& order) {
-    if (!sweep_) looks_.take(order);
+  void obey(const StackRequest& order) {
+    if (!sweep_) observer_.take(order);
   }
 
-  void obey(const TakeBurst& /*order*/) {
-    if (!sweep_) looks_.take_burst();
+  void obey(const TakeProfile& /*order*/) {
+    if (!sweep_) observer_.take_profile();
   }
 
   void queue(Output output) {
@@ -204,7 +204,7 @@ class Agent {
           strf("{} bytes of rank {}'s output are lost: it wrote faster than they could be stored", bytes, rank)}});
     }
     while (swept_ && !said_done_ && uplink_.has_credit()) {
-      const auto piece = profiles_.next();
+      const auto piece = nsys_reports_.next();
       said_done_ = !piece;
       send(piece.value_or(Done{}));
     }
@@ -216,7 +216,7 @@ class Agent {
       return;
     }
     samples_.stop();
-    looks_.stop();
+    observer_.stop();
     mpi_.stop();
     // A process that was held on its way out gets a moment to finish dying by itself.
     if (inrank_.close()) delay = std::max(delay, std::min(grace, Sweep::kShortGrace));
@@ -261,12 +261,12 @@ class Agent {
   Subscription lifeline_;
   NodeSetup setup_;
   Ranks ranks_;
-  SampleTaker samples_;
+  CounterTaker samples_;
   InrankLink inrank_;
-  Looks looks_;
+  Observer observer_;
   Shaping shaping_{bootstrap_};
-  Examiner examiner_{loop_, children_, bundle_, setup_, [this](const Reply& reply) { send(reply); }};
-  Profiles profiles_{bootstrap_};
+  Checker checker_{loop_, children_, bundle_, setup_, [this](const Reply& reply) { send(reply); }};
+  NsysReports nsys_reports_{bootstrap_};
   WireUp mpi_{loop_,
               children_,
               bootstrap_,

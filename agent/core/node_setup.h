@@ -1,5 +1,5 @@
 // What a node finds out and reserves before its ranks start: the answers to Prepare and FindRoutes.
-// It also knocks at other nodes for a snapshot.
+// It also connect probes at other nodes for a snapshot.
 #pragma once
 
 #include "agent/core/node_survey.h"
@@ -19,7 +19,7 @@ class NodeSetup {
   void find_routes(const FindRoutes& order);
   // Leaves the master port for rank 0 to take.
   void release_master_port() { master_socket_.reset(); }
-  void try_peers(const Look& order);
+  void try_peers(const StackRequest& order);
 
   // Known once Ready has been sent.
   [[nodiscard]] const Program& rank_program() const { return rank_program_; }  // of the first role here
@@ -36,7 +36,7 @@ class NodeSetup {
   void finish_preparing(const Prepare& order);
   void reserve_master_port(int wanted);
   void reserve_ras_port();
-  void answer_knocks();
+  void answer_connect_probes();
   void count_gpus();
   void ask_gpu_tool(bool for_xml);
 
@@ -52,8 +52,8 @@ class NodeSetup {
   UniqueFd ras_claim_;
   NodeSurvey found_;
   UniqueFd route_socket_;
-  std::vector<Subscription> knocks_;
-  std::map<int, std::vector<Subscription>> peer_knocks_;
+  std::vector<Subscription> connect_probes_;
+  std::map<int, std::vector<Subscription>> peer_probes_;
   Subscription answering_;
 };
 

@@ -26,13 +26,13 @@ std::vector<ProcessInfo> strays_of(const Bootstrap& bootstrap) {
 
 }  // namespace
 
-std::string door_of(const Bootstrap& bootstrap) {
-  return strf("@rankwatch-{}-door-{}", bootstrap.run_id, bootstrap.node);
+std::string rejoin_socket_of(const Bootstrap& bootstrap) {
+  return strf("@rankwatch-{}-rejoin-{}", bootstrap.run_id, bootstrap.node);
 }
 
 int rejoin(const Bootstrap& bootstrap) {
-  const auto door = connect_unix(door_of(bootstrap));
-  if (!door) {
+  const auto rejoin_socket = connect_unix(rejoin_socket_of(bootstrap));
+  if (!rejoin_socket) {
     Sweep{[&] { return strays_of(bootstrap); }, std::min(bootstrap.grace, Sweep::kShortGrace)}.run_to_end();
     remove_scratch(bootstrap);
     undo_limits_of(bootstrap);
@@ -42,7 +42,7 @@ int rejoin(const Bootstrap& bootstrap) {
   }
   EventLoop loop;
   const auto stop = [&] { loop.stop(); };
-  const Splice splice{loop, STDIN_FILENO, STDOUT_FILENO, door.get(), stop, stop};
+  const Splice splice{loop, STDIN_FILENO, STDOUT_FILENO, rejoin_socket.get(), stop, stop};
   loop.run();
   return 0;
 }

@@ -6,7 +6,7 @@
 namespace rankwatch {
 
 // The Unix socket at which a running agent takes a new channel.
-std::string door_of(const Bootstrap& bootstrap);
+std::string rejoin_socket_of(const Bootstrap& bootstrap);
 
 // Joins standard input and output to the agent's door. If the agent is gone, it ends what is left of the job on this
 // node and reports the node lost.

@@ -15,10 +15,10 @@ namespace {
 
 constexpr Millis kBeat = 500ms;
 constexpr Millis kPingDeadline = 250ms;
-constexpr Millis kKnockDeadline = 1500ms;
+constexpr Millis kConnectDeadline = 1500ms;
 constexpr Millis kHandshakeDeadline = 5s;
 constexpr Millis kRedialAfter = 3s;  // TCP would back off for minutes after an outage
-constexpr Millis kRejoinPatience = 15s;
+constexpr Millis kRejoinTimeout = 15s;
 
 }  // namespace
 
@@ -30,10 +30,10 @@ Uplink::Uplink(EventLoop& loop, const Bootstrap& bootstrap, Handlers handlers)
         if (dealer_) dealer_->send(packet);
       }},
       untried_{bootstrap.addresses},
-      door_{listen_unix(door_of(bootstrap))} {
-  if (!door_) throw os_error("cannot listen on a Unix socket");
-  at_door_ = loop.on_readable(door_.get(), [this] {
-    if (const auto channel = accept_own_user(door_.get())) tunnel_through(channel.get(), channel.get());
+      rejoin_socket_{listen_unix(rejoin_socket_of(bootstrap))} {
+  if (!rejoin_socket_) throw os_error("cannot listen on a Unix socket");
+  accepting_ = loop.on_readable(rejoin_socket_.get(), [this] {
+    if (const auto channel = accept_own_user(rejoin_socket_.get())) tunnel_through(channel.get(), channel.get());
   });
   channel_ = read_stream(loop, STDIN_FILENO, [this](std::string_view bytes) {
     if (bytes.empty()) on_channel_closed();
@@ -72,7 +72,7 @@ void Uplink::try_next_address() {
   }
   const auto address = untried_.front();
   untried_.erase(untried_.begin());
-  knock_ = knock(loop_, address, bootstrap_.port, kKnockDeadline, [this, address](int error) {
+  connect_probe_ = probe_connect(loop_, address, bootstrap_.port, kConnectDeadline, [this, address](int error) {
     if (error == 0) {
       address_ = address;
       dial(tcp_endpoint(address, bootstrap_.port));
@@ -85,7 +85,7 @@ void Uplink::tunnel_through(int input, int output) {
   channel_.reset();
   channel_closed_at_.reset();
   attempt_.reset();
-  knock_.reset();
+  connect_probe_.reset();
   make_dealer();
   const auto name = "@rankwatch-" + random_hex(16);
   dealer_->bind("ipc://" + name);
@@ -118,7 +118,7 @@ void Uplink::on_channel_closed() {
 
 // A closed port alone could be a firewall's doing. With a closed channel and silence, it is the coordinator's death.
 void Uplink::see_if_dead() {
-  knock_ = knock(loop_, address_, bootstrap_.port, kBeat, [this](int error) {
+  connect_probe_ = probe_connect(loop_, address_, bootstrap_.port, kBeat, [this](int error) {
     if (error == ECONNREFUSED) abandon(true);
   });
 }
@@ -131,7 +131,7 @@ void Uplink::tick() {
   } else if (address_.empty()) {
     // Only a channel that was alive until it closed tells of the coordinator's death.
     const bool closed_by_peer = channel_closed_at_ && *channel_closed_at_ - heard_at_ < kRedialAfter;
-    if (closed_by_peer && now - *channel_closed_at_ > kRejoinPatience) abandon(true);
+    if (closed_by_peer && now - *channel_closed_at_ > kRejoinTimeout) abandon(true);
   } else if (ever_heard_ && now - heard_at_ > kBeat * 3 / 2) {
     if (channel_closed_at_) see_if_dead();
     const bool in_tunnel = tunnel_ && !channel_closed_at_;

@@ -45,16 +45,16 @@ class Uplink {
   Strings untried_;
   std::string address_;  // of the coordinator, if it can be reached directly
   std::optional<Splice> tunnel_;
-  UniqueFd door_;
+  UniqueFd rejoin_socket_;
   bool ever_heard_ = false;
   Millis heard_at_ = monotonic_now();
   Millis dialled_at_{};
   std::optional<Millis> channel_closed_at_;
   Subscription channel_;
-  Subscription knock_;
+  Subscription connect_probe_;
   Subscription awaiting_answer_;
   Subscription attempt_;
-  Subscription at_door_;
+  Subscription accepting_;
   Subscription ticks_;
 };
 

@@ -10,7 +10,7 @@
 
 namespace rankwatch {
 
-void keep_vigil(const std::string& bundle) {
+void monitor_gpus(const std::string& bundle) {
   EventLoop loop;
   Children children{loop};
   const Program self{.environment = own_environment()};

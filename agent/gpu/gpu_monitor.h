@@ -6,6 +6,6 @@
 namespace rankwatch {
 
 // Writes each Health and Xid to the standard output, as a framed Reply, until the standard input ends.
-void keep_vigil(const std::string& bundle);
+void monitor_gpus(const std::string& bundle);
 
 }  // namespace rankwatch

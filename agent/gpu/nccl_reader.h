@@ -15,7 +15,7 @@ namespace rankwatch {
 
 class NcclReader {
  public:
-  static constexpr std::size_t kGlanceCalls = 16;
+  static constexpr std::size_t kPollCalls = 16;
   static constexpr std::size_t kAllCalls = SIZE_MAX;
 
   // Takes hold of the rings that a process of the rank has under that descriptor.

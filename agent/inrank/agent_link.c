@@ -35,8 +35,8 @@ void send_to_agent(int connection, const char* bytes, size_t size) {
 int notify_agent(struct Notice notice) {
   const int connection = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
   if (connection < 0) return -1;
-  const struct timeval patience = {.tv_sec = kNoticeHoldSeconds};
-  setsockopt(connection, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+  const struct timeval timeout = {.tv_sec = kNoticeHoldSeconds};
+  setsockopt(connection, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
   if (connect(connection, (const struct sockaddr*)&address, offsetof(struct sockaddr_un, sun_path) + 1 + name_length) !=
       0) {
     close(connection);
@@ -54,7 +54,7 @@ void await_close(int connection, int tenths) {
   close(closed.fd);
 }
 
-void await_last_look(struct Notice notice) {
+void await_snapshot(struct Notice notice) {
   notice.kind = kNoticeDying;
   const int connection = notify_agent(notice);
   if (connection >= 0) await_close(connection, 10 * kNoticeHoldSeconds);

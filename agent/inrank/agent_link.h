@@ -16,4 +16,4 @@ void send_to_agent(int connection, const char* bytes, size_t size);
 
 /* Waits for at most so many tenths of a second, and closes our end. */
 void await_close(int connection, int tenths);
-void await_last_look(struct Notice notice);
+void await_snapshot(struct Notice notice);

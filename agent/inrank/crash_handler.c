@@ -26,7 +26,7 @@ static int is_fatal(int number) {
 
 static void on_fatal_signal(int number, siginfo_t* info, void* context) {
   (void)context;
-  await_last_look((struct Notice){
+  await_snapshot((struct Notice){
       .signal = number, .code = info->si_code, .sender = info->si_pid, .address = (unsigned long)info->si_addr});
   real_sigaction(number, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
   raise(number); /* it is blocked until we return, so a core file shows where it first struck */

@@ -92,7 +92,7 @@ static void* serve_requests(void* unused) {
 static void on_process_exit(int status, void* unused) {
   (void)unused;
   exiting = 1;
-  if ((status & 0xFF) != 0 && getpid() == started_in) await_last_look((struct Notice){0});
+  if ((status & 0xFF) != 0 && getpid() == started_in) await_snapshot((struct Notice){0});
 }
 
 static int is_torch(struct dl_phdr_info* library, size_t size, void* unused) {

@@ -62,7 +62,7 @@ bool has_mpi_package(const Program& python) {
 }
 
 // A wrapper such as numactl or nsys has the real program among its arguments. A script may run anything.
-Finding examine(const Program& program) {
+Finding run_check(const Program& program) {
   const auto starts_its_own = [](std::string_view text) {
     return contains_any(text, {"mpirun ", "mpiexec ", "horovodrun ", "srun "});
   };
@@ -113,7 +113,7 @@ MpiPlan plan_mpi(const std::vector<Program>& programs, MpiMode mode) {
   MpiPlan plan{.offers_pmi1 = mode == MpiMode::pmi1, .needs_pmix = mode == MpiMode::pmix};
   for (const auto& program : programs) {
     if (program.command.empty()) continue;
-    const auto found = examine(program);
+    const auto found = run_check(program);
     if (mode == MpiMode::automatic) {
       plan.offers_pmi1 |= found.kind == Kind::mpich || found.kind == Kind::unknown;
       plan.needs_pmix |= found.kind == Kind::open_mpi;

@@ -11,23 +11,23 @@ constexpr Millis kDeadline = 15s;
 
 }  // namespace
 
-SampleTaker::SampleTaker(EventLoop& loop, Children& children, const std::string& bundle, std::function<LocalJob()> job,
-                         std::function<void(Event)> on_event)
+CounterTaker::CounterTaker(EventLoop& loop, Children& children, const std::string& bundle,
+                           std::function<LocalJob()> job, std::function<void(Event)> on_event)
     : loop_{loop},
       probe_{loop, children, {agent_command(bundle, "samples")}},
       job_{std::move(job)},
       on_event_{std::move(on_event)} {}
 
-void SampleTaker::start(Millis interval) {
+void CounterTaker::start(Millis interval) {
   ticks_ = loop_.every(interval, [this] { ask(); });
 }
 
-void SampleTaker::stop() {
+void CounterTaker::stop() {
   ticks_.reset();
   probe_.stop();
 }
 
-void SampleTaker::ask() {
+void CounterTaker::ask() {
   if (asked_at_) {
     if (monotonic_now() - *asked_at_ > kDeadline) give_up("the probe did not answer in " + format_duration(kDeadline));
     return;
@@ -47,7 +47,7 @@ void SampleTaker::ask() {
   }
 }
 
-void SampleTaker::give_up(const std::string& why) {
+void CounterTaker::give_up(const std::string& why) {
   probe_.stop();
   asked_at_.reset();
   if (!std::exchange(warned_, true))

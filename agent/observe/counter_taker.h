@@ -7,10 +7,10 @@
 
 namespace rankwatch {
 
-class SampleTaker {
+class CounterTaker {
  public:
-  SampleTaker(EventLoop& loop, Children& children, const std::string& bundle, std::function<LocalJob()> job,
-              std::function<void(Event)> on_event);
+  CounterTaker(EventLoop& loop, Children& children, const std::string& bundle, std::function<LocalJob()> job,
+               std::function<void(Event)> on_event);
 
   void start(Millis interval);
   void stop();

@@ -9,8 +9,8 @@
 
 namespace rankwatch {
 
-Looks::Looks(EventLoop& loop, Children& children, const std::string& bundle, NodeSetup& setup, InrankLink& inrank,
-             const std::function<LocalJob()>& job, std::function<void(Reply)> send)
+Observer::Observer(EventLoop& loop, Children& children, const std::string& bundle, NodeSetup& setup, InrankLink& inrank,
+                   const std::function<LocalJob()>& job, std::function<void(Reply)> send)
     : loop_{loop},
       children_{children},
       bundle_{bundle},
@@ -19,10 +19,10 @@ Looks::Looks(EventLoop& loop, Children& children, const std::string& bundle, Nod
       job_{job},
       send_{std::move(send)},
       stacks_{loop, children, bundle, job},
-      bursts_{loop, children, bundle, job},
+      profiles_{loop, children, bundle, job},
       gpus_{loop, children, [this](const GpuState& state) { add_to_gpu_state(state.snapshot, &state); }} {}
 
-void Looks::watch_health(Millis interval) {
+void Observer::watch_health(Millis interval) {
   health_.emplace(loop_, children_,
                   HealthWatch::Sources{.probe = library_probe(bundle_, "gpus", setup_.rank_program()),
                                        .tool = setup_.gpu_tool(),
@@ -33,13 +33,13 @@ void Looks::watch_health(Millis interval) {
 }
 
 // A snapshot is complete with its GpuState, so that waits for NVML's reading.
-void Looks::add_to_gpu_state(int snapshot, const GpuState* state) {
+void Observer::add_to_gpu_state(int snapshot, const GpuState* state) {
   const auto [entry, is_first] = gpu_states_.try_emplace(snapshot);
   if (state != nullptr) entry->second = *state;
   if (!is_first) send_(Observed{std::move(gpu_states_.extract(entry).mapped())});
 }
 
-void Looks::ask_ras(const AskRas& order) {
+void Observer::ask_ras(const AskRas& order) {
   std::thread{[this, order, address = setup_.ras_address(), post = loop_.poster()] {
     post([this, answer = RasAnswer{order.snapshot, rankwatch::ask_ras(address, order.as_json)}] {
       send_(Observed{answer});
@@ -47,7 +47,7 @@ void Looks::ask_ras(const AskRas& order) {
   }}.detach();
 }
 
-void Looks::take(const Look& order) {
+void Observer::take(const StackRequest& order) {
   if (order.snapshot != 0) {
     gpus_.take(setup_.gpu_tool(), order.snapshot, order.gpu_deadline);
     const auto on_read = [this, order] { add_to_gpu_state(order.snapshot, nullptr); };
@@ -55,13 +55,13 @@ void Looks::take(const Look& order) {
     setup_.try_peers(order);
     note_inventory([job = job_()] { return loaded_libraries(job); });
   }
-  stacks_.take(order.snapshot == 0 ? Depth::glance : Depth::full, [this, order](std::vector<RankStacks> ranks) {
+  stacks_.take(order.snapshot == 0 ? Depth::poll : Depth::full, [this, order](std::vector<RankStacks> ranks) {
     const auto answer = [this, stacks = Stacks{.snapshot = order.snapshot, .ranks = std::move(ranks)}](
                             const InrankLink::Recorders& recorders) mutable {
       for (auto& rank : stacks.ranks) {
         if (recorders.contains(rank.rank)) rank.collectives = recorders.at(rank.rank);
         rank.communicators = inrank_.nccl.communicators_of(
-            rank.rank, stacks.snapshot == 0 ? NcclReader::kGlanceCalls : NcclReader::kAllCalls);
+            rank.rank, stacks.snapshot == 0 ? NcclReader::kPollCalls : NcclReader::kAllCalls);
       }
       send_(Observed{std::move(stacks)});
     };
@@ -73,17 +73,17 @@ void Looks::take(const Look& order) {
   });
 }
 
-void Looks::take_burst() {
-  // Libraries are loaded early, and listing them costs more than a burst.
-  if (std::has_single_bit(++bursts_taken_)) note_inventory([job = job_()] { return loaded_libraries(job); });
-  bursts_.take(Depth::burst, [this](std::vector<RankStacks> ranks) { send_(Bursts{std::move(ranks)}); });
+void Observer::take_profile() {
+  // Libraries are loaded early, and listing them costs more than a profile.
+  if (std::has_single_bit(++profiles_taken_)) note_inventory([job = job_()] { return loaded_libraries(job); });
+  profiles_.take(Depth::profile, [this](std::vector<RankStacks> ranks) { send_(Profiles{std::move(ranks)}); });
 }
 
-void Looks::note_installed_software() {
+void Observer::note_installed_software() {
   note_inventory([program = setup_.rank_program()] { return installed_software(program); });
 }
 
-void Looks::note_inventory(std::function<Inventory()> take) {
+void Observer::note_inventory(std::function<Inventory()> take) {
   if (std::exchange(noting_, true)) return;
   std::thread{[this, take = std::move(take), post = loop_.poster()] {
     post([this, inventory = take()] {
@@ -94,9 +94,9 @@ void Looks::note_inventory(std::function<Inventory()> take) {
   }}.detach();
 }
 
-void Looks::stop() {
+void Observer::stop() {
   stacks_.stop();
-  bursts_.stop();
+  profiles_.stop();
   if (health_) health_->stop();
 }
 

@@ -1,4 +1,4 @@
-// Answers the coordinator's looks: stacks, flight recorders, GPUs, bursts, and what software the ranks run with.
+// Answers the coordinator's looks: stacks, flight recorders, GPUs, profiles, and what software the ranks run with.
 #pragma once
 
 #include "agent/core/node_setup.h"
@@ -9,13 +9,13 @@
 
 namespace rankwatch {
 
-class Looks {
+class Observer {
  public:
-  Looks(EventLoop& loop, Children& children, const std::string& bundle, NodeSetup& setup, InrankLink& inrank,
-        const std::function<LocalJob()>& job, std::function<void(Reply)> send);
+  Observer(EventLoop& loop, Children& children, const std::string& bundle, NodeSetup& setup, InrankLink& inrank,
+           const std::function<LocalJob()>& job, std::function<void(Reply)> send);
 
-  void take(const Look& order);
-  void take_burst();
+  void take(const StackRequest& order);
+  void take_profile();
   void ask_ras(const AskRas& order);
   void watch_health(Millis interval);
   void note_installed_software();
@@ -33,12 +33,12 @@ class Looks {
   std::function<LocalJob()> job_;
   std::function<void(Reply)> send_;
   StackTaker stacks_;
-  StackTaker bursts_;
+  StackTaker profiles_;
   GpuTaker gpus_;
   std::optional<HealthWatch> health_;
   std::map<int, GpuState> gpu_states_;
   std::map<std::string, Environment> inventories_;
-  unsigned bursts_taken_ = 0;
+  unsigned profiles_taken_ = 0;
   bool noting_ = false;
 };
 

@@ -13,12 +13,12 @@ namespace {
 
 constexpr Millis kCaptureDeadline = 4s;
 constexpr Millis kProbeDeadline = 12s;  // libraries may have to come over a network file system
-constexpr Millis kReapPatience = 500ms;
+constexpr Millis kReapTimeout = 500ms;
 constexpr auto kStuck = "its memory cannot be read: it seems stuck in the kernel";
 
 }  // namespace
 
-struct StackTaker::Attempt {
+struct StackTaker::PastAttempt {
   enum class Stage { capturing, probing, finished };
 
   Stage stage = Stage::capturing;
@@ -39,7 +39,7 @@ void StackTaker::take(Depth depth, OnStacks on_stacks) {
 }
 
 void StackTaker::stop() {
-  if (current_) current_->stage = Attempt::Stage::finished;
+  if (current_) current_->stage = PastAttempt::Stage::finished;
   requests_.clear();
   deadline_.reset();
   probe_.stop();
@@ -48,7 +48,7 @@ void StackTaker::stop() {
 void StackTaker::begin() {
   if (current_ || requests_.empty()) return;
   const auto attempt = current_ =
-      std::make_shared<Attempt>(Attempt{.job = job_(), .capture = {.depth = requests_.front().depth}});
+      std::make_shared<PastAttempt>(PastAttempt{.job = job_(), .capture = {.depth = requests_.front().depth}});
   deadline_ = loop_.after(kCaptureDeadline, [this, attempt] { probe(attempt); });
   if (std::exchange(listing_, true)) return;
   std::thread{[this, attempt, job = attempt->job, post = loop_.poster()] {
@@ -56,7 +56,7 @@ void StackTaker::begin() {
     for (const auto& [rank, processes] : processes_by_rank(job)) states.push_back(capture_states(rank, processes));
     post([this, attempt, states] {
       listing_ = false;
-      if (attempt->stage == Attempt::Stage::capturing) capture(attempt, states);
+      if (attempt->stage == PastAttempt::Stage::capturing) capture(attempt, states);
     });
   }}.detach();
 }
@@ -75,7 +75,7 @@ void StackTaker::capture(const AttemptPtr& attempt, std::vector<RankCapture> sta
       capture_stacks(rank, depth, *descriptors);
       post([this, attempt, descriptors, rank = std::move(rank)] {
         being_captured_.erase(rank.rank);
-        if (attempt->stage != Attempt::Stage::capturing) return;
+        if (attempt->stage != PastAttempt::Stage::capturing) return;
         attempt->capture.ranks.push_back(rank);
         attempt->descriptors.push_back(descriptors);
         attempt->awaited.erase(rank.rank);
@@ -88,7 +88,7 @@ void StackTaker::capture(const AttemptPtr& attempt, std::vector<RankCapture> sta
 }
 
 void StackTaker::probe(const AttemptPtr& attempt) {
-  attempt->stage = Attempt::Stage::probing;
+  attempt->stage = PastAttempt::Stage::probing;
   auto& captured = attempt->capture.ranks;
   if (captured.empty()) {
     finish(attempt, kStuck);
@@ -119,7 +119,7 @@ void StackTaker::probe(const AttemptPtr& attempt) {
 }
 
 void StackTaker::finish(const AttemptPtr& attempt, const std::string& why_missing) {
-  attempt->stage = Attempt::Stage::finished;
+  attempt->stage = PastAttempt::Stage::finished;
   std::vector<RankStacks> ranks;
   for (const auto& root : attempt->job.roots) {
     if (attempt->stacks.contains(root.rank)) {
@@ -138,7 +138,7 @@ void StackTaker::finish(const AttemptPtr& attempt, const std::string& why_missin
     deadline_.reset();
     begin();
   };
-  deadline_ = loop_.after(kReapPatience, go_on);
+  deadline_ = loop_.after(kReapTimeout, go_on);
   probe_.stop(go_on);
   request.on_stacks(std::move(ranks));
 }

@@ -24,8 +24,8 @@ class StackTaker {
     Depth depth = Depth::full;
     OnStacks on_stacks;
   };
-  struct Attempt;
-  using AttemptPtr = std::shared_ptr<Attempt>;
+  struct PastAttempt;
+  using AttemptPtr = std::shared_ptr<PastAttempt>;
 
   void begin();
   void capture(const AttemptPtr& attempt, std::vector<RankCapture> states);

@@ -17,7 +17,7 @@ namespace {
 
 constexpr std::size_t kMostProcesses = 64;  // of one rank
 constexpr std::uint64_t kMostStack = 256 << 10;
-constexpr Millis kStopPatience = 1s;         // a thread must get a processor before it can stop
+constexpr Millis kStopTimeout = 1s;          // a thread must get a processor before it can stop
 constexpr long kRestartUnlessHandled = 514;  // the kernel's ERESTARTNOHAND
 
 struct Target {
@@ -78,7 +78,7 @@ bool copy_runner(const Target& target, ThreadCapture& capture) {
   ::ptrace(PTRACE_INTERRUPT, tid, nullptr, nullptr);
   // Polled, since waitpid here could take a rank's exit status from the agent.
   user_regs_struct r{};
-  for (const auto deadline = monotonic_now() + kStopPatience; ::ptrace(PTRACE_GETREGS, tid, nullptr, &r) != 0;) {
+  for (const auto deadline = monotonic_now() + kStopTimeout; ::ptrace(PTRACE_GETREGS, tid, nullptr, &r) != 0;) {
     if (monotonic_now() > deadline || !file_exists(task_path(target.pid, tid, "stat"))) return false;
     std::this_thread::sleep_for(100us);
   }
@@ -134,7 +134,7 @@ void capture_stacks(RankCapture& rank, Depth depth, std::vector<UniqueFd>& descr
     }
     process.memory = memory.get();
     descriptors.push_back(std::move(memory));
-    if (depth == Depth::burst) continue;
+    if (depth == Depth::profile) continue;
     const Target target{.pid = pid, .memory = process.memory, .mappings = mappings_of(pid)};
     for (auto& thread : process.threads) {
       if (copy_sleeper(target, thread)) continue;

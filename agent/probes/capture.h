@@ -37,8 +37,8 @@ struct RankCapture {
   RANKWATCH_FIELDS(rank, processes)
 };
 
-enum class Depth { full, glance, burst };
-constexpr std::array<std::string_view, 3> names_of(Depth /*unused*/) { return {"full", "glance", "burst"}; }
+enum class Depth { full, poll, profile };
+constexpr std::array<std::string_view, 3> names_of(Depth /*unused*/) { return {"full", "poll", "profile"}; }
 
 struct Capture {
   std::vector<RankCapture> ranks;
@@ -49,7 +49,7 @@ struct Capture {
 // States and wait channels alone. This never waits on a process.
 RankCapture capture_states(Rank rank, const std::vector<ProcessInfo>& processes);
 // Adds registers and stacks, and puts the descriptors that `rank` refers to in `descriptors`. This may wait forever.
-// For a burst it only opens the memory.
+// For a profile it only opens the memory.
 void capture_stacks(RankCapture& rank, Depth depth, std::vector<UniqueFd>& descriptors);
 
 }  // namespace rankwatch

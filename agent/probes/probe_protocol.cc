@@ -32,12 +32,12 @@ void answer(const Answer& value) {
 
 std::string probe_request(const LocalJob& job) { return framed(packed(job)); }
 std::string probe_request(const Capture& capture) { return framed(packed(capture)); }
-Sample decode_sample(std::string_view frame) { return unpacked<Sample>(frame); }
+Counters decode_sample(std::string_view frame) { return unpacked<Counters>(frame); }
 RankStacks decode_rank_stacks(std::string_view frame) { return unpacked<RankStacks>(frame); }
 
-std::string probe_request(const Exam& exam) { return framed(packed(exam)); }
+std::string probe_request(const CheckOrder& order) { return framed(packed(order)); }
 GpuReading decode_gpu_reading(std::string_view frame) { return unpacked<GpuReading>(frame); }
-Findings decode_findings(std::string_view frame) { return unpacked<Findings>(frame); }
+CheckAnswer decode_findings(std::string_view frame) { return unpacked<CheckAnswer>(frame); }
 
 void serve_gpus() {
   Nvml nvml;
@@ -48,15 +48,15 @@ void serve_gpus() {
   });
 }
 
-void serve_exams() {
-  serve<Exam>([](const Exam& exam) {
+void serve_checks() {
+  serve<CheckOrder>([](const CheckOrder& order) {
     try {
-      answer(exam.subject == Subject::gpus         ? examine_gpus()
-             : exam.subject == Subject::all_reduce ? examine_all_reduce(exam)
-             : exam.subject == Subject::tcp        ? examine_tcp(exam)
-                                                   : examine_node(exam));
+      answer(order.subject == Subject::gpus         ? check_gpus()
+             : order.subject == Subject::all_reduce ? check_all_reduce(order)
+             : order.subject == Subject::tcp        ? check_tcp(order)
+                                                    : check_node(order));
     } catch (const Error& error) {
-      answer(Findings{.failure = error.what()});
+      answer(CheckAnswer{.failure = error.what()});
     }
   });
 }

@@ -3,7 +3,7 @@
 //   sampler       LocalJob  ->  Sample, again and again
 //   stack probe   Capture   ->  RankStacks for each rank
 //   GPU probe     LocalJob  ->  GpuReading, again and again
-//   examiner      Exam      ->  Findings
+//   examiner      CheckOrder      ->  CheckAnswer
 #pragma once
 
 #include "agent/probes/capture.h"
@@ -15,17 +15,17 @@ namespace rankwatch {
 
 std::string probe_request(const LocalJob& job);
 std::string probe_request(const Capture& capture);
-std::string probe_request(const Exam& exam);
+std::string probe_request(const CheckOrder& order);
 // These throw Error.
-Sample decode_sample(std::string_view frame);
+Counters decode_sample(std::string_view frame);
 GpuReading decode_gpu_reading(std::string_view frame);
-Findings decode_findings(std::string_view frame);
+CheckAnswer decode_findings(std::string_view frame);
 RankStacks decode_rank_stacks(std::string_view frame);
 
 // The probes' main functions.
 void serve_samples();
 void serve_stacks();
 void serve_gpus();
-void serve_exams();
+void serve_checks();
 
 }  // namespace rankwatch

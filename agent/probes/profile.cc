@@ -13,8 +13,8 @@
 namespace rankwatch {
 namespace {
 
-constexpr int kLooks = 50;
-constexpr int kLooksPerSocketTable = 5;
+constexpr int kSamples = 50;
+constexpr int kSamplesPerSocketTable = 5;
 constexpr std::size_t kLongestSymbol = 512;
 constexpr std::size_t kFirstMappings = 2048;
 
@@ -52,11 +52,11 @@ class SampledRank {
   void look() {
     if (pid_ == 0) return;
     const auto wchan = read_at(wchan_.get(), 0, kLongestSymbol);
-    Pose pose{.wchan = wchan == "0" ? "" : wchan};
-    if (python_) pose.python = std::move(python_->read({pid_}).threads[pid_]);
-    Fingerprint kind = fingerprint(pose.wchan);
-    for (const auto& frame : pose.python) kind = fingerprint(frame.function, kind + frame.line);
-    ++poses_.try_emplace(kind, std::move(pose)).first->second.count;
+    ProfileSample sample{.wchan = wchan == "0" ? "" : wchan};
+    if (python_) sample.python = std::move(python_->read({pid_}).threads[pid_]);
+    Fingerprint kind = fingerprint(sample.wchan);
+    for (const auto& frame : sample.python) kind = fingerprint(frame.function, kind + frame.line);
+    ++samples_.try_emplace(kind, std::move(sample)).first->second.count;
   }
 
   void look_at(const std::vector<TcpSocket>& sockets) {
@@ -66,12 +66,12 @@ class SampledRank {
   }
 
   [[nodiscard]] RankStacks result() const {
-    Burst burst{.queued = pid_ != 0 ? time_queued(pid_) - queued_before_ : 0ms};
-    for (const auto& [kind, pose] : poses_) burst.poses.push_back(pose);
+    Profile profile{.queued = pid_ != 0 ? time_queued(pid_) - queued_before_ : 0ms};
+    for (const auto& [kind, sample] : samples_) profile.samples.push_back(sample);
     for (const auto& [connection, count] : backlogs_) {
-      if (3 * count >= kLooks / kLooksPerSocketTable) burst.backlogged.push_back(connection);
+      if (3 * count >= kSamples / kSamplesPerSocketTable) profile.backlogged.push_back(connection);
     }
-    return {.rank = rank_, .burst = burst};
+    return {.rank = rank_, .profile = profile};
   }
 
  private:
@@ -81,25 +81,25 @@ class SampledRank {
   UniqueFd wchan_;
   Millis queued_before_{};
   std::set<std::uint64_t> sockets_;
-  std::map<Fingerprint, Pose> poses_;
+  std::map<Fingerprint, ProfileSample> samples_;
   std::map<Fingerprint, int> backlogs_;
 };
 
 }  // namespace
 
-std::vector<RankStacks> take_burst(const Capture& capture) {
+std::vector<RankStacks> take_profile(const Capture& capture) {
   Binaries binaries;
   std::vector<SampledRank> sampled;
   sampled.reserve(capture.ranks.size());
   for (const auto& rank : capture.ranks) sampled.emplace_back(rank, binaries);
 
   const auto start = monotonic_now();
-  const Millis slot = kBurstLength / kLooks;
-  for (int look = 0; look < kLooks; ++look) {
+  const Millis slot = kProfileLength / kSamples;
+  for (int look = 0; look < kSamples; ++look) {
     // At a random moment of each slot, so as not to keep step with the job.
     std::this_thread::sleep_for(start + look * slot + Millis{random_between(0, static_cast<int>(slot.count()))} -
                                 monotonic_now());
-    const auto sockets = look % kLooksPerSocketTable == 0 ? tcp_sockets() : std::vector<TcpSocket>{};
+    const auto sockets = look % kSamplesPerSocketTable == 0 ? tcp_sockets() : std::vector<TcpSocket>{};
     for (auto& rank : sampled) {
       rank.look();
       rank.look_at(sockets);

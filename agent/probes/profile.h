@@ -5,7 +5,7 @@
 
 namespace rankwatch {
 
-// Takes kBurstLength. Each rank comes back with its `burst` alone.
-std::vector<RankStacks> take_burst(const Capture& capture);
+// Takes kProfileLength. Each rank comes back with its `profile` alone.
+std::vector<RankStacks> take_profile(const Capture& capture);
 
 }  // namespace rankwatch

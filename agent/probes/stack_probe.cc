@@ -59,8 +59,8 @@ ProcessStacks stacks_of(const ProcessCapture& capture, const Sharing& sharing, B
 }  // namespace
 
 void probe_stacks(Capture capture, const std::function<void(const RankStacks&)>& on_rank) {
-  if (capture.depth == Depth::burst) {
-    for (const auto& rank : take_burst(capture)) on_rank(rank);
+  if (capture.depth == Depth::profile) {
+    for (const auto& rank : take_profile(capture)) on_rank(rank);
     return;
   }
   Sharing sharing{capture};
@@ -75,7 +75,7 @@ void probe_stacks(Capture capture, const std::function<void(const RankStacks&)>&
     for (const auto& captured : rank.processes) {
       auto& process = stacks.processes.emplace_back(stacks_of(captured, sharing, binaries));
       sharing.add_unanswered(process.pid, stacks.unanswered);
-      if (capture.depth == Depth::glance) {
+      if (capture.depth == Depth::poll) {
         fold_pools(process.threads);
       } else if (stacks.processes.size() > 1 && captured.memory >= 0) {
         process.command = shortened(command_of(process.pid), 120);

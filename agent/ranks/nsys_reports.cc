@@ -13,7 +13,7 @@ constexpr std::size_t kPiece = 256 << 10;
 
 }  // namespace
 
-void Profiles::wrap(Program& program, Rank rank, const std::string& nsys) {
+void NsysReports::wrap(Program& program, Rank rank, const std::string& nsys) {
   const auto stem = strf("{}/rank-{}", make_scratch(bootstrap_, Scratch::disk), rank);
   files_[rank] = stem + ".nsys-rep";
   // By default it waits for the rank's orphans, and ends the rank with a capture range.
@@ -24,12 +24,12 @@ void Profiles::wrap(Program& program, Rank rank, const std::string& nsys) {
   program.environment.emplace("NSYS_TMPDIR", make_scratch(bootstrap_, Scratch::disk));
 }
 
-std::optional<Reply> Profiles::next() {
+std::optional<Reply> NsysReports::next() {
   while (!files_.empty()) {
     const auto [rank, path] = *files_.begin();
     if (!open_) open_ = open_file(path, O_RDONLY);
     if (auto bytes = open_ ? read_some(open_.get(), kPiece).value_or("") : ""; !bytes.empty())
-      return Profile{rank, std::move(bytes)};
+      return NsysPiece{rank, std::move(bytes)};
     files_.erase(rank);
     if (!std::exchange(open_, {}))
       return Observed{

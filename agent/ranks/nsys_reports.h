@@ -11,9 +11,9 @@
 
 namespace rankwatch {
 
-class Profiles {
+class NsysReports {
  public:
-  explicit Profiles(const Bootstrap& bootstrap) : bootstrap_{bootstrap} {}
+  explicit NsysReports(const Bootstrap& bootstrap) : bootstrap_{bootstrap} {}
 
   // Throws Error.
   void wrap(Program& program, Rank rank, const std::string& nsys);

@@ -11,7 +11,7 @@
 namespace rankwatch {
 namespace {
 
-constexpr Millis kKillPatience = 10s;  // freeing a GPU's memory takes seconds
+constexpr Millis kKillTimeout = 10s;  // freeing a GPU's memory takes seconds
 
 }  // namespace
 
@@ -45,7 +45,7 @@ bool Sweep::step() {
     }
     for (const auto& process : survivors_) signal_process(process, SIGCONT);  // a stopped process handles nothing
   }
-  return now >= kill_at_ + kKillPatience;
+  return now >= kill_at_ + kKillTimeout;
 }
 
 void Sweep::run_to_end() {

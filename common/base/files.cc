@@ -49,9 +49,9 @@ std::optional<std::string> read_some(int fd, std::size_t limit) {
   return std::string(buffer.data(), std::max<ssize_t>(count, 0));
 }
 
-bool await_readable(int fd, Millis patience) {
+bool await_readable(int fd, Millis timeout) {
   pollfd readable{.fd = fd, .events = POLLIN};
-  return ::poll(&readable, 1, static_cast<int>(std::clamp<Millis::rep>(patience.count(), 0, INT_MAX))) > 0;
+  return ::poll(&readable, 1, static_cast<int>(std::clamp<Millis::rep>(timeout.count(), 0, INT_MAX))) > 0;
 }
 
 bool write_all(int fd, std::string_view bytes) {

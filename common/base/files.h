@@ -27,7 +27,7 @@ std::string read_at(int fd, std::uint64_t offset, std::size_t length);
 std::optional<std::string> read_some(int fd, std::size_t limit = 65536);
 
 // Whether there is something to read, or the end, in that time.
-bool await_readable(int fd, Millis patience);
+bool await_readable(int fd, Millis timeout);
 
 // Waits where `fd` is non-blocking. False, with errno set, on failure.
 [[nodiscard]] bool write_all(int fd, std::string_view bytes);

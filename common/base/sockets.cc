@@ -101,10 +101,10 @@ UniqueFd listen_tcp(int port, const std::string& address) {
   return listening(std::move(socket), inet_address(dual ? "::" : address.empty() ? "0.0.0.0" : address, port));
 }
 
-UniqueFd connect_tcp(const std::string& address, int port, Millis patience) {
+UniqueFd connect_tcp(const std::string& address, int port, Millis timeout) {
   auto target = inet_address(address, port);
   auto socket = make_socket(target.storage.ss_family, SOCK_STREAM);
-  const timeval limit{.tv_sec = patience.count() / 1000, .tv_usec = patience.count() % 1000 * 1000};
+  const timeval limit{.tv_sec = timeout.count() / 1000, .tv_usec = timeout.count() % 1000 * 1000};
   ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
   if (::connect(socket.get(), target.as(), target.length) == 0) return socket;
   if (errno == EINPROGRESS) errno = ETIMEDOUT;
@@ -174,15 +174,15 @@ std::string interface_towards(const std::string& address) {
   return source.starts_with("127.") ? "lo" : "";
 }
 
-Subscription knock(EventLoop& loop, const std::string& address, int port, Millis deadline,
-                   std::function<void(int)> on_answer) {
-  struct Attempt {
+Subscription probe_connect(EventLoop& loop, const std::string& address, int port, Millis deadline,
+                           std::function<void(int)> on_answer) {
+  struct PastAttempt {
     UniqueFd socket;
     Subscription connecting;
     Subscription timer;
   };
   auto target = inet_address(address, port);
-  const auto attempt = std::make_shared<Attempt>();
+  const auto attempt = std::make_shared<PastAttempt>();
   const auto answer = [self = attempt.get(), on_answer = std::move(on_answer)](int error) {
     *self = {};
     on_answer(error);

@@ -28,7 +28,7 @@ UniqueFd accept_own_user(int listener);
 // On all addresses, unless one is given; port 0 picks one.
 UniqueFd listen_tcp(int port, const std::string& address = {});
 // It waits for the answer.
-UniqueFd connect_tcp(const std::string& address, int port, Millis patience);
+UniqueFd connect_tcp(const std::string& address, int port, Millis timeout);
 
 int local_port(int socket);
 std::string local_address_of(int socket);
@@ -56,7 +56,7 @@ std::string source_address_for(const std::string& address);
 std::string interface_towards(const std::string& address);
 
 // Opens a TCP connection and closes it. The answer is 0, or an errno value such as ECONNREFUSED or ETIMEDOUT.
-[[nodiscard]] Subscription knock(EventLoop& loop, const std::string& address, int port, Millis deadline,
-                                 std::function<void(int error)> on_answer);
+[[nodiscard]] Subscription probe_connect(EventLoop& loop, const std::string& address, int port, Millis deadline,
+                                         std::function<void(int error)> on_answer);
 
 }  // namespace rankwatch

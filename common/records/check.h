@@ -17,8 +17,8 @@ constexpr std::array<std::string_view, 6> names_of(Subject /*unused*/) {
   return {"clock", "node", "health", "gpus", "tcp", "all_reduce"};
 }
 
-struct Exam {
-  static constexpr auto kType = "exam";
+struct CheckOrder {
+  static constexpr auto kType = "check";
   Subject subject = Subject::node;
   Millis deadline = 30s;
   Strings names;  // of hosts, which the node should be able to resolve
@@ -59,8 +59,8 @@ struct Leftover {
 };
 
 // The members that the subject calls for.
-struct Findings {
-  static constexpr auto kType = "findings";
+struct CheckAnswer {
+  static constexpr auto kType = "check_answer";
   std::string failure;  // the test went wrong
   std::string skipped;  // the node lacks what the test needs
   Millis wall_clock{};

@@ -57,7 +57,7 @@ class Compactor {
     old_lines_ = number + 1;
     gap_ = record.time / kPoints;
     last_lines_[key_of(record)] = number;
-    const auto* sample = std::get_if<Sample>(&record.event);
+    const auto* sample = std::get_if<Counters>(&record.event);
     if (sample == nullptr) return;
     // When the job last moved decides whether it hangs.
     for (const auto& rank : sample->ranks) {
@@ -78,13 +78,13 @@ class Compactor {
     const auto key = key_of(record);
     const bool is_last = last_lines_[key] == number;
     auto& event = record.event;
-    if (std::holds_alternative<Glance>(event)) return "";
+    if (std::holds_alternative<StackPoll>(event)) return "";
     if (is_any<Warning, Xid, Dying, SignalPassed, Inventory>(event))
       return is_last || ++repeats_[key] <= (record.node ? kMostRepeats / 10 : kMostRepeats) ? line : "";
-    if (!is_any<Sample, Pace, Health>(event)) return line;
-    auto* sample = std::get_if<Sample>(&event);
+    if (!is_any<Counters, ProfileSummary, Health>(event)) return line;
+    auto* sample = std::get_if<Counters>(&event);
     // The first rounds are what a decay of the pace is measured against.
-    const bool is_early = ++repeats_[key] <= (std::holds_alternative<Pace>(event) ? kPoints : 1);
+    const bool is_early = ++repeats_[key] <= (std::holds_alternative<ProfileSummary>(event) ? kPoints : 1);
     const bool is_kept = is_last || is_early || record.time - kept_at_[key] >= gap_ ||
                          (sample != nullptr && last_moves_[key.second] == number);
     if (is_kept) kept_at_[key] = record.time;
@@ -109,7 +109,7 @@ class Compactor {
   }
 
   // Who holds which connection is known only from all changes, so those of a dropped sample go into the next.
-  void carry_connections(RankSample& rank, bool is_kept) {
+  void carry_connections(RankCounters& rank, bool is_kept) {
     auto& [opened, closed] = changes_[rank.rank];
     for (const auto connection : rank.opened) {
       if (closed.erase(connection) == 0) opened.insert(connection);

@@ -50,7 +50,7 @@ struct Role {
 };
 
 // An attempt that failed, and was followed by another.
-struct Attempt {
+struct PastAttempt {
   std::string cause;
   std::string summary;
   std::vector<int> ranks;
@@ -72,9 +72,9 @@ struct Manifest {
   Environment variables;  // those of them that do not look like secrets
   std::vector<Host> nodes;
   Policy policy;
-  std::string attached_to;        // the pattern of `attach`; empty for a job of our own
-  std::vector<Role> roles;        // empty if all ranks run `command`
-  std::vector<Attempt> attempts;  // the earlier ones
+  std::string attached_to;            // the pattern of `attach`; empty for a job of our own
+  std::vector<Role> roles;            // empty if all ranks run `command`
+  std::vector<PastAttempt> attempts;  // the earlier ones
   RANKWATCH_FIELDS(format_version, run_id, started_at, launcher_host, command, directory, forwarded, variables, nodes,
                    policy, attached_to, roles, attempts)
 

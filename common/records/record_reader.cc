@@ -69,7 +69,7 @@ void check_ranges(const Record& record, const Manifest& manifest) {
   std::vector<Node> nodes{record.node.value_or(0)};
   if (const auto* asked = std::get_if<SnapshotAsked>(&record.event))
     nodes.insert(nodes.end(), asked->nodes.begin(), asked->nodes.end());
-  if (const auto* pace = std::get_if<Pace>(&record.event)) {
+  if (const auto* pace = std::get_if<ProfileSummary>(&record.event)) {
     for (const auto& backlog : pace->backlogs) nodes.insert(nodes.end(), {backlog.from, backlog.to});
   }
   if (std::any_of(nodes.begin(), nodes.end(),

@@ -126,7 +126,7 @@ struct Traffic {
 
 // Counters of a rank together with its children. A connection has the same fingerprint at both of its ends, which is
 // how traffic between ranks is told from the rest.
-struct RankSample {
+struct RankCounters {
   Rank rank = 0;
   Millis cpu{};                 // so far
   std::int64_t io_bytes = 0;    // so far, less its own output
@@ -140,11 +140,11 @@ struct RankSample {
   RANKWATCH_FIELDS(rank, cpu, io_bytes, memory_mib, opened, closed, traffic, has_torch, has_cuda, nccl_calls)
 };
 
-struct Sample {
+struct Counters {
   static constexpr auto kType = "sample";
   Millis node_time{};
   Millis interval{};  // since the node's previous sample
-  std::vector<RankSample> ranks;
+  std::vector<RankCounters> ranks;
   RANKWATCH_FIELDS(node_time, interval, ranks)
 };
 
@@ -166,7 +166,7 @@ constexpr std::array<std::string_view, 10> names_of(Wait /*unused*/) {
 }
 
 // The digest of one look at a rank's stacks: small enough to record every few seconds.
-struct Glimpse {
+struct RankState {
   Rank rank = 0;
   bool unreadable = false;
   bool stopped = false;
@@ -187,9 +187,9 @@ struct Glimpse {
                    next_timer, flushing, library_cpu, written_file, shared_memory)
 };
 
-struct Glance {
+struct StackPoll {
   static constexpr auto kType = "glance";
-  std::vector<Glimpse> ranks;
+  std::vector<RankState> ranks;
   RANKWATCH_FIELDS(ranks)
 };
 
@@ -199,8 +199,8 @@ struct Place {
   RANKWATCH_FIELDS(frames, count)
 };
 
-// The digest of a burst of looks at one rank.
-struct RankPace {
+// The digest of a profile of looks at one rank.
+struct RankSummary {
   Rank rank = 0;
   int looks = 0;
   int waiting = 0;            // in how many of them it waited for other ranks
@@ -216,10 +216,10 @@ struct Backlog {
   RANKWATCH_FIELDS(from, to)
 };
 
-// One burst, on all nodes at once.
-struct Pace {
+// One profile, on all nodes at once.
+struct ProfileSummary {
   static constexpr auto kType = "pace";
-  std::vector<RankPace> ranks;
+  std::vector<RankSummary> ranks;
   std::vector<Backlog> backlogs;
   std::uint64_t bytes_per_second = 0;  // between ranks, over TCP
   RANKWATCH_FIELDS(ranks, backlogs, bytes_per_second)
@@ -335,10 +335,10 @@ struct Ended {
   RANKWATCH_FIELDS(exit_status)
 };
 
-using Event =
-    std::variant<Launched, StartFailed, RankStarted, RankGone, Dying, RankEnded, Dumped, Sample, Glance, Pace, Limited,
-                 Inventory, SnapshotAsked, Stacks, GpuState, Reach, NodeSilent, NodeBack, NodeLost, Health, Xid,
-                 LastCalls, NcclSaid, RasAnswer, NcclBenchmark, Evicted, Stopping, SignalPassed, Warning, Ended>;
+using Event = std::variant<Launched, StartFailed, RankStarted, RankGone, Dying, RankEnded, Dumped, Counters, StackPoll,
+                           ProfileSummary, Limited, Inventory, SnapshotAsked, Stacks, GpuState, Reach, NodeSilent,
+                           NodeBack, NodeLost, Health, Xid, LastCalls, NcclSaid, RasAnswer, NcclBenchmark, Evicted,
+                           Stopping, SignalPassed, Warning, Ended>;
 
 struct Record {
   Millis time{};  // of receipt, since the run began, by the coordinator's monotonic clock

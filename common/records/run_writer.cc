@@ -72,10 +72,10 @@ class RunWriter::Worker {
     return backlog_;
   }
 
-  bool flush(Millis patience) {
+  bool flush(Millis timeout) {
     std::unique_lock lock{mutex_};
     for (const int before = retries_; !queue_.empty();) {
-      if (retries_ > before + 1 || changed_.wait_for(lock, patience) == std::cv_status::timeout) return false;
+      if (retries_ > before + 1 || changed_.wait_for(lock, timeout) == std::cv_status::timeout) return false;
     }
     return true;
   }
@@ -162,6 +162,6 @@ void RunWriter::when_written(std::function<void()> callback) { worker_->add({.on
 
 std::size_t RunWriter::backlog() const { return worker_->backlog(); }
 
-bool RunWriter::flush(Millis patience) const { return worker_->flush(patience); }
+bool RunWriter::flush(Millis timeout) const { return worker_->flush(timeout); }
 
 }  // namespace rankwatch

@@ -31,8 +31,8 @@ class RunWriter {
   // Bytes not yet written.
   [[nodiscard]] std::size_t backlog() const;
 
-  // Waits until all is written; false if a single write keeps failing, or takes longer than `patience`.
-  [[nodiscard]] bool flush(Millis patience) const;
+  // Waits until all is written; false if a single write keeps failing, or takes longer than `time-out`.
+  [[nodiscard]] bool flush(Millis timeout) const;
 
  private:
   class Worker;

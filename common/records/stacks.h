@@ -36,7 +36,7 @@ struct LockHolder {
 struct SystemCall {
   std::string name;
   std::optional<Millis> timeout;         // the most that is left of it
-  std::vector<Fingerprint> connections;  // the TCP connections that it waits on; see RankSample
+  std::vector<Fingerprint> connections;  // the TCP connections that it waits on; see RankCounters
   std::string address;                   // the other end of the first of them
   std::vector<Rank> local_peers;         // other ranks that share the pipe, Unix socket or futex that it waits on
   std::vector<int> helpers;              // the same for other processes of this rank
@@ -113,21 +113,21 @@ struct Communicator {
   RANKWATCH_FIELDS(id, rank, size, launched, captured, closed, has_more_peers, peers, kinds, recent)
 };
 
-// How a rank's main thread was found, in `count` looks of a burst.
-struct Pose {
+// How a rank's main thread was found, in `count` looks of a profile.
+struct ProfileSample {
   Frames python;
   std::string wchan;  // empty while it runs
   int count = 0;
   RANKWATCH_FIELDS(python, wchan, count)
 };
 
-constexpr Millis kBurstLength = 2500ms;
+constexpr Millis kProfileLength = 2500ms;
 
-struct Burst {
-  std::vector<Pose> poses;
+struct Profile {
+  std::vector<ProfileSample> samples;
   Millis queued{};                      // ready to run, without a processor
   std::vector<Fingerprint> backlogged;  // TCP connections that often held data which the network would not take yet
-  RANKWATCH_FIELDS(poses, queued, backlogged)
+  RANKWATCH_FIELDS(samples, queued, backlogged)
 };
 
 struct RankStacks {
@@ -138,13 +138,13 @@ struct RankStacks {
   std::vector<Collective> collectives;       // the latest of each group, oldest first
   std::vector<Fingerprint> unanswered;  // TCP connections on which it has had to send the same data again and again
   std::string last_errors;              // the end of its standard error
-  std::optional<Burst> burst;
+  std::optional<Profile> profile;
   std::vector<Communicator> communicators;
   // In a large job: an earlier rank of the snapshot whose processes, or collectives, stand for these.
   std::optional<Rank> processes_like;
   std::optional<Rank> collectives_like;
   RANKWATCH_FIELDS(rank, processes_like, collectives_like, processes, shared_memory, unreadable, collectives,
-                   unanswered, last_errors, burst, communicators)
+                   unanswered, last_errors, profile, communicators)
 };
 
 }  // namespace rankwatch

@@ -6,12 +6,12 @@
 //   FindRoutes             ->   Routes            (with several nodes)
 //   Shape                  ->   Shaped
 //   Start                  ->   Observed, Output, ...
-//   Look, AskRas           ->   Observed
+//   StackRequest, AskRas           ->   Observed
 //   Input                  ->   InputTaken
 //   Gathered               <-   Gather            (for MPI)
-//   Exam                   ->   Findings
+//   CheckOrder                   ->   CheckAnswer
 //   PassSignal
-//   TakeBurst              ->   Bursts
+//   TakeProfile              ->   Profiles
 //   Release
 //   Stop                   ->   Done
 //   Leave
@@ -135,7 +135,7 @@ struct Start {
                    sample_interval, preload, foreign)
 };
 
-// Where another node's agent answers a knock.
+// Where another node's agent answers a connect probe.
 struct Peer {
   Node node = 0;
   std::string address;
@@ -143,9 +143,9 @@ struct Peer {
   RANKWATCH_FIELDS(node, address, port)
 };
 
-struct Look {
-  static constexpr auto kType = "look";
-  int snapshot = 0;  // 0: only a glance, which leaves out the GPUs and most threads of libraries
+struct StackRequest {
+  static constexpr auto kType = "stack_request";
+  int snapshot = 0;  // 0: only a poll, which leaves out the GPUs and most threads of libraries
   Millis gpu_deadline{};
   std::vector<Peer> peers;
   bool with_recorders = false;
@@ -159,8 +159,8 @@ struct AskRas {
   RANKWATCH_FIELDS(snapshot, as_json)
 };
 
-struct TakeBurst {
-  static constexpr auto kType = "take_burst";
+struct TakeProfile {
+  static constexpr auto kType = "take_profile";
   RANKWATCH_FIELDS()
 };
 
@@ -205,8 +205,8 @@ struct Leave {
   RANKWATCH_FIELDS()
 };
 
-using Order = std::variant<Prepare, FindRoutes, Shape, Start, Look, AskRas, Exam, Input, Gathered, TakeBurst, Release,
-                           PassSignal, Stop, Leave>;
+using Order = std::variant<Prepare, FindRoutes, Shape, Start, StackRequest, AskRas, CheckOrder, Input, Gathered,
+                           TakeProfile, Release, PassSignal, Stop, Leave>;
 
 struct Hello {
   static constexpr auto kType = "hello";
@@ -225,7 +225,7 @@ struct Ready {
   int gpus = 0;
   std::vector<NodeAddress> addresses;  // first the one that SSH reached
   int master_port = 0;
-  int route_port = 0;  // answers other agents' knocks
+  int route_port = 0;  // answers other agents' connect probes
   std::vector<ForeignProcess> processes;
   int processors = 0;
   bool wires_mpi = false;
@@ -262,8 +262,8 @@ struct Observed {
   RANKWATCH_FIELDS(event)
 };
 
-struct Bursts {
-  static constexpr auto kType = "bursts";
+struct Profiles {
+  static constexpr auto kType = "profiles";
   std::vector<RankStacks> ranks;
   RANKWATCH_FIELDS(ranks)
 };
@@ -293,8 +293,8 @@ struct Gather {
 };
 
 // The next piece of a rank's report from Nsight Systems.
-struct Profile {
-  static constexpr auto kType = "profile";
+struct NsysPiece {
+  static constexpr auto kType = "nsys_piece";
   Rank rank = 0;
   std::string bytes;
   RANKWATCH_FIELDS(rank, bytes)
@@ -306,8 +306,8 @@ struct Done {
   RANKWATCH_FIELDS()
 };
 
-using Reply =
-    std::variant<Hello, Ready, Routes, Shaped, Findings, Observed, Bursts, Output, InputTaken, Gather, Profile, Done>;
+using Reply = std::variant<Hello, Ready, Routes, Shaped, CheckAnswer, Observed, Profiles, Output, InputTaken, Gather,
+                           NsysPiece, Done>;
 
 std::string encode(const Bootstrap& bootstrap);  // one line, with its end
 std::string encode(const Order& order);

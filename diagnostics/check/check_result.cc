@@ -19,7 +19,7 @@ constexpr double kSlowGpu = 0.8;  // of the median of its kind
 
 bool is_in_use(const Gpu& gpu) { return !gpu.processes.empty() && gpu.memory_used_mib > kOccupiedMib; }
 
-void judge_rooms(NodeCheckup& node, const std::vector<Room>& rooms) {
+void judge_rooms(NodeResult& node, const std::vector<Room>& rooms) {
   for (const auto& [path, free_mib] : rooms) {
     if (free_mib < 0) {
       (path == "/dev/shm" ? node.problems : node.notes).push_back(strf("there is no {}", path));
@@ -32,7 +32,7 @@ void judge_rooms(NodeCheckup& node, const std::vector<Room>& rooms) {
   }
 }
 
-void judge_limits(NodeCheckup& node) {
+void judge_limits(NodeResult& node) {
   const auto limit = [&](const char* name) {
     return parse_number<std::int64_t>(variable_of(node.facts, name)).value_or(INT64_MAX);
   };
@@ -53,15 +53,15 @@ std::string name_hosts(Strings hosts) {
   return join(hosts, ", ") + (count > hosts.size() ? strf(" and {} more", count - hosts.size()) : "");
 }
 
-void compare_facts(Checkup& checkup) {
+void compare_facts(CheckResult& outcome) {
   std::set<std::string> names;
-  for (const auto& node : checkup.nodes) {
+  for (const auto& node : outcome.nodes) {
     for (const auto& [name, value] : node.facts) names.insert(name);
   }
   Strings packages;
   for (const auto& name : names) {
     std::map<std::string, Strings> hosts;
-    for (const auto& node : checkup.nodes) {
+    for (const auto& node : outcome.nodes) {
       if (!node.facts.empty()) hosts[variable_of(node.facts, name)].push_back(node.host);
     }
     if (hosts.size() < 2) continue;
@@ -70,24 +70,24 @@ void compare_facts(Checkup& checkup) {
       sides.push_back(strf("{} on {}", value.empty() ? "absent" : printable(value), name_hosts(some)));
     const auto line = strf("{} differs: {}", printable(name), join(sides, "; "));
     if (is_one_of(name, {"driver", "library libnccl", "package torch", "GPUs"})) {
-      checkup.problems.push_back(line);
+      outcome.problems.push_back(line);
     } else if (name.starts_with("package ")) {
       packages.push_back(printable(name.substr(8)));
     } else {
-      checkup.notes.push_back(line);
+      outcome.notes.push_back(line);
     }
   }
   if (!packages.empty())
-    checkup.notes.push_back("these Python packages differ: " + shortened(join(packages, ", "), 200));
+    outcome.notes.push_back("these Python packages differ: " + shortened(join(packages, ", "), 200));
 }
 
-void compare_speeds(Checkup& checkup) {
+void compare_speeds(CheckResult& outcome) {
   std::map<std::string, std::vector<double>> speeds;
-  for (const auto& node : checkup.nodes) {
+  for (const auto& node : outcome.nodes) {
     for (const auto& test : node.tests) speeds[test.name].push_back(test.gigaflops);
   }
   for (auto& [name, values] : speeds) std::sort(values.begin(), values.end());
-  for (auto& node : checkup.nodes) {
+  for (auto& node : outcome.nodes) {
     for (std::size_t index = 0; index < node.tests.size(); ++index) {
       const auto& test = node.tests[index];
       const double median = speeds[test.name][speeds[test.name].size() / 2];
@@ -102,13 +102,13 @@ void compare_speeds(Checkup& checkup) {
 
 }  // namespace
 
-std::size_t Checkup::problem_count() const {
+std::size_t CheckResult::problem_count() const {
   auto count = problems.size();
   for (const auto& node : nodes) count += node.problems.size();
   return count;
 }
 
-void judge_clock(NodeCheckup& node, Millis read, Millis asked, Millis answered) {
+void judge_clock(NodeResult& node, Millis read, Millis asked, Millis answered) {
   node.clock_offset = read - std::clamp(read, asked, std::max(asked, answered));
   const auto error = std::chrono::abs(*node.clock_offset);
   if (error < 1s) return;
@@ -117,7 +117,7 @@ void judge_clock(NodeCheckup& node, Millis read, Millis asked, Millis answered) 
                       read > asked ? "ahead of" : "behind"));
 }
 
-void judge_node(NodeCheckup& node, const Findings& findings, bool has_peers) {
+void judge_node(NodeResult& node, const CheckAnswer& findings, bool has_peers) {
   if (!findings.failure.empty()) node.problems.push_back("looking at its files and names failed: " + findings.failure);
   node.facts.insert(findings.facts.begin(), findings.facts.end());
   const auto& own = findings.own_addresses;
@@ -149,7 +149,7 @@ void judge_node(NodeCheckup& node, const Findings& findings, bool has_peers) {
   }
 }
 
-void judge_health(NodeCheckup& node, const Health& health) {
+void judge_health(NodeResult& node, const Health& health) {
   node.health = health;
   if (!health.problem.empty()) node.problems.push_back(health.problem);
   if (!health.state.driver_version.empty()) node.facts["driver"] = health.state.driver_version;
@@ -177,7 +177,7 @@ void judge_health(NodeCheckup& node, const Health& health) {
   }
 }
 
-void judge_gpu_tests(NodeCheckup& node, const Findings& findings) {
+void judge_gpu_tests(NodeResult& node, const CheckAnswer& findings) {
   node.tests = findings.tests;
   if (!findings.failure.empty()) node.problems.push_back("the GPU test failed: " + findings.failure);
   if (!findings.skipped.empty() && (!node.health.state.gpus.empty() || contains(findings.skipped, "Toolkit")))
@@ -195,8 +195,8 @@ void judge_gpu_tests(NodeCheckup& node, const Findings& findings) {
   }
 }
 
-void judge_pairs(Checkup& checkup, const Narrowing& narrowing, const std::string& test) {
-  const auto outcome = [&](const PairResult& result) {
+void judge_pairs(CheckResult& outcome, const Narrowing& narrowing, const std::string& test) {
+  const auto described = [&](const PairResult& result) {
     return result.failure.empty() ? strf("reaches {}, where others reach {}", format_bandwidth(result.bytes_per_second),
                                          format_bandwidth(narrowing.usual_rate()))
                                   : "fails: " + result.failure;
@@ -206,20 +206,20 @@ void judge_pairs(Checkup& checkup, const Narrowing& narrowing, const std::string
     const PairResult* last = nullptr;
     for (const auto& result : narrowing.results()) {
       if (result.first != node && result.second != node) continue;
-      partners.push_back(checkup.nodes[result.first + result.second - node].host);
+      partners.push_back(outcome.nodes[result.first + result.second - node].host);
       last = &result;
     }
-    checkup.nodes[node].problems.push_back(
-        strf("with every partner ({}), {} {}", name_hosts(partners), test, outcome(*last)));
+    outcome.nodes[node].problems.push_back(
+        strf("with every partner ({}), {} {}", name_hosts(partners), test, described(*last)));
   }
   for (const auto& result : narrowing.bad_pairs())
-    checkup.problems.push_back(strf("between {} and {}, {} {}", checkup.nodes[result.first].host,
-                                    checkup.nodes[result.second].host, test, outcome(result)));
+    outcome.problems.push_back(strf("between {} and {}, {} {}", outcome.nodes[result.first].host,
+                                    outcome.nodes[result.second].host, test, described(result)));
 }
 
-void compare_nodes(Checkup& checkup) {
-  compare_facts(checkup);
-  compare_speeds(checkup);
+void compare_nodes(CheckResult& outcome) {
+  compare_facts(outcome);
+  compare_speeds(outcome);
 }
 
 bool is_occupied(const Health& health) {

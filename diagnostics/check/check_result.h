@@ -17,7 +17,7 @@ struct Remarks {
   Strings notes;
 };
 
-struct NodeCheckup : Remarks {
+struct NodeResult : Remarks {
   std::string host;
   bool reached = false;
   std::optional<Millis> clock_offset;  // from the launcher's
@@ -28,8 +28,8 @@ struct NodeCheckup : Remarks {
   std::vector<LimitInForce> limits;
 };
 
-struct Checkup : Remarks {
-  std::vector<NodeCheckup> nodes;
+struct CheckResult : Remarks {
+  std::vector<NodeResult> nodes;
   std::vector<PairResult> tcp;
   std::vector<PairResult> all_reduce_pairs;
   int all_reduce_gpus = 0;
@@ -39,15 +39,15 @@ struct Checkup : Remarks {
 };
 
 // The node read its clock at some time between `asked` and `answered`, by ours.
-void judge_clock(NodeCheckup& node, Millis read, Millis asked, Millis answered);
+void judge_clock(NodeResult& node, Millis read, Millis asked, Millis answered);
 // After the node's health is known.
-void judge_node(NodeCheckup& node, const Findings& findings, bool has_peers);
-void judge_health(NodeCheckup& node, const Health& health);
-void judge_gpu_tests(NodeCheckup& node, const Findings& findings);
+void judge_node(NodeResult& node, const CheckAnswer& findings, bool has_peers);
+void judge_health(NodeResult& node, const Health& health);
+void judge_gpu_tests(NodeResult& node, const CheckAnswer& findings);
 // `test` is a name such as "TCP".
-void judge_pairs(Checkup& checkup, const Narrowing& narrowing, const std::string& test);
+void judge_pairs(CheckResult& outcome, const Narrowing& narrowing, const std::string& test);
 // Versions that differ, and GPUs that are slower than their like.
-void compare_nodes(Checkup& checkup);
+void compare_nodes(CheckResult& outcome);
 
 // Another job is on its GPUs, which a test would take the memory from.
 bool is_occupied(const Health& health);

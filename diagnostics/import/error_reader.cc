@@ -45,18 +45,18 @@ bool is_warning(const TaggedLine& line) {
           RE2::PartialMatch({line.text.data(), std::min<std::size_t>(line.text.size(), 300)}, level));
 }
 
-void apply(Sighting& sighting, const Message& message) {
-  sighting.meaning = message.meaning;
-  if (message.meaning->weight != 0) sighting.weight = message.meaning->weight;
+void apply(LogEvent& event, const Message& message) {
+  event.meaning = message.meaning;
+  if (message.meaning->weight != 0) event.weight = message.meaning->weight;
   // A line that names someone was written by a launcher or a bystander.
-  if (!message.named.empty() && !message.named.contains("awaited")) sighting.speaker = {.host = sighting.speaker.host};
+  if (!message.named.empty() && !message.named.contains("awaited")) event.source = {.host = event.source.host};
   for (const auto& [name, value] : message.named) {
-    if (name == "host" || name == "peer") sighting.speaker.host = value;
-    if (name == "pid" || name == "process") sighting.speaker.pid = parse_number<int>(value).value_or(0);
-    if (name == "local") sighting.speaker.local = parse_number<std::uint16_t>(value);
-    if (name == "rank" || name == "ranks") sighting.named_ranks = ranks_in(value);
-    if (name == "awaited") sighting.awaited = ranks_in(value);
-    if (name == "tasks") sighting.named_tasks = ranks_in(value);
+    if (name == "host" || name == "peer") event.source.host = value;
+    if (name == "pid" || name == "process") event.source.pid = parse_number<int>(value).value_or(0);
+    if (name == "local") event.source.local = parse_number<std::uint16_t>(value);
+    if (name == "rank" || name == "ranks") event.named_ranks = ranks_in(value);
+    if (name == "awaited") event.awaited = ranks_in(value);
+    if (name == "tasks") event.named_tasks = ranks_in(value);
   }
 }
 
@@ -77,7 +77,7 @@ bool ErrorReader::read(const TaggedLine& line, const LogPlace& place) {
   const bool starts =
       contains(text, "Traceback (most recent call last)") || trim(text).starts_with("File \"") ||
       starts_with_any(text, {"Exception ignored", "--- Logging error", "Exception in thread", "-- Process "});
-  const auto key = line.speaker.key();
+  const auto key = line.source.key();
   auto found = streams_.find(key);
   if (found == streams_.end() && (starts || is_error_line(text, false))) {
     if (streams_.size() >= kMostStreams) streams_.clear();
@@ -115,7 +115,7 @@ bool ErrorReader::continue_traceback(Stream& stream, std::string_view text) {
 
 void ErrorReader::end_traceback(Stream& stream, const TaggedLine& line, const LogPlace& place) {
   const bool was_open = std::exchange(stream.is_open, false);
-  const bool follows_error = stream.sighting && stream.lines_since < 3;
+  const bool follows_error = stream.event && stream.lines_since < 3;
   stream.lines_since = 0;
   if (std::exchange(stream.is_ignored, false)) return stream.lines.clear();
   const auto colon = std::min(line.text.find(':'), line.text.size());
@@ -131,32 +131,32 @@ void ErrorReader::end_traceback(Stream& stream, const TaggedLine& line, const Lo
   const auto with_own = std::find_if(chain.begin(), chain.end(), [](const PythonError& error) {
     return std::any_of(error.frames.begin(), error.frames.end(), is_own_code);
   });
-  Sighting sighting{.place = place,
-                    .speaker = line.speaker,
-                    .weight = line.is_logged || traceback.in_thread || !was_open ? kLoggedOrBare : kRaised,
-                    .text = shortened(original.line(), kLongestText),
-                    .error_type = original.type,
-                    .frames = (with_own != chain.end() ? *with_own : original).frames};
+  LogEvent event{.place = place,
+                 .source = line.source,
+                 .weight = line.is_logged || traceback.in_thread || !was_open ? kLoggedOrBare : kRaised,
+                 .text = shortened(original.line(), kLongestText),
+                 .error_type = original.type,
+                 .frames = (with_own != chain.end() ? *with_own : original).frames};
   const auto& outermost = chain.back().frames;
-  sighting.is_uncaught = !line.is_logged && !outermost.empty() &&
-                         is_one_of(outermost.back().function, {"<module>", "_run_module_as_main"});
-  if (sighting.frames.size() > kMostFrames) sighting.frames.resize(kMostFrames);
-  if (!sighting.speaker.local) sighting.speaker.local = stream.local_rank;
-  if (traceback.raised_on < (1 << 20) && traceback.raised_on) sighting.speaker = {.rank = traceback.raised_on};
+  event.is_uncaught = !line.is_logged && !outermost.empty() &&
+                      is_one_of(outermost.back().function, {"<module>", "_run_module_as_main"});
+  if (event.frames.size() > kMostFrames) event.frames.resize(kMostFrames);
+  if (!event.source.local) event.source.local = stream.local_rank;
+  if (traceback.raised_on < (1 << 20) && traceback.raised_on) event.source = {.rank = traceback.raised_on};
   auto message = find_message(original.line(), true);
   if (const auto last = find_message(chain.back().line(), true);
-      !message && last && last->meaning->part == Part::cause && !last->meaning->ends)
+      !message && last && last->meaning->part == MessageRole::cause && !last->meaning->ends)
     message = last;
-  if (message && message->meaning->part == Part::noise) return;
+  if (message && message->meaning->part == MessageRole::noise) return;
   // The further lines of an error's message may look like errors themselves.
   if (!was_open && !message && (follows_error || is_warning(line))) return;
-  if (message) apply(sighting, *message);
-  if (message && message->meaning->weight == 0 && sighting.weight == kLoggedOrBare) ++sighting.weight;
-  if (chain.size() > 1 && stream.sighting) {
-    auto& earlier = findings_.sightings[*stream.sighting];
-    sighting.last = place;
-    sighting.place = earlier.place;
-    if (earlier.count == 1) earlier = std::move(sighting);
+  if (message) apply(event, *message);
+  if (message && message->meaning->weight == 0 && event.weight == kLoggedOrBare) ++event.weight;
+  if (chain.size() > 1 && stream.event) {
+    auto& earlier = findings_.sightings[*stream.event];
+    event.last = place;
+    event.place = earlier.place;
+    if (earlier.count == 1) earlier = std::move(event);
     return;
   }
   if (chain.size() == 1 && was_open) {
@@ -164,7 +164,7 @@ void ErrorReader::end_traceback(Stream& stream, const TaggedLine& line, const Lo
                                     [](const std::string& one) { return contains(one, "Traceback (most"); });
     if (start != stream.lines.rend()) stream.lines.erase(stream.lines.begin(), start.base() - 1);
   }
-  if (const auto index = keep(std::move(sighting)); was_open || !stream.sighting) stream.sighting = index;
+  if (const auto index = keep(std::move(event)); was_open || !stream.event) stream.event = index;
 }
 
 bool ErrorReader::read_message(const TaggedLine& line, const LogPlace& place) {
@@ -172,48 +172,48 @@ bool ErrorReader::read_message(const TaggedLine& line, const LogPlace& place) {
   const auto message = find_message(line.text, is_thrown);
   if (!message) return false;
   const auto& meaning = *message->meaning;
-  if (meaning.part == Part::noise)
+  if (meaning.part == MessageRole::noise)
     findings_.harmless.try_emplace(meaning.meaning, shortened(trim(line.text), kLongestText));
-  if (meaning.part == Part::noise || (meaning.seen != Meaning::Seen::warnings && !meaning.ends && !meaning.repeats &&
-                                      meaning.part != Part::aftermath && is_warning(line)))
+  if (meaning.part == MessageRole::noise ||
+      (meaning.seen != Signature::Seen::warnings && !meaning.ends && !meaning.repeats &&
+       meaning.part != MessageRole::aftermath && is_warning(line)))
     return true;
   const bool is_called_error = contains_any(line.text, {"rror", "ERROR", "NCCL WARN", "ailed", "ailure", "atal"});
-  Sighting sighting{.place = place,
-                    .speaker = line.speaker,
-                    .weight = is_thrown || meaning.seen == Meaning::Seen::warnings ||
-                                      contains_any(line.text, {"terminated with exception", "dmlc/logging"})
-                                  ? kRaised
-                              : is_called_error ? kCalledAnError
-                                                : kMentioned,
-                    .is_uncaught = meaning.ends || is_thrown,
-                    .text = shortened(trim(line.text), kLongestText)};
-  apply(sighting, *message);
-  keep(std::move(sighting));
+  LogEvent event{.place = place,
+                 .source = line.source,
+                 .weight = is_thrown || meaning.seen == Signature::Seen::warnings ||
+                                   contains_any(line.text, {"terminated with exception", "dmlc/logging"})
+                               ? kRaised
+                           : is_called_error ? kCalledAnError
+                                             : kMentioned,
+                 .is_uncaught = meaning.ends || is_thrown,
+                 .text = shortened(trim(line.text), kLongestText)};
+  apply(event, *message);
+  keep(std::move(event));
   return true;
 }
 
-void ErrorReader::add(Sighting sighting) { keep(std::move(sighting)); }
+void ErrorReader::add(LogEvent event) { keep(std::move(event)); }
 
-std::optional<std::size_t> ErrorReader::keep(Sighting sighting) {
+std::optional<std::size_t> ErrorReader::keep(LogEvent event) {
   auto& sightings = findings_.sightings;
-  const auto key =
-      strf("{} {} {} {} {} {}", sighting.place.file, sighting.speaker.key(), static_cast<const void*>(sighting.meaning),
-           sighting.error_type,
-           format_ranks(sighting.named_ranks) + format_ranks(sighting.named_tasks) + format_ranks(sighting.awaited),
-           sighting.frames.empty() ? sighting.weight : sighting.frames.front().line);
-  sighting.last = sighting.place;
+  const auto key = strf("{} {} {} {} {} {}", event.place.file, event.source.key(),
+                        static_cast<const void*>(event.meaning), event.error_type,
+                        format_ranks(event.named_ranks) + format_ranks(event.named_tasks) + format_ranks(event.awaited),
+                        event.frames.empty() ? event.weight : event.frames.front().line);
+  event.last = event.place;
   if (const auto same = known_.find(key); same != known_.end()) {
     auto& earlier = sightings[same->second];
     // One that the job has outlived gives way to its repetition.
-    const bool was_outlived = sighting.place.steps > earlier.last.steps + 2;
-    sighting.count = earlier.count + 1;
-    if (was_outlived) earlier = sighting;
-    earlier.last = sighting.place;
-    earlier.count = sighting.count;
+    const bool was_outlived = event.place.steps > earlier.last.steps + 2;
+    event.count = earlier.count + 1;
+    if (was_outlived) earlier = event;
+    earlier.last = event.place;
+    earlier.count = event.count;
     return same->second;
   }
-  if (++counts_[sighting.meaning] > kMostOfFamily) return std::nullopt;
-  sightings.push_back(std::move(sighting));
+  if (++counts_[event.meaning] > kMostOfFamily) return std::nullopt;
+  sightings.push_back(std::move(event));
   return known_[key] = sightings.size() - 1;
 }
 

@@ -1,4 +1,4 @@
-// Puts Python's tracebacks back together, speaker by speaker, and turns errors and known messages into sightings.
+// Puts Python's tracebacks back together, source by source, and turns errors and known messages into events.
 #pragma once
 
 #include <map>
@@ -14,7 +14,7 @@ class ErrorReader {
 
   // Returns whether the line is part of an error or a known message.
   bool read(const TaggedLine& line, const LogPlace& place);
-  void add(Sighting sighting);
+  void add(LogEvent event);
   void end_file() { streams_.clear(); }
 
  private:
@@ -25,18 +25,18 @@ class ErrorReader {
     bool is_ignored = false;
     int lines_since = 0;
     std::optional<int> local_rank;  // as torch.multiprocessing announces it
-    std::optional<std::size_t> sighting;
+    std::optional<std::size_t> event;
   };
 
   bool continue_traceback(Stream& stream, std::string_view text);
   void end_traceback(Stream& stream, const TaggedLine& line, const LogPlace& place);
   bool read_message(const TaggedLine& line, const LogPlace& place);
-  std::optional<std::size_t> keep(Sighting sighting);
+  std::optional<std::size_t> keep(LogEvent event);
 
   LogFindings& findings_;
   std::map<std::string, Stream> streams_;
   std::map<std::string, std::size_t> known_;
-  std::map<const Meaning*, std::size_t> counts_;
+  std::map<const Signature*, std::size_t> counts_;
 };
 
 }  // namespace rankwatch

@@ -49,10 +49,10 @@ std::unique_ptr<RE2::Set> compile_patterns() {
   auto set = std::make_unique<RE2::Set>(options, RE2::UNANCHORED);
   set->Add(kWork, nullptr);
   set->Add(kOpenings, nullptr);
-  for (const auto& meaning : known_meanings()) {
+  for (const auto& meaning : known_signatures()) {
     for (auto pattern : meaning.patterns) {
       RE2::GlobalReplace(&pattern, R"((^|[(|])\^|([^\\])\$)", R"(\1\2)");
-      if (meaning.seen != Meaning::Seen::errors) set->Add(pattern, nullptr);
+      if (meaning.seen != Signature::Seen::errors) set->Add(pattern, nullptr);
     }
   }
   set->Compile();

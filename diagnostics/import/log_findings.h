@@ -21,22 +21,22 @@ struct LogPlace {
 };
 
 // A line that may matter.
-struct Sighting {
+struct LogEvent {
   LogPlace place;
-  LogPlace last;  // where the same speaker last said the like
+  LogPlace last;  // where the same source last said the like
   int count = 1;
-  Speaker speaker;  // or whom the line names
+  LogSource source;  // or whom the line names
   RankSet named_ranks;
   RankSet named_tasks;
   RankSet awaited;
-  const Meaning* meaning = nullptr;  // null for an error that is in no family
+  const Signature* meaning = nullptr;  // null for an error that is in no family
   int weight = 0;
   bool is_uncaught = false;
   std::string text;
   std::string error_type;
   Frames frames;
 
-  [[nodiscard]] Part part() const { return meaning != nullptr ? meaning->part : Part::cause; }
+  [[nodiscard]] MessageRole part() const { return meaning != nullptr ? meaning->part : MessageRole::cause; }
   [[nodiscard]] Cause cause() const { return meaning != nullptr ? meaning->cause : Cause::exception; }
 };
 
@@ -57,7 +57,7 @@ struct StalledCall {
 // One process's stacks, from gdb, py-spy or faulthandler.
 struct DumpedStacks {
   LogPlace place;
-  Speaker speaker;
+  LogSource source;
   ProcessStacks process;
   std::map<Fingerprint, std::string> lines;  // as the frames were written, by place_of
 };
@@ -76,7 +76,7 @@ struct OwnReport {
 
 struct LogFindings {
   std::vector<LogFile> files;
-  std::vector<Sighting> sightings;
+  std::vector<LogEvent> sightings;
   std::map<Rank, TimedOutCall> timeouts;
   std::map<Rank, std::pair<std::int64_t, std::int64_t>> watchdog_counts;  // enqueued, completed
   std::vector<StalledCall> stalls;

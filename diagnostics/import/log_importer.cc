@@ -81,20 +81,20 @@ class LogImporter::Reader {
     if (excerpts.size() > kMostExcerpts) excerpts.pop_back();
   }
 
-  Evidence finish() {
+  JobModel finish() {
     auto& findings = lines.findings;
-    auto& roster = lines.roster;
-    roster.finish(findings);
-    for (auto& sighting : findings.sightings) {
-      roster.complete(sighting.speaker, sighting.place.file, findings);
-      if (!findings.files[sighting.place.file].has_launcher) sighting.named_ranks.merge(sighting.named_tasks);
-      if (sighting.speaker.rank && sighting.named_ranks.empty()) roster.note(sighting.speaker, findings);
-      for (const Rank rank : sighting.named_ranks) roster.note({.rank = rank}, findings);
-      for (const Rank rank : sighting.awaited) roster.note({.rank = rank}, findings);
+    auto& rank_map = lines.rank_map;
+    rank_map.finish(findings);
+    for (auto& event : findings.sightings) {
+      rank_map.complete(event.source, event.place.file, findings);
+      if (!findings.files[event.place.file].has_launcher) event.named_ranks.merge(event.named_tasks);
+      if (event.source.rank && event.named_ranks.empty()) rank_map.note(event.source, findings);
+      for (const Rank rank : event.named_ranks) rank_map.note({.rank = rank}, findings);
+      for (const Rank rank : event.awaited) rank_map.note({.rank = rank}, findings);
     }
     for (auto& dump : findings.stacks) {
-      roster.complete(dump.speaker, dump.place.file, findings);
-      roster.note(dump.speaker, findings);
+      rank_map.complete(dump.source, dump.place.file, findings);
+      rank_map.note(dump.source, findings);
     }
     return as_evidence();
   }
@@ -113,7 +113,7 @@ class LogImporter::Reader {
           lines.owner().rank ? lines.owner().rank : std::optional<Rank>{parse_number<std::uint16_t>(digits)};
       if (!rank) throw Error{"its name does not end in a rank"};
       dumps.push_back({*rank, read_flight_recorder(document_)});
-      lines.roster.note({.rank = rank}, lines.findings);
+      lines.rank_map.note({.rank = rank}, lines.findings);
     } catch (const Error& error) {
       warnings.push_back(strf("{} cannot be read as a flight recorder's dump: {}", name, shortened(error.what(), 160)));
     }
@@ -126,7 +126,7 @@ class LogImporter::Reader {
     return entry->second;
   }
 
-  Evidence as_evidence() {
+  JobModel as_evidence() {
     auto& findings = lines.findings;
     std::vector<Record> records;
     for (const auto& state : gpus) {
@@ -139,12 +139,12 @@ class LogImporter::Reader {
     Launched launch;
     const int world_size =
         std::max(std::min(findings.world_size, 1 << 16), findings.ranks.empty() ? 0 : *findings.ranks.rbegin() + 1);
-    const auto& hosts = lines.roster.host_of_rank;
+    const auto& hosts = lines.rank_map.host_of_rank;
     for (Rank rank = 0; rank < world_size; ++rank)
       launch.node_of_rank.push_back(node_named(hosts.contains(rank) ? hosts.at(rank) : ""));
     records.insert(records.begin(), {.event = launch});
-    for (const auto& sighting : findings.sightings) {
-      if (!sighting.speaker.host.empty()) node_named(sighting.speaker.host);
+    for (const auto& event : findings.sightings) {
+      if (!event.source.host.empty()) node_named(event.source.host);
     }
     for (const auto& [host, names] : lines.transports) {
       for (const auto& name : names)
@@ -164,16 +164,16 @@ class LogImporter::Reader {
           return !one.python.empty() && one.python.back().function == "<module>";
         });
       if (first != threads.end()) std::rotate(threads.begin(), first, first + 1);
-      if (dump.speaker.rank && !threads.empty())
-        stacks.ranks.push_back({.rank = *dump.speaker.rank, .processes = {dump.process}});
+      if (dump.source.rank && !threads.empty())
+        stacks.ranks.push_back({.rank = *dump.source.rank, .processes = {dump.process}});
     }
     if (!stacks.ranks.empty())
       records.insert(records.end(), {{.event = SnapshotAsked{.snapshot = 1}}, {.event = stacks}});
     if (manifest_.nodes.empty()) node_named("");
-    Evidence evidence{manifest_};
-    for (const auto& record : records) evidence.add(record);
-    evidence.logs = std::make_shared<LogFindings>(std::move(findings));
-    return evidence;
+    JobModel model{manifest_};
+    for (const auto& record : records) model.add(record);
+    model.logs = std::make_shared<LogFindings>(std::move(findings));
+    return model;
   }
 
   std::optional<LineSplitter> splitter_;
@@ -194,7 +194,7 @@ void LogImporter::begin_file(const std::string& name) { reader_->begin_file(name
 bool LogImporter::add(std::string_view bytes) { return reader_->add(bytes); }
 void LogImporter::end_file() { reader_->end_file(); }
 void LogImporter::warn(const std::string& text) { reader_->warnings.push_back(text); }
-Evidence LogImporter::finish() { return reader_->finish(); }
+JobModel LogImporter::finish() { return reader_->finish(); }
 std::vector<Excerpt> LogImporter::excerpts() const { return reader_->excerpts; }
 
 }  // namespace rankwatch

@@ -18,8 +18,8 @@ struct Excerpt {
 
 class LogImporter {
  public:
-  // Gets every line without its tags, and its speaker's key. That is several times slower.
-  using Listener = std::function<void(const std::string& speaker, std::string_view text)>;
+  // Gets every line without its tags, and its source's key. That is several times slower.
+  using Listener = std::function<void(const std::string& source, std::string_view text)>;
 
   explicit LogImporter(Listener listener = {});
   LogImporter(const LogImporter&) = delete;
@@ -32,7 +32,7 @@ class LogImporter {
   void end_file();
   void warn(const std::string& text);
 
-  Evidence finish();
+  JobModel finish();
   [[nodiscard]] std::vector<Excerpt> excerpts() const;
 
  private:

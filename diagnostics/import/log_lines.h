@@ -16,7 +16,7 @@ namespace rankwatch {
 
 class LogLines {
  public:
-  using Listener = std::function<void(const std::string& speaker, std::string_view text)>;
+  using Listener = std::function<void(const std::string& source, std::string_view text)>;
 
   struct HostXid {
     std::string host;
@@ -29,10 +29,10 @@ class LogLines {
   void add(std::string_view line, bool redraws);
   void end_file();
 
-  [[nodiscard]] const Speaker& owner() const { return owner_; }
+  [[nodiscard]] const LogSource& owner() const { return owner_; }
 
   LogFindings findings;
-  Roster roster;
+  RankMap rank_map;
   std::vector<HostXid> xids;
   NcclTestsReader benchmark;
   std::map<std::string, std::set<std::string>> transports;  // by host
@@ -49,12 +49,12 @@ class LogLines {
 
   Listener listener_;
   ErrorReader errors_{findings};
-  Speaker owner_;
-  Speaker last_speaker_;
+  LogSource owner_;
+  LogSource last_source_;
   std::string before_redraw_;  // a line that was passed over, whose tags the next may need
   LogPlace place_;
   std::int64_t attentive_until_ = 0;
-  std::map<std::string, std::pair<std::size_t, std::int64_t>> dumps_;  // by speaker: which one, and its last line
+  std::map<std::string, std::pair<std::size_t, std::int64_t>> dumps_;  // by source: which one, and its last line
   std::size_t frames_kept_ = 0;
   std::int64_t missing_ranks_at_ = -10;
   LineFilter filter_;

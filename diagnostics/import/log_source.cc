@@ -45,17 +45,17 @@ class Tags {
     static const RE2 numbered{R"(\[([A-Za-z_]*)(\d{1,7})\](?:: ?| ))", RE2::Latin1};
     static const RE2 process{R"(\[([A-Za-z][\w.-]*):(\d+) *(?::\d+:\d+)?\] )", RE2::Latin1};
     static const RE2 pod{R"(\[pod/([^/\]]+)[^\]]*\] )", RE2::Latin1};
-    auto& speaker = line_.speaker;
+    auto& source = line_.source;
     std::string name;
     std::string number;
     if (RE2::Consume(&rest_, mpirun, &number)) {
-      speaker.rank = rank_in(number);
+      source.rank = rank_in(number);
     } else if (RE2::Consume(&rest_, numbered, &name, &number)) {
-      (name.empty() || name == "rank" ? speaker.rank : speaker.local) = rank_in(number);
-    } else if (RE2::Consume(&rest_, process, &speaker.host, &number)) {
-      speaker.pid = parse_number<int>(number).value_or(0);
+      (name.empty() || name == "rank" ? source.rank : source.local) = rank_in(number);
+    } else if (RE2::Consume(&rest_, process, &source.host, &number)) {
+      source.pid = parse_number<int>(number).value_or(0);
     } else {
-      return RE2::Consume(&rest_, pod, &speaker.host);
+      return RE2::Consume(&rest_, pod, &source.host);
     }
     return true;
   }
@@ -67,9 +67,9 @@ class Tags {
     static const RE2 address{R"(ip=([\d.]+))", RE2::Latin1};
     std::string inner;
     if (!RE2::Consume(&rest_, ray, &inner)) return false;
-    if (int number = 0; RE2::PartialMatch(inner, rank, &number)) line_.speaker.rank = number;
-    RE2::PartialMatch(inner, pid, &line_.speaker.pid);
-    RE2::PartialMatch(inner, address, &line_.speaker.host);
+    if (int number = 0; RE2::PartialMatch(inner, rank, &number)) line_.source.rank = number;
+    RE2::PartialMatch(inner, pid, &line_.source.pid);
+    RE2::PartialMatch(inner, address, &line_.source.host);
     return true;
   }
 
@@ -80,14 +80,14 @@ class Tags {
         R"(\[?(?:(?:[A-Z][a-z]{2} ){1,2} ?\d+ |\d{4}[-/]\d\d[-/]\d\d[T _]|\d\d/\d\d/\d{2,4} )?\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z|[+-]\d\d:?\d\d| UTC| \d{4})?\]?)"
         R"((?: (?:stdout|stderr) [FP]| -|:)?(?: |$)|\[ *\d+\.\d{3,}\] |1\d{9}(?:\.\d+)? )",
         RE2::Latin1};
-    return RE2::Consume(&rest_, syslog, &line_.speaker.host) || RE2::Consume(&rest_, time);
+    return RE2::Consume(&rest_, syslog, &line_.source.host) || RE2::Consume(&rest_, time);
   }
 
   bool strip_task() {
     static const RE2 task{R"( *(\d{1,6}):(?: |$))", RE2::Latin1};
     std::string number;
-    if (line_.speaker.task || line_.speaker.rank || !RE2::Consume(&rest_, task, &number)) return false;
-    line_.speaker.task = rank_in(number);
+    if (line_.source.task || line_.source.rank || !RE2::Consume(&rest_, task, &number)) return false;
+    line_.source.task = rank_in(number);
     return true;
   }
 
@@ -113,7 +113,7 @@ class Tags {
         RE2::Latin1};
     auto rest = rest_;
     std::string name;
-    if (!line_.speaker.host.empty() || line_.speaker.rank ||
+    if (!line_.source.host.empty() || line_.source.rank ||
         (!RE2::Consume(&rest, compose, &name) && !RE2::Consume(&rest, pdsh, &name)))
       return false;
     if (!hosts_.contains(name)) {
@@ -124,7 +124,7 @@ class Tags {
         return false;
       if (hosts_.size() < 65536) hosts_.insert(name);
     }
-    line_.speaker.host = name;
+    line_.source.host = name;
     rest_ = rest;
     return true;
   }
@@ -136,7 +136,7 @@ class Tags {
 
 }  // namespace
 
-void Speaker::complete_from(const Speaker& other) {
+void LogSource::complete_from(const LogSource& other) {
   if (!rank) rank = other.rank;
   if (!task) task = other.task;
   if (!local) local = other.local;
@@ -144,7 +144,7 @@ void Speaker::complete_from(const Speaker& other) {
   if (pid == 0) pid = other.pid;
 }
 
-std::string Speaker::key() const {
+std::string LogSource::key() const {
   return rank ? std::to_string(*rank)
          : task || local || !host.empty() || pid != 0
              ? strf("{} {} {} {}", task.value_or(-1), local.value_or(-1), host, pid)
@@ -165,19 +165,19 @@ std::size_t find_inner_tag(std::string_view text) {
   return found.data() - text.data();
 }
 
-Speaker speaker_of_file(std::string_view path) {
+LogSource source_of_file(std::string_view path) {
   static const RE2 global{
       R"((?:^|/)\d+(?:_\d+)?_(\d{1,6})_log\.\w+$|(?i:(?:^|[^a-z])rank[-_.]?(\d{1,6})(?:\D[^/]*)?(?:/std\w+)?$)|trace_(\d{1,6})$)",
       RE2::Latin1};
   static const RE2 local{R"(attempt_\d+/(\d{1,6})/)", RE2::Latin1};
-  Speaker speaker;
+  LogSource source;
   std::array<std::string, 3> digits;
   const re2::StringPiece piece{path.data(), path.size()};
   if (RE2::PartialMatch(piece, global, digits.data(), &digits[1], &digits[2]) &&
       !contains_any(path, {"node_rank", "node-rank", "noderank"}))
-    speaker.rank = rank_in(digits[0] + digits[1] + digits[2]);
-  if (int number = 0; RE2::PartialMatch(piece, local, &number)) speaker.local = number;
-  return speaker;
+    source.rank = rank_in(digits[0] + digits[1] + digits[2]);
+  if (int number = 0; RE2::PartialMatch(piece, local, &number)) source.local = number;
+  return source;
 }
 
 }  // namespace rankwatch

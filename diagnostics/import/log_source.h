@@ -10,7 +10,7 @@
 
 namespace rankwatch {
 
-struct Speaker {
+struct LogSource {
   std::optional<Rank> rank;
   std::optional<int> task;   // srun's, which is a rank unless it runs a launcher
   std::optional<int> local;  // on its node
@@ -18,12 +18,12 @@ struct Speaker {
   int pid = 0;
 
   // Fills in what is not known.
-  void complete_from(const Speaker& other);
+  void complete_from(const LogSource& other);
   [[nodiscard]] std::string key() const;
 };
 
 struct TaggedLine {
-  Speaker speaker;
+  LogSource source;
   std::string_view text;
   bool is_logged = false;   // a logger wrote it, so any error in it was caught
   bool is_warning = false;  // or less
@@ -36,6 +36,6 @@ TaggedLine strip_tags(std::string_view line, std::set<std::string, std::less<>>&
 std::size_t find_inner_tag(std::string_view text);
 
 // From names such as "69791_3_log.err", "rank-3.out" and "attempt_0/3/stderr.log".
-Speaker speaker_of_file(std::string_view path);
+LogSource source_of_file(std::string_view path);
 
 }  // namespace rankwatch

@@ -7,6 +7,6 @@
 namespace rankwatch {
 
 // The evidence has logs.
-Verdict log_verdict(const Evidence& evidence);
+Verdict log_verdict(const JobModel& evidence);
 
 }  // namespace rankwatch

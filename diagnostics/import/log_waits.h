@@ -9,9 +9,9 @@
 namespace rankwatch {
 
 // From the ranks' own time-outs. `fallback` is the verdict that names no one.
-Verdict explain_timeouts(const Evidence& evidence, Verdict fallback);
+Verdict explain_timeouts(const JobModel& model, Verdict fallback);
 
 // From what was asked of a job that stood still.
-std::optional<Verdict> explain_stillness(const Evidence& evidence);
+std::optional<Verdict> explain_stillness(const JobModel& model);
 
 }  // namespace rankwatch

@@ -21,7 +21,7 @@ bool set_by_name(Enum& value, std::string_view name) {
 }
 
 // A summary gives the hosts of the culprits, and of no other ranks.
-void read_summary(std::string_view text, Verdict& verdict, Roster& roster, LogFindings& findings) {
+void read_summary(std::string_view text, Verdict& verdict, RankMap& rank_map, LogFindings& findings) {
   static const RE2 culprits{R"(\branks? (\d[\d,-]*)(?: \([^)]*\))? on ([\w.-]*\w))", RE2::Latin1};
   verdict.summary = text;
   std::string ranks;
@@ -30,22 +30,22 @@ void read_summary(std::string_view text, Verdict& verdict, Roster& roster, LogFi
   verdict.ranks = ranks_in(ranks);
   if (verdict.ranks.size() > 1 && std::ssize(verdict.ranks) == findings.world_size) verdict.ranks.clear();
   for (const Rank rank : verdict.ranks)
-    roster.note({.rank = rank, .host = verdict.ranks.size() == 1 ? host : ""}, findings);
+    rank_map.note({.rank = rank, .host = verdict.ranks.size() == 1 ? host : ""}, findings);
 }
 
 }  // namespace
 
-void OwnOutput::correct_tag(std::string_view line, Speaker& speaker) const {
-  if (speaker.pid < world_size_ && line.starts_with(strf("[{}:{}] ", speaker.host, speaker.pid)))
-    speaker.rank = std::exchange(speaker.pid, 0);
+void OwnOutput::correct_tag(std::string_view line, LogSource& source) const {
+  if (source.pid < world_size_ && line.starts_with(strf("[{}:{}] ", source.host, source.pid)))
+    source.rank = std::exchange(source.pid, 0);
 }
 
-bool OwnOutput::read(std::string_view text, const LogPlace& place, Roster& roster, LogFindings& findings) {
+bool OwnOutput::read(std::string_view text, const LogPlace& place, RankMap& rank_map, LogFindings& findings) {
   static const RE2 title{R"(Verdict: ([a-z-]+) \((\w+)\))", RE2::Latin1};
   static const RE2 start{R"(^rankwatch: starting (\d{1,7}) ranks? on .*; the run is (.*))", RE2::Latin1};
   auto& report = findings.own_report;
   if (std::exchange(awaits_summary_, false) && report) {
-    read_summary(text, report->verdict, roster, findings);
+    read_summary(text, report->verdict, rank_map, findings);
     return true;
   }
   if (!starts_with_any(text, {"Verdict: ", "rankwatch: "})) return false;

@@ -9,9 +9,9 @@ namespace rankwatch {
 class OwnOutput {
  public:
   // Our tag `[HOST:RANK]` looks like the `[HOST:PID]` of others.
-  void correct_tag(std::string_view line, Speaker& speaker) const;
+  void correct_tag(std::string_view line, LogSource& source) const;
   // Returns whether the line was ours, and told anything.
-  bool read(std::string_view text, const LogPlace& place, Roster& roster, LogFindings& findings);
+  bool read(std::string_view text, const LogPlace& place, RankMap& rank_map, LogFindings& findings);
 
  private:
   int world_size_ = 0;

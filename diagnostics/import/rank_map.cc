@@ -28,17 +28,17 @@ RankSet ranks_in(std::string_view list) {
   return ranks;
 }
 
-void Roster::note(const Speaker& speaker, LogFindings& findings) {
-  if (!speaker.rank || findings.ranks.size() >= kMostEntries) return;
-  findings.ranks.insert(*speaker.rank);
-  if (!speaker.host.empty()) host_of_rank.emplace(*speaker.rank, speaker.host);
-  const auto [first, last] = processes_.equal_range(speaker.pid);
-  if (speaker.pid != 0 && processes_.size() < kMostEntries &&
-      std::none_of(first, last, [&](const auto& entry) { return entry.second.rank == speaker.rank; }))
-    processes_.emplace(speaker.pid, speaker);
+void RankMap::note(const LogSource& source, LogFindings& findings) {
+  if (!source.rank || findings.ranks.size() >= kMostEntries) return;
+  findings.ranks.insert(*source.rank);
+  if (!source.host.empty()) host_of_rank.emplace(*source.rank, source.host);
+  const auto [first, last] = processes_.equal_range(source.pid);
+  if (source.pid != 0 && processes_.size() < kMostEntries &&
+      std::none_of(first, last, [&](const auto& entry) { return entry.second.rank == source.rank; }))
+    processes_.emplace(source.pid, source);
 }
 
-bool Roster::read_launcher(std::string_view text, const Speaker& speaker, int file, LogFindings& findings) {
+bool RankMap::read_launcher(std::string_view text, const LogSource& source, int file, LogFindings& findings) {
   static const RE2 closing{R"((?:Sending process (\d{1,9}) closing signal|failed \(exitcode.*pid: (\d{1,9})))",
                            RE2::Latin1};
   static const RE2 host{R"(^ *host +: (\S+))", RE2::Latin1};
@@ -54,7 +54,7 @@ bool Roster::read_launcher(std::string_view text, const Speaker& speaker, int fi
   int other = 0;
   findings.files[file].has_launcher |= contains_any(text, {"torch/distributed/elastic", "torch.distributed.elastic",
                                                            "[launch.py:", "Setting OMP_NUM_THREADS"}) ||
-                                       speaker.local;
+                                       source.local;
   if (contains_any(text, {"closing signal", "failed (exitcode"}) && finds(text, closing, &first, &second)) {
     if (closed_pids_.size() < kMostEntries) closed_pids_.insert(parse_number<int>(first + second).value_or(0));
     findings.files[file].has_launcher = true;
@@ -89,7 +89,7 @@ bool Roster::read_launcher(std::string_view text, const Speaker& speaker, int fi
   return true;
 }
 
-bool Roster::read_facts(std::string_view text, LogFindings& findings) {
+bool RankMap::read_facts(std::string_view text, LogFindings& findings) {
   static const RE2 package{R"(^([A-Za-z][\w.-]*)(?: +|==)(\d[\w.+!-]*)(?: +\S+){0,2} *$)", RE2::Latin1};
   static const RE2 variable{
       R"re((?:^(?:export |declare -x )?|NCCL INFO )((?:NCCL|TORCH|CUDA|FI|UCX|OMP|GLOO|PYTORCH|LD)_\w+)(?:=| set by environment to )"?([^"]*))re",
@@ -114,7 +114,7 @@ bool Roster::read_facts(std::string_view text, LogFindings& findings) {
   return true;
 }
 
-bool Roster::read(const TaggedLine& line, int file, LogFindings& findings) {
+bool RankMap::read(const TaggedLine& line, int file, LogFindings& findings) {
   static const RE2 size{
       R"((?i)(?:world[ _]size|nranks)['"]?(?: is)?[ =:]+(\d{1,6})|(?:\brank \d+ of |waiting for clients\. \d+/)(\d{1,6}))",
       RE2::Latin1};
@@ -122,14 +122,14 @@ bool Roster::read(const TaggedLine& line, int file, LogFindings& findings) {
       R"((?i)\brank +(\d{1,6})(?: of \d+| Group +\d+)?(?: (?:with )?pid +(\d{1,9}))? (?:is )?(?:running )?on +(?:node |host )?([a-z][\w.-]*\d[\w.-]*|[a-z][\w.]*-[\w.-]+))",
       RE2::Latin1};
   const auto text = line.text;
-  note(line.speaker, findings);
-  if (read_launcher(text, line.speaker, file, findings) || read_facts(text, findings)) return true;
+  note(line.source, findings);
+  if (read_launcher(text, line.source, file, findings) || read_facts(text, findings)) return true;
   if (!contains_any(text, {"ank", "orld", "ORLD", "clients"})) return false;
   std::string first;
   std::string second;
   const bool has_size = finds(text, size, &first, &second);
   if (has_size) findings.world_size = std::max(findings.world_size, parse_number<int>(first + second).value_or(0));
-  Speaker who;
+  LogSource who;
   if (!contains(text, " on ") || !finds(text, placed, &first, &second, &who.host)) return has_size;
   who.rank = parse_number<int>(first);
   who.pid = parse_number<int>(second).value_or(0);
@@ -137,7 +137,7 @@ bool Roster::read(const TaggedLine& line, int file, LogFindings& findings) {
   return true;
 }
 
-void Roster::finish(LogFindings& findings) {
+void RankMap::finish(LogFindings& findings) {
   int highest = -1;
   for (const auto& [file, who, node_size] : failures_) {
     const Rank base = *who.rank - *who.local;
@@ -158,38 +158,37 @@ void Roster::finish(LogFindings& findings) {
   if (findings.world_size <= highest) findings.world_size = 0;
 }
 
-void Roster::complete(Speaker& speaker, int file, const LogFindings& findings) const {
+void RankMap::complete(LogSource& source, int file, const LogFindings& findings) const {
   const auto only = [&](const auto& candidates, const auto& who_of, const auto& fits) {
     std::set<Rank> ranks;
     for (auto entry = candidates.first; entry != candidates.second; ++entry) {
-      const Speaker& who = who_of(*entry);
-      if (fits(*entry) && (speaker.host.empty() || who.host.empty() || who.host == speaker.host))
-        ranks.insert(*who.rank);
+      const LogSource& who = who_of(*entry);
+      if (fits(*entry) && (source.host.empty() || who.host.empty() || who.host == source.host)) ranks.insert(*who.rank);
     }
-    if (!speaker.rank && ranks.size() == 1) speaker.rank = *ranks.begin();
+    if (!source.rank && ranks.size() == 1) source.rank = *ranks.begin();
   };
-  if (owners_.contains(file) && !findings.files[file].has_launcher) speaker.complete_from(owners_.at(file));
-  if (speaker.pid != 0)
+  if (owners_.contains(file) && !findings.files[file].has_launcher) source.complete_from(owners_.at(file));
+  if (source.pid != 0)
     only(
-        processes_.equal_range(speaker.pid), [](const auto& entry) -> const Speaker& { return entry.second; },
+        processes_.equal_range(source.pid), [](const auto& entry) -> const LogSource& { return entry.second; },
         [](const auto&) { return true; });
-  if (speaker.local && !speaker.rank) {
+  if (source.local && !source.rank) {
     // On one node, or on the one whose torchrun wrote this file, the local rank gives the global one.
     std::set<Rank> bases;
     for (const auto& failure : failures_) {
-      if (failure.file == file && (speaker.host.empty() || speaker.host == failure.who.host))
+      if (failure.file == file && (source.host.empty() || source.host == failure.who.host))
         bases.insert(*failure.who.rank - *failure.who.local);
     }
     for (const auto& [rank, host] : host_of_rank) {
-      if (bases.empty() && host == speaker.host) bases.insert(rank);
+      if (bases.empty() && host == source.host) bases.insert(rank);
     }
-    if (bases.size() <= 1 && !speaker.task) speaker.rank = (bases.empty() ? 0 : *bases.begin()) + *speaker.local;
+    if (bases.size() <= 1 && !source.task) source.rank = (bases.empty() ? 0 : *bases.begin()) + *source.local;
   }
-  if (!speaker.rank && !findings.files[file].has_launcher) speaker.rank = speaker.task;
-  if (speaker.host.empty() && speaker.rank && host_of_rank.contains(*speaker.rank))
-    speaker.host = host_of_rank.at(*speaker.rank);
-  if (speaker.host.empty() && speaker.task && host_of_task_.contains(*speaker.task))
-    speaker.host = host_of_task_.at(*speaker.task);
+  if (!source.rank && !findings.files[file].has_launcher) source.rank = source.task;
+  if (source.host.empty() && source.rank && host_of_rank.contains(*source.rank))
+    source.host = host_of_rank.at(*source.rank);
+  if (source.host.empty() && source.task && host_of_task_.contains(*source.task))
+    source.host = host_of_task_.at(*source.task);
 }
 
 }  // namespace rankwatch

@@ -10,15 +10,15 @@
 
 namespace rankwatch {
 
-class Roster {
+class RankMap {
  public:
   // Returns whether the line told anything.
   bool read(const TaggedLine& line, int file, LogFindings& findings);
-  void note(const Speaker& speaker, LogFindings& findings);
+  void note(const LogSource& source, LogFindings& findings);
 
   // Once all files are read.
   void finish(LogFindings& findings);
-  void complete(Speaker& speaker, int file, const LogFindings& findings) const;
+  void complete(LogSource& source, int file, const LogFindings& findings) const;
 
   std::map<Rank, std::string> host_of_rank;
   std::set<std::string, std::less<>> hosts;
@@ -27,18 +27,18 @@ class Roster {
   // An entry of torchrun's table of failures.
   struct Failure {
     int file = 0;
-    Speaker who;
+    LogSource who;
     int node_size = 0;
   };
 
-  bool read_launcher(std::string_view text, const Speaker& speaker, int file, LogFindings& findings);
+  bool read_launcher(std::string_view text, const LogSource& source, int file, LogFindings& findings);
   bool read_facts(std::string_view text, LogFindings& findings);
 
   std::vector<Failure> failures_;
   Failure next_failure_;
   std::set<int> closed_pids_;  // by the torchrun whose table comes next
-  std::multimap<int, Speaker> processes_;
-  std::map<int, Speaker> owners_;  // of files
+  std::multimap<int, LogSource> processes_;
+  std::map<int, LogSource> owners_;  // of files
   std::map<int, std::string> host_of_task_;
   bool in_package_list_ = false;
   bool has_mpirun_ = false;  // that has told of a rank's exit status, so none was killed before

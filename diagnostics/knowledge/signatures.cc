@@ -25,7 +25,7 @@ Enum choice_of(std::string_view value, const auto& names) {
   return static_cast<Enum>(found - names.begin());
 }
 
-void set(Meaning& family, std::string_view key, std::string_view value) {
+void set(Signature& family, std::string_view key, std::string_view value) {
   const Words parts{"cause", "consequence", "timeout", "clue", "aftermath", "noise", "success"};
   switch (choice_of<int>(key, Words{"class", "part", "blames", "seen", "weight", "meaning", "advice", "match", "ends",
                                     "lasts", "repeats"})) {
@@ -33,13 +33,13 @@ void set(Meaning& family, std::string_view key, std::string_view value) {
       family.cause = choice_of<Cause>(value, names_of(Cause{}));
       break;
     case 1:
-      family.part = choice_of<Part>(value, parts);
+      family.part = choice_of<MessageRole>(value, parts);
       break;
     case 2:
-      family.blames = choice_of<Meaning::Blames>(value, Words{"speaker", "host", "none"});
+      family.blames = choice_of<Signature::Blames>(value, Words{"speaker", "host", "none"});
       break;
     case 3:
-      family.seen = choice_of<Meaning::Seen>(value, Words{"plain", "errors", "warnings"});
+      family.seen = choice_of<Signature::Seen>(value, Words{"plain", "errors", "warnings"});
       break;
     case 4:
       family.weight = parse_number<int>(value).value_or(-1);
@@ -70,7 +70,7 @@ RE2::Options options() {
 class Catalogue {
  public:
   Catalogue() : set_{options(), RE2::UNANCHORED} {
-    for (const auto& family : known_meanings()) {
+    for (const auto& family : known_signatures()) {
       for (const auto& pattern : family.patterns) {
         std::string error;
         if (set_.Add(pattern, &error) < 0) throw Error{strf("the pattern {} is not valid: {}", pattern, error)};
@@ -86,7 +86,7 @@ class Catalogue {
     std::sort(matches_.begin(), matches_.end());
     for (const int index : matches_) {
       auto& [family, source, compiled] = patterns_[index];
-      if (family->seen == Meaning::Seen::errors && !is_error) continue;
+      if (family->seen == Signature::Seen::errors && !is_error) continue;
       Message message{family};
       if (!contains(*source, "(?P<")) return message;
       if (!compiled) compiled = std::make_unique<RE2>(*source, RE2::Latin1);
@@ -102,7 +102,7 @@ class Catalogue {
 
  private:
   struct Pattern {
-    const Meaning* family;
+    const Signature* family;
     const std::string* source;
     std::unique_ptr<RE2> compiled;
   };
@@ -114,8 +114,8 @@ class Catalogue {
 
 }  // namespace
 
-std::vector<Meaning> parse_messages(std::string_view text) {
-  std::vector<Meaning> families;
+std::vector<Signature> parse_messages(std::string_view text) {
+  std::vector<Signature> families;
   bool is_open = false;
   for (int number = 1; !text.empty() || is_open; ++number) {
     const auto line = trim(text.substr(0, text.find('\n')));
@@ -124,7 +124,7 @@ std::vector<Meaning> parse_messages(std::string_view text) {
       if (line.empty() && std::exchange(is_open, false)) {
         const auto& family = families.back();
         if (family.patterns.empty() || family.meaning.empty() || family.weight < 0 ||
-            (family.part == Part::cause && family.advice.empty()))
+            (family.part == MessageRole::cause && family.advice.empty()))
           throw Error{"a family needs a match and a meaning, a cause needs advice, and a weight is a number"};
       }
       if (line.empty() || line.starts_with('#')) continue;
@@ -137,7 +137,7 @@ std::vector<Meaning> parse_messages(std::string_view text) {
   return families;
 }
 
-const std::vector<Meaning>& known_meanings() {
+const std::vector<Signature>& known_signatures() {
   static const auto families = parse_messages(kMessages);
   return families;
 }
@@ -147,16 +147,17 @@ std::optional<Message> find_message(std::string_view text, bool is_error) {
   return catalogue.find(text, is_error);
 }
 
-std::optional<Meaning> meaning_of(std::string_view message) {
+std::optional<Signature> meaning_of(std::string_view message) {
   const auto found = find_message(message, true);
-  if (!found || found->meaning->part > Part::timed_out || found->meaning->ends) return std::nullopt;
+  if (!found || found->meaning->part > MessageRole::timed_out || found->meaning->ends) return std::nullopt;
   // Such a family says no more than the traceback or exit status does.
   if (found->meaning->cause == Cause::exception) return std::nullopt;
   auto meaning = *found->meaning;
   // With the ranks' stacks at hand, whoever a message points at is better found from those.
-  if (meaning.cause == Cause::network && meaning.part == Part::cause && meaning.blames == Meaning::Blames::none)
-    meaning.part = Part::timed_out;
-  if (meaning.cause == Cause::hang && found->named.contains("ranks")) meaning.part = Part::timed_out;
+  if (meaning.cause == Cause::network && meaning.part == MessageRole::cause &&
+      meaning.blames == Signature::Blames::none)
+    meaning.part = MessageRole::timed_out;
+  if (meaning.cause == Cause::hang && found->named.contains("ranks")) meaning.part = MessageRole::timed_out;
   return meaning;
 }
 

@@ -12,7 +12,7 @@
 
 namespace rankwatch {
 
-enum class Part {
+enum class MessageRole {
   cause,
   peer_gone,  // another rank died first
   timed_out,  // it gave up waiting for another rank
@@ -22,13 +22,13 @@ enum class Part {
   success,
 };
 
-struct Meaning {
-  enum class Blames { speaker, host, none };
+struct Signature {
+  enum class Blames { source, host, none };
   enum class Seen { plain, errors, warnings };
 
   Cause cause = Cause::unknown;
-  Part part = Part::cause;
-  Blames blames = Blames::speaker;
+  MessageRole part = MessageRole::cause;
+  Blames blames = Blames::source;
   Seen seen = Seen::plain;
   int weight = 0;        // 0: by where the message stands
   bool ends = false;     // the process has ended, whatever follows
@@ -40,7 +40,7 @@ struct Meaning {
 };
 
 struct Message {
-  const Meaning* meaning = nullptr;
+  const Signature* meaning = nullptr;
   std::map<std::string, std::string> named;  // the pattern's named groups that matched
 };
 
@@ -48,11 +48,11 @@ struct Message {
 std::optional<Message> find_message(std::string_view text, bool is_error);
 
 // For a rank's last words: only causes and the errors of victims.
-std::optional<Meaning> meaning_of(std::string_view message);
+std::optional<Signature> meaning_of(std::string_view message);
 
-const std::vector<Meaning>& known_meanings();
+const std::vector<Signature>& known_signatures();
 
 // Throws Error, which names the line.
-std::vector<Meaning> parse_messages(std::string_view text);
+std::vector<Signature> parse_messages(std::string_view text);
 
 }  // namespace rankwatch

@@ -9,22 +9,22 @@
 namespace rankwatch {
 namespace {
 
-std::vector<Strand> chain_of(const Snapshot* snapshot, Rank rank) {
-  return snapshot != nullptr && snapshot->ranks.contains(rank) ? chain_to_lead(snapshot->processes_of(rank))
-                                                               : std::vector<Strand>{};
+std::vector<ThreadView> chain_of(const Snapshot* snapshot, Rank rank) {
+  return snapshot != nullptr && snapshot->ranks.contains(rank) ? chain_to_blocking_thread(snapshot->processes_of(rank))
+                                                               : std::vector<ThreadView>{};
 }
 
-std::string name_strand(const Strand& strand, const Strand& waiter) {
-  if (strand.process == waiter.process) return strf("its thread {}", strand.thread->tid);
-  const bool loads = std::any_of(strand.frames.begin(), strand.frames.end(),
+std::string name_strand(const ThreadView& view, const ThreadView& waiter) {
+  if (view.process == waiter.process) return strf("its thread {}", view.thread->tid);
+  const bool loads = std::any_of(view.frames.begin(), view.frames.end(),
                                  [](const Frame& frame) { return contains(frame.file, "/torch/utils/data/"); });
-  if (loads) return strf("its loader worker {}", strand.process->pid);
-  const auto& command = strand.process->command;
-  return strf("its child {} ({})", strand.process->pid,
-              shortened(printable(command.empty() ? strand.process->name : command), 80));
+  if (loads) return strf("its loader worker {}", view.process->pid);
+  const auto& command = view.process->command;
+  return strf("its child {} ({})", view.process->pid,
+              shortened(printable(command.empty() ? view.process->name : command), 80));
 }
 
-Holdup holdup_in(const SystemCall& call, bool in_kernel) {
+Blocker holdup_in(const SystemCall& call, bool in_kernel) {
   const auto path = printable(call.path);
   if (call.holder) {
     const auto& holder = *call.holder;
@@ -55,33 +55,33 @@ Holdup holdup_in(const SystemCall& call, bool in_kernel) {
 
 }  // namespace
 
-void show_rank(Verdict& verdict, const Evidence& evidence, const Snapshot* snapshot, Rank rank) {
-  const auto owner = evidence.name_ranks_and_hosts({rank});
+void show_rank(Verdict& verdict, const JobModel& model, const Snapshot* snapshot, Rank rank) {
+  const auto owner = model.name_ranks_and_hosts({rank});
   const auto chain = chain_of(snapshot, rank);
   // A helper program has none of the user's code: the line that waits for it says more.
   const auto shown = std::find_if(chain.rbegin(), chain.rend(),
-                                  [](const Strand& strand) { return !own_frames(strand.frames).empty(); });
+                                  [](const ThreadView& view) { return !own_frames(view.frames).empty(); });
   if (!chain.empty() && !chain.back().frames.empty()) {
-    const auto& strand = shown != chain.rend() ? *shown : chain.back();
-    const auto thread = strand.thread->tid == strand.process->pid ? "" : strf(", thread {}", strand.thread->tid);
+    const auto& view = shown != chain.rend() ? *shown : chain.back();
+    const auto thread = view.thread->tid == view.process->pid ? "" : strf(", thread {}", view.thread->tid);
     const bool is_its_own = !snapshot->ranks.at(rank).processes_like;
-    verdict.set_stack(strand.frames, is_its_own ? strf("{}, process {}{}", owner, strand.process->pid, thread) : owner);
-  } else if (const auto& glimpse = evidence.motion.of(rank).glimpse) {
-    verdict.set_stack(glimpse->own_frames, owner);
+    verdict.set_stack(view.frames, is_its_own ? strf("{}, process {}{}", owner, view.process->pid, thread) : owner);
+  } else if (const auto& polled = model.timelines.of(rank).polled) {
+    verdict.set_stack(polled->own_frames, owner);
   }
 }
 
-Holdup holdup_of(const Evidence& evidence, const Snapshot* snapshot, Rank rank) {
+Blocker blocker_of(const JobModel& model, const Snapshot* snapshot, Rank rank) {
   const auto chain = chain_of(snapshot, rank);
-  const auto& glimpse = evidence.motion.of(rank).glimpse;
-  Holdup holdup;
-  const auto call = !chain.empty() ? chain.back().thread->call : glimpse ? glimpse->sleep : std::nullopt;
-  if (call && !(glimpse && glimpse->stopped))
-    holdup = holdup_in(*call, !chain.empty() && chain.back().thread->state == "D");
-  if (!holdup.chain.empty()) holdup.chain = " → " + holdup.chain;
+  const auto& polled = model.timelines.of(rank).polled;
+  Blocker blocker;
+  const auto call = !chain.empty() ? chain.back().thread->call : polled ? polled->sleep : std::nullopt;
+  if (call && !(polled && polled->stopped))
+    blocker = holdup_in(*call, !chain.empty() && chain.back().thread->state == "D");
+  if (!blocker.chain.empty()) blocker.chain = " → " + blocker.chain;
   for (std::size_t index = chain.size(); index-- > 1;)
-    holdup.chain = strf(" → {}{}", name_strand(chain[index], chain[index - 1]), holdup.chain);
-  return holdup;
+    blocker.chain = strf(" → {}{}", name_strand(chain[index], chain[index - 1]), blocker.chain);
+  return blocker;
 }
 
 }  // namespace rankwatch

@@ -6,14 +6,14 @@
 
 namespace rankwatch {
 
-// Sets the verdict's stack to that of the rank's lead, from the snapshot, or else from the last glance.
-void show_rank(Verdict& verdict, const Evidence& evidence, const Snapshot* snapshot, Rank rank);
+// Sets the verdict's stack to that of the rank's lead, from the snapshot, or else from the last poll.
+void show_rank(Verdict& verdict, const JobModel& model, const Snapshot* snapshot, Rank rank);
 
-struct Holdup {
+struct Blocker {
   std::string chain;  // " → its loader worker 4711 → read of /data/x"
   std::string advice;
 };
 
-Holdup holdup_of(const Evidence& evidence, const Snapshot* snapshot, Rank rank);
+Blocker blocker_of(const JobModel& model, const Snapshot* snapshot, Rank rank);
 
 }  // namespace rankwatch

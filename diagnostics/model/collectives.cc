@@ -27,8 +27,8 @@ std::uint64_t elements_in(const std::string& sizes) {
 
 }  // namespace
 
-Collectives::Collectives(const Evidence& evidence, const Snapshot* snapshot) {
-  for (const auto& [rank, calls] : evidence.dumps) calls_[rank] = &calls;
+Collectives::Collectives(const JobModel& model, const Snapshot* snapshot) {
+  for (const auto& [rank, calls] : model.dumps) calls_[rank] = &calls;
   if (snapshot != nullptr) {
     for (const auto& [rank, stacks] : snapshot->ranks) {
       if (const auto& calls = snapshot->collectives_of(rank); !calls.empty()) calls_.emplace(rank, &calls);

@@ -8,7 +8,7 @@ namespace rankwatch {
 class Collectives {
  public:
   // From a snapshot, which may be null, and from the dump files of ranks that have ended.
-  Collectives(const Evidence& evidence, const Snapshot* snapshot);
+  Collectives(const JobModel& model, const Snapshot* snapshot);
 
   // The first call that the rank has begun and not finished, or null.
   [[nodiscard]] const Collective* pending(Rank rank) const;

@@ -4,9 +4,9 @@
 
 namespace rankwatch {
 
-std::vector<Difference> differences_in(const Evidence& evidence) {
+std::vector<Difference> differences_in(const JobModel& model) {
   std::vector<Difference> differences;
-  for (const auto& [topic, nodes] : evidence.inventories) {
+  for (const auto& [topic, nodes] : model.inventories) {
     std::set<std::string> names;
     for (const auto& [node, facts] : nodes) {
       for (const auto& [name, value] : facts) names.insert(name);

@@ -11,6 +11,6 @@ struct Difference {
 };
 
 // Among the nodes that have told of each topic.
-std::vector<Difference> differences_in(const Evidence& evidence);
+std::vector<Difference> differences_in(const JobModel& model);
 
 }  // namespace rankwatch

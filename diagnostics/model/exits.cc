@@ -26,13 +26,13 @@ bool is_torch_type(const std::string& type) { return starts_with_any(type, {"tor
 
 class Inquest {
  public:
-  Inquest(const Evidence& evidence, const Seen<RankEnded>& end)
-      : evidence_{evidence},
+  Inquest(const JobModel& model, const Seen<RankEnded>& end)
+      : model_{model},
         end_{end.event},
         lines_{plain_lines(end.event.last_errors)},
         traceback_{last_traceback(lines_)},
         death_{.rank = end.event.rank, .time = end.time, .verdict = {.ranks = {end.event.rank}}} {
-    for (const auto& dying : evidence.dying) {
+    for (const auto& dying : model.dying) {
       if (dying.event.rank != end_.rank || dying.time < end.time - kDyingTime) continue;
       death_.time = std::min(death_.time, dying.time);
       if (dying.event.signal != 0) crash_ = &dying;
@@ -115,12 +115,12 @@ class Inquest {
     const auto& original = chain.front();
     const auto with_own = std::find_if(chain.begin(), chain.end(),
                                        [](const PythonError& error) { return !own_frames(error.frames).empty(); });
-    if (traceback_->raised_on && *traceback_->raised_on < evidence_.world_size()) {
+    if (traceback_->raised_on && *traceback_->raised_on < model_.world_size()) {
       verdict.ranks = {*traceback_->raised_on};
       verdict.evidence.push_back(strf("{} got the error back from its remote call", name_ranks({end_.rank})));
     }
     verdict.set_stack((with_own != chain.end() ? *with_own : original).frames,
-                      evidence_.name_ranks_and_hosts(verdict.ranks));
+                      model_.name_ranks_and_hosts(verdict.ranks));
     verdict.log_line = original.line();
     conclude(Cause::exception, Confidence::certain,
              strf("raised {}{}{}", original.type, place(),
@@ -133,8 +133,9 @@ class Inquest {
       adopt_meaning_of(original.details.substr(0, original.details.find("[W")));
     }
     // PyTorch reports a lost peer with types of its own, so any other type is about something outside the job.
-    if (death_.part != Part::cause && evidence_.motion.of(end_.rank).has_torch && !is_torch_type(original.type)) {
-      death_.part = Part::cause;
+    if (death_.part != MessageRole::cause && model_.timelines.of(end_.rank).has_torch &&
+        !is_torch_type(original.type)) {
+      death_.part = MessageRole::cause;
       conclude(Cause::exception, Confidence::likely, verdict.summary,
                "A connection or wait failed at that line. Check what it talks to.");
     }
@@ -146,20 +147,19 @@ class Inquest {
 
   void add_crash_stack() {
     if (crash_ == nullptr) return;
-    for (const auto& [number, snapshot] : evidence_.snapshots) {
+    for (const auto& [number, snapshot] : model_.snapshots) {
       if (snapshot.asked.occasion != Occasion::failure || !snapshot.ranks.contains(end_.rank)) continue;
-      for (auto& strand : strands_of(snapshot.ranks.at(end_.rank))) {
-        const auto handler = std::find_if(strand.frames.rbegin(), strand.frames.rend(),
+      for (auto& view : threads_of(snapshot.ranks.at(end_.rank))) {
+        const auto handler = std::find_if(view.frames.rbegin(), view.frames.rend(),
                                           [](const Frame& frame) { return contains(frame.module, "librankwatch"); });
-        if (strand.thread->tid != crash_->event.tid || handler == strand.frames.rend()) continue;
-        Frames frames{handler.base(), strand.frames.end()};
+        if (view.thread->tid != crash_->event.tid || handler == view.frames.rend()) continue;
+        Frames frames{handler.base(), view.frames.end()};
         // What is left of the handler is libc's return from it.
         if (frames.size() > 1 && is_one_of(frames.front().function, {"", "__restore_rt"}) &&
             contains(frames.front().module, "libc"))
           frames.erase(frames.begin());
-        death_.verdict.set_stack(
-            std::move(frames),
-            strf("{}, process {}, at the crash", evidence_.name_ranks_and_hosts({end_.rank}), strand.process->pid));
+        death_.verdict.set_stack(std::move(frames), strf("{}, process {}, at the crash",
+                                                         model_.name_ranks_and_hosts({end_.rank}), view.process->pid));
         return;
       }
     }
@@ -204,7 +204,7 @@ class Inquest {
   void aborted() {
     auto& verdict = death_.verdict;
     death_.aborted = true;
-    show_rank(verdict, evidence_, evidence_.last_snapshot(Occasion::failure), end_.rank);
+    show_rank(verdict, model_, model_.last_snapshot(Occasion::failure), end_.rank);
     conclude(Cause::crash, Confidence::certain, strf("called MPI_Abort with code {}{}", end_.code, place()),
              "The program, or MPI for an error in that call, gave up there. Its last output should say why.");
     if (adopt_last_known_line()) verdict.summary += ": " + shortened(verdict.log_line, 200);
@@ -220,12 +220,11 @@ class Inquest {
              "Use less host memory (fewer loader workers or ranks on a node, smaller caches), or raise the job's "
              "memory limit.");
     death_.verdict.evidence.emplace_back(kSigns.at(static_cast<std::size_t>(end_.oom)));
-    if (const auto curve = evidence_.memory.describe(end_.rank); !curve.empty())
-      death_.verdict.evidence.push_back(curve);
+    if (const auto curve = model_.memory.describe(end_.rank); !curve.empty()) death_.verdict.evidence.push_back(curve);
   }
 
   void was_killed() {
-    const auto& passed = evidence_.passed_signals;
+    const auto& passed = model_.passed_signals;
     const int signal = signal_ != 0 || crash_ == nullptr ? signal_ : crash_->event.signal;
     conclude(Cause::killed, Confidence::likely, "was killed by " + signal_name(signal),
              "Something outside the job sent the signal: a person, the scheduler, or a watchdog such as systemd-oomd. "
@@ -243,13 +242,13 @@ class Inquest {
     conclude(Cause::unknown, Confidence::likely, end_.status().describe(),
              "Its output is all that there is to go on: see `rankwatch logs`.");
     // NCCL writes its log to the standard output.
-    if (const auto found = evidence_.nccl_warnings.find(end_.rank); found != evidence_.nccl_warnings.end())
+    if (const auto found = model_.nccl_warnings.find(end_.rank); found != model_.nccl_warnings.end())
       lines_.insert(lines_.begin(), found->second.begin(), found->second.end());
     if (!adopt_last_known_line() && !lines_.empty()) verdict.log_line = trim(lines_.back());
     if (!verdict.log_line.empty()) verdict.summary += ": " + shortened(verdict.log_line, 200);
   }
 
-  const Evidence& evidence_;
+  const JobModel& model_;
   const RankEnded& end_;
   Strings lines_;
   std::optional<Traceback> traceback_;
@@ -260,18 +259,18 @@ class Inquest {
 
 }  // namespace
 
-std::optional<Verdict> last_uncaught_error(const Evidence& evidence, const RankStacks& rank, bool in_thread) {
+std::optional<Verdict> last_uncaught_error(const JobModel& model, const RankStacks& rank, bool in_thread) {
   const auto traceback = last_traceback(plain_lines(rank.last_errors));
   if (!traceback || traceback->in_thread != in_thread || traceback->lines_after > kLastLines) return std::nullopt;
   const Seen<RankEnded> as_if_ended{.event = {.rank = rank.rank, .code = 1, .last_errors = rank.last_errors}};
-  const auto death = Inquest{evidence, as_if_ended}.hold();
-  return death && death->part == Part::cause ? std::optional{death->verdict} : std::nullopt;
+  const auto death = Inquest{model, as_if_ended}.hold();
+  return death && death->part == MessageRole::cause ? std::optional{death->verdict} : std::nullopt;
 }
 
-std::vector<Death> deaths_in(const Evidence& evidence) {
+std::vector<Death> deaths_in(const JobModel& model) {
   std::vector<Death> deaths;
-  for (const auto& end : evidence.ends) {
-    if (auto death = Inquest{evidence, end}.hold()) deaths.push_back(std::move(*death));
+  for (const auto& end : model.ends) {
+    if (auto death = Inquest{model, end}.hold()) deaths.push_back(std::move(*death));
   }
   std::stable_sort(deaths.begin(), deaths.end(), [](const Death& a, const Death& b) { return a.time < b.time; });
   return deaths;

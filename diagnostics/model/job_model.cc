@@ -42,13 +42,13 @@ std::map<Rank, RankSet> Snapshot::kinds() const {
   return found;
 }
 
-void Evidence::add(const Record& record) {
+void JobModel::add(const Record& record) {
   latest = std::max(latest, record.time);
   if (!frozen) now = latest;
   std::visit([&](const auto& event) { fold(record, event); }, record.event);
 }
 
-void Evidence::fold(const Record& record, const Launched& event) {
+void JobModel::fold(const Record& record, const Launched& event) {
   if (launched) return;
   launched = event;
   launched_at = record.time;
@@ -59,19 +59,19 @@ void Evidence::fold(const Record& record, const Launched& event) {
   if (!event.node_of_rank.empty() && std::all_of(event.node_of_rank.begin(), event.node_of_rank.end(), is_node))
     node_of_rank_ = event.node_of_rank;
   if (event.world_size > 0) node_of_rank_.assign(event.world_size, 0);
-  motion.restart(record.time);
+  timelines.restart(record.time);
 }
 
-void Evidence::fold(const Record& record, const StartFailed& event) {
+void JobModel::fold(const Record& record, const StartFailed& event) {
   start_failures.push_back({record.time, record.node.value_or(0), event});
   frozen = true;
 }
 
-void Evidence::fold(const Record& /*record*/, const RankGone& event) {
+void JobModel::fold(const Record& /*record*/, const RankGone& event) {
   if (!frozen) running.erase(event.rank);
 }
 
-void Evidence::fold(const Record& record, const RankStarted& event) {
+void JobModel::fold(const Record& record, const RankStarted& event) {
   if (event.rank < 0 || event.rank >= world_size()) return;
   node_of_rank_[event.rank] = record.node.value_or(0);
   pids[event.rank] = event.pid;
@@ -79,12 +79,12 @@ void Evidence::fold(const Record& record, const RankStarted& event) {
   if (!frozen) running.insert(event.rank);
 }
 
-void Evidence::fold(const Record& record, const Dying& event) {
+void JobModel::fold(const Record& record, const Dying& event) {
   if (!stopping)
     add_bounded(dying, {record.time, record.node.value_or(0), event}, kMostOfAKind + 2 * node_of_rank_.size());
 }
 
-void Evidence::fold(const Record& record, const RankEnded& event) {
+void JobModel::fold(const Record& record, const RankEnded& event) {
   ends.push_back({record.time, record.node.value_or(0), event});
   // Our signal reaches one node before another, whose ranks may fail for the loss of their peers.
   if (stopping && stopping->cause != StopCause::failure && stopping->cause != StopCause::finished)
@@ -92,12 +92,12 @@ void Evidence::fold(const Record& record, const RankEnded& event) {
   frozen |= event.failed();
   if (frozen) return;
   running.erase(event.rank);
-  motion.restart(record.time);
+  timelines.restart(record.time);
 }
 
-void Evidence::fold(const Record& /*record*/, const Dumped& event) { dumps[event.rank] = event.collectives; }
+void JobModel::fold(const Record& /*record*/, const Dumped& event) { dumps[event.rank] = event.collectives; }
 
-void Evidence::fold(const Record& record, const Pace& event) {
+void JobModel::fold(const Record& record, const ProfileSummary& event) {
   // Under a limit, slowness is what the user asked for.
   const bool was_limited =
       std::any_of(limits.begin(), limits.end(), [](const Seen<Limited>& one) { return !one.event.limits.empty(); });
@@ -107,26 +107,26 @@ void Evidence::fold(const Record& record, const Pace& event) {
   if (paces.size() > kKeptRounds) paces[paces.size() - kKeptRounds - 1].event.ranks = {};
 }
 
-void Evidence::fold(const Record& record, const Limited& event) {
+void JobModel::fold(const Record& record, const Limited& event) {
   limits.push_back({record.time, record.node.value_or(0), event});
   if (!event.limits.empty()) paces.clear();
 }
 
-void Evidence::fold(const Record& record, const Inventory& event) {
+void JobModel::fold(const Record& record, const Inventory& event) {
   inventories[event.topic][record.node.value_or(0)] = event.facts;
 }
 
-void Evidence::fold(const Record& record, const Sample& event) {
+void JobModel::fold(const Record& record, const Counters& event) {
   if (frozen) return;
-  motion.add(record.time, event);
+  timelines.add(record.time, event);
   memory.add(record.time, event);
 }
 
-void Evidence::fold(const Record& record, const Glance& event) {
-  if (!frozen) motion.add(record.time, event);
+void JobModel::fold(const Record& record, const StackPoll& event) {
+  if (!frozen) timelines.add(record.time, event);
 }
 
-void Evidence::fold(const Record& record, const SnapshotAsked& event) {
+void JobModel::fold(const Record& record, const SnapshotAsked& event) {
   snapshots[event.snapshot] = {.asked = event, .time = record.time};
   if (snapshots.size() <= kKeptSnapshots) return;
   // Each occasion keeps its latest.
@@ -137,7 +137,7 @@ void Evidence::fold(const Record& record, const SnapshotAsked& event) {
   }
 }
 
-void Evidence::fold(const Record& record, const Stacks& event) {
+void JobModel::fold(const Record& record, const Stacks& event) {
   const auto found = snapshots.find(event.snapshot);
   if (found == snapshots.end()) return;
   found->second.with_stacks.insert(record.node.value_or(0));
@@ -147,17 +147,17 @@ void Evidence::fold(const Record& record, const Stacks& event) {
   }
 }
 
-void Evidence::fold(const Record& record, const GpuState& event) {
+void JobModel::fold(const Record& record, const GpuState& event) {
   if (snapshots.contains(event.snapshot)) snapshots[event.snapshot].gpus[record.node.value_or(0)] = gpus_of(event);
 }
 
-void Evidence::fold(const Record& record, const Reach& event) {
+void JobModel::fold(const Record& record, const Reach& event) {
   if (!snapshots.contains(event.snapshot)) return;
   auto& nodes = snapshots[event.snapshot].unreachable[record.node.value_or(0)] = event.unreachable;
   std::erase_if(nodes, [&](Node node) { return node < 0 || node >= std::ssize(manifest.nodes); });
 }
 
-void Evidence::fold(const Record& record, const Health& event) {
+void JobModel::fold(const Record& record, const Health& event) {
   if (stopping) return;
   auto& [first, last] = health.try_emplace(record.node.value_or(0), NodeHealth{.first = event}).first->second;
   if (first.state.gpus.empty()) first.state = event.state;
@@ -169,7 +169,7 @@ void Evidence::fold(const Record& record, const Health& event) {
   }
 }
 
-void Evidence::fold(const Record& record, const Xid& event) {
+void JobModel::fold(const Record& record, const Xid& event) {
   if (stopping) return;
   const auto same = std::find_if(xids.begin(), xids.end(), [&](const Seen<Xid>& old) {
     return old.node == record.node && old.event.pci == event.pci && old.event.xid == event.xid;
@@ -179,31 +179,31 @@ void Evidence::fold(const Record& record, const Xid& event) {
   if (!event.line.empty()) seen.event.line = event.line;
 }
 
-void Evidence::fold(const Record& /*record*/, const LastCalls& event) { last_calls[event.rank] = event.communicators; }
+void JobModel::fold(const Record& /*record*/, const LastCalls& event) { last_calls[event.rank] = event.communicators; }
 
-void Evidence::fold(const Record& record, const NcclSaid& event) {
+void JobModel::fold(const Record& record, const NcclSaid& event) {
   if (!event.transport.empty()) nccl_transports[record.node.value_or(0)].insert(event.transport);
   if (!event.warning.empty() && !stopping) nccl_warnings[event.rank].push_back(event.warning);
 }
 
-void Evidence::fold(const Record& /*record*/, const RasAnswer& event) {
+void JobModel::fold(const Record& /*record*/, const RasAnswer& event) {
   if (snapshots.contains(event.snapshot)) snapshots[event.snapshot].ras = event.reply;
 }
 
-void Evidence::fold(const Record& /*record*/, const NcclBenchmark& event) { nccl_benchmark = event; }
+void JobModel::fold(const Record& /*record*/, const NcclBenchmark& event) { nccl_benchmark = event; }
 
-void Evidence::fold(const Record& record, const NodeSilent& /*event*/) {
+void JobModel::fold(const Record& record, const NodeSilent& /*event*/) {
   (frozen ? silent_later : silent).insert(record.node.value_or(0));
 }
 
-void Evidence::fold(const Record& record, const NodeBack& /*event*/) {
+void JobModel::fold(const Record& record, const NodeBack& /*event*/) {
   silent_later.erase(record.node.value_or(0));
   if (frozen) return;
   silent.erase(record.node.value_or(0));
-  motion.restart(record.time);
+  timelines.restart(record.time);
 }
 
-void Evidence::fold(const Record& record, const NodeLost& event) {
+void JobModel::fold(const Record& record, const NodeLost& event) {
   if (stopping) {
     silent_later.insert(record.node.value_or(0));
     warnings.push_back(strf("{} was lost while the job was stopping: {}", host_of(record.node.value_or(0)), event.why));
@@ -214,34 +214,34 @@ void Evidence::fold(const Record& record, const NodeLost& event) {
 }
 
 // Slurm's signal reaches all at once, so a rank may be heard of first. An earlier end has a cause of its own.
-void Evidence::fold(const Record& record, const Evicted& event) {
+void JobModel::fold(const Record& record, const Evicted& event) {
   if (frozen && !evicted && record.time - now > kEvictionTime) return;
   if (!evicted || contains(event.notice, "DUE TO") || evicted->notice.empty()) evicted = event;
   frozen = true;
 }
 
-void Evidence::fold(const Record& /*record*/, const Stopping& event) {
+void JobModel::fold(const Record& /*record*/, const Stopping& event) {
   if (!stopping) stopping = event;
   frozen = true;
 }
 
-void Evidence::fold(const Record& /*record*/, const SignalPassed& event) { add_bounded(passed_signals, event.signal); }
+void JobModel::fold(const Record& /*record*/, const SignalPassed& event) { add_bounded(passed_signals, event.signal); }
 
-void Evidence::fold(const Record& record, const Warning& event) {
+void JobModel::fold(const Record& record, const Warning& event) {
   add_bounded(warnings, record.node ? strf("{}: {}", host_of(*record.node), event.text) : event.text);
 }
 
-void Evidence::fold(const Record& /*record*/, const Ended& event) { ended = event; }
+void JobModel::fold(const Record& /*record*/, const Ended& event) { ended = event; }
 
-Node Evidence::node_of(Rank rank) const { return rank >= 0 && rank < world_size() ? node_of_rank_[rank] : 0; }
+Node JobModel::node_of(Rank rank) const { return rank >= 0 && rank < world_size() ? node_of_rank_[rank] : 0; }
 
-std::set<Node> Evidence::nodes_of(const RankSet& ranks) const {
+std::set<Node> JobModel::nodes_of(const RankSet& ranks) const {
   std::set<Node> nodes;
   for (const Rank rank : ranks) nodes.insert(node_of(rank));
   return nodes;
 }
 
-RankSet Evidence::ranks_on(Node node) const {
+RankSet JobModel::ranks_on(Node node) const {
   RankSet ranks;
   for (Rank rank = 0; rank < world_size(); ++rank) {
     if (node_of_rank_[rank] == node) ranks.insert(rank);
@@ -249,7 +249,7 @@ RankSet Evidence::ranks_on(Node node) const {
   return ranks;
 }
 
-std::string Evidence::name_hosts(const std::set<Node>& nodes) const {
+std::string JobModel::name_hosts(const std::set<Node>& nodes) const {
   Strings names;
   for (const Node node : nodes) {
     if (names.size() < kNamedHosts) names.push_back(host_of(node));
@@ -257,7 +257,7 @@ std::string Evidence::name_hosts(const std::set<Node>& nodes) const {
   return join(names, ", ") + (nodes.size() > names.size() ? strf(" and {} more", nodes.size() - names.size()) : "");
 }
 
-std::string Evidence::name_ranks_and_hosts(const RankSet& ranks) const {
+std::string JobModel::name_ranks_and_hosts(const RankSet& ranks) const {
   const auto* role = ranks.empty() ? nullptr : role_of(*ranks.begin());
   const bool is_named = role != nullptr && !role->name.empty() &&
                         std::all_of(ranks.begin(), ranks.end(), [&](Rank rank) { return role_of(rank) == role; });
@@ -267,18 +267,18 @@ std::string Evidence::name_ranks_and_hosts(const RankSet& ranks) const {
               nodes.empty() ? "" : " on " + name_hosts(nodes));
 }
 
-const Role* Evidence::role_of(Rank rank) const {
+const Role* JobModel::role_of(Rank rank) const {
   if (!launched || rank < 0 || rank >= std::ssize(launched->role_of_rank)) return nullptr;
   const auto role = static_cast<std::size_t>(launched->role_of_rank[rank]);
   return role < manifest.roles.size() ? &manifest.roles[role] : nullptr;
 }
 
-std::optional<Rank> Evidence::rank_of(Node node, int pid) const {
+std::optional<Rank> JobModel::rank_of(Node node, int pid) const {
   const auto found = rank_of_pid_.find({node, pid});
   return found != rank_of_pid_.end() ? std::optional{found->second} : std::nullopt;
 }
 
-NodeGpus Evidence::gpus_on(Node node, const Snapshot* snapshot) const {
+NodeGpus JobModel::gpus_on(Node node, const Snapshot* snapshot) const {
   const bool has_tool = snapshot != nullptr && snapshot->gpus.contains(node);
   const auto* last = health.contains(node) ? &health.at(node).latest : nullptr;
   if (last == nullptr || (has_tool && (last->from_tool || (last->state.gpus.empty() && last->problem.empty()))))
@@ -286,7 +286,7 @@ NodeGpus Evidence::gpus_on(Node node, const Snapshot* snapshot) const {
   return {last->state.gpus.empty() && has_tool ? snapshot->gpus.at(node).state : last->state, last->problem};
 }
 
-bool Evidence::has_dying_rank() const {
+bool JobModel::has_dying_rank() const {
   RankSet ended;
   for (const auto& end : ends) ended.insert(end.event.rank);
   return std::any_of(dying.begin(), dying.end(), [&](const Seen<Dying>& one) {
@@ -294,11 +294,11 @@ bool Evidence::has_dying_rank() const {
   });
 }
 
-const Snapshot* Evidence::snapshot(int number) const {
+const Snapshot* JobModel::snapshot(int number) const {
   return snapshots.contains(number) ? &snapshots.at(number) : nullptr;
 }
 
-const Snapshot* Evidence::last_snapshot(std::optional<Occasion> occasion) const {
+const Snapshot* JobModel::last_snapshot(std::optional<Occasion> occasion) const {
   for (auto entry = snapshots.rbegin(); entry != snapshots.rend(); ++entry) {
     const auto& found = entry->second;
     if (!found.with_stacks.empty() && (!occasion || found.asked.occasion == *occasion)) return &found;

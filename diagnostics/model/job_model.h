@@ -57,9 +57,9 @@ struct Snapshot {
   }
 };
 
-class Evidence {
+class JobModel {
  public:
-  explicit Evidence(Manifest run) : manifest{std::move(run)}, motion{manifest.policy} {}
+  explicit JobModel(Manifest run) : manifest{std::move(run)}, timelines{manifest.policy} {}
 
   void add(const Record& record);
 
@@ -91,7 +91,7 @@ class Evidence {
 
   // These stop changing when the job fails or is told to stop: what follows is aftermath.
   Millis now{};
-  Motion motion;
+  Timelines timelines;
   MemoryCurves memory;
   RankSet running;
   std::set<Node> silent;
@@ -108,8 +108,8 @@ class Evidence {
   std::map<Rank, Strings> nccl_warnings;
   std::optional<NcclBenchmark> nccl_benchmark;
   std::map<Node, NodeHealth> health;
-  std::vector<Seen<Xid>> xids;    // the latest of each kind and GPU
-  std::vector<Seen<Pace>> paces;  // those that show steady work
+  std::vector<Seen<Xid>> xids;              // the latest of each kind and GPU
+  std::vector<Seen<ProfileSummary>> paces;  // those that show steady work
   std::vector<Seen<Limited>> limits;
   std::map<std::string, std::map<Node, Environment>> inventories;
   std::vector<Seen<StartFailed>> start_failures;
@@ -130,11 +130,11 @@ class Evidence {
   void fold(const Record& record, const Dying& event);
   void fold(const Record& record, const RankEnded& event);
   void fold(const Record& record, const Dumped& event);
-  void fold(const Record& record, const Pace& event);
+  void fold(const Record& record, const ProfileSummary& event);
   void fold(const Record& record, const Limited& event);
   void fold(const Record& record, const Inventory& event);
-  void fold(const Record& record, const Sample& event);
-  void fold(const Record& record, const Glance& event);
+  void fold(const Record& record, const Counters& event);
+  void fold(const Record& record, const StackPoll& event);
   void fold(const Record& record, const SnapshotAsked& event);
   void fold(const Record& record, const Stacks& event);
   void fold(const Record& record, const GpuState& event);

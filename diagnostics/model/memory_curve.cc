@@ -9,7 +9,7 @@ constexpr std::size_t kMostPoints = 6;
 
 }  // namespace
 
-void MemoryCurves::add(Millis time, const Sample& sample) {
+void MemoryCurves::add(Millis time, const Counters& sample) {
   for (const auto& rank : sample.ranks) {
     if (rank.memory_mib == 0) continue;
     auto& curve = curves_[rank.rank];

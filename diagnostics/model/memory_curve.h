@@ -9,7 +9,7 @@ namespace rankwatch {
 
 class MemoryCurves {
  public:
-  void add(Millis time, const Sample& sample);
+  void add(Millis time, const Counters& sample);
   // "its memory: 210 MiB at 1s, 870 MiB at 5s, ...", or empty.
   [[nodiscard]] std::string describe(Rank rank) const;
 

@@ -38,15 +38,15 @@ PeerCalls calls_with(const Communicator& calls, int peer) {
 
 }  // namespace
 
-NcclLedger::NcclLedger(const Evidence& evidence, const Snapshot* snapshot) {
-  for (const auto& [rank, communicators] : evidence.last_calls) add(rank, communicators, evidence.world_size());
+NcclLedger::NcclLedger(const JobModel& model, const Snapshot* snapshot) {
+  for (const auto& [rank, communicators] : model.last_calls) add(rank, communicators, model.world_size());
   if (snapshot != nullptr) {
-    for (const auto& [rank, stacks] : snapshot->ranks) add(rank, stacks.communicators, evidence.world_size());
+    for (const auto& [rank, stacks] : snapshot->ranks) add(rank, stacks.communicators, model.world_size());
   }
-  for (const Rank rank : evidence.running) {
-    const auto& state = evidence.motion.of(rank);
-    if (state.glimpse && state.glimpsed_at >= evidence.motion.last_traffic())
-      add(rank, state.glimpse->communicators, evidence.world_size());
+  for (const Rank rank : model.running) {
+    const auto& state = model.timelines.of(rank);
+    if (state.polled && state.polled_at >= model.timelines.last_traffic())
+      add(rank, state.polled->communicators, model.world_size());
   }
   for (const auto& [id, group] : groups_) {
     if (mismatch_.empty() && group.is_countable) find_mismatch(group);

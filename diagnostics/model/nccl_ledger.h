@@ -12,8 +12,8 @@ namespace rankwatch {
 
 class NcclLedger {
  public:
-  // From the last glances and the ranks that have ended. A snapshot, which may be null, reaches further back.
-  NcclLedger(const Evidence& evidence, const Snapshot* snapshot);
+  // From the last polls and the ranks that have ended. A snapshot, which may be null, reaches further back.
+  NcclLedger(const JobModel& model, const Snapshot* snapshot);
 
   struct Pending {
     std::string call;

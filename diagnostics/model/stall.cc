@@ -19,28 +19,28 @@ constexpr int kBusyGpuPercent = 5;
 // How sure it is that a rank waits for others.
 enum class Tier { not_waiting, perhaps, probably, surely };
 
-const Snapshot* snapshot_of_stall(const Evidence& evidence) {
-  const auto* snapshot = evidence.last_snapshot(Occasion::stall);
-  return snapshot != nullptr && snapshot->time >= evidence.motion.last_moved() ? snapshot : nullptr;
+const Snapshot* snapshot_of_stall(const JobModel& model) {
+  const auto* snapshot = model.last_snapshot(Occasion::stall);
+  return snapshot != nullptr && snapshot->time >= model.timelines.last_moved() ? snapshot : nullptr;
 }
 
 class StallFinder {
  public:
-  explicit StallFinder(const Evidence& evidence)
-      : evidence_{evidence},
-        policy_{evidence.manifest.policy},
-        stall_{.since = evidence.motion.last_moved(),
-               .lasted = evidence.now - evidence.motion.last_moved(),
+  explicit StallFinder(const JobModel& model)
+      : model_{model},
+        policy_{model.manifest.policy},
+        stall_{.since = model.timelines.last_moved(),
+               .lasted = model.now - model.timelines.last_moved(),
                .limit = policy_.hang_timeout,
-               .snapshot = snapshot_of_stall(evidence)},
-        nccl_{evidence, stall_.snapshot} {}
+               .snapshot = snapshot_of_stall(model)},
+        nccl_{model, stall_.snapshot} {}
 
   std::optional<Stall> find() {
     std::map<Tier, RankSet> tiers;
-    for (const Rank rank : evidence_.running) {
-      const auto& state = evidence_.motion.of(rank);
-      if (!state.glimpse || state.glimpsed_at <= stall_.since || !state.rates_since(stall_.since)) return std::nullopt;
-      (state.glimpse->unreadable ? stall_.unread : tiers[tier_of(rank)]).insert(rank);
+    for (const Rank rank : model_.running) {
+      const auto& state = model_.timelines.of(rank);
+      if (!state.polled || state.polled_at <= stall_.since || !state.rates_since(stall_.since)) return std::nullopt;
+      (state.polled->unreadable ? stall_.unread : tiers[tier_of(rank)]).insert(rank);
     }
     set_idle_servers_aside(tiers);
     if (tiers.empty()) return std::nullopt;
@@ -57,10 +57,10 @@ class StallFinder {
     if (stall_.waiters.empty()) return without_waiters();
 
     RankSet others = lowest < highest ? lowest_ranks : stall_.unread;
-    stall_.suspects = WaitGraph{evidence_, stall_.waiters, stall_.snapshot}.awaited_among(others);
+    stall_.suspects = WaitGraph{model_, stall_.waiters, stall_.snapshot}.awaited_among(others);
     // A server that serves no one looks the same as a stuck one, so it is blamed only if no other rank can be.
-    if (!std::all_of(stall_.suspects.begin(), stall_.suspects.end(), [&](Rank rank) { return evidence_.serves(rank); }))
-      std::erase_if(stall_.suspects, [&](Rank rank) { return evidence_.serves(rank); });
+    if (!std::all_of(stall_.suspects.begin(), stall_.suspects.end(), [&](Rank rank) { return model_.serves(rank); }))
+      std::erase_if(stall_.suspects, [&](Rank rank) { return model_.serves(rank); });
     // Whoever else is at work may yet release the rest. Ranks that surely wait may spin, but do no work.
     others.insert(stall_.unread.begin(), stall_.unread.end());
     judge(others.empty() ? stall_.waiters : others);
@@ -73,36 +73,36 @@ class StallFinder {
   }
 
  private:
-  [[nodiscard]] const Glimpse& glimpse_of(Rank rank) const { return evidence_.motion.of(rank).last_glimpse(); }
+  [[nodiscard]] const RankState& state_of_rank(Rank rank) const { return model_.timelines.of(rank).last_state(); }
 
   // Waiting is a server's job. It counts only once a rank that must finish waits too.
   void set_idle_servers_aside(std::map<Tier, RankSet>& tiers) const {
     for (auto tier = tiers.lower_bound(Tier::perhaps); tier != tiers.end(); ++tier) {
-      if (!std::all_of(tier->second.begin(), tier->second.end(), [&](Rank rank) { return evidence_.serves(rank); }))
+      if (!std::all_of(tier->second.begin(), tier->second.end(), [&](Rank rank) { return model_.serves(rank); }))
         return;
     }
     tiers.erase(tiers.lower_bound(Tier::perhaps), tiers.end());
   }
 
   [[nodiscard]] bool stays_in_place(Rank rank) const {
-    const auto& state = evidence_.motion.of(rank);
-    return state.in_place_since < state.glimpsed_at &&
-           state.in_place_since <= evidence_.now - std::min(stall_.lasted, policy_.hang_timeout) / 2;
+    const auto& state = model_.timelines.of(rank);
+    return state.in_place_since < state.polled_at &&
+           state.in_place_since <= model_.now - std::min(stall_.lasted, policy_.hang_timeout) / 2;
   }
 
   [[nodiscard]] bool are_alike(const RankSet& ranks) const {
     return std::all_of(ranks.begin(), ranks.end(),
-                       [&](Rank rank) { return glimpse_of(rank).call == glimpse_of(*ranks.begin()).call; });
+                       [&](Rank rank) { return state_of_rank(rank).call == state_of_rank(*ranks.begin()).call; });
   }
 
   [[nodiscard]] bool spins_with_others(Rank rank) const {
     const auto spins_here = [&](Rank other) {
-      const auto& glimpse = glimpse_of(other);
-      return glimpse.shared_memory && !glimpse.sleep && !glimpse.own_frames.empty() &&
-             glimpse.own_frames.front().function == glimpse_of(rank).own_frames.front().function;
+      const auto& polled = state_of_rank(other);
+      return polled.shared_memory && !polled.sleep && !polled.own_frames.empty() &&
+             polled.own_frames.front().function == state_of_rank(rank).own_frames.front().function;
     };
-    return !glimpse_of(rank).own_frames.empty() && spins_here(rank) &&
-           std::count_if(evidence_.running.begin(), evidence_.running.end(), spins_here) > 1;
+    return !state_of_rank(rank).own_frames.empty() && spins_here(rank) &&
+           std::count_if(model_.running.begin(), model_.running.end(), spins_here) > 1;
   }
 
   [[nodiscard]] bool is_held_by_nccl(Rank rank) const { return nccl_.disagrees(rank) || nccl_.pending(rank); }
@@ -112,26 +112,26 @@ class StallFinder {
     const auto& ranks = stall_.waiters;
     if (std::any_of(ranks.begin(), ranks.end(), [&](Rank rank) { return is_held_by_nccl(rank); })) return true;
     return nccl_.common_call(ranks) && std::all_of(ranks.begin(), ranks.end(), [&](Rank rank) {
-             return glimpse_of(rank).wait == Wait::device && !uses_gpu(rank, is_under_load);
+             return state_of_rank(rank).wait == Wait::device && !uses_gpu(rank, is_under_load);
            });
   }
 
   [[nodiscard]] Tier tier_of(Rank rank) const {
-    const auto& glimpse = glimpse_of(rank);
+    const auto& polled = state_of_rank(rank);
     // On a GPU, ranks share memory and compute alike while all is well.
     const bool in_place = stays_in_place(rank);
-    const bool may_poll = in_place && !evidence_.motion.of(rank).has_cuda;
-    if (evidence_.world_size() == 1 || glimpse.stopped) return Tier::not_waiting;
-    if (in_place && (glimpse.sleep || glimpse.wait == Wait::device) && is_held_by_nccl(rank)) return Tier::surely;
-    switch (glimpse.wait) {
+    const bool may_poll = in_place && !model_.timelines.of(rank).has_cuda;
+    if (model_.world_size() == 1 || polled.stopped) return Tier::not_waiting;
+    if (in_place && (polled.sleep || polled.wait == Wait::device) && is_held_by_nccl(rank)) return Tier::surely;
+    switch (polled.wait) {
       case Wait::collective:
       case Wait::point_to_point:
       case Wait::rendezvous:
       case Wait::local_peer:
         return Tier::surely;
       case Wait::socket:
-        if (evidence_.motion.peers_of(glimpse).empty()) return Tier::not_waiting;
-        return glimpse.sleep && glimpse.sleep->on_listener ? Tier::probably : Tier::surely;
+        if (model_.timelines.peers_of(polled).empty()) return Tier::not_waiting;
+        return polled.sleep && polled.sleep->on_listener ? Tier::probably : Tier::surely;
       case Wait::device:
       case Wait::indirect:
         return in_place ? Tier::probably : Tier::not_waiting;
@@ -146,22 +146,22 @@ class StallFinder {
   }
 
   [[nodiscard]] bool uses_gpu(Rank rank, bool (*test)(const Gpu&)) const {
-    const Node node = evidence_.node_of(rank);
-    const auto gpus = evidence_.gpus_on(node, stall_.snapshot).state.gpus;
+    const Node node = model_.node_of(rank);
+    const auto gpus = model_.gpus_on(node, stall_.snapshot).state.gpus;
     return std::any_of(gpus.begin(), gpus.end(),
-                       [&](const Gpu& gpu) { return test(gpu) && users_of(evidence_, node, gpu).contains(rank); });
+                       [&](const Gpu& gpu) { return test(gpu) && users_of(model_, node, gpu).contains(rank); });
   }
 
   // A rank that waits for a GPU which is gone will not be woken by it.
   [[nodiscard]] bool keeps_gpu_busy(Rank rank) const {
-    if (glimpse_of(rank).wait == Wait::device) return !uses_gpu(rank, [](const Gpu& gpu) { return gpu.lost; });
+    if (state_of_rank(rank).wait == Wait::device) return !uses_gpu(rank, [](const Gpu& gpu) { return gpu.lost; });
     return uses_gpu(rank, [](const Gpu& gpu) { return gpu.utilization_percent >= kBusyGpuPercent; });
   }
 
   // Over the hang time-out, and over the last moments: a rank that has just woken is not to be ended.
   [[nodiscard]] Rates rates_of(Rank rank) const {
-    const auto& state = evidence_.motion.of(rank);
-    const auto since = [&](Millis span) { return state.rates_since(std::max(stall_.since, evidence_.now - span)); };
+    const auto& state = model_.timelines.of(rank);
+    const auto since = [&](Millis span) { return state.rates_since(std::max(stall_.since, model_.now - span)); };
     const auto lately = since(4 * sample_interval(policy_));
     // Without fresh counters nothing shows that it is idle.
     const auto whole = since(std::max(policy_.hang_timeout, 4 * sample_interval(policy_))).value_or(Rates{.cpu = 1});
@@ -170,11 +170,11 @@ class StallFinder {
   }
 
   [[nodiscard]] Activity activity_of(Rank rank, const Rates& rates) const {
-    const auto& glimpse = glimpse_of(rank);
-    if (glimpse.stopped) return Activity::stopped;
+    const auto& polled = state_of_rank(rank);
+    if (polled.stopped) return Activity::stopped;
     if (rates.io > kWorkingBytes) return Activity::working;
     const bool computes =
-        (rates.cpu > kComputingCores && glimpse.wait != Wait::device) || glimpse.flushing || keeps_gpu_busy(rank);
+        (rates.cpu > kComputingCores && polled.wait != Wait::device) || polled.flushing || keeps_gpu_busy(rank);
     return computes ? Activity::computing : Activity::blocked;
   }
 
@@ -191,38 +191,38 @@ class StallFinder {
   // With no one waiting, only stillness itself can tell: a quiet job of independent ranks may be healthy.
   std::optional<Stall> without_waiters() {
     if (!stall_.unread.empty()) return std::nullopt;
-    judge(evidence_.running);
-    auto workers = evidence_.running;
-    std::erase_if(workers, [&](Rank rank) { return evidence_.serves(rank); });
+    judge(model_.running);
+    auto workers = model_.running;
+    std::erase_if(workers, [&](Rank rank) { return model_.serves(rank); });
     if (stall_.activity > Activity::blocked || workers.empty()) return std::nullopt;
 
     Millis in_place = stall_.since;
     Millis asleep = stall_.since;
     bool ends_by_itself = false;
     for (const Rank rank : workers) {
-      const auto& state = evidence_.motion.of(rank);
-      const auto& glimpse = glimpse_of(rank);
-      if (glimpse.stopped) continue;
+      const auto& state = model_.timelines.of(rank);
+      const auto& polled = state_of_rank(rank);
+      if (polled.stopped) continue;
       // Without local variables to compare, one pass of a loop looks like the next.
-      const bool has_locals = !glimpse.own_frames.empty() && glimpse.own_frames.front().module.empty();
+      const bool has_locals = !polled.own_frames.empty() && polled.own_frames.front().module.empty();
       in_place = std::max(in_place, has_locals ? state.in_place_since : state.asleep_since);
       asleep = std::max(asleep, state.asleep_since);
       ends_by_itself |=
-          glimpse.next_timer && evidence_.now - state.asleep_since + *glimpse.next_timer < policy_.busy_timeout;
+          polled.next_timer && model_.now - state.asleep_since + *polled.next_timer < policy_.busy_timeout;
     }
     const bool is_still =
-        !ends_by_itself && evidence_.now - asleep >= std::min(policy_.hang_timeout, evidence_.now - in_place) / 2;
+        !ends_by_itself && model_.now - asleep >= std::min(policy_.hang_timeout, model_.now - in_place) / 2;
     // The first look comes a little after the job fell quiet.
     const auto since = is_still ? asleep : in_place;
-    if (since > stall_.since + glance_interval(policy_) + 2 * sample_interval(policy_)) stall_.since = since;
-    stall_.lasted = evidence_.now - stall_.since;
+    if (since > stall_.since + poll_interval(policy_) + 2 * sample_interval(policy_)) stall_.since = since;
+    stall_.lasted = model_.now - stall_.since;
     stall_.limit = is_still ? policy_.hang_timeout : policy_.busy_timeout;
     stall_.suspects = workers;
     if (stall_.snapshot != nullptr && stall_.snapshot->time < stall_.since) stall_.snapshot = nullptr;
-    return since < evidence_.now - glance_interval(policy_) ? std::optional{stall_} : std::nullopt;
+    return since < model_.now - poll_interval(policy_) ? std::optional{stall_} : std::nullopt;
   }
 
-  const Evidence& evidence_;
+  const JobModel& model_;
   const Policy& policy_;
   Stall stall_;
   NcclLedger nccl_;
@@ -235,9 +235,9 @@ std::string Stall::identity() const {
               activity == Activity::computing && is_overdue() ? " overdue" : "");
 }
 
-std::optional<Stall> find_stall(const Evidence& evidence) {
-  if (evidence.running.empty() || !evidence.silent.empty()) return std::nullopt;
-  return StallFinder{evidence}.find();
+std::optional<Stall> find_stall(const JobModel& model) {
+  if (model.running.empty() || !model.silent.empty()) return std::nullopt;
+  return StallFinder{model}.find();
 }
 
 }  // namespace rankwatch

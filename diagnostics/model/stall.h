@@ -29,6 +29,6 @@ struct Stall {
   [[nodiscard]] std::string identity() const;
 };
 
-std::optional<Stall> find_stall(const Evidence& evidence);
+std::optional<Stall> find_stall(const JobModel& model);
 
 }  // namespace rankwatch

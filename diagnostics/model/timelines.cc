@@ -11,19 +11,19 @@ namespace {
 constexpr double kGpuJobChatter = 1024;   // bytes a second: NCCL's keep-alive messages stay below this
 constexpr std::uint64_t kStrayWakes = 4;  // signals and the like
 
-bool is_same_place(const Glimpse& before, const Glimpse& after) {
+bool is_same_place(const RankState& before, const RankState& after) {
   // A polling loop goes round within its function; its callers stand still.
-  const auto place = [](const Glimpse& glimpse) {
-    const auto& own = glimpse.own_frames;
+  const auto place = [](const RankState& polled) {
+    const auto& own = polled.own_frames;
     const auto loop =
-        std::find_if(own.begin(), own.end(), [&](const Frame& frame) { return frame.function == glimpse.call; });
-    return place_of(glimpse.wait == Wait::polling && loop != own.end() ? Frames{loop + 1, own.end()} : own, true);
+        std::find_if(own.begin(), own.end(), [&](const Frame& frame) { return frame.function == polled.call; });
+    return place_of(polled.wait == Wait::polling && loop != own.end() ? Frames{loop + 1, own.end()} : own, true);
   };
   return before.wait == after.wait && before.call == after.call && place(before) == place(after);
 }
 
 // A thread that sleeps until its peers answer, and has woken, has had an answer.
-bool was_answered(const Glimpse& before, const Glimpse& after, Millis elapsed) {
+bool was_answered(const RankState& before, const RankState& after, Millis elapsed) {
   if (!before.sleep || !after.sleep || after.wait == Wait::rendezvous) return false;
   const auto timeout =
       std::min(before.sleep->timeout.value_or(Millis::max()), after.sleep->timeout.value_or(Millis::max()));
@@ -31,7 +31,7 @@ bool was_answered(const Glimpse& before, const Glimpse& after, Millis elapsed) {
   return timeout > 1ms && after.wakes > before.wakes + kStrayWakes + by_timer;
 }
 
-bool shows_movement(const Glimpse& before, const Glimpse& after, Millis elapsed) {
+bool shows_movement(const RankState& before, const RankState& after, Millis elapsed) {
   if (before.shared_memory && after.shared_memory && *before.shared_memory != *after.shared_memory) return true;
   if (after.stopped || !(is_library_wait(before.wait) || before.wait == Wait::local_peer)) return false;
   return !is_same_place(before, after) || was_answered(before, after, elapsed);
@@ -40,13 +40,13 @@ bool shows_movement(const Glimpse& before, const Glimpse& after, Millis elapsed)
 }  // namespace
 
 Millis sample_interval(const Policy& policy) { return std::clamp<Millis>(policy.hang_timeout / 10, 200ms, 2s); }
-Millis glance_interval(const Policy& policy) { return std::clamp<Millis>(policy.hang_timeout / 6, 300ms, 15s); }
+Millis poll_interval(const Policy& policy) { return std::clamp<Millis>(policy.hang_timeout / 6, 300ms, 15s); }
 
 bool is_library_wait(Wait wait) {
   return wait == Wait::collective || wait == Wait::point_to_point || wait == Wait::rendezvous;
 }
 
-std::optional<Rates> RankMotion::rates_since(Millis start) const {
+std::optional<Rates> RankTimeline::rates_since(Millis start) const {
   const auto rates_in = [&](const std::deque<Reading>& readings) -> std::optional<Rates> {
     const auto first =
         std::find_if(readings.begin(), readings.end(), [&](const Reading& reading) { return reading.time >= start; });
@@ -65,17 +65,17 @@ std::optional<Rates> RankMotion::rates_since(Millis start) const {
   return rates;
 }
 
-const Glimpse& RankMotion::last_glimpse() const {
-  static const Glimpse none;
-  return glimpse ? *glimpse : none;
+const RankState& RankTimeline::last_state() const {
+  static const RankState none;
+  return polled ? *polled : none;
 }
 
-void Motion::remember(std::deque<RankMotion::Reading>& readings, const RankMotion::Reading& reading) const {
+void Timelines::remember(std::deque<RankTimeline::Reading>& readings, const RankTimeline::Reading& reading) const {
   readings.push_back(reading);
   while (readings.front().time < reading.time - memory_) readings.pop_front();
 }
 
-void Motion::add(Millis time, const Sample& sample) {
+void Timelines::add(Millis time, const Counters& sample) {
   for (const auto& counters : sample.ranks) {
     for (const auto connection : counters.opened) holders_[connection].insert(counters.rank);
   }
@@ -96,7 +96,7 @@ void Motion::add(Millis time, const Sample& sample) {
       if (holders != holders_.end() && holders->second.size() > 1 && !is_store) bytes += traffic.bytes;
     }
     rank.traffic_.emplace_back(sample.interval, bytes);
-    while (std::ssize(rank.traffic_) > std::max<std::int64_t>(2, kBurstLength / std::max(sample.interval, 1ms)))
+    while (std::ssize(rank.traffic_) > std::max<std::int64_t>(2, kProfileLength / std::max(sample.interval, 1ms)))
       rank.traffic_.pop_front();
     const double chatter = rank.has_cuda ? kGpuJobChatter * static_cast<double>(sample.interval.count()) / 1000 : 0;
     if (static_cast<double>(bytes) > chatter) last_traffic_ = last_moved_ = time;
@@ -106,31 +106,31 @@ void Motion::add(Millis time, const Sample& sample) {
   }
 }
 
-void Motion::add(Millis time, const Glance& glance) {
-  for (const auto& glimpse : glance.ranks) {
-    auto& rank = ranks_[glimpse.rank];
+void Timelines::add(Millis time, const StackPoll& poll) {
+  for (const auto& polled : poll.ranks) {
+    auto& rank = ranks_[polled.rank];
     const bool comparable =
-        rank.glimpse && !rank.glimpse->unreadable && !glimpse.unreadable && rank.glimpsed_at >= last_traffic_;
-    const auto& before = comparable ? *rank.glimpse : glimpse;
-    const bool in_place = comparable && is_same_place(before, glimpse);
-    if (comparable && shows_movement(before, glimpse, time - rank.glimpsed_at)) last_moved_ = time;
+        rank.polled && !rank.polled->unreadable && !polled.unreadable && rank.polled_at >= last_traffic_;
+    const auto& before = comparable ? *rank.polled : polled;
+    const bool in_place = comparable && is_same_place(before, polled);
+    if (comparable && shows_movement(before, polled, time - rank.polled_at)) last_moved_ = time;
     if (comparable && !in_place && rank.has_cuda && (before.wait == Wait::device || before.wait == Wait::indirect)) {
       // One rank that uses its GPU may be evaluating alone. Two are likely to be in step.
       const auto recent = [&](const auto& other) {
-        return other.first != glimpse.rank && other.second >= rank.glimpsed_at;
+        return other.first != polled.rank && other.second >= rank.polled_at;
       };
       if (last_moved_ < time && std::any_of(stirred_at_.begin(), stirred_at_.end(), recent)) last_moved_ = time;
-      stirred_at_[glimpse.rank] = time;
+      stirred_at_[polled.rank] = time;
     }
     if (!in_place) rank.in_place_since = time;
-    if (!in_place || !glimpse.sleep || glimpse.all_wakes != before.all_wakes) rank.asleep_since = time;
-    remember(rank.library_counters_, {.time = time, .cpu = glimpse.library_cpu});
-    rank.glimpse = glimpse;
-    rank.glimpsed_at = time;
+    if (!in_place || !polled.sleep || polled.all_wakes != before.all_wakes) rank.asleep_since = time;
+    remember(rank.library_counters_, {.time = time, .cpu = polled.library_cpu});
+    rank.polled = polled;
+    rank.polled_at = time;
   }
 }
 
-std::uint64_t Motion::bytes_per_second() const {
+std::uint64_t Timelines::bytes_per_second() const {
   std::uint64_t rate = 0;
   for (const auto& [rank, state] : ranks_) {
     Millis span = 1ms;
@@ -144,22 +144,22 @@ std::uint64_t Motion::bytes_per_second() const {
   return rate;
 }
 
-const RankMotion& Motion::of(Rank rank) const {
-  static const RankMotion unseen;
+const RankTimeline& Timelines::of(Rank rank) const {
+  static const RankTimeline unseen;
   const auto found = ranks_.find(rank);
   return found != ranks_.end() ? found->second : unseen;
 }
 
-RankSet Motion::holders_of(Fingerprint connection) const {
+RankSet Timelines::holders_of(Fingerprint connection) const {
   return holders_.contains(connection) ? holders_.at(connection) : RankSet{};
 }
 
-RankSet Motion::peers_of(const Glimpse& glimpse) const {
-  if (glimpse.peer) return {*glimpse.peer};
-  if (!glimpse.sleep || is_library_wait(glimpse.wait)) return {};
-  RankSet peers{glimpse.sleep->local_peers.begin(), glimpse.sleep->local_peers.end()};
-  for (const auto connection : glimpse.sleep->connections) peers.merge(holders_of(connection));
-  peers.erase(glimpse.rank);
+RankSet Timelines::peers_of(const RankState& polled) const {
+  if (polled.peer) return {*polled.peer};
+  if (!polled.sleep || is_library_wait(polled.wait)) return {};
+  RankSet peers{polled.sleep->local_peers.begin(), polled.sleep->local_peers.end()};
+  for (const auto connection : polled.sleep->connections) peers.merge(holders_of(connection));
+  peers.erase(polled.rank);
   return peers;
 }
 

@@ -55,18 +55,18 @@ std::vector<int> trapped_in(const Edges& edges) {
 
 }  // namespace
 
-WaitGraph::WaitGraph(const Evidence& evidence, const RankSet& ranks, const Snapshot* snapshot) {
-  const Collectives collectives{evidence, snapshot};
-  const NcclLedger nccl{evidence, snapshot};
+WaitGraph::WaitGraph(const JobModel& model, const RankSet& ranks, const Snapshot* snapshot) {
+  const Collectives collectives{model, snapshot};
+  const NcclLedger nccl{model, snapshot};
   std::map<std::string, const RankSet*> absent;
   for (const Rank rank : ranks) {
-    const auto& glimpse = evidence.motion.of(rank).last_glimpse();
-    auto& waiter = waiters[rank] = {.call = glimpse.call.empty() ? "a collective" : glimpse.call,
-                                    .awaited = shared(evidence.motion.peers_of(glimpse))};
-    if (glimpse.sleep && glimpse.sleep->holder) waiter.call = "the lock on " + printable(glimpse.sleep->path);
+    const auto& polled = model.timelines.of(rank).last_state();
+    auto& waiter = waiters[rank] = {.call = polled.call.empty() ? "a collective" : polled.call,
+                                    .awaited = shared(model.timelines.peers_of(polled))};
+    if (polled.sleep && polled.sleep->holder) waiter.call = "the lock on " + printable(polled.sleep->path);
     const auto* pending = collectives.pending(rank);
-    if (pending != nullptr && waiter.awaited->empty() && glimpse.wait != Wait::point_to_point &&
-        glimpse.wait != Wait::rendezvous) {
+    if (pending != nullptr && waiter.awaited->empty() && polled.wait != Wait::point_to_point &&
+        polled.wait != Wait::rendezvous) {
       waiter.call = name_collective(*pending);
       if (!absent.contains(waiter.call)) absent[waiter.call] = shared(collectives.absent_from(*pending));
       waiter.awaited = absent[waiter.call];

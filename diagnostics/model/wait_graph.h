@@ -13,7 +13,7 @@ class WaitGraph {
   };
 
   // `snapshot` may be null.
-  WaitGraph(const Evidence& evidence, const RankSet& ranks, const Snapshot* snapshot);
+  WaitGraph(const JobModel& model, const RankSet& ranks, const Snapshot* snapshot);
   WaitGraph(const WaitGraph&) = delete;
   WaitGraph& operator=(const WaitGraph&) = delete;
 

@@ -7,7 +7,7 @@
 namespace rankwatch {
 namespace {
 
-std::string summary_of(const NodeCheckup& node) {
+std::string summary_of(const NodeResult& node) {
   if (!node.reached) return "not reached";
   const auto& gpus = node.health.state.gpus;
   Strings parts{gpus.empty() ? node.tests.empty() ? "no GPU" : counted(node.tests.size(), "GPU")
@@ -41,16 +41,16 @@ std::string range_of(const std::string& name, const std::vector<PairResult>& res
 
 }  // namespace
 
-std::string text_check(const Checkup& checkup) {
+std::string text_check(const CheckResult& outcome) {
   std::string text;
-  for (const auto& node : checkup.nodes) text += strf("{}: {}\n{}", node.host, summary_of(node), lines_of(node));
-  auto across = range_of("TCP", checkup.tcp);
-  if (checkup.bus_bytes_per_second)
-    across += strf("  all-reduce over {} GPUs: results right, {:.2f} GB/s bus bandwidth\n", checkup.all_reduce_gpus,
-                   *checkup.bus_bytes_per_second / 1e9);
-  across += range_of("all-reduce", checkup.all_reduce_pairs) + lines_of(checkup);
+  for (const auto& node : outcome.nodes) text += strf("{}: {}\n{}", node.host, summary_of(node), lines_of(node));
+  auto across = range_of("TCP", outcome.tcp);
+  if (outcome.bus_bytes_per_second)
+    across += strf("  all-reduce over {} GPUs: results right, {:.2f} GB/s bus bandwidth\n", outcome.all_reduce_gpus,
+                   *outcome.bus_bytes_per_second / 1e9);
+  across += range_of("all-reduce", outcome.all_reduce_pairs) + lines_of(outcome);
   if (!across.empty()) text += "Together\n" + across;
-  const auto count = checkup.problem_count();
+  const auto count = outcome.problem_count();
   return text + (count == 0 ? "No problem was found.\n" : strf("{} found.\n", counted(count, "problem")));
 }
 

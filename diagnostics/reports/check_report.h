@@ -7,6 +7,6 @@
 
 namespace rankwatch {
 
-std::string text_check(const Checkup& checkup);
+std::string text_check(const CheckResult& outcome);
 
 }  // namespace rankwatch

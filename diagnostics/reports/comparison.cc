@@ -40,50 +40,48 @@ void add_inventory(Facts& facts, const std::string& name, const std::string& val
     known += (known.empty() ? "" : " | ") + value;
 }
 
-Facts facts_of(const Evidence& evidence) {
-  const auto& manifest = evidence.manifest;
-  const auto verdict = diagnose(evidence);
+Facts facts_of(const JobModel& model) {
+  const auto& manifest = model.manifest;
+  const auto verdict = diagnose(model);
   Facts facts;
   facts[{kVerdict, "verdict"}] =
       verdict.cause == Cause::none ? "none" : strf("{}: {}", name_of(verdict.cause), verdict.summary);
-  if (evidence.ended) facts[{kVerdict, "exit status"}] = std::to_string(evidence.ended->exit_status);
+  if (model.ended) facts[{kVerdict, "exit status"}] = std::to_string(model.ended->exit_status);
   facts[{kCommand, "command"}] = shell_line(manifest.command);
   facts[{kCommand, "directory"}] = manifest.directory;
-  if (evidence.world_size() > 0) facts[{kHosts, "ranks"}] = std::to_string(evidence.world_size());
+  if (model.world_size() > 0) facts[{kHosts, "ranks"}] = std::to_string(model.world_size());
   for (Node node = 0; node < std::ssize(manifest.nodes); ++node) {
-    if (!evidence.host_of(node).empty())
-      facts[{kHosts, evidence.host_of(node)}] =
-          evidence.logs ? "there" : counted(evidence.ranks_on(node).size(), "rank");
-    const auto gpus = evidence.gpus_on(node, evidence.last_snapshot()).state;
+    if (!model.host_of(node).empty())
+      facts[{kHosts, model.host_of(node)}] = model.logs ? "there" : counted(model.ranks_on(node).size(), "rank");
+    const auto gpus = model.gpus_on(node, model.last_snapshot()).state;
     if (!gpus.driver_version.empty()) add_inventory(facts, "driver", gpus.driver_version);
     for (const auto& gpu : gpus.gpus) add_inventory(facts, "GPU", gpu.name);
   }
   for (const auto& [name, value] : manifest.variables) add_inventory(facts, "variable " + name, value);
   for (const auto& name : manifest.forwarded) facts.try_emplace({kVariables, name}, "(not stored)");
-  for (const auto& [topic, nodes] : evidence.inventories) {
+  for (const auto& [topic, nodes] : model.inventories) {
     for (const auto& [node, known] : nodes) {
       for (const auto& [name, value] : known) add_inventory(facts, name, value);
     }
   }
-  for (const auto& [name, value] : evidence.logs ? evidence.logs->facts : Environment{})
-    add_inventory(facts, name, value);
-  for (const auto& limited : evidence.limits) {
+  for (const auto& [name, value] : model.logs ? model.logs->facts : Environment{}) add_inventory(facts, name, value);
+  for (const auto& limited : model.limits) {
     for (const auto& limit : limited.event.limits) add_inventory(facts, "limit on bandwidth", limit.setting());
   }
   return facts;
 }
 
-void add_pace(Comparison& result, const Evidence& a, const Evidence& b) {
+void add_pace(Comparison& result, const JobModel& a, const JobModel& b) {
   const auto add = [&](const char* name, double first, double second, const auto& describe) {
     if (first > 0 && second > 0 && std::min(first, second) < kSamePace * std::max(first, second))
       result.differences.push_back({kTopics[kPace], name, describe(first), describe(second)});
   };
-  const auto length = [](const Evidence& one) { return static_cast<double>((one.now - one.launched_at).count()); };
-  const auto rate = [](const Evidence& one) {
+  const auto length = [](const JobModel& one) { return static_cast<double>((one.now - one.launched_at).count()); };
+  const auto rate = [](const JobModel& one) {
     const auto middle = one.paces.size() / 2;
     return one.paces.empty() ? 0 : static_cast<double>(one.paces[middle].event.bytes_per_second);
   };
-  const auto bus = [](const Evidence& one) { return one.nccl_benchmark ? one.nccl_benchmark->bus_bandwidth : 0; };
+  const auto bus = [](const JobModel& one) { return one.nccl_benchmark ? one.nccl_benchmark->bus_bandwidth : 0; };
   if (std::abs(length(a) - length(b)) >= 1000)
     add("time", length(a), length(b), [](double time) { return format_duration(Millis{static_cast<long>(time)}); });
   add("traffic between ranks", rate(a), rate(b), [](double bytes) { return strf("{:.0f} KiB/s", bytes / 1024); });
@@ -92,22 +90,22 @@ void add_pace(Comparison& result, const Evidence& a, const Evidence& b) {
 
 std::optional<Comparison::Parting> first_parting(const Transcript& a, const Transcript& b) {
   static const Strings none;
-  std::set<std::string> speakers;
+  std::set<std::string> sources;
   for (const auto* transcript : {&a, &b}) {
-    for (const auto& [speaker, lines] : transcript->lines) speakers.insert(speaker);
+    for (const auto& [source, lines] : transcript->lines) sources.insert(source);
   }
   std::optional<Comparison::Parting> first;
   const auto lateness = [](const Comparison::Parting& one) {
     return std::pair{one.a.empty() || one.b.empty(), one.line};
   };
-  for (const auto& speaker : speakers) {
-    const auto& ours = a.lines.contains(speaker) ? a.lines.at(speaker) : none;
-    const auto& theirs = b.lines.contains(speaker) ? b.lines.at(speaker) : none;
+  for (const auto& source : sources) {
+    const auto& ours = a.lines.contains(source) ? a.lines.at(source) : none;
+    const auto& theirs = b.lines.contains(source) ? b.lines.at(source) : none;
     const auto [one, other] = std::mismatch(
         ours.begin(), ours.end(), theirs.begin(), theirs.end(),
         [](const std::string& x, const std::string& y) { return x == y || steady_part(x) == steady_part(y); });
     if ((one == ours.end() && (other == theirs.end() || a.is_cut)) || (other == theirs.end() && b.is_cut)) continue;
-    const Comparison::Parting found{speaker, static_cast<std::size_t>(one - ours.begin()) + 1,
+    const Comparison::Parting found{source, static_cast<std::size_t>(one - ours.begin()) + 1,
                                     one != ours.end() ? *one : "", other != theirs.end() ? *other : ""};
     if (!first || lateness(found) < lateness(*first)) first = found;
   }
@@ -116,9 +114,9 @@ std::optional<Comparison::Parting> first_parting(const Transcript& a, const Tran
 
 }  // namespace
 
-void Transcript::add(const std::string& speaker, std::string_view line) {
+void Transcript::add(const std::string& source, std::string_view line) {
   is_cut |= bytes_ > kMostBytes;
-  if (!is_cut) bytes_ += lines[speaker].emplace_back(line.substr(0, 1000)).size() + sizeof(std::string);
+  if (!is_cut) bytes_ += lines[source].emplace_back(line.substr(0, 1000)).size() + sizeof(std::string);
 }
 
 Comparison compare(const Compared& a, const Compared& b) {
@@ -126,17 +124,17 @@ Comparison compare(const Compared& a, const Compared& b) {
                     .b = b.name,
                     .parting = first_parting(a.transcript, b.transcript),
                     .is_cut = a.transcript.is_cut || b.transcript.is_cut};
-  auto ours = facts_of(a.evidence);
-  auto theirs = facts_of(b.evidence);
+  auto ours = facts_of(a.model);
+  auto theirs = facts_of(b.model);
   for (const auto& [key, value] : theirs) ours[key];
   for (const auto& [key, value] : ours) {
     // A log says nothing of most things that a run records.
     const bool is_unknown =
-        (a.evidence.logs == nullptr) != (b.evidence.logs == nullptr) && (value.empty() || theirs[key].empty());
+        (a.model.logs == nullptr) != (b.model.logs == nullptr) && (value.empty() || theirs[key].empty());
     if (value != theirs[key] && !is_unknown)
       result.differences.push_back({kTopics.at(key.first), key.second, value, theirs[key]});
   }
-  add_pace(result, a.evidence, b.evidence);
+  add_pace(result, a.model, b.model);
   return result;
 }
 
@@ -161,7 +159,7 @@ Document document_of(const Comparison& comparison) {
   if (const auto& parting = comparison.parting) {
     document.sections.push_back(
         {strf("The output first parts at line {}{}", parting->line,
-              parting->speaker.empty() ? "" : " of " + parting->speaker),
+              parting->source.empty() ? "" : " of " + parting->source),
          {"A: " + shown(parting->a, "(it has ended)"), "B: " + shown(parting->b, "(it has ended)")}});
   } else {
     document.sections.push_back({"Output",

@@ -11,10 +11,10 @@
 
 namespace rankwatch {
 
-// A job's output, speaker by speaker, since their lines interleave by chance.
+// A job's output, source by source, since their lines interleave by chance.
 class Transcript {
  public:
-  void add(const std::string& speaker, std::string_view line);
+  void add(const std::string& source, std::string_view line);
 
   std::map<std::string, Strings> lines;
   bool is_cut = false;  // it holds the first 32 MiB
@@ -25,7 +25,7 @@ class Transcript {
 
 struct Compared {
   std::string name;
-  Evidence evidence;
+  JobModel model;
   Transcript transcript;
 };
 
@@ -38,7 +38,7 @@ struct Comparison {
   };
 
   struct Parting {
-    std::string speaker;
+    std::string source;
     std::size_t line = 0;
     std::string a;  // empty where the output has ended
     std::string b;

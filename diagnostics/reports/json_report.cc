@@ -39,9 +39,9 @@ Json json_of(const Frames& frames) {
   return array;
 }
 
-Json json_of(const Evidence& evidence, const Verdict& verdict) {
+Json json_of(const JobModel& model, const Verdict& verdict) {
   Strings hosts;
-  for (const Node node : verdict.nodes) hosts.push_back(evidence.host_of(node));
+  for (const Node node : verdict.nodes) hosts.push_back(model.host_of(node));
   return {{"class", name_of(verdict.cause)},
           {"ranks", verdict.ranks},
           {"hosts", hosts},
@@ -94,30 +94,30 @@ Json json_of(const std::vector<RdmaPort>& ports) {
   return array;
 }
 
-Json json_of(const Evidence& evidence, Node node, const Snapshot* snapshot) {
-  const auto [state, problem] = evidence.gpus_on(node, snapshot);
+Json json_of(const JobModel& model, Node node, const Snapshot* snapshot) {
+  const auto [state, problem] = model.gpus_on(node, snapshot);
   auto gpus = Json::array();
-  for (const auto& gpu : state.gpus) gpus.push_back(json_of(gpu, users_of(evidence, node, gpu)));
+  for (const auto& gpu : state.gpus) gpus.push_back(json_of(gpu, users_of(model, node, gpu)));
   auto xids = Json::array();
-  for (const auto& xid : evidence.xids) {
+  for (const auto& xid : model.xids) {
     if (xid.node == node) xids.push_back(json_of(xid.event));
   }
-  const auto transports = evidence.nccl_transports.find(node);
-  return {{"host", or_null(evidence.host_of(node))},
+  const auto transports = model.nccl_transports.find(node);
+  return {{"host", or_null(model.host_of(node))},
           {"driver_version", or_null(state.driver_version)},
           {"gpus", gpus},
           {"xids", xids},
           {"gpu_problem", or_null(problem)},
           {"rdma_ports",
-           json_of(evidence.health.contains(node) ? evidence.health.at(node).latest.ports : std::vector<RdmaPort>{})},
-          {"nccl_transports", transports != evidence.nccl_transports.end() ? Json(transports->second) : Json::array()}};
+           json_of(model.health.contains(node) ? model.health.at(node).latest.ports : std::vector<RdmaPort>{})},
+          {"nccl_transports", transports != model.nccl_transports.end() ? Json(transports->second) : Json::array()}};
 }
 
-Json nodes_of(const Evidence& evidence, const Snapshot* snapshot) {
+Json nodes_of(const JobModel& model, const Snapshot* snapshot) {
   auto nodes = Json::array();
-  for (Node node = 0; node < std::ssize(evidence.manifest.nodes); ++node) {
+  for (Node node = 0; node < std::ssize(model.manifest.nodes); ++node) {
     // Logs may have lines of hosts that they never name.
-    auto entry = json_of(evidence, node, snapshot);
+    auto entry = json_of(model, node, snapshot);
     if (!entry["host"].is_null() || !entry["gpus"].empty() || !entry["xids"].empty()) nodes.push_back(std::move(entry));
   }
   return nodes;
@@ -132,22 +132,22 @@ Json json_of(const std::optional<NcclBenchmark>& benchmark) {
           {"wrong", benchmark->wrong ? Json(*benchmark->wrong) : Json{}}};
 }
 
-Json json_of(const Checkup& checkup, const std::vector<PairResult>& results) {
+Json json_of(const CheckResult& outcome, const std::vector<PairResult>& results) {
   auto array = Json::array();
   for (const auto& result : results) {
-    array.push_back({{"hosts", Strings{checkup.nodes[result.first].host, checkup.nodes[result.second].host}},
+    array.push_back({{"hosts", Strings{outcome.nodes[result.first].host, outcome.nodes[result.second].host}},
                      {"bytes_per_second", result.failure.empty() ? Json(result.bytes_per_second) : Json{}},
                      {"failure", or_null(result.failure)}});
   }
   return array;
 }
 
-Json differences_of(const Evidence& evidence) {
+Json differences_of(const JobModel& model) {
   auto array = Json::array();
-  for (const auto& [name, values] : differences_in(evidence)) {
+  for (const auto& [name, values] : differences_in(model)) {
     auto by_host = Json::object();
     for (const auto& [value, nodes] : values) {
-      for (const Node node : nodes) by_host[evidence.host_of(node)] = or_null(value);
+      for (const Node node : nodes) by_host[model.host_of(node)] = or_null(value);
     }
     array.push_back({{"name", name}, {"values", by_host}});
   }
@@ -168,14 +168,14 @@ Json json_of(const std::vector<LimitInForce>& limits) {
   return array;
 }
 
-Json limits_of(const Evidence& evidence) {
+Json limits_of(const JobModel& model) {
   auto changes = Json::array();
-  for (const auto& [time, node, event] : evidence.limits) {
+  for (const auto& [time, node, event] : model.limits) {
     auto limits = Json::array();
     for (const auto& limit : event.limits)
       limits.push_back(
           {{"direction", limit.inbound ? "in" : "out"}, {"peer", or_null(limit.peer)}, {"setting", limit.setting()}});
-    changes.push_back({{"host", evidence.host_of(node)},
+    changes.push_back({{"host", model.host_of(node)},
                        {"seconds", static_cast<double>(time.count()) / 1000},
                        {"limits", limits},
                        {"removed", json_of(event.ended)}});
@@ -196,67 +196,66 @@ Json attempts_of(const Manifest& manifest) {
   return array;
 }
 
-Json exit_status_of(const Evidence& evidence) { return evidence.ended ? Json(evidence.ended->exit_status) : Json{}; }
+Json exit_status_of(const JobModel& model) { return model.ended ? Json(model.ended->exit_status) : Json{}; }
 
 }  // namespace
 
-std::string json_report(const Evidence& evidence, const Verdict& verdict) {
-  const auto* snapshot = verdict.snapshot != 0 ? evidence.snapshot(verdict.snapshot) : evidence.last_snapshot();
-  return versioned({{"verdict", json_of(evidence, verdict)},
-                    {"nodes", nodes_of(evidence, snapshot)},
-                    {"differences", differences_of(evidence)},
-                    {"shaping", limits_of(evidence)},
-                    {"nccl_tests", json_of(evidence.nccl_benchmark)},
-                    {"attempts", attempts_of(evidence.manifest)},
-                    {"seconds_lost", static_cast<double>(time_lost(evidence).count()) / 1000},
-                    {"warnings", evidence.warnings},
-                    {"exit_status", exit_status_of(evidence)}});
+std::string json_report(const JobModel& model, const Verdict& verdict) {
+  const auto* snapshot = verdict.snapshot != 0 ? model.snapshot(verdict.snapshot) : model.last_snapshot();
+  return versioned({{"verdict", json_of(model, verdict)},
+                    {"nodes", nodes_of(model, snapshot)},
+                    {"differences", differences_of(model)},
+                    {"shaping", limits_of(model)},
+                    {"nccl_tests", json_of(model.nccl_benchmark)},
+                    {"attempts", attempts_of(model.manifest)},
+                    {"seconds_lost", static_cast<double>(time_lost(model).count()) / 1000},
+                    {"warnings", model.warnings},
+                    {"exit_status", exit_status_of(model)}});
 }
 
-std::string json_stacks(const Evidence& evidence, const Snapshot& snapshot, const RankSet& ranks) {
+std::string json_stacks(const JobModel& model, const Snapshot& snapshot, const RankSet& ranks) {
   auto array = Json::array();
   for (const auto& [rank, stacks] : snapshot.ranks) {
     if (!ranks.empty() && !ranks.contains(rank)) continue;
     auto threads = Json::array();
-    for (const auto& strand : strands_of(snapshot.processes_of(rank))) {
-      threads.push_back({{"pid", stacks.processes_like ? Json{} : Json(strand.process->pid)},
-                         {"tid", stacks.processes_like ? Json{} : Json(strand.thread->tid)},
-                         {"name", strand.thread->name},
-                         {"state", strand.thread->state},
-                         {"stack", json_of(strand.frames)},
-                         {"problem", or_null(strand.process->unreadable)}});
+    for (const auto& view : threads_of(snapshot.processes_of(rank))) {
+      threads.push_back({{"pid", stacks.processes_like ? Json{} : Json(view.process->pid)},
+                         {"tid", stacks.processes_like ? Json{} : Json(view.thread->tid)},
+                         {"name", view.thread->name},
+                         {"state", view.thread->state},
+                         {"stack", json_of(view.frames)},
+                         {"problem", or_null(view.process->unreadable)}});
     }
     array.push_back({{"rank", rank},
-                     {"host", evidence.host_of(evidence.node_of(rank))},
+                     {"host", model.host_of(model.node_of(rank))},
                      {"threads", threads},
                      {"problem", or_null(stacks.unreadable)}});
   }
-  return versioned({{"ranks", array}, {"nodes", nodes_of(evidence, &snapshot)}});
+  return versioned({{"ranks", array}, {"nodes", nodes_of(model, &snapshot)}});
 }
 
-std::string json_status(const Evidence& evidence, const Verdict& verdict, const std::string& directory,
+std::string json_status(const JobModel& model, const Verdict& verdict, const std::string& directory,
                         std::string_view state) {
   auto ranks = Json::array();
-  for (const auto& rank : rank_states(evidence)) {
-    ranks.push_back(
-        {{"rank", rank.rank},
-         {"host", evidence.host_of(evidence.node_of(rank.rank))},
-         {"pid", evidence.pids.contains(rank.rank) ? Json(evidence.pids.at(rank.rank)) : Json{}},
-         {"role", evidence.role_of(rank.rank) != nullptr ? or_null(evidence.role_of(rank.rank)->name) : Json{}},
-         {"state", rank.state},
-         {"exit_status", or_null(rank.exit_status)},
-         {"cpu_percent", or_null(rank.cpu_percent)},
-         {"memory_mib", or_null(rank.memory_mib)},
-         {"nccl_calls", rank.nccl_calls ? Json(*rank.nccl_calls) : Json{}}});
+  for (const auto& rank : rank_statuses(model)) {
+    ranks.push_back({{"rank", rank.rank},
+                     {"host", model.host_of(model.node_of(rank.rank))},
+                     {"pid", model.pids.contains(rank.rank) ? Json(model.pids.at(rank.rank)) : Json{}},
+                     {"role", model.role_of(rank.rank) != nullptr ? or_null(model.role_of(rank.rank)->name) : Json{}},
+                     {"state", rank.state},
+                     {"exit_status", or_null(rank.exit_status)},
+                     {"cpu_percent", or_null(rank.cpu_percent)},
+                     {"memory_mib", or_null(rank.memory_mib)},
+                     {"nccl_calls", rank.nccl_calls ? Json(*rank.nccl_calls) : Json{}}});
   }
   return versioned({{"run", directory},
                     {"state", state},
-                    {"seconds", static_cast<double>(evidence.latest.count()) / 1000},
-                    {"exit_status", exit_status_of(evidence)},
-                    {"command", evidence.manifest.command},
-                    {"verdict", json_of(evidence, verdict)},
+                    {"seconds", static_cast<double>(model.latest.count()) / 1000},
+                    {"exit_status", exit_status_of(model)},
+                    {"command", model.manifest.command},
+                    {"verdict", json_of(model, verdict)},
                     {"ranks", ranks},
-                    {"nodes", nodes_of(evidence, nullptr)}});
+                    {"nodes", nodes_of(model, nullptr)}});
 }
 
 std::string json_comparison(const Comparison& comparison) {
@@ -265,7 +264,7 @@ std::string json_comparison(const Comparison& comparison) {
     differences.push_back({{"topic", topic}, {"name", name}, {"a", or_null(a)}, {"b", or_null(b)}});
   Json parting;
   if (const auto& found = comparison.parting)
-    parting = {{"speaker", found->speaker}, {"line", found->line}, {"a", or_null(found->a)}, {"b", or_null(found->b)}};
+    parting = {{"speaker", found->source}, {"line", found->line}, {"a", or_null(found->a)}, {"b", or_null(found->b)}};
   return versioned(
       {{"a", comparison.a}, {"b", comparison.b}, {"differences", differences}, {"output_parts_at", parting}});
 }
@@ -305,24 +304,24 @@ std::string json_sweep(const std::vector<SweepPoint>& points) {
 
 std::string json_object(const std::map<std::string, std::string>& members) { return versioned(members); }
 
-std::string json_logs(const Evidence& evidence, const std::vector<RankLog>& logs) {
+std::string json_logs(const JobModel& model, const std::vector<RankLog>& logs) {
   auto ranks = Json::array();
   for (const auto& log : logs) {
     ranks.push_back({{"rank", log.rank},
-                     {"host", evidence.host_of(evidence.node_of(log.rank))},
+                     {"host", model.host_of(model.node_of(log.rank))},
                      {"stdout", log.output},
                      {"stderr", log.errors}});
   }
   return versioned({{"ranks", ranks}});
 }
 
-std::string json_gpus(const Evidence& evidence, Node node, const Snapshot& snapshot) {
-  return versioned(json_of(evidence, node, &snapshot));
+std::string json_gpus(const JobModel& model, Node node, const Snapshot& snapshot) {
+  return versioned(json_of(model, node, &snapshot));
 }
 
-std::string json_check(const Checkup& checkup) {
+std::string json_check(const CheckResult& outcome) {
   auto nodes = Json::array();
-  for (const auto& node : checkup.nodes) {
+  for (const auto& node : outcome.nodes) {
     auto gpus = Json::array();
     for (const auto& gpu : node.health.state.gpus) gpus.push_back(json_of(gpu, {}));
     auto xids = Json::array();
@@ -350,16 +349,16 @@ std::string json_check(const Checkup& checkup) {
                      {"removed", Json::array()},
                      {"commands", Json::array()}});
   }
-  const auto& rate = checkup.bus_bytes_per_second;
-  return versioned({{"ok", checkup.problem_count() == 0},
-                    {"problems", checkup.problems},
-                    {"notes", checkup.notes},
+  const auto& rate = outcome.bus_bytes_per_second;
+  return versioned({{"ok", outcome.problem_count() == 0},
+                    {"problems", outcome.problems},
+                    {"notes", outcome.notes},
                     {"nodes", nodes},
-                    {"tcp", json_of(checkup, checkup.tcp)},
+                    {"tcp", json_of(outcome, outcome.tcp)},
                     {"all_reduce",
-                     {{"gpus", checkup.all_reduce_gpus},
+                     {{"gpus", outcome.all_reduce_gpus},
                       {"bus_bandwidth", rate ? Json(*rate / 1e9) : Json{}},
-                      {"pairs", json_of(checkup, checkup.all_reduce_pairs)}}}});
+                      {"pairs", json_of(outcome, outcome.all_reduce_pairs)}}}});
 }
 
 }  // namespace rankwatch

@@ -9,13 +9,13 @@
 
 namespace rankwatch {
 
-std::string json_report(const Evidence& evidence, const Verdict& verdict);
-std::string json_stacks(const Evidence& evidence, const Snapshot& snapshot, const RankSet& ranks);
-std::string json_status(const Evidence& evidence, const Verdict& verdict, const std::string& directory,
+std::string json_report(const JobModel& model, const Verdict& verdict);
+std::string json_stacks(const JobModel& model, const Snapshot& snapshot, const RankSet& ranks);
+std::string json_status(const JobModel& model, const Verdict& verdict, const std::string& directory,
                         std::string_view state);
 std::string json_comparison(const Comparison& comparison);
 std::string json_plan(const Manifest& manifest);
-std::string json_check(const Checkup& checkup);
+std::string json_check(const CheckResult& outcome);
 std::string json_limits(const std::vector<HostLimits>& hosts);
 std::string json_sweep(const std::vector<SweepPoint>& points);
 // A flat object, such as {"run": "..."}.
@@ -26,9 +26,9 @@ struct RankLog {
   std::string output;
   std::string errors;
 };
-std::string json_logs(const Evidence& evidence, const std::vector<RankLog>& logs);
+std::string json_logs(const JobModel& model, const std::vector<RankLog>& logs);
 
 // A node's parsed GPU state, as stored beside the raw output.
-std::string json_gpus(const Evidence& evidence, Node node, const Snapshot& snapshot);
+std::string json_gpus(const JobModel& model, Node node, const Snapshot& snapshot);
 
 }  // namespace rankwatch

@@ -6,9 +6,9 @@
 namespace rankwatch {
 
 // "starting", "running", "stopping" or "ended"; "interrupted" if it has not ended and no coordinator answers for it.
-std::string_view run_state(const Evidence& evidence, bool is_live);
+std::string_view run_state(const JobModel& model, bool is_live);
 
-struct RankState {
+struct RankStatus {
   Rank rank = 0;
   std::string_view state;  // "starting", "running", "unreachable" or "ended"
   std::string description;
@@ -19,6 +19,6 @@ struct RankState {
   std::optional<std::int64_t> nccl_calls;
 };
 
-std::vector<RankState> rank_states(const Evidence& evidence);
+std::vector<RankStatus> rank_statuses(const JobModel& model);
 
 }  // namespace rankwatch

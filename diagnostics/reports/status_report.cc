@@ -36,14 +36,14 @@ std::string cell(std::optional<Number> value, const char* unit = "") {
 }
 
 // Stacks are read only while the job is quiet.
-std::string place_of(const Evidence& evidence, Rank rank) {
-  const auto& state = evidence.motion.of(rank);
-  if (!state.glimpse || state.glimpsed_at < evidence.motion.last_traffic()) return {};
-  const auto& glimpse = *state.glimpse;
-  return (glimpse.own_frames.empty() ? "" : describe(glimpse.own_frames.front()) + " ") +
-         (glimpse.stopped        ? "stopped"
-          : glimpse.call.empty() ? ""
-                                 : "in " + printable(glimpse.call));
+std::string place_of(const JobModel& model, Rank rank) {
+  const auto& state = model.timelines.of(rank);
+  if (!state.polled || state.polled_at < model.timelines.last_traffic()) return {};
+  const auto& polled = *state.polled;
+  return (polled.own_frames.empty() ? "" : describe(polled.own_frames.front()) + " ") +
+         (polled.stopped        ? "stopped"
+          : polled.call.empty() ? ""
+                                : "in " + printable(polled.call));
 }
 
 class Metrics {
@@ -89,54 +89,54 @@ class Metrics {
 
 }  // namespace
 
-std::string text_status(const Evidence& evidence, const Verdict& verdict, const std::string& directory,
+std::string text_status(const JobModel& model, const Verdict& verdict, const std::string& directory,
                         std::string_view state) {
   auto text = strf("Run:     {}\nCommand: {}\nState:   {} {} {}{}\nVerdict: {}: {}\n", directory,
-                   printable(shell_line(evidence.manifest.command)), state,
-                   state == "running" || state == "starting" ? "for" : "after", format_duration(evidence.latest),
-                   evidence.ended ? strf(", exit status {}", evidence.ended->exit_status) : "", name_of(verdict.cause),
+                   printable(shell_line(model.manifest.command)), state,
+                   state == "running" || state == "starting" ? "for" : "after", format_duration(model.latest),
+                   model.ended ? strf(", exit status {}", model.ended->exit_status) : "", name_of(verdict.cause),
                    verdict.summary);
   for (const auto& note : verdict.cause == Cause::none ? verdict.evidence : Strings{})
     text += strf("Note:    {}\n", note);
   std::map<Rank, Strings> gpus_of_rank;
   std::vector<Strings> gpus{{"HOST", "GPU", "NAME", "RANKS", "BUSY", "MEMORY", "POWER", "TEMP", "PROBLEMS"}};
-  for (Node node = 0; node < std::ssize(evidence.manifest.nodes); ++node) {
-    const auto [seen, problem] = evidence.gpus_on(node, nullptr);
+  for (Node node = 0; node < std::ssize(model.manifest.nodes); ++node) {
+    const auto [seen, problem] = model.gpus_on(node, nullptr);
     for (std::size_t index = 0; index < seen.gpus.size(); ++index) {
       const auto& gpu = seen.gpus[index];
-      const auto users = users_of(evidence, node, gpu);
+      const auto users = users_of(model, node, gpu);
       for (const Rank rank : users) gpus_of_rank[rank].push_back(std::to_string(index));
-      gpus.push_back({evidence.host_of(node), std::to_string(index), gpu.name, users.empty() ? "" : format_ranks(users),
+      gpus.push_back({model.host_of(node), std::to_string(index), gpu.name, users.empty() ? "" : format_ranks(users),
                       cell(gpu.utilization_percent, "%"),
                       cell(gpu.memory_used_mib, "/") + cell(gpu.memory_total_mib, " MiB"), cell(gpu.power_watts, " W"),
                       cell(gpu.temperature_celsius, " C"), join(problems_of(gpu), ", ")});
     }
-    if (!problem.empty()) gpus.push_back({evidence.host_of(node), "", "", "", "", "", "", "", problem});
+    if (!problem.empty()) gpus.push_back({model.host_of(node), "", "", "", "", "", "", "", problem});
   }
   std::vector<Strings> ranks{{"RANK", "ROLE", "HOST", "PID", "STATE", "CPU", "MEMORY", "GPU", "NCCL CALLS", "WHERE"}};
-  for (const auto& rank : rank_states(evidence)) {
-    const auto pid = evidence.pids.find(rank.rank);
-    const auto* role = evidence.role_of(rank.rank);
+  for (const auto& rank : rank_statuses(model)) {
+    const auto pid = model.pids.find(rank.rank);
+    const auto* role = model.role_of(rank.rank);
     ranks.push_back({std::to_string(rank.rank), role != nullptr ? printable(role->name) : "",
-                     evidence.host_of(evidence.node_of(rank.rank)),
-                     pid != evidence.pids.end() ? std::to_string(pid->second) : "", rank.description,
+                     model.host_of(model.node_of(rank.rank)),
+                     pid != model.pids.end() ? std::to_string(pid->second) : "", rank.description,
                      cell(rank.cpu_percent, "%"), cell(rank.memory_mib, " MiB"), join(gpus_of_rank[rank.rank], ","),
-                     cell(rank.nccl_calls), rank.state == "running" ? place_of(evidence, rank.rank) : ""});
+                     cell(rank.nccl_calls), rank.state == "running" ? place_of(model, rank.rank) : ""});
   }
   return printable(text + table_of(ranks) + table_of(gpus));
 }
 
-std::string prometheus_status(const Evidence& evidence, const Verdict& verdict, std::string_view state) {
+std::string prometheus_status(const JobModel& model, const Verdict& verdict, std::string_view state) {
   constexpr double kMib = 1 << 20;
-  Metrics metrics{evidence.manifest.run_id};
+  Metrics metrics{model.manifest.run_id};
   const auto seconds = [](Millis time) { return static_cast<double>(time.count()) / 1000; };
   metrics.set("run_info", "The run's state and the class of its verdict.",
               {{"state", std::string{state}}, {"class", std::string{name_of(verdict.cause)}}}, 1);
-  metrics.set("run_seconds", "Since the run began.", {}, seconds(evidence.latest));
+  metrics.set("run_seconds", "Since the run began.", {}, seconds(model.latest));
   metrics.set("run_still_seconds", "Since the job was last seen to move.", {},
-              seconds(evidence.now - evidence.motion.last_moved()));
-  for (const auto& rank : rank_states(evidence)) {
-    const Metrics::Labels labels{{"host", evidence.host_of(evidence.node_of(rank.rank))},
+              seconds(model.now - model.timelines.last_moved()));
+  for (const auto& rank : rank_statuses(model)) {
+    const Metrics::Labels labels{{"host", model.host_of(model.node_of(rank.rank))},
                                  {"rank", std::to_string(rank.rank)}};
     metrics.set("rank_up", "Whether the rank runs.", labels, rank.state == "running" ? 1 : 0);
     metrics.set("rank_culprit", "Whether the verdict names the rank.", labels,
@@ -145,12 +145,12 @@ std::string prometheus_status(const Evidence& evidence, const Verdict& verdict, 
     metrics.add("rank_memory_bytes", "Resident, children included.", labels, rank.memory_mib, kMib);
     metrics.add("rank_nccl_calls_total", "NCCL calls launched.", labels, rank.nccl_calls);
   }
-  for (Node node = 0; node < std::ssize(evidence.manifest.nodes); ++node) {
-    const auto gpus = evidence.gpus_on(node, nullptr).state.gpus;
+  for (Node node = 0; node < std::ssize(model.manifest.nodes); ++node) {
+    const auto gpus = model.gpus_on(node, nullptr).state.gpus;
     for (std::size_t index = 0; index < gpus.size(); ++index) {
       const auto& gpu = gpus[index];
-      const auto users = users_of(evidence, node, gpu);
-      const Metrics::Labels labels{{"host", evidence.host_of(node)},
+      const auto users = users_of(model, node, gpu);
+      const Metrics::Labels labels{{"host", model.host_of(node)},
                                    {"gpu", std::to_string(index)},
                                    {"uuid", gpu.uuid},
                                    {"ranks", users.empty() ? "" : format_ranks(users)}};
@@ -164,13 +164,13 @@ std::string prometheus_status(const Evidence& evidence, const Verdict& verdict, 
       metrics.set("gpu_problems", "How many problems the status lists.", labels,
                   static_cast<double>(problems_of(gpu).size()));
     }
-    if (evidence.health.contains(node))
-      metrics.set("driver_hung", "Whether the GPU driver fails to answer.", {{"host", evidence.host_of(node)}},
-                  evidence.health.at(node).latest.driver_hung ? 1 : 0);
+    if (model.health.contains(node))
+      metrics.set("driver_hung", "Whether the GPU driver fails to answer.", {{"host", model.host_of(node)}},
+                  model.health.at(node).latest.driver_hung ? 1 : 0);
   }
-  for (const auto& xid : evidence.xids) {
+  for (const auto& xid : model.xids) {
     metrics.set("xid_seconds", "When in the run the Xid last came.",
-                {{"host", evidence.host_of(xid.node)}, {"pci", xid.event.pci}, {"xid", std::to_string(xid.event.xid)}},
+                {{"host", model.host_of(xid.node)}, {"pci", xid.event.pci}, {"xid", std::to_string(xid.event.xid)}},
                 seconds(xid.time));
   }
   return metrics.text();

@@ -9,10 +9,10 @@
 
 namespace rankwatch {
 
-std::string text_status(const Evidence& evidence, const Verdict& verdict, const std::string& directory,
+std::string text_status(const JobModel& model, const Verdict& verdict, const std::string& directory,
                         std::string_view state);
 
 // In Prometheus's text format.
-std::string prometheus_status(const Evidence& evidence, const Verdict& verdict, std::string_view state);
+std::string prometheus_status(const JobModel& model, const Verdict& verdict, std::string_view state);
 
 }  // namespace rankwatch

@@ -41,28 +41,28 @@ Strings stack_lines(Frames stack) {
 }
 
 Strings short_path(const RankStacks& rank, bool is_dying) {
-  const auto glimpse = glimpse_of(rank);
-  if (is_dying && glimpse.own_frames.empty()) return {"exiting"};
-  if (glimpse.unreadable)
+  const auto polled = state_of_rank(rank);
+  if (is_dying && polled.own_frames.empty()) return {"exiting"};
+  if (polled.unreadable)
     return {strf("no stack: {}", rank.processes.empty() ? rank.unreadable : rank.processes.front().unreadable)};
   Strings path;
-  std::transform(glimpse.own_frames.rbegin(), glimpse.own_frames.rend(), std::back_inserter(path), describe);
-  if (path.empty()) path.push_back(printable(chain_to_lead(rank).back().process->name));
-  const bool is_named = !glimpse.call.empty() && glimpse.wait != Wait::napping;
-  const auto call = is_named ? glimpse.call : glimpse.sleep ? glimpse.sleep->name : "";
-  const auto& frames = chain_to_lead(rank).back().thread->native;
+  std::transform(polled.own_frames.rbegin(), polled.own_frames.rend(), std::back_inserter(path), describe);
+  if (path.empty()) path.push_back(printable(chain_to_blocking_thread(rank).back().process->name));
+  const bool is_named = !polled.call.empty() && polled.wait != Wait::napping;
+  const auto call = is_named ? polled.call : polled.sleep ? polled.sleep->name : "";
+  const auto& frames = chain_to_blocking_thread(rank).back().thread->native;
   const bool is_held = std::any_of(frames.begin(), frames.end(),
                                    [](const Frame& frame) { return contains(frame.module, "librankwatch"); });
   // A dump in a log does not say whether its thread ran.
-  if (call.empty() && chain_to_lead(rank).back().thread->state.empty()) return path;
-  path.push_back(is_held ? "crashed" : glimpse.stopped ? "stopped" : call.empty() ? "running" : "in " + call);
+  if (call.empty() && chain_to_blocking_thread(rank).back().thread->state.empty()) return path;
+  path.push_back(is_held ? "crashed" : polled.stopped ? "stopped" : call.empty() ? "running" : "in " + call);
   return path;
 }
 
-Strings tree_lines(const Evidence& evidence, const Snapshot& snapshot, const RankSet& first) {
+Strings tree_lines(const JobModel& model, const Snapshot& snapshot, const RankSet& first) {
   RankSet dying;
-  for (const auto& one : evidence.dying) dying.insert(one.event.rank);
-  for (const auto& one : evidence.ends) {
+  for (const auto& one : model.dying) dying.insert(one.event.rank);
+  for (const auto& one : model.ends) {
     if (!one.event.after_our_signal) dying.insert(one.event.rank);
   }
   StackTree tree;
@@ -106,14 +106,14 @@ std::string describe_gpus(const NodeGpus& node) {
               node.problem.empty() ? "" : "; " + node.problem);
 }
 
-Strings gpu_lines(const Evidence& evidence, const Snapshot* snapshot, const std::set<Node>& first) {
+Strings gpu_lines(const JobModel& model, const Snapshot* snapshot, const std::set<Node>& first) {
   std::map<std::string, std::set<Node>> alike;
   auto nodes_asked = snapshot != nullptr ? snapshot->asked.nodes : std::vector<Node>{};
-  for (const auto& [node, health] : evidence.health) {
-    if (evidence.logs) nodes_asked.push_back(node);
+  for (const auto& [node, health] : model.health) {
+    if (model.logs) nodes_asked.push_back(node);
   }
   for (const Node node : nodes_asked) {
-    const auto state = describe_gpus(evidence.gpus_on(node, snapshot));
+    const auto state = describe_gpus(model.gpus_on(node, snapshot));
     alike[state.empty() ? "no answer in time" : state].insert(node);
   }
   Strings lines;
@@ -121,57 +121,57 @@ Strings gpu_lines(const Evidence& evidence, const Snapshot* snapshot, const std:
     const bool leads = contains(state, "; ") ||
                        std::any_of(nodes.begin(), nodes.end(), [&](Node node) { return first.contains(node); });
     lines.insert(leads ? lines.begin() : lines.end(),
-                 evidence.logs ? state : strf("{}: {}", evidence.name_hosts(nodes), state));
+                 model.logs ? state : strf("{}: {}", model.name_hosts(nodes), state));
   }
   return lines;
 }
 
-Strings difference_lines(const Evidence& evidence) {
+Strings difference_lines(const JobModel& model) {
   Strings lines;
-  for (const auto& [name, values] : differences_in(evidence)) {
+  for (const auto& [name, values] : differences_in(model)) {
     Strings sides;
     for (const auto& [value, nodes] : values)
-      sides.push_back(strf("{} on {}", value.empty() ? "absent" : printable(value), evidence.name_hosts(nodes)));
+      sides.push_back(strf("{} on {}", value.empty() ? "absent" : printable(value), model.name_hosts(nodes)));
     lines.push_back(shortened(strf("{}: {}", printable(name), join(sides, "; ")), 240));
   }
   return lines;
 }
 
-Strings limit_lines(const Evidence& evidence) {
+Strings limit_lines(const JobModel& model) {
   std::map<std::pair<Millis, std::string>, std::set<Node>> alike;
-  for (const auto& [time, node, event] : evidence.limits) {
+  for (const auto& [time, node, event] : model.limits) {
     Strings settings;
     for (const auto& limit : event.limits)
       settings.push_back(strf("{} {} {}", limit.setting(), limit.inbound ? "in from" : "out to",
                               limit.peer.empty() ? "the other hosts" : limit.peer));
-    if (settings.empty() && (event.ended.empty() || time >= evidence.now)) continue;
-    alike[{std::chrono::floor<std::chrono::seconds>(std::max(time - evidence.launched_at, 0ms)),
+    if (settings.empty() && (event.ended.empty() || time >= model.now)) continue;
+    alike[{std::chrono::floor<std::chrono::seconds>(std::max(time - model.launched_at, 0ms)),
            settings.empty() ? "no limit" : join(settings, "; ")}]
         .insert(node);
   }
   Strings lines;
   for (const auto& [key, nodes] : alike)
-    lines.push_back(strf("{}{}: {}", evidence.name_hosts(nodes),
+    lines.push_back(strf("{}{}: {}", model.name_hosts(nodes),
                          key.first == 0s ? "" : " from " + format_duration(key.first), key.second));
   return lines;
 }
 
-Strings full_path(const Strand& strand, bool is_first_process) {
-  const bool is_main = strand.thread->tid == strand.process->pid;
-  const auto name = printable(strand.thread->name);
+Strings full_path(const ThreadView& view, bool is_first_process) {
+  const bool is_main = view.thread->tid == view.process->pid;
+  const auto name = printable(view.thread->name);
   Strings path{is_first_process ? (is_main ? "main thread" : "thread " + name)
                : is_main        ? "child process " + name
                                 : strf("thread {} of a child process", name)};
-  std::transform(strand.frames.rbegin(), strand.frames.rend(), std::back_inserter(path), describe);
-  if (strand.frames.empty()) path.push_back("no stack: " + strand.process->unreadable);
-  if (strand.thread->state == "T") path.emplace_back("(stopped)");
-  if (strand.thread->state == "D") path.push_back(strf("(in the kernel: {})", strand.thread->wchan));
+  std::transform(view.frames.rbegin(), view.frames.rend(), std::back_inserter(path), describe);
+  if (view.frames.empty()) path.push_back("no stack: " + view.process->unreadable);
+  if (view.thread->state == "T") path.emplace_back("(stopped)");
+  if (view.thread->state == "D") path.push_back(strf("(in the kernel: {})", view.thread->wchan));
   return path;
 }
 
 }  // namespace
 
-Document document_of(const Evidence& evidence, const Verdict& verdict) {
+Document document_of(const JobModel& model, const Verdict& verdict) {
   Document document{.title = strf("Verdict: {} ({})", name_of(verdict.cause), name_of(verdict.confidence)),
                     .lead = {verdict.summary}};
   const auto add = [&](const std::string& title, const Strings& lines, std::size_t most) {
@@ -180,36 +180,36 @@ Document document_of(const Evidence& evidence, const Verdict& verdict) {
   if (!verdict.chain.empty()) document.lead.push_back("  " + verdict.chain);
   auto lines = verdict.evidence;
   if (!verdict.log_line.empty() && !contains(verdict.summary, shortened(verdict.log_line, 40).substr(0, 37)) &&
-      (verdict.cause != Cause::exception || evidence.logs))
-    lines.insert(lines.begin(), evidence.logs ? verdict.log_line : "output: " + verdict.log_line);
+      (verdict.cause != Cause::exception || model.logs))
+    lines.insert(lines.begin(), model.logs ? verdict.log_line : "output: " + verdict.log_line);
   add("Evidence", lines, kMostLines - 2);
   if (!verdict.advice.empty())
     document.sections.push_back({.title = "What to do", .lines = {verdict.advice}, .is_prose = true});
   add(strf("Stack of {} (innermost first)", verdict.stack_owner), stack_lines(verdict.stack), kMostLines + 2);
-  const auto* snapshot = evidence.snapshot(verdict.snapshot);
+  const auto* snapshot = model.snapshot(verdict.snapshot);
   if (snapshot != nullptr)
-    add("Where the ranks are (outermost first)", tree_lines(evidence, *snapshot, verdict.ranks), kMostLines);
-  add("GPUs", gpu_lines(evidence, snapshot, verdict.nodes), kMostLines / 2 + 1);
-  add("What differs between the nodes", difference_lines(evidence), kMostLines / 2 + 1);
-  add("Limits on bandwidth, as asked for", limit_lines(evidence), kMostLines / 2 + 1);
+    add("Where the ranks are (outermost first)", tree_lines(model, *snapshot, verdict.ranks), kMostLines);
+  add("GPUs", gpu_lines(model, snapshot, verdict.nodes), kMostLines / 2 + 1);
+  add("What differs between the nodes", difference_lines(model), kMostLines / 2 + 1);
+  add("Limits on bandwidth, as asked for", limit_lines(model), kMostLines / 2 + 1);
   Strings attempts;
-  for (const auto& attempt : evidence.manifest.attempts)
+  for (const auto& attempt : model.manifest.attempts)
     attempts.push_back(strf("{}: {} after {}: {}", attempts.size() + 1, attempt.cause, format_duration(attempt.length),
                             shortened(attempt.summary, 160)));
-  add(strf("Earlier attempts, which cost {} and the work since a checkpoint", format_duration(time_lost(evidence))),
+  add(strf("Earlier attempts, which cost {} and the work since a checkpoint", format_duration(time_lost(model))),
       attempts, kMostLines / 2);
-  add("Warnings", evidence.warnings, kMostLines / 2);
+  add("Warnings", model.warnings, kMostLines / 2);
   return document;
 }
 
-std::string text_stacks(const Evidence& evidence, const Snapshot& snapshot, const RankSet& ranks) {
+std::string text_stacks(const JobModel& model, const Snapshot& snapshot, const RankSet& ranks) {
   StackTree tree;
   for (const auto& [shown, alike] : snapshot.kinds()) {
     const auto& stacks = snapshot.ranks.at(shown);
     std::vector<Strings> paths;
     if (stacks.processes.empty()) paths.push_back({"no stack: " + stacks.unreadable});
-    for (const auto& strand : strands_of(stacks))
-      paths.push_back(full_path(strand, strand.process == &stacks.processes.front()));
+    for (const auto& view : threads_of(stacks))
+      paths.push_back(full_path(view, view.process == &stacks.processes.front()));
     for (const Rank rank : alike) {
       for (auto path = paths.begin(); path != paths.end() && (ranks.empty() || ranks.contains(rank)); ++path)
         tree.add(rank, *path);
@@ -218,11 +218,11 @@ std::string text_stacks(const Evidence& evidence, const Snapshot& snapshot, cons
   auto text = strf("Stacks at {} into the run, outermost first; ranks in brackets\n\n", format_duration(snapshot.time));
   text += tree.empty() ? "No rank was running.\n" : join(tree.full_lines(), "\n") + "\n";
   std::set<Node> missing;
-  for (Node node = 0; node < std::ssize(evidence.manifest.nodes); ++node) {
+  for (Node node = 0; node < std::ssize(model.manifest.nodes); ++node) {
     if (!snapshot.with_stacks.contains(node)) missing.insert(node);
   }
-  if (!missing.empty()) text += strf("\nNo answer from {}.\n", evidence.name_hosts(missing));
-  return printable(text + strf("\nGPUs\n  {}\n", join(gpu_lines(evidence, &snapshot, {}), "\n  ")));
+  if (!missing.empty()) text += strf("\nNo answer from {}.\n", model.name_hosts(missing));
+  return printable(text + strf("\nGPUs\n  {}\n", join(gpu_lines(model, &snapshot, {}), "\n  ")));
 }
 
 }  // namespace rankwatch

@@ -8,12 +8,12 @@
 namespace rankwatch {
 
 // The verdict, its evidence and the next step come first, and are short however large the job.
-Document document_of(const Evidence& evidence, const Verdict& verdict);
-inline std::string text_report(const Evidence& evidence, const Verdict& verdict) {
-  return as_text(document_of(evidence, verdict));
+Document document_of(const JobModel& model, const Verdict& verdict);
+inline std::string text_report(const JobModel& model, const Verdict& verdict) {
+  return as_text(document_of(model, verdict));
 }
 
 // Every thread and child process of the chosen ranks; of all if `ranks` is empty.
-std::string text_stacks(const Evidence& evidence, const Snapshot& snapshot, const RankSet& ranks);
+std::string text_stacks(const JobModel& model, const Snapshot& snapshot, const RankSet& ranks);
 
 }  // namespace rankwatch

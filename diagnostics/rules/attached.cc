@@ -19,16 +19,16 @@ std::map<std::string, RankSet> unreadable_ranks(const Snapshot* snapshot) {
 
 }  // namespace
 
-Verdict as_attached(const Evidence& evidence, Verdict verdict) {
-  if (!evidence.launched || !evidence.lost_nodes.empty()) return verdict;
-  const auto* snapshot = evidence.last_snapshot();
+Verdict as_attached(const JobModel& model, Verdict verdict) {
+  if (!model.launched || !model.lost_nodes.empty()) return verdict;
+  const auto* snapshot = model.last_snapshot();
   const auto unreadable = unreadable_ranks(snapshot);
-  const auto stall = find_stall(evidence);
-  const auto watched = format_duration(evidence.now - evidence.launched_at);
-  const bool is_still = evidence.now - evidence.motion.last_moved() >= evidence.manifest.policy.hang_timeout;
+  const auto stall = find_stall(model);
+  const auto watched = format_duration(model.now - model.launched_at);
+  const bool is_still = model.now - model.timelines.last_moved() >= model.manifest.policy.hang_timeout;
   RankSet missing;
-  for (Rank rank = 0; rank < evidence.world_size(); ++rank) {
-    if (!evidence.running.contains(rank)) missing.insert(rank);
+  for (Rank rank = 0; rank < model.world_size(); ++rank) {
+    if (!model.running.contains(rank)) missing.insert(rank);
   }
 
   if (!missing.empty() && stall && stall->is_hang() && stall->suspects.empty()) {
@@ -48,8 +48,8 @@ Verdict as_attached(const Evidence& evidence, Verdict verdict) {
   } else if (verdict.cause == Cause::none) {
     const bool is_paused = is_still && stall && !stall->waiters.empty();
     verdict.summary =
-        is_paused ? describe_pause(evidence, *stall)
-                  : strf("no sign of trouble in {} of watching {}", watched, counted(evidence.running.size(), "rank"));
+        is_paused ? describe_pause(model, *stall)
+                  : strf("no sign of trouble in {} of watching {}", watched, counted(model.running.size(), "rank"));
     verdict.confidence = is_paused ? Confidence::possible : Confidence::likely;
     std::erase(verdict.evidence, verdict.summary);
   }

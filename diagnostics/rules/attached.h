@@ -7,6 +7,6 @@
 namespace rankwatch {
 
 // `verdict` is the one that a job of our own would get.
-Verdict as_attached(const Evidence& evidence, Verdict verdict);
+Verdict as_attached(const JobModel& model, Verdict verdict);
 
 }  // namespace rankwatch

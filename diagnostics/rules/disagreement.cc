@@ -18,11 +18,11 @@ struct Party {
   Verdict site;  // holds the stack of its first rank
 };
 
-Verdict site_of(const Evidence& evidence, const Snapshot* snapshot, Rank rank, const Frames& recorded) {
+Verdict site_of(const JobModel& model, const Snapshot* snapshot, Rank rank, const Frames& recorded) {
   Verdict site;
-  site.set_stack(recorded, evidence.name_ranks_and_hosts({rank}));
-  if (!site.location) show_rank(site, evidence, snapshot, rank);
-  for (const auto& death : deaths_in(evidence)) {
+  site.set_stack(recorded, model.name_ranks_and_hosts({rank}));
+  if (!site.location) show_rank(site, model, snapshot, rank);
+  for (const auto& death : deaths_in(model)) {
     if (recorded.empty() && death.rank == rank && death.verdict.location) site = death.verdict;
   }
   return site;
@@ -40,7 +40,7 @@ bool has_left_loop(const Party& odd, const Party& rest) {
 }
 
 // `parties` has the smallest first.
-Verdict mismatch_between(const Evidence& evidence, const std::vector<Party>& parties, const std::string& position,
+Verdict mismatch_between(const JobModel& model, const std::vector<Party>& parties, const std::string& position,
                          Confidence confidence) {
   std::map<std::string, RankSet> groups;
   Verdict verdict{.cause = Cause::collective_mismatch, .confidence = confidence};
@@ -54,7 +54,7 @@ Verdict mismatch_between(const Evidence& evidence, const std::vector<Party>& par
   verdict.ranks = minority_of(groups);
   verdict.set_stack(odd.site.stack, odd.site.stack_owner);
   verdict.summary =
-      strf("{} called {}{}{}, where {} called {}", evidence.name_ranks_and_hosts(odd.ranks), odd.call, position,
+      strf("{} called {}{}{}, where {} called {}", model.name_ranks_and_hosts(odd.ranks), odd.call, position,
            verdict.location ? " in " + describe(*verdict.location) : "", name_ranks(rest.ranks), rest.call);
   verdict.advice =
       "Every rank of a group must make the same collective calls in the same order, with equal sizes and types. Look "
@@ -86,10 +86,10 @@ RankSet minority_of(const std::map<std::string, RankSet>& groups) {
   return minority;
 }
 
-std::optional<Verdict> recorded_mismatch(const Evidence& evidence, const Snapshot* snapshot) {
-  auto sides = Collectives{evidence, snapshot}.first_mismatch();
+std::optional<Verdict> recorded_mismatch(const JobModel& model, const Snapshot* snapshot) {
+  auto sides = Collectives{model, snapshot}.first_mismatch();
   const auto* source = sides.empty() ? "NCCL's records" : "PyTorch's flight recorders";
-  if (sides.empty()) sides = NcclLedger{evidence, snapshot}.mismatch();
+  if (sides.empty()) sides = NcclLedger{model, snapshot}.mismatch();
   if (sides.empty()) return std::nullopt;
   const bool same_call = sides.front().call.call == sides.back().call.call;
   std::vector<Party> parties;
@@ -97,30 +97,30 @@ std::optional<Verdict> recorded_mismatch(const Evidence& evidence, const Snapsho
   for (const auto& [ranks, call] : sides) {
     parties.push_back({.ranks = ranks,
                        .call = same_call ? strf("{} of {} {}", call.call, call.types, call.sizes) : call.call,
-                       .site = site_of(evidence, snapshot, *ranks.begin(), call.site)});
+                       .site = site_of(model, snapshot, *ranks.begin(), call.site)});
   }
   auto position = sides.front().call;
   position.call = " as collective";
-  auto verdict = mismatch_between(evidence, parties, name_collective(position), Confidence::certain);
+  auto verdict = mismatch_between(model, parties, name_collective(position), Confidence::certain);
   verdict.evidence.push_back(strf("{} agree on every earlier call that they still hold", source));
   return verdict;
 }
 
-std::optional<Verdict> visible_mismatch(const Evidence& evidence, const Snapshot* snapshot, const RankSet& waiters) {
+std::optional<Verdict> visible_mismatch(const JobModel& model, const Snapshot* snapshot, const RankSet& waiters) {
   std::map<std::string, RankSet> groups;
   for (const Rank rank : waiters) {
-    const auto& glimpse = evidence.motion.of(rank).glimpse;
-    if (!glimpse || (glimpse->wait != Wait::collective && glimpse->wait != Wait::rendezvous)) return std::nullopt;
-    if (!glimpse->call.empty()) groups[glimpse->call].insert(rank);
+    const auto& polled = model.timelines.of(rank).polled;
+    if (!polled || (polled->wait != Wait::collective && polled->wait != Wait::rendezvous)) return std::nullopt;
+    if (!polled->call.empty()) groups[polled->call].insert(rank);
   }
   if (groups.size() < 2) return std::nullopt;
   std::vector<Party> parties;
   parties.reserve(groups.size());
   for (const auto& [call, ranks] : groups)
-    parties.push_back({ranks, call, site_of(evidence, snapshot, *ranks.begin(), {})});
+    parties.push_back({ranks, call, site_of(model, snapshot, *ranks.begin(), {})});
   std::stable_sort(parties.begin(), parties.end(),
                    [](const Party& a, const Party& b) { return a.ranks.size() < b.ranks.size(); });
-  return mismatch_between(evidence, parties, "", Confidence::likely);
+  return mismatch_between(model, parties, "", Confidence::likely);
 }
 
 }  // namespace rankwatch

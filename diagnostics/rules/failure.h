@@ -7,9 +7,9 @@
 namespace rankwatch {
 
 // Nothing if no rank failed.
-std::optional<Verdict> failure_verdict(const Evidence& evidence);
+std::optional<Verdict> failure_verdict(const JobModel& model);
 
 // So far only victims have spoken, so it is worth waiting a moment for the rank that they lost.
-bool has_only_victims(const Evidence& evidence);
+bool has_only_victims(const JobModel& model);
 
 }  // namespace rankwatch

@@ -24,12 +24,12 @@ struct Fault {
 
 class GpuJudge {
  public:
-  GpuJudge(const Evidence& evidence, Verdict verdict) : evidence_{evidence}, verdict_{std::move(verdict)} {}
+  GpuJudge(const JobModel& model, Verdict verdict) : model_{model}, verdict_{std::move(verdict)} {}
 
   Verdict verdict() {
     std::set<Node> nodes;
-    for (const auto& [node, health] : evidence_.health) nodes.insert(node);
-    for (const auto& xid : evidence_.xids) nodes.insert(xid.node);
+    for (const auto& [node, health] : model_.health) nodes.insert(node);
+    for (const auto& xid : model_.xids) nodes.insert(xid.node);
     for (const Node node : nodes) find_faults(node);
     const auto cause =
         std::find_if(faults_.begin(), faults_.end(), [this](const Fault& fault) { return explains(fault); });
@@ -44,12 +44,12 @@ class GpuJudge {
 
  private:
   [[nodiscard]] std::vector<Gpu> gpus_on(Node node) const {
-    return evidence_.gpus_on(node, evidence_.snapshot(verdict_.snapshot)).state.gpus;
+    return model_.gpus_on(node, model_.snapshot(verdict_.snapshot)).state.gpus;
   }
 
   [[nodiscard]] std::string name_gpu(Node node, std::size_t index, const Gpu& gpu) const {
     return strf("GPU {}{} on {}", index, gpu.pci.empty() ? "" : strf(" ({})", short_pci(gpu.pci)),
-                evidence_.host_of(node));
+                model_.host_of(node));
   }
 
   void cite(const std::string& text) {
@@ -59,61 +59,61 @@ class GpuJudge {
   void find_faults(Node node) {
     const auto gpus = gpus_on(node);
     const bool is_mapped =
-        std::any_of(gpus.begin(), gpus.end(), [&](const Gpu& gpu) { return !users_of(evidence_, node, gpu).empty(); });
+        std::any_of(gpus.begin(), gpus.end(), [&](const Gpu& gpu) { return !users_of(model_, node, gpu).empty(); });
     const auto add = [&](Fault fault, bool is_known_gpu) {
       if (is_mapped && is_known_gpu && fault.users.empty()) return cite(fault.what + "; no rank uses that GPU");
       faults_.push_back(std::move(fault));
     };
-    const auto since = (verdict_.cause == Cause::hang ? evidence_.motion.last_moved() : evidence_.now) - kLeadTime;
-    for (const auto& seen : evidence_.xids) {
+    const auto since = (verdict_.cause == Cause::hang ? model_.timelines.last_moved() : model_.now) - kLeadTime;
+    for (const auto& seen : model_.xids) {
       if (seen.node != node) continue;
       const auto& xid = seen.event;
       const auto gpu =
           std::find_if(gpus.begin(), gpus.end(), [&](const Gpu& one) { return short_pci(one.pci) == xid.pci; });
       const auto where = gpu != gpus.end() ? name_gpu(node, gpu - gpus.begin(), *gpu)
-                                           : strf("GPU {} on {}", xid.pci, evidence_.host_of(node));
+                                           : strf("GPU {} on {}", xid.pci, model_.host_of(node));
       const auto meaning = meaning_of(xid);
       const auto what = strf("{} reported {}", where, describe(xid));
       if (meaning.blame == Blame::hardware && seen.time >= since && verdict_.cause != Cause::none) {
-        add({node, gpu != gpus.end() ? users_of(evidence_, node, *gpu) : RankSet{}, what, std::string{meaning.action},
+        add({node, gpu != gpus.end() ? users_of(model_, node, *gpu) : RankSet{}, what, std::string{meaning.action},
              xid.line},
             gpu != gpus.end());
       } else if (meaning.blame != Blame::consequence) {
         cite(strf("{} at {} into the run. {}", what, format_duration(seen.time), meaning.action));
       }
     }
-    if (!evidence_.health.contains(node)) return;
-    const auto& [first, latest] = evidence_.health.at(node);
+    if (!model_.health.contains(node)) return;
+    const auto& [first, latest] = model_.health.at(node);
     for (std::size_t index = 0; index < gpus.size(); ++index) {
       const auto faults =
           faults_since(index < first.state.gpus.size() ? first.state.gpus[index] : gpus[index], gpus[index]);
       if (faults.empty()) continue;
-      add({node, users_of(evidence_, node, gpus[index]),
+      add({node, users_of(model_, node, gpus[index]),
            strf("{} has failed: {}", name_gpu(node, index, gpus[index]), join(faults, ", ")),
            "Drain the node, and reset the GPU or reboot. `dmesg | grep Xid` there gives the driver's account."},
           true);
     }
     if (latest.driver_hung) {
       faults_.push_back({.node = node,
-                         .what = strf("the GPU driver on {} hangs: {}", evidence_.host_of(node), latest.problem),
+                         .what = strf("the GPU driver on {} hangs: {}", model_.host_of(node), latest.problem),
                          .action = "Drain and reboot the node. `dmesg | grep Xid` there gives the driver's account.",
                          .is_of_driver = true});
     }
   }
 
   [[nodiscard]] bool is_in_driver(Rank rank) const {
-    const auto& glimpse = evidence_.motion.of(rank).glimpse;
-    return (glimpse &&
-            (glimpse->wait == Wait::device || (glimpse->sleep && glimpse->sleep->path.starts_with("/dev/nvidia")))) ||
+    const auto& polled = model_.timelines.of(rank).polled;
+    return (polled &&
+            (polled->wait == Wait::device || (polled->sleep && polled->sleep->path.starts_with("/dev/nvidia")))) ||
            std::any_of(verdict_.stack.begin(), verdict_.stack.end(),
                        [](const Frame& frame) { return contains(frame.module, "libcuda"); });
   }
 
   [[nodiscard]] bool explains(const Fault& fault) const {
-    const auto ranks = fault.users.empty() ? evidence_.ranks_on(fault.node) : fault.users;
+    const auto ranks = fault.users.empty() ? model_.ranks_on(fault.node) : fault.users;
     const auto any = [&](const auto& test) { return std::any_of(ranks.begin(), ranks.end(), test); };
     const auto is_culprit = [&](Rank rank) { return verdict_.ranks.contains(rank); };
-    const bool uses_gpu = !fault.users.empty() || any([&](Rank rank) { return evidence_.motion.of(rank).has_cuda; });
+    const bool uses_gpu = !fault.users.empty() || any([&](Rank rank) { return model_.timelines.of(rank).has_cuda; });
     switch (verdict_.cause) {
       case Cause::cuda_error:
       case Cause::gpu_fault:
@@ -131,7 +131,7 @@ class GpuJudge {
 
   void blame(const Fault& fault) {
     verdict_.evidence.insert(verdict_.evidence.begin(), "the job showed it like this: " + verdict_.summary);
-    std::erase_if(verdict_.ranks, [&](Rank rank) { return evidence_.node_of(rank) != fault.node; });
+    std::erase_if(verdict_.ranks, [&](Rank rank) { return model_.node_of(rank) != fault.node; });
     if (!fault.users.empty()) verdict_.ranks = fault.users;
     verdict_.nodes = {fault.node};
     verdict_.cause = Cause::gpu_fault;
@@ -143,16 +143,16 @@ class GpuJudge {
 
   void name_holders() {
     const Rank rank = verdict_.ranks.empty() ? 0 : *verdict_.ranks.begin();
-    const Node node = evidence_.node_of(rank);
+    const Node node = model_.node_of(rank);
     const auto gpus = gpus_on(node);
     const bool is_mapped = std::any_of(gpus.begin(), gpus.end(),
-                                       [&](const Gpu& gpu) { return users_of(evidence_, node, gpu).contains(rank); });
+                                       [&](const Gpu& gpu) { return users_of(model_, node, gpu).contains(rank); });
     for (std::size_t index = 0; index < gpus.size(); ++index) {
-      if (is_mapped && !users_of(evidence_, node, gpus[index]).contains(rank)) continue;
+      if (is_mapped && !users_of(model_, node, gpus[index]).contains(rank)) continue;
       Strings holders;
       std::optional<GpuProcess> intruder;
       for (const auto& process : gpus[index].processes) {
-        const auto users = users_of(evidence_, node, {.processes = {process}});
+        const auto users = users_of(model_, node, {.processes = {process}});
         // Inside a container the driver may give pids that mean nothing here.
         const auto who = !users.empty()            ? name_ranks(users)
                          : process.command.empty() ? strf("process {}", process.pid)
@@ -167,23 +167,23 @@ class GpuJudge {
                 join(holders, "; ")));
       if (!intruder || !is_mapped) continue;
       verdict_.advice =
-          users_of(evidence_, node, {.processes = {*intruder}}).empty()
+          users_of(model_, node, {.processes = {*intruder}}).empty()
               ? strf("Another job holds much of that GPU's memory. End process {} on {}, or use another GPU.",
-                     intruder->pid, evidence_.host_of(node))
+                     intruder->pid, model_.host_of(node))
               : "Several ranks use that one GPU. Select each rank's GPU by LOCAL_RANK, and load checkpoints with "
                 "map_location.";
     }
   }
 
   void look_at_ports() {
-    for (const auto& [node, health] : evidence_.health) {
+    for (const auto& [node, health] : model_.health) {
       for (const auto& port : health.latest.ports) {
         const auto& before = health.first.ports;
         const auto same =
             std::find_if(before.begin(), before.end(), [&](const RdmaPort& one) { return one.name == port.name; });
         const auto faults = same != before.end() ? faults_since(*same, port) : Strings{};
         if (faults.empty()) continue;
-        const auto what = strf("RDMA port {} on {}: {}", port.name, evidence_.host_of(node), join(faults, ", "));
+        const auto what = strf("RDMA port {} on {}: {}", port.name, model_.host_of(node), join(faults, ", "));
         if (!verdict_.ranks.empty() || !verdict_.nodes.empty() || !contains(what, "down")) {
           cite(what);
           continue;
@@ -198,7 +198,7 @@ class GpuJudge {
     }
   }
 
-  const Evidence& evidence_;
+  const JobModel& model_;
   Verdict verdict_;
   std::vector<Fault> faults_;
   std::size_t cited_ = 0;
@@ -206,14 +206,14 @@ class GpuJudge {
 
 }  // namespace
 
-Verdict with_gpu_evidence(const Evidence& evidence, Verdict verdict) {
-  return GpuJudge{evidence, std::move(verdict)}.verdict();
+Verdict with_gpu_evidence(const JobModel& model, Verdict verdict) {
+  return GpuJudge{model, std::move(verdict)}.verdict();
 }
 
-RankSet users_of(const Evidence& evidence, Node node, const Gpu& gpu) {
+RankSet users_of(const JobModel& model, Node node, const Gpu& gpu) {
   RankSet users{gpu.ranks.begin(), gpu.ranks.end()};
   for (const auto& process : gpu.processes) {
-    if (const auto rank = process.rank ? process.rank : evidence.rank_of(node, process.pid)) users.insert(*rank);
+    if (const auto rank = process.rank ? process.rank : model.rank_of(node, process.pid)) users.insert(*rank);
   }
   return users;
 }

@@ -6,9 +6,9 @@
 
 namespace rankwatch {
 
-Verdict with_gpu_evidence(const Evidence& evidence, Verdict verdict);
+Verdict with_gpu_evidence(const JobModel& model, Verdict verdict);
 
 // The ranks that have used a GPU of that node.
-RankSet users_of(const Evidence& evidence, Node node, const Gpu& gpu);
+RankSet users_of(const JobModel& model, Node node, const Gpu& gpu);
 
 }  // namespace rankwatch

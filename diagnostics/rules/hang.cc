@@ -19,11 +19,8 @@ constexpr std::size_t kMostDescribed = 4;
 
 class HangJudge {
  public:
-  HangJudge(const Evidence& evidence, const Stall& stall)
-      : evidence_{evidence},
-        stall_{stall},
-        graph_{evidence, stall.waiters, stall.snapshot},
-        nccl_{evidence, stall.snapshot} {}
+  HangJudge(const JobModel& model, const Stall& stall)
+      : model_{model}, stall_{stall}, graph_{model, stall.waiters, stall.snapshot}, nccl_{model, stall.snapshot} {}
 
   Verdict verdict() {
     // After a mismatch, who is behind says nothing.
@@ -40,22 +37,22 @@ class HangJudge {
   }
 
  private:
-  [[nodiscard]] const Glimpse& glimpse_of(Rank rank) const { return evidence_.motion.of(rank).last_glimpse(); }
+  [[nodiscard]] const RankState& state_of_rank(Rank rank) const { return model_.timelines.of(rank).last_state(); }
 
   // A rank may hang because of an error: one that ended a thread which it needs, or its own work but not its process.
   void add_uncaught_error(Verdict& verdict) const {
     const Rank rank = *verdict.ranks.begin();
     if (stall_.snapshot == nullptr || !stall_.snapshot->ranks.contains(rank)) return;
     const auto& stacks = stall_.snapshot->ranks.at(rank);
-    const auto chain = chain_to_lead(stall_.snapshot->processes_of(rank));
-    const bool has_left_script = std::none_of(chain.begin(), chain.end(), [](const Strand& strand) {
-      return strand.thread->tid == strand.process->pid && !own_frames(strand.thread->python).empty();
+    const auto chain = chain_to_blocking_thread(stall_.snapshot->processes_of(rank));
+    const bool has_left_script = std::none_of(chain.begin(), chain.end(), [](const ThreadView& view) {
+      return view.thread->tid == view.process->pid && !own_frames(view.thread->python).empty();
     });
-    if (auto error = has_left_script ? last_uncaught_error(evidence_, stacks, false) : std::nullopt) {
-      error->summary = strf("{} {}", evidence_.name_ranks_and_hosts(error->ranks), error->summary);
+    if (auto error = has_left_script ? last_uncaught_error(model_, stacks, false) : std::nullopt) {
+      error->summary = strf("{} {}", model_.name_ranks_and_hosts(error->ranks), error->summary);
       error->evidence.push_back("it then failed to exit: " + verdict.summary);
       verdict = *error;
-    } else if (const auto in_thread = last_uncaught_error(evidence_, stacks, true)) {
+    } else if (const auto in_thread = last_uncaught_error(model_, stacks, true)) {
       verdict.log_line = in_thread->log_line;
       verdict.evidence.insert(verdict.evidence.begin(),
                               strf("before that, a thread or child of rank {} {}", rank, in_thread->summary));
@@ -65,20 +62,20 @@ class HangJudge {
   }
 
   [[nodiscard]] std::string how_long() const {
-    const auto passed = stall_.is_overdue() ? stall_.limit : evidence_.manifest.policy.hang_timeout;
+    const auto passed = stall_.is_overdue() ? stall_.limit : model_.manifest.policy.hang_timeout;
     return stall_.lasted >= passed ? " over " + format_duration(passed) : "";
   }
 
   [[nodiscard]] RankSet waiters_in(Wait wait) const {
     RankSet ranks = stall_.waiters;
-    std::erase_if(ranks, [&](Rank rank) { return glimpse_of(rank).wait != wait; });
+    std::erase_if(ranks, [&](Rank rank) { return state_of_rank(rank).wait != wait; });
     return ranks;
   }
 
   [[nodiscard]] std::map<std::string, RankSet> by_place(const RankSet& ranks, bool with_lines) const {
     std::map<std::string, RankSet> groups;
     for (const Rank rank : ranks) {
-      const auto own = glimpse_of(rank).own_frames;
+      const auto own = state_of_rank(rank).own_frames;
       groups[own.empty() ? "" : with_lines ? std::to_string(place_of(own)) : own.front().function].insert(rank);
     }
     return groups;
@@ -88,8 +85,8 @@ class HangJudge {
   [[nodiscard]] std::string waiting(const RankSet& waiters) const {
     std::set<std::string> calls;
     for (const Rank rank : waiters) {
-      const auto& call = glimpse_of(rank).call;
-      calls.insert(call.empty() || (!is_library_wait(glimpse_of(rank).wait) && nccl_.pending(rank))
+      const auto& call = state_of_rank(rank).call;
+      calls.insert(call.empty() || (!is_library_wait(state_of_rank(rank).wait) && nccl_.pending(rank))
                        ? graph_.waiters.at(rank).call.substr(0, graph_.waiters.at(rank).call.find(" #"))
                        : call);
     }
@@ -98,12 +95,12 @@ class HangJudge {
   }
 
   [[nodiscard]] std::string state_of(const Verdict& verdict, Rank rank) const {
-    const auto glimpse = glimpse_of(rank);
+    const auto polled = state_of_rank(rank);
     std::string state{name_of(stall_.activity)};
-    if (glimpse.stopped) state = "stopped by a signal";
+    if (polled.stopped) state = "stopped by a signal";
     if (stall_.activity == Activity::working) {
       state = strf("moving {:.0f} KiB/s{}", stall_.rates.io / 1024,
-                   glimpse.written_file.empty() ? "" : strf(" ({})", printable(glimpse.written_file)));
+                   polled.written_file.empty() ? "" : strf(" ({})", printable(polled.written_file)));
     }
     return verdict.location ? strf("{} in {}", state, describe(*verdict.location)) : state;
   }
@@ -119,36 +116,36 @@ class HangJudge {
   // Sets the stack, the end of the chain and the advice.
   void explain(Verdict& verdict, const RankSet& stuck) const {
     const Rank first = *stuck.begin();
-    show_rank(verdict, evidence_, stall_.snapshot, first);
-    const auto holdup = holdup_of(evidence_, stall_.snapshot, first);
-    if (stall_.activity == Activity::blocked && !holdup.chain.empty()) {
+    show_rank(verdict, model_, stall_.snapshot, first);
+    const auto blocker = blocker_of(model_, stall_.snapshot, first);
+    if (stall_.activity == Activity::blocked && !blocker.chain.empty()) {
       const auto alike = format_ranks(by_place(stuck, true).size() == 1 ? stuck : RankSet{first});
       if (!verdict.chain.ends_with("→ " + alike)) verdict.chain += (verdict.chain.empty() ? "" : "; ") + alike;
-      verdict.chain += holdup.chain;
+      verdict.chain += blocker.chain;
     }
-    if (glimpse_of(first).stopped) {
+    if (state_of_rank(first).stopped) {
       verdict.advice = strf(
           "Resume it with `kill -CONT {}` on {}, and find out what stopped it: a debugger, a terminal or a script.",
-          evidence_.pids.contains(first) ? evidence_.pids.at(first) : 0, evidence_.host_of(evidence_.node_of(first)));
+          model_.pids.contains(first) ? model_.pids.at(first) : 0, model_.host_of(model_.node_of(first)));
     } else if (stall_.activity == Activity::computing) {
       verdict.advice =
           "Look for a loop there that cannot end. If that work really takes so long, raise --busy-timeout.";
     } else {
-      verdict.advice = std::string{trim(holdup.advice + " If so long a wait is normal, raise --hang-timeout.")};
+      verdict.advice = std::string{trim(blocker.advice + " If so long a wait is normal, raise --hang-timeout.")};
     }
     const auto places = by_place(stuck, false);
     for (const auto& [place, ranks] : places) {
       if (places.size() == 1 || verdict.evidence.size() >= kMostDescribed) break;
       Verdict other;
-      show_rank(other, evidence_, stall_.snapshot, *ranks.begin());
+      show_rank(other, model_, stall_.snapshot, *ranks.begin());
       verdict.evidence.push_back(strf("{}: {}{}", name_ranks(ranks), state_of(other, *ranks.begin()),
-                                      holdup_of(evidence_, stall_.snapshot, *ranks.begin()).chain));
+                                      blocker_of(model_, stall_.snapshot, *ranks.begin()).chain));
     }
   }
 
   [[nodiscard]] Verdict awaited(const RankSet& suspects) const {
     const bool never_joined = std::all_of(stall_.waiters.begin(), stall_.waiters.end(), [&](Rank rank) {
-      return starts_with_any(glimpse_of(rank).call, {"init", "MPI_Init"});
+      return starts_with_any(state_of_rank(rank).call, {"init", "MPI_Init"});
     });
     Verdict verdict{.cause = never_joined ? Cause::rendezvous : Cause::hang,
                     .ranks = suspects,
@@ -158,9 +155,8 @@ class HangJudge {
     explain(verdict, suspects);
     const auto state = by_place(suspects, false).size() == 1 ? state_of(verdict, *suspects.begin())
                                                              : strf("{} in different places", name_of(stall_.activity));
-    verdict.summary =
-        strf("{} for {}, which {}{} {}", waiting(stall_.waiters), evidence_.name_ranks_and_hosts(suspects),
-             never_joined ? "never joined and " : "", suspects.size() == 1 ? "is" : "are", state);
+    verdict.summary = strf("{} for {}, which {}{} {}", waiting(stall_.waiters), model_.name_ranks_and_hosts(suspects),
+                           never_joined ? "never joined and " : "", suspects.size() == 1 ? "is" : "are", state);
     cite_stillness(verdict);
     return verdict;
   }
@@ -168,13 +164,13 @@ class HangJudge {
   [[nodiscard]] Verdict all_stuck() const {
     const auto places = by_place(stall_.suspects, false);
     // Where others have finished, those that are left stand out.
-    const bool stand_out = std::ssize(stall_.suspects) < evidence_.world_size() || evidence_.world_size() == 1;
+    const bool stand_out = std::ssize(stall_.suspects) < model_.world_size() || model_.world_size() == 1;
     Verdict verdict{.cause = Cause::hang, .ranks = stand_out ? stall_.suspects : RankSet{}};
     if (!stand_out && minority_of(places).size() < stall_.suspects.size()) verdict.ranks = minority_of(places);
     if (places.size() > 1) verdict.confidence = Confidence::possible;
     const auto& shown = verdict.ranks.empty() ? stall_.suspects : verdict.ranks;
     explain(verdict, shown);
-    verdict.summary = strf("{} {} been {}{}", evidence_.name_ranks_and_hosts(shown), shown.size() == 1 ? "has" : "have",
+    verdict.summary = strf("{} {} been {}{}", model_.name_ranks_and_hosts(shown), shown.size() == 1 ? "has" : "have",
                            by_place(shown, false).size() == 1 ? state_of(verdict, *shown.begin()) : "blocked",
                            how_long().empty() ? "" : " for" + how_long());
     verdict.evidence.emplace_back(
@@ -187,10 +183,10 @@ class HangJudge {
     Verdict verdict{.cause = Cause::hang, .ranks = ranks, .confidence = confidence, .chain = graph_.chain_to({})};
     // A plain receive is likelier to be the stray than an exchange, which has done its own part.
     const auto receiver =
-        std::find_if(ranks.begin(), ranks.end(), [&](Rank rank) { return glimpse_of(rank).call == "MPI_Recv"; });
+        std::find_if(ranks.begin(), ranks.end(), [&](Rank rank) { return state_of_rank(rank).call == "MPI_Recv"; });
     const Rank shown = receiver != ranks.end() ? *receiver : *ranks.begin();
-    show_rank(verdict, evidence_, stall_.snapshot, shown);
-    verdict.summary = strf("{}; {} {}{}", waiting(stall_.waiters), evidence_.name_ranks_and_hosts(ranks), how,
+    show_rank(verdict, model_, stall_.snapshot, shown);
+    verdict.summary = strf("{}; {} {}{}", waiting(stall_.waiters), model_.name_ranks_and_hosts(ranks), how,
                            verdict.location ? strf(", {}in {}", ranks.size() == 1 ? "" : strf("rank {} ", shown),
                                                    describe(*verdict.location))
                                             : "");
@@ -209,7 +205,7 @@ class HangJudge {
     auto strays = cycle;
     const auto minority = minority_of(calls);
     std::erase_if(strays,
-                  [&](Rank rank) { return !minority.contains(rank) && glimpse_of(rank).wait == Wait::collective; });
+                  [&](Rank rank) { return !minority.contains(rank) && state_of_rank(rank).wait == Wait::collective; });
     const auto odd_places = minority_of(by_place(stall_.waiters, true));
     if (calls.size() == 1 && odd_places.size() == 1 && cycle.contains(*odd_places.begin())) strays = odd_places;
     if (!strays.empty()) cycle = strays;
@@ -219,13 +215,13 @@ class HangJudge {
     // A receive too many looks the same as a send too few, so the rank at the other end is as likely to be at fault.
     for (const Rank rank : cycle) {
       const auto& awaited = *graph_.waiters.at(rank).awaited;
-      if (glimpse_of(rank).wait == Wait::collective || awaited.size() != 1 ||
+      if (state_of_rank(rank).wait == Wait::collective || awaited.size() != 1 ||
           !verdict.ranks.insert(*awaited.begin()).second)
         continue;
       verdict.evidence.push_back(
           strf("either rank {} should not wait there, or {} has left out its part", rank, name_ranks(awaited)));
     }
-    if (std::ssize(cycle) == evidence_.world_size() && by_place(cycle, true).size() == 1) verdict.ranks.clear();
+    if (std::ssize(cycle) == model_.world_size() && by_place(cycle, true).size() == 1) verdict.ranks.clear();
     if (waiters_in(Wait::collective) == stall_.waiters) verdict.cause = Cause::collective_mismatch;
     return verdict;
   }
@@ -240,17 +236,17 @@ class HangJudge {
         .advice =
             "Look to the GPUs and links rather than the code: run `rankwatch check` on these nodes, and read "
             "their kernel logs. If one kernel really takes so long, raise --hang-timeout."};
-    show_rank(verdict, evidence_, stall_.snapshot, *stall_.waiters.begin());
+    show_rank(verdict, model_, stall_.snapshot, *stall_.waiters.begin());
     return verdict;
   }
 
   [[nodiscard]] Verdict all_waiting() const {
-    if (auto verdict = broken_link(evidence_, stall_.snapshot)) return *verdict;
-    if (auto verdict = recorded_mismatch(evidence_, stall_.snapshot)) return *verdict;
-    if (const auto left = graph_.awaited_among(leavers_in(evidence_)); !left.empty())
-      return early_exit_of(evidence_, left, waiting(stall_.waiters));
+    if (auto verdict = broken_link(model_, stall_.snapshot)) return *verdict;
+    if (auto verdict = recorded_mismatch(model_, stall_.snapshot)) return *verdict;
+    if (const auto left = graph_.awaited_among(leavers_in(model_)); !left.empty())
+      return early_exit_of(model_, left, waiting(stall_.waiters));
     if (const auto cycle = graph_.cycle(); !cycle.empty()) return deadlock(cycle);
-    if (auto verdict = visible_mismatch(evidence_, stall_.snapshot, stall_.waiters)) return *verdict;
+    if (auto verdict = visible_mismatch(model_, stall_.snapshot, stall_.waiters)) return *verdict;
 
     if (const auto call = nccl_.common_call(stall_.waiters); call && waiters_in(Wait::device) == stall_.waiters)
       return never_ends(*call);
@@ -263,7 +259,7 @@ class HangJudge {
 
     const bool joining = waiters_in(Wait::rendezvous) == stall_.waiters;
     Verdict verdict{.cause = joining ? Cause::rendezvous : Cause::hang, .confidence = Confidence::possible};
-    show_rank(verdict, evidence_, stall_.snapshot, *stall_.waiters.begin());
+    show_rank(verdict, model_, stall_.snapshot, *stall_.waiters.begin());
     verdict.summary = waiting(stall_.waiters) + ", and the evidence singles out none of them";
     verdict.advice = joining ? "Check that the job uses the MASTER_ADDR, MASTER_PORT and WORLD_SIZE that it is given, "
                                "and that no node's name resolves to loopback."
@@ -273,7 +269,7 @@ class HangJudge {
     return verdict;
   }
 
-  const Evidence& evidence_;
+  const JobModel& model_;
   const Stall& stall_;
   WaitGraph graph_;
   NcclLedger nccl_;
@@ -281,28 +277,28 @@ class HangJudge {
 
 }  // namespace
 
-Verdict hang_verdict(const Evidence& evidence, const Stall& stall) { return HangJudge{evidence, stall}.verdict(); }
+Verdict hang_verdict(const JobModel& model, const Stall& stall) { return HangJudge{model, stall}.verdict(); }
 
-std::string describe_pause(const Evidence& evidence, const Stall& stall) {
+std::string describe_pause(const JobModel& model, const Stall& stall) {
   const auto outlook = stall.activity == Activity::working
                            ? "That is work, not a hang"
                            : strf("That counts as a hang after {}", format_duration(stall.limit));
-  return strf("{}. {}", hang_verdict(evidence, stall).summary, outlook);
+  return strf("{}. {}", hang_verdict(model, stall).summary, outlook);
 }
 
-RankSet leavers_in(const Evidence& evidence) {
+RankSet leavers_in(const JobModel& model) {
   RankSet leavers;
-  for (const auto& end : evidence.ends) {
+  for (const auto& end : model.ends) {
     if (end.event.status().ok() && !end.event.after_our_signal) leavers.insert(end.event.rank);
   }
   return leavers;
 }
 
-Verdict early_exit_of(const Evidence& evidence, const RankSet& leavers, const std::string& consequence) {
+Verdict early_exit_of(const JobModel& model, const RankSet& leavers, const std::string& consequence) {
   return {.cause = Cause::early_exit,
           .ranks = leavers,
           .summary = strf("{} exited with status 0 while the others still needed {}: {}",
-                          evidence.name_ranks_and_hosts(leavers), leavers.size() == 1 ? "it" : "them", consequence),
+                          model.name_ranks_and_hosts(leavers), leavers.size() == 1 ? "it" : "them", consequence),
           .evidence = {"no rank failed for a reason of its own"},
           .advice =
               "Look for a return, break or exit that only some ranks take, such as at the end of uneven data. All "

@@ -12,12 +12,12 @@ namespace rankwatch {
 namespace {
 
 // RAS numbers ranks within their communicator, and names nodes by an address. Pids may recur on other nodes.
-RankSet ranks_of(const Evidence& evidence, const std::vector<RasRank>& listed) {
+RankSet ranks_of(const JobModel& model, const std::vector<RasRank>& listed) {
   RankSet ranks;
   for (const auto& one : listed) {
     RankSet owners;
-    for (Node node = 0; node < std::ssize(evidence.manifest.nodes); ++node) {
-      if (const auto rank = evidence.rank_of(node, one.pid)) owners.insert(*rank);
+    for (Node node = 0; node < std::ssize(model.manifest.nodes); ++node) {
+      if (const auto rank = model.rank_of(node, one.pid)) owners.insert(*rank);
     }
     if (owners.size() == 1) ranks.insert(*owners.begin());
     if (owners.contains(one.rank)) ranks.insert(one.rank);
@@ -25,13 +25,13 @@ RankSet ranks_of(const Evidence& evidence, const std::vector<RasRank>& listed) {
   return ranks;
 }
 
-void add_ras(const Evidence& evidence, Verdict& verdict) {
-  const auto* snapshot = evidence.snapshot(verdict.snapshot);
+void add_ras(const JobModel& model, Verdict& verdict) {
+  const auto* snapshot = model.snapshot(verdict.snapshot);
   const auto reply = snapshot != nullptr && snapshot->ras ? parse_ras_reply(*snapshot->ras) : std::nullopt;
   if (!reply) return;
-  const auto missing = ranks_of(evidence, reply->missing);
-  const auto behind = ranks_of(evidence, reply->behind);
-  const auto ahead = ranks_of(evidence, reply->ahead);
+  const auto missing = ranks_of(model, reply->missing);
+  const auto behind = ranks_of(model, reply->behind);
+  const auto ahead = ranks_of(model, reply->ahead);
   Strings parts;
   if (!missing.empty()) parts.push_back("no answer from " + name_ranks(missing));
   if (!behind.empty()) parts.push_back(name_ranks(behind) + (behind == ahead ? " in another operation" : " behind"));
@@ -49,12 +49,12 @@ void add_ras(const Evidence& evidence, Verdict& verdict) {
       .summary = strf("all ranks wait, and {}", finding),
       .advice = "Every rank must make the same collective calls in the same order. See what that one did instead.",
       .snapshot = verdict.snapshot};
-  show_rank(verdict, evidence, snapshot, *culprits.begin());
+  show_rank(verdict, model, snapshot, *culprits.begin());
 }
 
 // PyTorch's errors say "internal error" or "unhandled system error", and leave the reason to NCCL's warning.
-void add_warning(const Evidence& evidence, Verdict& verdict) {
-  for (const auto& [rank, warnings] : evidence.nccl_warnings) {
+void add_warning(const JobModel& model, Verdict& verdict) {
+  for (const auto& [rank, warnings] : model.nccl_warnings) {
     if (!verdict.ranks.empty() && !verdict.ranks.contains(rank)) continue;
     for (const auto& warning : warnings) {
       const auto meaning = meaning_of(warning);
@@ -62,7 +62,7 @@ void add_warning(const Evidence& evidence, Verdict& verdict) {
       verdict.evidence.push_back(strf("NCCL warned in rank {}: {}", rank, warning));
       const bool is_vague = verdict.cause == Cause::unknown ||
                             (verdict.cause == Cause::exception && contains(lower_case(verdict.log_line), "nccl"));
-      if (!is_vague || meaning->part == Part::peer_gone) return;
+      if (!is_vague || meaning->part == MessageRole::peer_gone) return;
       verdict.cause = meaning->cause;
       verdict.advice = meaning->advice;
       return;
@@ -72,14 +72,14 @@ void add_warning(const Evidence& evidence, Verdict& verdict) {
 
 }  // namespace
 
-Verdict with_nccl_evidence(const Evidence& evidence, Verdict verdict) {
+Verdict with_nccl_evidence(const JobModel& model, Verdict verdict) {
   if (verdict.cause != Cause::none) {
-    add_ras(evidence, verdict);
-    add_warning(evidence, verdict);
+    add_ras(model, verdict);
+    add_warning(model, verdict);
   }
-  if (!evidence.nccl_benchmark) return verdict;
-  const auto result = "nccl-tests: " + describe(*evidence.nccl_benchmark);
-  if (verdict.cause == Cause::none && evidence.stopping) {
+  if (!model.nccl_benchmark) return verdict;
+  const auto result = "nccl-tests: " + describe(*model.nccl_benchmark);
+  if (verdict.cause == Cause::none && model.stopping) {
     verdict.summary += "; " + result;
   } else {
     verdict.evidence.push_back(result);
@@ -87,21 +87,21 @@ Verdict with_nccl_evidence(const Evidence& evidence, Verdict verdict) {
   return verdict;
 }
 
-std::string socket_fallback(const Evidence& evidence) {
-  if (evidence.manifest.nodes.size() < 2 || !evidence.inventories.contains("installed")) return {};
-  for (const auto& [node, facts] : evidence.inventories.at("installed")) {
+std::string socket_fallback(const JobModel& model) {
+  if (model.manifest.nodes.size() < 2 || !model.inventories.contains("installed")) return {};
+  for (const auto& [node, facts] : model.inventories.at("installed")) {
     const bool was_asked = variable_of(facts, "variable NCCL_IB_DISABLE") == "1" ||
                            lower_case(variable_of(facts, "variable NCCL_NET")) == "socket";
-    const auto transports = evidence.nccl_transports.find(node);
-    if (was_asked || transports == evidence.nccl_transports.end() || !transports->second.contains("NET/Socket") ||
-        !evidence.health.contains(node))
+    const auto transports = model.nccl_transports.find(node);
+    if (was_asked || transports == model.nccl_transports.end() || !transports->second.contains("NET/Socket") ||
+        !model.health.contains(node))
       continue;
-    for (const auto& port : evidence.health.at(node).latest.ports) {
+    for (const auto& port : model.health.at(node).latest.ports) {
       if (!port.active) continue;
       return strf(
           "NCCL uses TCP sockets on {}, though its RDMA port {} is up ({}). Check that libibverbs or the EFA "
           "plugin is installed, that /dev/infiniband is there, and NCCL_IB_HCA",
-          evidence.host_of(node), port.name, port.rate);
+          model.host_of(node), port.name, port.rate);
     }
   }
   return {};

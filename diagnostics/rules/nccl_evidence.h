@@ -8,9 +8,9 @@
 
 namespace rankwatch {
 
-Verdict with_nccl_evidence(const Evidence& evidence, Verdict verdict);
+Verdict with_nccl_evidence(const JobModel& model, Verdict verdict);
 
 // A warning if NCCL has fallen back on sockets beside working RDMA ports, unasked. Else empty.
-std::string socket_fallback(const Evidence& evidence);
+std::string socket_fallback(const JobModel& model);
 
 }  // namespace rankwatch

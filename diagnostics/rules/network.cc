@@ -11,22 +11,22 @@ constexpr std::size_t kMostCited = 4;
 
 }  // namespace
 
-std::optional<Verdict> broken_link(const Evidence& evidence, const Snapshot* snapshot) {
+std::optional<Verdict> broken_link(const JobModel& model, const Snapshot* snapshot) {
   if (snapshot == nullptr) return std::nullopt;
   std::map<std::set<Node>, std::string> pairs;
   for (const auto& [from, nodes] : snapshot->unreachable) {
     for (const Node to : nodes) {
       if (snapshot->with_stacks.contains(to))
         pairs.emplace(std::set{from, to}, strf("the agent on {} could not connect to the one on {}",
-                                               evidence.host_of(from), evidence.host_of(to)));
+                                               model.host_of(from), model.host_of(to)));
     }
   }
   for (const auto& [rank, stacks] : snapshot->ranks) {
     for (const auto connection : stacks.unanswered) {
-      const auto nodes = evidence.nodes_of(evidence.motion.holders_of(connection));
+      const auto nodes = model.nodes_of(model.timelines.holders_of(connection));
       if (nodes.size() == 2)
         pairs.emplace(
-            nodes, strf("TCP gets no acknowledgement between {}", name_ranks(evidence.motion.holders_of(connection))));
+            nodes, strf("TCP gets no acknowledgement between {}", name_ranks(model.timelines.holders_of(connection))));
     }
   }
   if (pairs.empty()) return std::nullopt;
@@ -40,14 +40,14 @@ std::optional<Verdict> broken_link(const Evidence& evidence, const Snapshot* sna
   }
   if (common.size() == 1) {
     verdict.nodes.erase(*common.begin());
-    verdict.summary = strf("{} is cut off from {}", evidence.name_hosts(common), evidence.name_hosts(verdict.nodes));
+    verdict.summary = strf("{} is cut off from {}", model.name_hosts(common), model.name_hosts(verdict.nodes));
     verdict.nodes = common;
   } else if (pairs.size() == 1) {
-    verdict.summary = strf("{} and {} cannot reach each other", evidence.host_of(*common.begin()),
-                           evidence.host_of(*common.rbegin()));
+    verdict.summary =
+        strf("{} and {} cannot reach each other", model.host_of(*common.begin()), model.host_of(*common.rbegin()));
   } else {
     verdict.summary =
-        strf("{} pairs of nodes cannot reach each other, among {}", pairs.size(), evidence.name_hosts(verdict.nodes));
+        strf("{} pairs of nodes cannot reach each other, among {}", pairs.size(), model.name_hosts(verdict.nodes));
   }
   verdict.evidence.emplace_back("their agents still answer the launcher");
   verdict.advice =

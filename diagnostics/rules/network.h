@@ -7,6 +7,6 @@
 namespace rankwatch {
 
 // `snapshot` may be null.
-std::optional<Verdict> broken_link(const Evidence& evidence, const Snapshot* snapshot);
+std::optional<Verdict> broken_link(const JobModel& model, const Snapshot* snapshot);
 
 }  // namespace rankwatch

@@ -9,7 +9,7 @@
 namespace rankwatch {
 namespace {
 
-using Rounds = std::span<const Seen<Pace>>;
+using Rounds = std::span<const Seen<ProfileSummary>>;
 
 constexpr std::size_t kRounds = 3;
 constexpr double kMeanGap = 0.30;  // in the share of time spent waiting
@@ -30,7 +30,7 @@ std::map<Rank, double> mean_of(Rounds rounds, Measure measure) {
 
 std::map<Rank, double> waiting_shares(Rounds rounds) {
   return mean_of(rounds,
-                 [](const RankPace& rank) { return static_cast<double>(rank.waiting) / std::max(rank.looks, 1); });
+                 [](const RankSummary& rank) { return static_cast<double>(rank.waiting) / std::max(rank.looks, 1); });
 }
 
 // The most among `ranks`, and the least among the rest.
@@ -54,7 +54,7 @@ RankSet least_waiting(Rounds rounds) {
   for (std::size_t count = 1; 2 * count <= order.size(); ++count) {
     slow.insert(order[count - 1].second);
     if (order[count].first - order[count - 1].first < kMeanGap) continue;
-    const auto holds = [&](const Seen<Pace>& round) {
+    const auto holds = [&](const Seen<ProfileSummary>& round) {
       const auto [most, least] = sides_of(waiting_shares({&round, 1}), slow);
       // Half of the ranks may be idle servers, or sit out a phase that the other rounds saw begin or end.
       if (2 * count == order.size() && least > kServerShare) return false;
@@ -87,19 +87,20 @@ Frames costliest_place(Rounds rounds, Rank slow, const RankSet& all_slow) {
   return found != best.end() ? found->second.frames : Frames{};
 }
 
-std::optional<Verdict> slow_rank(const Evidence& evidence, Rounds rounds) {
+std::optional<Verdict> slow_rank(const JobModel& model, Rounds rounds) {
   const auto slow = least_waiting(rounds);
   if (slow.empty()) return std::nullopt;
   Verdict verdict{.cause = Cause::straggler, .ranks = slow};
-  verdict.set_stack(costliest_place(rounds, *slow.begin(), slow), evidence.name_ranks_and_hosts({*slow.begin()}));
-  const auto queued = mean_of(
-      rounds, [](const RankPace& rank) { return static_cast<double>(rank.queued.count()) / kBurstLength.count(); });
+  verdict.set_stack(costliest_place(rounds, *slow.begin(), slow), model.name_ranks_and_hosts({*slow.begin()}));
+  const auto queued = mean_of(rounds, [](const RankSummary& rank) {
+    return static_cast<double>(rank.queued.count()) / kProfileLength.count();
+  });
   const auto [slow_queued, others_queued] = sides_of(queued, slow);
   const bool is_crowded = slow_queued > kCrowdedShare && slow_queued > 2 * others_queued;
   const auto [slow_share, others_share] = sides_of(waiting_shares(rounds), slow);
 
   verdict.summary = strf("{} slow{} the job: the others wait {:.0f}% of the time or more{}",
-                         evidence.name_ranks_and_hosts(slow), slow.size() == 1 ? "s" : "", 100 * others_share,
+                         model.name_ranks_and_hosts(slow), slow.size() == 1 ? "s" : "", 100 * others_share,
                          is_crowded         ? ", because its host is crowded"
                          : verdict.location ? ", and it spends the extra time in " + describe(*verdict.location)
                                             : "");
@@ -114,8 +115,8 @@ std::optional<Verdict> slow_rank(const Evidence& evidence, Rounds rounds) {
 }
 
 // Data queues up on some of the links between nodes, and all of these end at one node.
-std::optional<Verdict> slow_link(const Evidence& evidence, Rounds rounds) {
-  if (evidence.manifest.nodes.size() < 3) return std::nullopt;
+std::optional<Verdict> slow_link(const JobModel& model, Rounds rounds) {
+  if (model.manifest.nodes.size() < 3) return std::nullopt;
   std::map<std::pair<Node, Node>, std::set<Millis>> seen;
   for (const auto& round : rounds) {
     for (const auto& link : round.event.backlogs) seen[{link.from, link.to}].insert(round.time);
@@ -126,16 +127,16 @@ std::optional<Verdict> slow_link(const Evidence& evidence, Rounds rounds) {
     if (times.size() < rounds.size()) continue;
     ++ends[link.first];
     ++ends[link.second];
-    verdict.evidence.push_back(strf("data from {} to {} queued up in each of {} bursts", evidence.host_of(link.first),
-                                    evidence.host_of(link.second), rounds.size()));
+    verdict.evidence.push_back(strf("data from {} to {} queued up in each of {} bursts", model.host_of(link.first),
+                                    model.host_of(link.second), rounds.size()));
   }
   for (const auto& [node, count] : ends) {
     if (count == verdict.evidence.size()) verdict.nodes.insert(node);
   }
   if (verdict.nodes.empty() || sides_of(waiting_shares(rounds), {}).second < kMeanGap) return std::nullopt;
-  if (verdict.nodes.size() == 1) verdict.ranks = evidence.ranks_on(*verdict.nodes.begin());
+  if (verdict.nodes.size() == 1) verdict.ranks = model.ranks_on(*verdict.nodes.begin());
   verdict.summary = strf("the link {} {} slows the job: data queues up there, and nowhere else",
-                         verdict.nodes.size() == 1 ? "of" : "between", evidence.name_hosts(verdict.nodes));
+                         verdict.nodes.size() == 1 ? "of" : "between", model.name_hosts(verdict.nodes));
   verdict.advice = "Check that link's speed, errors and other traffic (`ethtool`, `tc qdisc`).";
   return verdict;
 }
@@ -149,19 +150,19 @@ double median_rate(Rounds rounds) {
 
 }  // namespace
 
-std::optional<Verdict> straggler_verdict(const Evidence& evidence) {
+std::optional<Verdict> straggler_verdict(const JobModel& model) {
   // The newest round may have caught the job's end, so the verdict of the rounds before it still stands.
-  const Rounds all{evidence.paces};
+  const Rounds all{model.paces};
   for (std::size_t skipped = 0; skipped < 2 && all.size() >= kRounds + skipped; ++skipped) {
     const auto rounds = all.subspan(all.size() - kRounds - skipped, kRounds);
-    if (auto verdict = slow_link(evidence, rounds)) return verdict;
-    if (auto verdict = slow_rank(evidence, rounds)) return verdict;
+    if (auto verdict = slow_link(model, rounds)) return verdict;
+    if (auto verdict = slow_rank(model, rounds)) return verdict;
   }
   return std::nullopt;
 }
 
-std::string describe_decay(const Evidence& evidence) {
-  const Rounds all{evidence.paces};
+std::string describe_decay(const JobModel& model) {
+  const Rounds all{model.paces};
   if (all.size() < 2 * kRounds) return {};
   const double first = median_rate(all.first(kRounds));
   const double last = median_rate(all.last(kRounds));

@@ -7,9 +7,9 @@
 namespace rankwatch {
 
 // A rank that the others keep waiting for, or a node whose link they do.
-std::optional<Verdict> straggler_verdict(const Evidence& evidence);
+std::optional<Verdict> straggler_verdict(const JobModel& model);
 
 // "the job has slowed to 40% of its first pace since 12m into the run", or empty.
-std::string describe_decay(const Evidence& evidence);
+std::string describe_decay(const JobModel& model);
 
 }  // namespace rankwatch

@@ -6,9 +6,9 @@
 
 namespace rankwatch {
 
-Verdict diagnose(const Evidence& evidence);
+Verdict diagnose(const JobModel& model);
 
 // What `run` exits with, once the job is stopping.
-int exit_status_of(const Evidence& evidence, const Verdict& verdict);
+int exit_status_of(const JobModel& model, const Verdict& verdict);
 
 }  // namespace rankwatch

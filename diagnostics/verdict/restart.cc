@@ -4,26 +4,26 @@
 
 namespace rankwatch {
 
-RestartPlan plan_restart(const Evidence& evidence, const Verdict& verdict, bool has_spares) {
-  const auto& manifest = evidence.manifest;
-  const auto cause = evidence.stopping.value_or(Stopping{}).cause;
+RestartPlan plan_restart(const JobModel& model, const Verdict& verdict, bool has_spares) {
+  const auto& manifest = model.manifest;
+  const auto cause = model.stopping.value_or(Stopping{}).cause;
   const bool has_failed =
       cause == StopCause::failure || (cause == StopCause::hang && manifest.policy.on_hang == OnHang::restart);
-  if (!has_failed || evidence.evicted || std::ssize(manifest.attempts) >= manifest.policy.max_restarts) return {};
+  if (!has_failed || model.evicted || std::ssize(manifest.attempts) >= manifest.policy.max_restarts) return {};
   RestartPlan plan;
   if (verdict.cause == Cause::node_lost || verdict.cause == Cause::gpu_fault || verdict.cause == Cause::network)
     plan.at_fault = verdict.nodes;
-  if (!evidence.start_failures.empty() && (plan.at_fault.empty() || !has_spares))
+  if (!model.start_failures.empty() && (plan.at_fault.empty() || !has_spares))
     return {.refusal = "it would fail to start in the same way"};
   // A hang and a silent node are found late; a death is heard of at once.
   const bool stood_still = cause == StopCause::hang || verdict.cause == Cause::node_lost;
-  Attempt attempt{.cause = std::string{name_of(verdict.cause)},
-                  .summary = verdict.summary,
-                  .ranks = {verdict.ranks.begin(), verdict.ranks.end()},
-                  .length = evidence.latest,
-                  .lost = evidence.latest - (stood_still ? evidence.motion.last_moved() : evidence.now) +
-                          (manifest.attempts.empty() ? 0ms : evidence.launched_at)};
-  for (const Node node : verdict.nodes) attempt.hosts.push_back(evidence.host_of(node));
+  PastAttempt attempt{.cause = std::string{name_of(verdict.cause)},
+                      .summary = verdict.summary,
+                      .ranks = {verdict.ranks.begin(), verdict.ranks.end()},
+                      .length = model.latest,
+                      .lost = model.latest - (stood_still ? model.timelines.last_moved() : model.now) +
+                              (manifest.attempts.empty() ? 0ms : model.launched_at)};
+  for (const Node node : verdict.nodes) attempt.hosts.push_back(model.host_of(node));
   if (verdict.location && !verdict.log_line.empty() && plan.at_fault.empty() && verdict.cause != Cause::hang &&
       verdict.cause != Cause::crash)
     attempt.error = strf("{} at {}:{}", verdict.log_line.substr(0, verdict.log_line.find(':')), verdict.location->file,
@@ -34,9 +34,9 @@ RestartPlan plan_restart(const Evidence& evidence, const Verdict& verdict, bool 
   return plan;
 }
 
-Millis time_lost(const Evidence& evidence) {
-  Millis lost = evidence.manifest.attempts.empty() ? 0ms : evidence.launched_at;
-  for (const auto& attempt : evidence.manifest.attempts) lost += attempt.lost;
+Millis time_lost(const JobModel& model) {
+  Millis lost = model.manifest.attempts.empty() ? 0ms : model.launched_at;
+  for (const auto& attempt : model.manifest.attempts) lost += attempt.lost;
   return lost;
 }
 

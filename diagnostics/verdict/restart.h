@@ -11,14 +11,14 @@
 namespace rankwatch {
 
 struct RestartPlan {
-  std::optional<Attempt> attempt;  // set if the job is to start again
-  std::set<Node> at_fault;         // to give way to spares
-  std::string refusal;             // why it is not, though restarts are left
+  std::optional<PastAttempt> attempt;  // set if the job is to start again
+  std::set<Node> at_fault;             // to give way to spares
+  std::string refusal;                 // why it is not, though restarts are left
 };
 
-RestartPlan plan_restart(const Evidence& evidence, const Verdict& verdict, bool has_spares);
+RestartPlan plan_restart(const JobModel& model, const Verdict& verdict, bool has_spares);
 
 // From the last movement of each failed attempt to the launch of the next. Work since a checkpoint is not known.
-Millis time_lost(const Evidence& evidence);
+Millis time_lost(const JobModel& model);
 
 }  // namespace rankwatch

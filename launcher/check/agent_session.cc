@@ -4,7 +4,7 @@
 
 namespace rankwatch {
 
-Visit::Visit(const Job& job)
+AgentSession::AgentSession(const Job& job)
     : job_{job},
       signals_{loop_.on_signals({SIGINT, SIGTERM},
                                 [this](int /*signal*/) {
@@ -18,7 +18,7 @@ Visit::Visit(const Job& job)
   await(all);
 }
 
-Visit::~Visit() {
+AgentSession::~AgentSession() {
   try {
     interrupted_ = false;
     fleet_.send_to_all(Stop{});
@@ -30,13 +30,13 @@ Visit::~Visit() {
   }
 }
 
-void Visit::await(std::set<Node> nodes) {
+void AgentSession::await(std::set<Node> nodes) {
   awaited_ = std::move(nodes);
   while (!awaited_.empty() && !interrupted_) loop_.run();
   if (interrupted_) throw Error{"interrupted"};
 }
 
-void Visit::on_reply(Node node, const Reply& reply) {
+void AgentSession::on_reply(Node node, const Reply& reply) {
   const auto* observed = std::get_if<Observed>(&reply);
   if (std::holds_alternative<Hello>(reply)) {
     fleet_.send(node, Prepare{.directory = job_.manifest.directory,
@@ -47,7 +47,7 @@ void Visit::on_reply(Node node, const Reply& reply) {
   }
   if (const auto* answer = std::get_if<Ready>(&reply)) {
     ready[node] = *answer;
-  } else if (const auto* findings = std::get_if<Findings>(&reply)) {
+  } else if (const auto* findings = std::get_if<CheckAnswer>(&reply)) {
     findings_[node] = *findings;
   } else if (const auto* shaped = std::get_if<Shaped>(&reply)) {
     if (shaped->failure) failures.emplace(node, *shaped->failure);
@@ -63,20 +63,20 @@ void Visit::on_reply(Node node, const Reply& reply) {
   if (awaited_.erase(node) > 0 && awaited_.empty()) loop_.stop();
 }
 
-std::map<Node, Findings> Visit::examine(const std::map<Node, Exam>& exams) {
+std::map<Node, CheckAnswer> AgentSession::run_check(const std::map<Node, CheckOrder>& orders) {
   std::set<Node> nodes;
   const auto present = fleet_.unfinished();
-  for (const auto& [node, exam] : exams) {
+  for (const auto& [node, order] : orders) {
     findings_[node] = {.failure = "its agent is gone"};
     if (!present.contains(node)) continue;
     nodes.insert(node);
-    fleet_.send(node, exam);
+    fleet_.send(node, order);
   }
   await(nodes);
   return std::exchange(findings_, {});
 }
 
-std::map<Node, Shaped> Visit::ask(const std::function<Shape(Node)>& order_for) {
+std::map<Node, Shaped> AgentSession::ask(const std::function<Shape(Node)>& order_for) {
   auto nodes = fleet_.unfinished();
   std::erase_if(nodes, [&](Node node) { return failures.contains(node); });
   for (const Node node : nodes) fleet_.send(node, order_for(node));

@@ -5,19 +5,19 @@
 
 namespace rankwatch {
 
-class Visit {
+class AgentSession {
  public:
   // Returns when every node has answered or failed. Like `ask`, it throws Error if the user interrupts it.
-  explicit Visit(const Job& job);
-  Visit(const Visit&) = delete;
-  Visit& operator=(const Visit&) = delete;
+  explicit AgentSession(const Job& job);
+  AgentSession(const AgentSession&) = delete;
+  AgentSession& operator=(const AgentSession&) = delete;
   // The agents undo what they were not told to keep.
-  ~Visit();
+  ~AgentSession();
 
   // Of the nodes that have not failed.
   std::map<Node, Shaped> ask(const std::function<Shape(Node)>& order_for);
-  // Every node that was given an exam is in the result, if only with why it did not answer.
-  std::map<Node, Findings> examine(const std::map<Node, Exam>& exams);
+  // Every node that was given an check is in the result, if only with why it did not answer.
+  std::map<Node, CheckAnswer> run_check(const std::map<Node, CheckOrder>& orders);
 
   [[nodiscard]] int control_port() const { return fleet_.port(); }
 
@@ -35,7 +35,7 @@ class Visit {
   Fleet fleet_;
   std::set<Node> awaited_;
   std::map<Node, Shaped> answers_;
-  std::map<Node, Findings> findings_;
+  std::map<Node, CheckAnswer> findings_;
   bool interrupted_ = false;
 };
 

@@ -19,85 +19,87 @@ constexpr std::int64_t kMostReducedBytes = 256 << 20;
 
 Millis wall_clock() { return std::chrono::duration_cast<Millis>(std::chrono::system_clock::now().time_since_epoch()); }
 
-class Examination {
+class ClusterCheck {
  public:
-  explicit Examination(const Job& job) : job_{job}, visit_{job} {
+  explicit ClusterCheck(const Job& job) : job_{job}, session_{job} {
     for (Node node = 0; node < std::ssize(job.targets); ++node) {
-      auto& result = checkup_.nodes.emplace_back();
+      auto& result = outcome_.nodes.emplace_back();
       result.host = job.manifest.nodes[node].name();
-      result.reached = visit_.ready.contains(node);
+      result.reached = session_.ready.contains(node);
       if (result.reached) reached_.push_back(node);
     }
   }
 
-  Checkup run() {
-    examine_each();
-    checkup_.tcp = test_pairs(with_addresses(reached_), Subject::tcp, "TCP");
+  CheckResult run() {
+    check_each();
+    outcome_.tcp = test_pairs(with_addresses(reached_), Subject::tcp, "TCP");
     test_all_reduce(test_gpus());
     list_limits();
-    compare_nodes(checkup_);
-    for (const auto& [node, failure] : visit_.failures) {
-      auto& problems = checkup_.nodes[node].problems;
+    compare_nodes(outcome_);
+    for (const auto& [node, failure] : session_.failures) {
+      auto& problems = outcome_.nodes[node].problems;
       problems.insert(problems.begin(), join(split(failure.what + "\n" + failure.hint, "\n"), "; "));
     }
-    return checkup_;
+    return outcome_;
   }
 
  private:
-  std::map<Node, Findings> examine(const std::vector<Node>& nodes, const Exam& exam) {
-    std::map<Node, Exam> exams;
-    for (const Node node : nodes) exams[node] = exam;
-    return visit_.examine(exams);
+  std::map<Node, CheckAnswer> run_check(const std::vector<Node>& nodes, const CheckOrder& order) {
+    std::map<Node, CheckOrder> orders;
+    for (const Node node : nodes) orders[node] = order;
+    return session_.run_check(orders);
   }
 
-  void examine_each() {
+  void check_each() {
     const auto asked = wall_clock();
-    for (const auto& [node, findings] : examine(reached_, {.subject = Subject::clock})) {
-      if (findings.failure.empty()) judge_clock(checkup_.nodes[node], findings.wall_clock, asked, wall_clock());
+    for (const auto& [node, findings] : run_check(reached_, {.subject = Subject::clock})) {
+      if (findings.failure.empty()) judge_clock(outcome_.nodes[node], findings.wall_clock, asked, wall_clock());
     }
-    for (const auto& [node, findings] : examine(reached_, {.subject = Subject::health, .deadline = 25s}))
-      judge_health(checkup_.nodes[node], parsed(findings.health));
-    Exam exam{.subject = Subject::node};
+    for (const auto& [node, findings] : run_check(reached_, {.subject = Subject::health, .deadline = 25s}))
+      judge_health(outcome_.nodes[node], parsed(findings.health));
+    CheckOrder order{.subject = Subject::node};
     for (const auto& target : job_.targets) {
-      if (target && exam.names.size() < kMostNames && job_.targets.size() > 1) exam.names.push_back(target->host_name);
+      if (target && order.names.size() < kMostNames && job_.targets.size() > 1)
+        order.names.push_back(target->host_name);
     }
-    for (const auto& [node, findings] : examine(reached_, exam)) {
-      judge_node(checkup_.nodes[node], findings, job_.targets.size() > 1);
+    for (const auto& [node, findings] : run_check(reached_, order)) {
+      judge_node(outcome_.nodes[node], findings, job_.targets.size() > 1);
       ports_[node] = findings.spare_port;
     }
   }
 
   [[nodiscard]] std::vector<Node> with_addresses(std::vector<Node> nodes) const {
-    std::erase_if(nodes, [&](Node node) { return visit_.ready.at(node).addresses.empty() || ports_.at(node) == 0; });
+    std::erase_if(nodes, [&](Node node) { return session_.ready.at(node).addresses.empty() || ports_.at(node) == 0; });
     return nodes;
   }
 
   // The first of them leads.
-  void add_exams(std::map<Node, Exam>& exams, const std::vector<Node>& nodes, Subject subject) const {
-    Exam exam{.subject = subject,
-              .deadline = subject == Subject::tcp ? 30s : kAllReduceDeadline,
-              .address = nodes.size() == 1 ? "127.0.0.1" : visit_.ready.at(nodes.front()).addresses.front().address,
-              .port = ports_.at(nodes.front()),
-              .password = random_hex(32),
-              .followers = static_cast<int>(nodes.size()) - 1,
-              .bytes = reduced_bytes_};
-    for (const Node node : nodes) exam.gpus += std::ssize(checkup_.nodes[node].tests);
+  void add_checks(std::map<Node, CheckOrder>& orders, const std::vector<Node>& nodes, Subject subject) const {
+    CheckOrder order{
+        .subject = subject,
+        .deadline = subject == Subject::tcp ? 30s : kAllReduceDeadline,
+        .address = nodes.size() == 1 ? "127.0.0.1" : session_.ready.at(nodes.front()).addresses.front().address,
+        .port = ports_.at(nodes.front()),
+        .password = random_hex(32),
+        .followers = static_cast<int>(nodes.size()) - 1,
+        .bytes = reduced_bytes_};
+    for (const Node node : nodes) order.gpus += std::ssize(outcome_.nodes[node].tests);
     for (const Node node : nodes) {
-      exam.leads = node == nodes.front();
-      exams[node] = exam;
-      exam.first_gpu += std::ssize(checkup_.nodes[node].tests);
+      order.leads = node == nodes.front();
+      orders[node] = order;
+      order.first_gpu += std::ssize(outcome_.nodes[node].tests);
     }
   }
 
   // A node that fails says more than those that then wait for it in vain.
-  [[nodiscard]] PairResult worst_of(const std::vector<Node>& nodes, const std::map<Node, Findings>& findings) const {
+  [[nodiscard]] PairResult worst_of(const std::vector<Node>& nodes, const std::map<Node, CheckAnswer>& findings) const {
     PairResult worst{nodes.front(), nodes.back(), findings.at(nodes.front()).bytes_per_second};
     for (const Node node : nodes) {
       const auto& found = findings.at(node);
       worst.bytes_per_second = std::min(worst.bytes_per_second, found.bytes_per_second);
       if (!found.failure.empty() &&
           (worst.failure.empty() || contains_any(worst.failure, {"did not end", "no connection came"})))
-        worst.failure = strf("on {}, {}", checkup_.nodes[node].host, found.failure);
+        worst.failure = strf("on {}, {}", outcome_.nodes[node].host, found.failure);
     }
     return worst;
   }
@@ -105,12 +107,12 @@ class Examination {
   std::vector<PairResult> test_pairs(const std::vector<Node>& nodes, Subject subject, const std::string& name) {
     Narrowing narrowing{nodes};
     for (auto pairs = narrowing.next_round(); !pairs.empty(); pairs = narrowing.next_round()) {
-      std::map<Node, Exam> exams;
-      for (const auto& [first, second] : pairs) add_exams(exams, {first, second}, subject);
-      const auto findings = visit_.examine(exams);
+      std::map<Node, CheckOrder> orders;
+      for (const auto& [first, second] : pairs) add_checks(orders, {first, second}, subject);
+      const auto findings = session_.run_check(orders);
       for (const auto& [first, second] : pairs) narrowing.add(worst_of({first, second}, findings));
     }
-    judge_pairs(checkup_, narrowing, name);
+    judge_pairs(outcome_, narrowing, name);
     return narrowing.results();
   }
 
@@ -118,14 +120,14 @@ class Examination {
   std::vector<Node> test_gpus() {
     auto nodes = reached_;
     std::erase_if(nodes, [&](Node node) {
-      auto& result = checkup_.nodes[node];
+      auto& result = outcome_.nodes[node];
       if (is_occupied(result.health)) result.notes.emplace_back("its GPUs were not tested, since they are in use");
       return is_occupied(result.health) || !result.health.problem.empty();
     });
-    for (const auto& [node, findings] : examine(nodes, {.subject = Subject::gpus, .deadline = kGpuDeadline}))
-      judge_gpu_tests(checkup_.nodes[node], findings);
+    for (const auto& [node, findings] : run_check(nodes, {.subject = Subject::gpus, .deadline = kGpuDeadline}))
+      judge_gpu_tests(outcome_.nodes[node], findings);
     std::erase_if(nodes, [&](Node node) {
-      auto& result = checkup_.nodes[node];
+      auto& result = outcome_.nodes[node];
       const bool has_nccl = result.facts.contains("library libnccl");
       if (!has_nccl && !result.tests.empty())
         result.notes.emplace_back("there is no libnccl.so.2 for an all-reduce; put its folder in LD_LIBRARY_PATH");
@@ -138,33 +140,33 @@ class Examination {
 
   void test_all_reduce(const std::vector<Node>& nodes) {
     for (const Node node : nodes) {
-      for (const auto& test : checkup_.nodes[node].tests) {
+      for (const auto& test : outcome_.nodes[node].tests) {
         reduced_bytes_ = std::min(reduced_bytes_, test.tested_bytes / 4 / 4096 * 4096);
-        ++checkup_.all_reduce_gpus;
+        ++outcome_.all_reduce_gpus;
       }
     }
-    if (checkup_.all_reduce_gpus < 2) return;
-    std::map<Node, Exam> exams;
-    add_exams(exams, nodes, Subject::all_reduce);
-    const auto whole = worst_of(nodes, visit_.examine(exams));
+    if (outcome_.all_reduce_gpus < 2) return;
+    std::map<Node, CheckOrder> orders;
+    add_checks(orders, nodes, Subject::all_reduce);
+    const auto whole = worst_of(nodes, session_.run_check(orders));
     if (whole.failure.empty()) {
-      checkup_.bus_bytes_per_second = whole.bytes_per_second;
+      outcome_.bus_bytes_per_second = whole.bytes_per_second;
     } else {
-      checkup_.problems.push_back(
-          strf("the all-reduce over {} GPUs fails: {}", checkup_.all_reduce_gpus, whole.failure));
+      outcome_.problems.push_back(
+          strf("the all-reduce over {} GPUs fails: {}", outcome_.all_reduce_gpus, whole.failure));
     }
     // Only a comparison tells what is slow, so the pairs are tested even after a success.
-    if (nodes.size() > 2) checkup_.all_reduce_pairs = test_pairs(nodes, Subject::all_reduce, "an all-reduce");
+    if (nodes.size() > 2) outcome_.all_reduce_pairs = test_pairs(nodes, Subject::all_reduce, "an all-reduce");
   }
 
   void list_limits() {
-    for (const auto& [node, answer] : visit_.ask([](Node /*node*/) { return Shape{.verb = ShapeVerb::show}; })) {
-      checkup_.nodes[node].limits = answer.in_force;
+    for (const auto& [node, answer] : session_.ask([](Node /*node*/) { return Shape{.verb = ShapeVerb::show}; })) {
+      outcome_.nodes[node].limits = answer.in_force;
       for (const auto& limit : answer.in_force) {
         const auto remedy = limit.abandoned || !limit.owner.starts_with("run ")
                                 ? strf("; `rankwatch shape clear -H {}` removes it", job_.manifest.nodes[node].host)
                                 : "";
-        checkup_.nodes[node].problems.push_back(strf("{} {} a limit of {}{}", limit.owner,
+        outcome_.nodes[node].problems.push_back(strf("{} {} a limit of {}{}", limit.owner,
                                                      limit.abandoned ? "is dead, and has left" : "has set",
                                                      describe_limit(limit), remedy));
       }
@@ -172,8 +174,8 @@ class Examination {
   }
 
   const Job& job_;
-  Visit visit_;
-  Checkup checkup_;
+  AgentSession session_;
+  CheckResult outcome_;
   std::vector<Node> reached_;
   std::map<Node, int> ports_;
   std::int64_t reduced_bytes_ = kMostReducedBytes;
@@ -181,6 +183,6 @@ class Examination {
 
 }  // namespace
 
-Checkup examine_nodes(const Job& job) { return Examination{job}.run(); }
+CheckResult check_nodes(const Job& job) { return ClusterCheck{job}.run(); }
 
 }  // namespace rankwatch

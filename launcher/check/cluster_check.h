@@ -7,6 +7,6 @@
 namespace rankwatch {
 
 // Throws Error if the user interrupts it.
-Checkup examine_nodes(const Job& job);
+CheckResult check_nodes(const Job& job);
 
 }  // namespace rankwatch

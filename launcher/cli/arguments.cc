@@ -181,7 +181,7 @@ void add_job_options(CLI::App& command, RunArguments& run, std::optional<Millis>
   command.prefix_command();
 }
 
-CLI::App& add_visit(CLI::App& app, RunArguments& run, Verb verb, const std::string& name, const std::string& help) {
+CLI::App& add_session(CLI::App& app, RunArguments& run, Verb verb, const std::string& name, const std::string& help) {
   auto& command = *app.add_subcommand(name, help);
   add_hosts(command, run);
   add_ssh_options(command, run.ssh);
@@ -194,8 +194,8 @@ CLI::App& add_visit(CLI::App& app, RunArguments& run, Verb verb, const std::stri
 CLI::App* add_shape(CLI::App& app, RunArguments& run, std::optional<Millis>& busy_timeout) {
   auto& shape = *app.add_subcommand("shape", "Limit bandwidth outside a run, or time a job at several rates");
   shape.require_subcommand(1);
-  auto& apply = add_visit(shape, run, Verb::shape_apply, "apply",
-                          "Put limits in force on all the hosts or on none, until `shape clear`");
+  auto& apply = add_session(shape, run, Verb::shape_apply, "apply",
+                            "Put limits in force on all the hosts or on none, until `shape clear`");
   const auto take = [&](const std::string& text) {
     if (run.shapes.emplace_back(parse_shape(text)).at > 0ms)
       throw Error{"at= needs a job to count from", "use `rankwatch run --shape`"};
@@ -203,8 +203,8 @@ CLI::App* add_shape(CLI::App& app, RunArguments& run, std::optional<Millis>& bus
   add(apply, "LIMIT", "", kLimitHelp, take)->expected(1, CLI::detail::expected_max_vector_size)->allow_extra_args();
   add(apply, "--shape", "LIMIT", "The same", take);
   apply.add_flag("--dry-run", run.dry_run, "Print each node's ip and tc commands, and change nothing");
-  add_visit(shape, run, Verb::shape_show, "show", "Show the limits in force, with their bytes and drops");
-  add_visit(shape, run, Verb::shape_clear, "clear", "Remove the limits of `shape apply` and of dead runs");
+  add_session(shape, run, Verb::shape_show, "show", "Show the limits in force, with their bytes and drops");
+  add_session(shape, run, Verb::shape_clear, "clear", "Remove the limits of `shape apply` and of dead runs");
 
   auto& sweep = *shape.add_subcommand("sweep", "Run a job at each rate, and give a table, CSV and a plot of its times");
   add(sweep, "--rates", "RATES", "Such as 100mbit,1gbit,none", [&](const auto& text) {
@@ -294,7 +294,7 @@ std::variant<RunArguments, LookArguments, Answered> translate(const std::string&
   return Answered{kExitOurFailure};
 }
 
-void add_look(CLI::App& app, LookArguments& look, Command which, const std::string& name, const std::string& help) {
+void add_sample(CLI::App& app, LookArguments& look, Command which, const std::string& name, const std::string& help) {
   auto& command = *app.add_subcommand(name, help);
   if (which == Command::explain) {
     command.add_option("FILE_OR_DIR", look.paths, "Logs, dumps and tools' output of one job; - is the standard input")
@@ -341,15 +341,15 @@ std::variant<RunArguments, LookArguments, Answered> parse_arguments(const String
   add_daemon(app, run);
   const auto* attach_command = add_attach(app, attach, busy_timeout);
   const auto* sweep_command = add_shape(app, run, busy_timeout);
-  add(add_visit(app, run, Verb::check, "check", "Test nodes, GPUs and links before a job"), "-x", "NAME[=VALUE]",
+  add(add_session(app, run, Verb::check, "check", "Test nodes, GPUs and links before a job"), "-x", "NAME[=VALUE]",
       "Forward or set a variable; repeatable", [&](const auto& text) { run.variables.push_back(text); });
-  add_look(app, look, Command::status, "status", "Show how a run, its ranks and its GPUs stand");
-  add_look(app, look, Command::stacks, "stacks", "Show every thread of every rank, merged into a tree");
-  add_look(app, look, Command::logs, "logs", "Print the ranks' output");
-  add_look(app, look, Command::stop, "stop", "End a run");
-  add_look(app, look, Command::report, "report", "Judge a run directory again, with no cluster");
-  add_look(app, look, Command::explain, "explain", "Find the cause in any launcher's logs");
-  add_look(app, look, Command::compare, "compare", "Show what differs between two runs or two logs");
+  add_sample(app, look, Command::status, "status", "Show how a run, its ranks and its GPUs stand");
+  add_sample(app, look, Command::stacks, "stacks", "Show every thread of every rank, merged into a tree");
+  add_sample(app, look, Command::logs, "logs", "Print the ranks' output");
+  add_sample(app, look, Command::stop, "stop", "End a run");
+  add_sample(app, look, Command::report, "report", "Judge a run directory again, with no cluster");
+  add_sample(app, look, Command::explain, "explain", "Find the cause in any launcher's logs");
+  add_sample(app, look, Command::compare, "compare", "Show what differs between two runs or two logs");
   const bool is_run = !words.empty() && words.front() == "run";
   const int failure = is_run ? kExitOurFailure : kExitNoResult;
   const auto usage = strf("see `rankwatch {}--help`", is_run ? "run " : "");

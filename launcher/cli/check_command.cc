@@ -12,9 +12,9 @@
 namespace rankwatch {
 
 int check_command(const RunArguments& arguments) {
-  const auto checkup = examine_nodes(plan_visit(arguments));
-  print_result(arguments.format == Format::json ? json_check(checkup) : text_check(checkup));
-  return checkup.problem_count() > 0 ? 1 : 0;
+  const auto outcome = check_nodes(plan_session(arguments));
+  print_result(arguments.format == Format::json ? json_check(outcome) : text_check(outcome));
+  return outcome.problem_count() > 0 ? 1 : 0;
 }
 
 // In a process of its own, since it starts threads and blocks signals, and the coordinator is forked later.

@@ -23,7 +23,7 @@
 namespace rankwatch {
 namespace {
 
-constexpr Millis kPatience = 40s;
+constexpr Millis kTimeout = 40s;
 constexpr Millis kFollowInterval = 100ms;
 
 class RunView {
@@ -42,12 +42,12 @@ class RunView {
   void status() const {
     while (true) {
       const bool is_live = sync();
-      const auto evidence = read();
-      const auto state = run_state(evidence, is_live);
+      const auto model = read();
+      const auto state = run_state(model, is_live);
       if (arguments_.watch && ::isatty(STDOUT_FILENO) != 0) print_result("\x1b[H\x1b[2J");
       print_result(arguments_.format == Format::prometheus
-                       ? prometheus_status(evidence, diagnose(evidence), state)
-                       : (is_json() ? json_status : text_status)(evidence, diagnose(evidence), directory_, state));
+                       ? prometheus_status(model, diagnose(model), state)
+                       : (is_json() ? json_status : text_status)(model, diagnose(model), directory_, state));
       if (state == "interrupted") print_message(out_of_reach().what());
       if (!arguments_.watch || !is_live) return;
       std::this_thread::sleep_for(2s);
@@ -55,7 +55,7 @@ class RunView {
   }
 
   void stop() const {
-    if (!ask_coordinator(directory_, arguments_.now ? "kill" : "stop", manifest_.policy.grace + kPatience)) {
+    if (!ask_coordinator(directory_, arguments_.now ? "kill" : "stop", manifest_.policy.grace + kTimeout)) {
       if (!read().ended) throw out_of_reach();
       print_message("the run had already ended");
     }
@@ -63,13 +63,13 @@ class RunView {
   }
 
   void stacks() const {
-    const int number = parse_number<int>(ask_coordinator(directory_, "stacks", kPatience).value_or("")).value_or(0);
-    const auto evidence = read();
-    const auto* snapshot = number != 0 ? evidence.snapshot(number) : evidence.last_snapshot();
+    const int number = parse_number<int>(ask_coordinator(directory_, "stacks", kTimeout).value_or("")).value_or(0);
+    const auto model = read();
+    const auto* snapshot = number != 0 ? model.snapshot(number) : model.last_snapshot();
     if (snapshot == nullptr) throw Error{"no rank of this run is running, and it saved no stacks"};
-    chosen_ranks(evidence);
+    chosen_ranks(model);
     if (number == 0) print_message("the ranks are not running; these are the last stacks that were saved");
-    print_result((is_json() ? json_stacks : text_stacks)(evidence, *snapshot, arguments_.ranks));
+    print_result((is_json() ? json_stacks : text_stacks)(model, *snapshot, arguments_.ranks));
   }
 
   void logs() {
@@ -78,24 +78,24 @@ class RunView {
     // Until the launch it is not known which ranks there are.
     for (; arguments_.follow && is_live && !read().launched; is_live = sync())
       std::this_thread::sleep_for(kFollowInterval);
-    const auto evidence = read();
-    const auto ranks = chosen_ranks(evidence);
+    const auto model = read();
+    const auto ranks = chosen_ranks(model);
     if (is_json()) {
       std::vector<RankLog> logs;
       for (const Rank rank : ranks)
         logs.push_back(
             {rank, StoredLog{path_of(rank, Stream::output)}.text(), StoredLog{path_of(rank, Stream::errors)}.text()});
-      print_result(json_logs(evidence, logs));
+      print_result(json_logs(model, logs));
       return;
     }
     for (auto attempts = manifest_.attempts.size(); arguments_.follow && is_live; is_live = sync()) {
       // A restart moves the logs away.
       for (const auto now = read_manifest(directory_).attempts.size(); attempts < now; offsets_.clear())
-        print_new_output(evidence, ranks, true, strf("attempts/{}/", ++attempts));
-      print_new_output(evidence, ranks, false);
+        print_new_output(model, ranks, true, strf("attempts/{}/", ++attempts));
+      print_new_output(model, ranks, false);
       std::this_thread::sleep_for(kFollowInterval);
     }
-    print_new_output(evidence, ranks, true);
+    print_new_output(model, ranks, true);
   }
 
  private:
@@ -106,13 +106,13 @@ class RunView {
 
   // Whether the run is live.
   bool sync() const {
-    return ask_coordinator(directory_, "sync", kPatience).has_value();
+    return ask_coordinator(directory_, "sync", kTimeout).has_value();
   }  // NOLINT(modernize-use-nodiscard)
 
-  [[nodiscard]] Evidence read() const {
-    Evidence evidence{read_manifest(directory_)};  // a restart changes it
-    read_records(directory_, evidence.manifest, [&](const Record& record) { evidence.add(record); });
-    return evidence;
+  [[nodiscard]] JobModel read() const {
+    JobModel model{read_manifest(directory_)};  // a restart changes it
+    read_records(directory_, model.manifest, [&](const Record& record) { model.add(record); });
+    return model;
   }
 
   [[nodiscard]] Error out_of_reach() const {
@@ -122,17 +122,17 @@ class RunView {
         strf("the run was started on {}; if it is still running, it answers only there", manifest_.launcher_host)};
   }
 
-  RankSet chosen_ranks(const Evidence& evidence) const {  // NOLINT(modernize-use-nodiscard): it also checks them
-    if (!arguments_.ranks.empty() && *arguments_.ranks.rbegin() >= evidence.world_size()) {
-      throw Error{strf("there is no rank {}: the run has {}", *arguments_.ranks.rbegin(),
-                       counted(evidence.world_size(), "rank"))};
+  RankSet chosen_ranks(const JobModel& model) const {  // NOLINT(modernize-use-nodiscard): it also checks them
+    if (!arguments_.ranks.empty() && *arguments_.ranks.rbegin() >= model.world_size()) {
+      throw Error{
+          strf("there is no rank {}: the run has {}", *arguments_.ranks.rbegin(), counted(model.world_size(), "rank"))};
     }
     auto ranks = arguments_.ranks;
-    for (Rank rank = 0; arguments_.ranks.empty() && rank < evidence.world_size(); ++rank) ranks.insert(rank);
+    for (Rank rank = 0; arguments_.ranks.empty() && rank < model.world_size(); ++rank) ranks.insert(rank);
     return ranks;
   }
 
-  void print_new_output(const Evidence& evidence, const RankSet& ranks, bool is_last, const std::string& folder = {}) {
+  void print_new_output(const JobModel& model, const RankSet& ranks, bool is_last, const std::string& folder = {}) {
     for (const Rank rank : ranks) {
       for (const auto stream : {Stream::output, Stream::errors}) {
         const StoredLog log{directory_ + "/" + folder + log_file(rank, stream)};
@@ -142,7 +142,7 @@ class RunView {
           std::string tagged;
           const bool is_raw = arguments_.ranks.size() == 1;
           if (!is_raw && (more || is_last))
-            lines_[stream].add(tagged, rank, evidence.host_of(evidence.node_of(rank)), bytes, monotonic_now());
+            lines_[stream].add(tagged, rank, model.host_of(model.node_of(rank)), bytes, monotonic_now());
           print_result(is_raw ? bytes : tagged);
         }
       }

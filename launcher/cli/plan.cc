@@ -200,7 +200,7 @@ Job plan_job(const RunArguments& arguments, std::vector<Follower> followers) {
   return job;
 }
 
-Job plan_visit(const RunArguments& arguments) {
+Job plan_session(const RunArguments& arguments) {
   auto job = plan_job(arguments);
   job.bundle = Bundle::installed();
   job.manifest.policy.node_timeout = 1min;

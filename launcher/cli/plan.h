@@ -10,7 +10,7 @@ namespace rankwatch {
 Job plan_job(const RunArguments& arguments, std::vector<Follower> followers = {});
 
 // For the commands that visit the nodes without a job.
-Job plan_visit(const RunArguments& arguments);
+Job plan_session(const RunArguments& arguments);
 
 std::string text_plan(const Job& job);
 

@@ -46,7 +46,7 @@ namespace {
   }
   const auto last_resort = duplicate(feed.get());
   try {
-    supervise(job, std::move(feed), std::move(input));
+    coordinate(job, std::move(feed), std::move(input));
   } catch (const std::exception& error) {
     EventLoop loop;
     Feed{loop, duplicate(last_resort.get()), [](int) {}}.say(std::string{"rankwatch: "} + error.what() + "\n");

@@ -14,29 +14,29 @@
 namespace rankwatch {
 namespace {
 
-std::map<Node, Shaped> ask_all(Visit& visit, ShapeVerb verb) {
-  return visit.ask([&](Node /*node*/) { return Shape{.verb = verb}; });
+std::map<Node, Shaped> ask_all(AgentSession& session, ShapeVerb verb) {
+  return session.ask([&](Node /*node*/) { return Shape{.verb = verb}; });
 }
 
 // All nodes or none: an agent that is not told to keep its limits undoes them when it leaves.
-std::map<Node, Shaped> apply(Visit& visit, const Job& job, bool dry_run) {
-  if (!visit.failures.empty()) return {};
-  const ShapeOrders orders{job, visit.ready, 0};
-  auto answers = visit.ask([&](Node node) {
+std::map<Node, Shaped> apply(AgentSession& session, const Job& job, bool dry_run) {
+  if (!session.failures.empty()) return {};
+  const ShapeOrders orders{job, session.ready, 0};
+  auto answers = session.ask([&](Node node) {
     auto order = orders.at(0ms, node);
     order.verb = dry_run ? ShapeVerb::plan : ShapeVerb::apply;
     order.lasting = true;
     return order;
   });
-  if (!visit.failures.empty()) return {};
-  return dry_run ? answers : ask_all(visit, ShapeVerb::keep);
+  if (!session.failures.empty()) return {};
+  return dry_run ? answers : ask_all(session, ShapeVerb::keep);
 }
 
 SweepPoint measure(const std::string& directory, std::uint64_t rate, int status, bool& is_over) {
-  Evidence evidence{read_manifest(directory)};
-  read_records(directory, evidence.manifest, [&](const Record& record) { evidence.add(record); });
-  is_over = !evidence.launched || (evidence.stopping && evidence.stopping->signal != 0);
-  const auto time = evidence.ends.empty() ? 0ms : evidence.ends.back().time - evidence.launched_at;
+  JobModel model{read_manifest(directory)};
+  read_records(directory, model.manifest, [&](const Record& record) { model.add(record); });
+  is_over = !model.launched || (model.stopping && model.stopping->signal != 0);
+  const auto time = model.ends.empty() ? 0ms : model.ends.back().time - model.launched_at;
   return {.bits_per_second = rate,
           .seconds = static_cast<double>(time.count()) / 1000,
           .exit_status = status,
@@ -46,20 +46,20 @@ SweepPoint measure(const std::string& directory, std::uint64_t rate, int status,
 }  // namespace
 
 int shape_command(const RunArguments& arguments) {
-  const auto job = plan_visit(arguments);
-  Visit visit{job};
+  const auto job = plan_session(arguments);
+  AgentSession session{job};
   const auto answers = arguments.verb == Verb::shape_apply
-                           ? apply(visit, job, arguments.dry_run)
-                           : ask_all(visit, arguments.verb == Verb::shape_show ? ShapeVerb::show : ShapeVerb::clear);
+                           ? apply(session, job, arguments.dry_run)
+                           : ask_all(session, arguments.verb == Verb::shape_show ? ShapeVerb::show : ShapeVerb::clear);
   std::vector<HostLimits> hosts;
   hosts.reserve(answers.size());
   for (const auto& [node, answer] : answers)
     hosts.push_back({job.manifest.nodes[node].name(), answer.in_force, answer.removed, answer.commands});
   if (!hosts.empty()) print_result(arguments.format == Format::json ? json_limits(hosts) : text_limits(hosts));
-  for (const auto& [node, failure] : visit.failures)
+  for (const auto& [node, failure] : session.failures)
     print_error(Error{strf("{}: {}", job.manifest.nodes[node].name(), failure.what), failure.hint});
   if (hosts.empty() && arguments.verb == Verb::shape_apply) print_message("no node keeps a limit from this command");
-  return visit.failures.empty() ? 0 : kExitNoResult;
+  return session.failures.empty() ? 0 : kExitNoResult;
 }
 
 int sweep_command(const RunArguments& arguments) {

@@ -18,22 +18,22 @@
 namespace rankwatch {
 namespace {
 
-constexpr Millis kStartFailurePatience = 3s;  // for the other nodes to tell of their problems too
-constexpr Millis kCulpritPatience = 4s;       // for the rank that the victims lost to finish dying
-constexpr Millis kSettling = 300ms;           // for ranks that fail at the same moment
-constexpr Millis kStoppingPatience = 6s;      // with a silent node
-constexpr Millis kDiskPatience = 10s;
-constexpr Millis kWritePatience = 1s;  // before output is shown that is not yet stored
+constexpr Millis kStartFailureTimeout = 3s;  // for the other nodes to tell of their problems too
+constexpr Millis kCulpritTimeout = 4s;       // for the rank that the victims lost to finish dying
+constexpr Millis kSettling = 300ms;          // for ranks that fail at the same moment
+constexpr Millis kStoppingTimeout = 6s;      // with a silent node
+constexpr Millis kDiskTimeout = 10s;
+constexpr Millis kWriteTimeout = 1s;  // before output is shown that is not yet stored
 constexpr Millis kShortGrace = 500ms;
 constexpr Millis kLastOutput = 200ms;      // for helpers such as `tee` to pass on what they have
-constexpr Millis kServersPatience = 2s;    // for them to end by themselves once the workers have
+constexpr Millis kServersTimeout = 2s;     // for them to end by themselves once the workers have
 constexpr Millis kRepeatedSignal = 200ms;  // `timeout` and some shells deliver one signal twice
 constexpr std::size_t kMostBacklog = 64 << 20;
 
-class Conductor final : public Coordinator {
+class LiveAttempt final : public Attempt {
  public:
-  explicit Conductor(Surroundings surroundings)
-      : around_{std::move(surroundings)},
+  explicit LiveAttempt(Context context)
+      : context_{std::move(context)},
         journal_{job_.run_directory, job_.manifest,
                  [this, post = loop_.poster(lifetime_)](const std::string& why) {
                    post([this, why] { record({}, Warning{why}); });
@@ -41,17 +41,17 @@ class Conductor final : public Coordinator {
         control_{loop_, job_.run_directory,
                  [this](const std::string& request, const ControlServer::Answer& answer) { serve(request, answer); }},
         fleet_{loop_,
-               around_.children,
+               context_.children,
                job_,
                [this](Node node, Reply reply) { std::visit([&](auto& one) { on(node, one); }, reply); },
                [this](const Bootstrap& bootstrap) {
-                 around_.audience.send(
+                 context_.clients.send(
                      {.kind = FeedItem::Kind::bootstrap, .node = bootstrap.node, .bytes = encode(bootstrap)});
                },
                [this](Callback acknowledge) { after_writing_.then(std::move(acknowledge)); }},
         launch_{loop_, job_, fleet_, [this](std::optional<Node> node, const Event& event) { record(node, event); }},
         snapshots_{loop_, fleet_, launch_, journal_},
-        pace_{loop_, fleet_, journal_},
+        profiler_{loop_, fleet_, journal_},
         ticks_{loop_.every(100ms, [this] { tick(); })} {}
 
   void on_signal(int signal) override {
@@ -61,12 +61,12 @@ class Conductor final : public Coordinator {
     } else if (signal == 0) {
       stop({.cause = StopCause::launcher_killed, .signal = SIGKILL});
       fleet_.send_to_all(Stop{std::min(policy().grace, kShortGrace)});
-    } else if (!evidence().stopping) {
+    } else if (!model().stopping) {
       if (!job_.manifest.is_attached())
         say(strf("{}: stopping the job; its ranks have {} to end (again to end them now)", signal_name(signal),
                  format_duration(policy().grace)));
       stop({.cause = StopCause::signal, .signal = signal});
-    } else if (journal_.now() - stopped_at_ > kRepeatedSignal && !evidence().evicted) {
+    } else if (journal_.now() - stopped_at_ > kRepeatedSignal && !model().evicted) {
       hurry();
     }
   }
@@ -75,40 +75,40 @@ class Conductor final : public Coordinator {
   void give_up() override { stop({.cause = StopCause::our_failure}); }
 
  private:
-  [[nodiscard]] const Evidence& evidence() const { return journal_.evidence(); }
+  [[nodiscard]] const JobModel& model() const { return journal_.model(); }
   [[nodiscard]] const Policy& policy() const { return job_.manifest.policy; }
 
-  void say(const std::string& text) { narrator_.say(text); }
+  void say(const std::string& text) { reporter_.say(text); }
 
   template <typename Step>
   void on(Node node, const Step& step) {
     launch_.on(node, step);
   }
   void on(Node node, const Hello& hello) {
-    if (!evidence().stopping) launch_.on(node, hello);
+    if (!model().stopping) launch_.on(node, hello);
   }
-  void on(Node /*node*/, const Findings& /*findings*/) {}
-  void on(Node node, const Gather& share) { gatherings_.on(node, share); }
-  void on(Node /*node*/, const Profile& piece) { journal_.writer().append_to(profile_file(piece.rank), piece.bytes); }
+  void on(Node /*node*/, const CheckAnswer& /*findings*/) {}
+  void on(Node node, const Gather& share) { mpi_fences_.on(node, share); }
+  void on(Node /*node*/, const NsysPiece& piece) { journal_.writer().append_to(profile_file(piece.rank), piece.bytes); }
 
   void on(Node node, const InputTaken& /*taken*/) {
-    if (around_.input < 0) return fleet_.send(node, Input{});
-    reading_input_ = loop_.on_readable(around_.input, [this, node] {
-      const auto bytes = read_some(around_.input);
+    if (context_.input < 0) return fleet_.send(node, Input{});
+    reading_input_ = loop_.on_readable(context_.input, [this, node] {
+      const auto bytes = read_some(context_.input);
       if (!bytes) return;
       reading_input_.reset();
       fleet_.send(node, Input{*bytes});
     });
   }
 
-  void on(Node node, const Bursts& bursts) { pace_.on(node, bursts); }
+  void on(Node node, const Profiles& profiles) { profiler_.on(node, profiles); }
   void on(Node /*node*/, const Done& /*done*/) { finish_if_done(); }
 
   void on(Node node, Output& output) {
     if (!output.bytes.empty()) journal_.writer().append_to(log_file(output.rank, output.stream()), output.bytes);
     std::vector<Event> noted;
     notes_.add(output, [&](const Event& event) { noted.push_back(event); });
-    narrator_.pass_on(node, std::move(output));
+    reporter_.pass_on(node, std::move(output));
     for (const auto& event : noted) record(node, event);
   }
 
@@ -125,7 +125,7 @@ class Conductor final : public Coordinator {
 
   void record(std::optional<Node> node, const Event& event) {
     journal_.record(node, event);
-    narrator_.remark_on(node.value_or(0), event);
+    reporter_.remark_on(node.value_or(0), event);
     std::visit(Overloaded{
                    [&](const Launched&) { job_.manifest.is_attached() ? watch_attached() : begin_watching(); },
                    [&](const RankStarted&) { on_rank_started(); },
@@ -153,27 +153,27 @@ class Conductor final : public Coordinator {
   }
 
   void begin_watching() {
-    say(strf("starting {} on {}; the run is {}", counted(evidence().world_size(), "rank"),
+    say(strf("starting {} on {}; the run is {}", counted(model().world_size(), "rank"),
              counted(job_.targets.size(), "node"), job_.shown_directory));
-    narrator_.save_report(diagnose(evidence()));
+    reporter_.save_report(diagnose(model()));
     watch_.emplace(loop_, journal_, snapshots_,
                    Watch::Handlers{.on_notice = [this](const std::string& text) { say(text); },
-                                   .on_verdict = [this](const Verdict& verdict) { narrator_.show_finding(verdict); },
+                                   .on_verdict = [this](const Verdict& verdict) { reporter_.show_finding(verdict); },
                                    .on_overdue = [this] { stop({.cause = StopCause::hang}); }});
   }
 
   void on_rank_started() {
-    if (!job_.detach || std::ssize(evidence().pids) < evidence().world_size()) return;
-    static_cast<void>(journal_.writer().flush(kDiskPatience));
+    if (!job_.detach || std::ssize(model().pids) < model().world_size()) return;
+    static_cast<void>(journal_.writer().flush(kDiskTimeout));
     after_writing_.run_all();
-    around_.on_started();
+    context_.on_started();
   }
 
   // Slurm may kill this process too before the ranks have gone.
   void on_eviction() {
-    if (!evidence().evicted) return;
+    if (!model().evicted) return;
     stop({.cause = StopCause::signal, .signal = SIGTERM});
-    narrator_.show(diagnose(evidence()), "");
+    reporter_.show(diagnose(model()), "");
   }
 
   void on_start_failed() {
@@ -185,7 +185,7 @@ class Conductor final : public Coordinator {
   // The process waits, with its connections open, so the others are still where they were.
   void on_dying(Node node, const Dying& dying) {
     const auto release = [this, node, dying] { fleet_.send(node, Release{dying.pid}); };
-    if (evidence().stopping || (evidence().frozen && dying.signal == 0)) {
+    if (model().stopping || (model().frozen && dying.signal == 0)) {
       release();
     } else if (dying.signal == 0 && snapshots_.is_taking(Occasion::failure)) {
       held_.emplace_back(release);
@@ -200,39 +200,38 @@ class Conductor final : public Coordinator {
   void on_rank_ended(const RankEnded& end) {
     if (end.failed()) {
       fail();
-    } else if (!evidence().frozen && std::ssize(evidence().pids) == evidence().world_size() &&
-               std::all_of(evidence().running.begin(), evidence().running.end(),
-                           [&](Rank rank) { return evidence().serves(rank); })) {
+    } else if (!model().frozen && std::ssize(model().pids) == model().world_size() &&
+               std::all_of(model().running.begin(), model().running.end(),
+                           [&](Rank rank) { return model().serves(rank); })) {
       stop({.cause = StopCause::finished});
     }
   }
 
   // The survivors are looked at before they are stopped.
   void fail() {
-    if (failed_at_ || evidence().stopping) return;
+    if (failed_at_ || model().stopping) return;
     launch_.cancel();
     failed_at_ = journal_.now();
-    const auto* last = evidence().last_snapshot(Occasion::failure);
-    const bool is_fresh =
-        last != nullptr && !evidence().dying.empty() && *failed_at_ - last->time < 2 * kCulpritPatience;
-    if (evidence().launched && !is_fresh) snapshots_.take(Occasion::failure, "", [this](int /*number*/) { tick(); });
+    const auto* last = model().last_snapshot(Occasion::failure);
+    const bool is_fresh = last != nullptr && !model().dying.empty() && *failed_at_ - last->time < 2 * kCulpritTimeout;
+    if (model().launched && !is_fresh) snapshots_.take(Occasion::failure, "", [this](int /*number*/) { tick(); });
   }
 
   [[nodiscard]] bool has_learnt_enough(Millis waited) const {
-    if (!evidence().start_failures.empty() || !evidence().launched) {
-      const auto unreachable = std::count_if(evidence().start_failures.begin(), evidence().start_failures.end(),
+    if (!model().start_failures.empty() || !model().launched) {
+      const auto unreachable = std::count_if(model().start_failures.begin(), model().start_failures.end(),
                                              [](const auto& failure) { return failure.event.unreachable; });
-      return launch_.answers() + unreachable >= job_.targets.size() || waited >= kStartFailurePatience;
+      return launch_.answers() + unreachable >= job_.targets.size() || waited >= kStartFailureTimeout;
     }
     if (snapshots_.is_taking(Occasion::failure)) return false;
-    if (std::ssize(evidence().ends) == evidence().world_size() || !evidence().lost_nodes.empty()) return true;
-    return waited >= kCulpritPatience ||
-           (waited >= kSettling && !has_only_victims(evidence()) && !evidence().has_dying_rank());
+    if (std::ssize(model().ends) == model().world_size() || !model().lost_nodes.empty()) return true;
+    return waited >= kCulpritTimeout ||
+           (waited >= kSettling && !has_only_victims(model()) && !model().has_dying_rank());
   }
 
   void tick() {
-    fleet_.pause_output(journal_.writer().backlog() > kMostBacklog && !evidence().stopping);
-    if (failed_at_ && !evidence().stopping && has_learnt_enough(journal_.now() - *failed_at_))
+    fleet_.pause_output(journal_.writer().backlog() > kMostBacklog && !model().stopping);
+    if (failed_at_ && !model().stopping && has_learnt_enough(journal_.now() - *failed_at_))
       stop({.cause = StopCause::failure});
   }
 
@@ -242,16 +241,16 @@ class Conductor final : public Coordinator {
   }
 
   void stop(const Stopping& why) {
-    if (evidence().stopping) return;
+    if (model().stopping) return;
     launch_.cancel();
     stopped_at_ = journal_.now();
     journal_.record({}, why);
-    if (why.cause == StopCause::hang) narrator_.show(diagnose(evidence()), "ending the job");
-    fleet_.wind_down(kStoppingPatience);
+    if (why.cause == StopCause::hang) reporter_.show(diagnose(model()), "ending the job");
+    fleet_.wind_down(kStoppingTimeout);
     fleet_.send_to_all(Stop{.grace = policy().grace,
                             .delay = why.cause != StopCause::finished ? 0ms
-                                     : evidence().running.empty()     ? kLastOutput
-                                                                      : kServersPatience});
+                                     : model().running.empty()        ? kLastOutput
+                                                                      : kServersTimeout});
     finish_if_done();
   }
 
@@ -265,7 +264,7 @@ class Conductor final : public Coordinator {
       on_end_.push_back(answer);
       stop({.cause = StopCause::signal, .signal = SIGTERM});
       if (request == "kill") hurry();
-    } else if (request == "stacks" && evidence().launched && !evidence().stopping) {
+    } else if (request == "stacks" && model().launched && !model().stopping) {
       snapshots_.take(Occasion::user, "", answer_when_written);
     } else {
       answer_when_written(0);
@@ -273,36 +272,36 @@ class Conductor final : public Coordinator {
   }
 
   void finish_if_done() {
-    if (!evidence().stopping || !fleet_.is_finished() || std::exchange(finishing_, true)) return;
+    if (!model().stopping || !fleet_.is_finished() || std::exchange(finishing_, true)) return;
     fleet_.dismiss([this] { finish(); });
   }
 
   void finish() {
-    const auto verdict = diagnose(evidence());
-    const int status = exit_status_of(evidence(), verdict);
+    const auto verdict = diagnose(model());
+    const int status = exit_status_of(model(), verdict);
     journal_.record({}, Ended{status});
-    narrator_.conclude(verdict, status);
-    if (!journal_.writer().flush(kDiskPatience))
+    reporter_.conclude(verdict, status);
+    if (!journal_.writer().flush(kDiskTimeout))
       say("warning: the disk is full or does not answer, so the run directory is incomplete");
     after_writing_.run_all();
     control_.close();
     for (const auto& answer : on_end_) answer(std::to_string(status));
-    around_.on_end(status, on_end_.empty() ? plan_restart(evidence(), verdict, !job_.spares.empty()) : RestartPlan{});
+    context_.on_end(status, on_end_.empty() ? plan_restart(model(), verdict, !job_.spares.empty()) : RestartPlan{});
   }
 
-  Surroundings around_;
-  const Job& job_ = around_.job;
-  EventLoop& loop_ = around_.loop;
+  Context context_;
+  const Job& job_ = context_.job;
+  EventLoop& loop_ = context_.loop;
   Lifetime lifetime_;
   Journal journal_;
-  AfterWriting after_writing_{loop_, journal_.writer(), kWritePatience};
-  Narrator narrator_{around_, journal_, after_writing_};
+  AfterWriting after_writing_{loop_, journal_.writer(), kWriteTimeout};
+  Reporter reporter_{context_, journal_, after_writing_};
   ControlServer control_;
   Fleet fleet_;
   Launch launch_;
   Snapshots snapshots_;
-  PaceWatch pace_;
-  Gatherings gatherings_{fleet_, evidence()};
+  Profiler profiler_;
+  MpiFences mpi_fences_{fleet_, model()};
   Subscription reading_input_;
   OutputNotes notes_;
   Subscription ticks_;
@@ -317,8 +316,6 @@ class Conductor final : public Coordinator {
 
 }  // namespace
 
-std::unique_ptr<Coordinator> start_coordinator(Surroundings surroundings) {
-  return std::make_unique<Conductor>(std::move(surroundings));
-}
+std::unique_ptr<Attempt> start_attempt_of(Context context) { return std::make_unique<LiveAttempt>(std::move(context)); }
 
 }  // namespace rankwatch

@@ -10,20 +10,20 @@
 
 namespace rankwatch {
 
-struct Surroundings {
+struct Context {
   EventLoop& loop;
   Children& children;
   const Job& job;
-  Audience& audience;
+  Clients& clients;
   Notifier& notifier;
   int input = -1;  // for rank 0
   Callback on_started;
   std::function<void(int exit_status, const RestartPlan&)> on_end;
 };
 
-class Coordinator {
+class Attempt {
  public:
-  virtual ~Coordinator() = default;
+  virtual ~Attempt() = default;
 
   // 0: the command that started the job is gone.
   virtual void on_signal(int signal) = 0;
@@ -32,6 +32,6 @@ class Coordinator {
   virtual void give_up() = 0;
 };
 
-std::unique_ptr<Coordinator> start_coordinator(Surroundings surroundings);
+std::unique_ptr<Attempt> start_attempt_of(Context context);
 
 }  // namespace rankwatch

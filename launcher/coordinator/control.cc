@@ -61,14 +61,14 @@ void ControlServer::accept() {
   });
 }
 
-std::optional<std::string> ask_coordinator(const std::string& directory, const std::string& request, Millis patience) {
+std::optional<std::string> ask_coordinator(const std::string& directory, const std::string& request, Millis timeout) {
   const auto folder = open_file(directory, O_PATH);
   auto socket = connect_unix(socket_in(folder));
   if (!socket) socket = connect_unix(stand_in_for(folder));
   const auto line = request + "\n";
   if (!socket || ::send(socket.get(), line.data(), line.size(), MSG_NOSIGNAL) < 0) return std::nullopt;
-  if (!await_readable(socket.get(), patience)) {
-    throw Error{strf("the run's coordinator did not answer in {}", format_duration(patience)),
+  if (!await_readable(socket.get(), timeout)) {
+    throw Error{strf("the run's coordinator did not answer in {}", format_duration(timeout)),
                 "it may be stopped, or its disk may hang"};
   }
   const auto answer = read_some(socket.get()).value_or("");

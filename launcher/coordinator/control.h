@@ -39,6 +39,6 @@ class ControlServer {
 };
 
 // Nothing if no coordinator serves the directory. Throws Error if one does, and does not answer in time.
-std::optional<std::string> ask_coordinator(const std::string& directory, const std::string& request, Millis patience);
+std::optional<std::string> ask_coordinator(const std::string& directory, const std::string& request, Millis timeout);
 
 }  // namespace rankwatch

@@ -12,14 +12,14 @@
 namespace rankwatch {
 namespace {
 
-class Supervisor {
+class Coordinator {
  public:
-  Supervisor(Job job, UniqueFd feed, UniqueFd input)
+  Coordinator(Job job, UniqueFd feed, UniqueFd input)
       : job_{std::move(job)},
         input_{std::move(input)},
         signals_{loop_.on_signals({SIGTERM, SIGINT, SIGUSR1, SIGUSR2}, [this](int signal) { on_signal(0, signal); })},
-        audience_{loop_, job_, std::move(feed), [this](Node node, int signal) { on_signal(node, signal); }},
-        notifier_{loop_, children_, job_.notify, [this](const std::string& text) { audience_.say(text); }} {
+        clients_{loop_, job_, std::move(feed), [this](Node node, int signal) { on_signal(node, signal); }},
+        notifier_{loop_, children_, job_.notify, [this](const std::string& text) { clients_.say(text); }} {
     start_attempt();
   }
 
@@ -29,7 +29,7 @@ class Supervisor {
         loop_.run();
         ::_exit(0);  // connection threads may still be waiting for dead nodes
       } catch (const std::exception& error) {
-        audience_.say(strf("internal error: {}", error.what()));
+        clients_.say(strf("internal error: {}", error.what()));
         if (errors >= 3 || !attempt_) ::_exit(kExitOurFailure);
         attempt_->give_up();
       }
@@ -40,23 +40,23 @@ class Supervisor {
   void start_attempt() {
     Strings names;
     for (const auto& node : job_.manifest.nodes) names.push_back(node.name());
-    audience_.send_to_all({.kind = FeedItem::Kind::hosts, .bytes = join(names, "\n")});
-    attempt_ = start_coordinator({.loop = loop_,
-                                  .children = children_,
-                                  .job = job_,
-                                  .audience = audience_,
-                                  .notifier = notifier_,
-                                  .input = input_.get(),
-                                  .on_started = [this] { on_started(); },
-                                  .on_end =
-                                      [this](int status, const RestartPlan& plan) {
-                                        next_step_ =
-                                            loop_.after(0ms, [this, status, plan] { end_attempt(status, plan); });
-                                      }});
+    clients_.send_to_all({.kind = FeedItem::Kind::hosts, .bytes = join(names, "\n")});
+    attempt_ = start_attempt_of({.loop = loop_,
+                                 .children = children_,
+                                 .job = job_,
+                                 .clients = clients_,
+                                 .notifier = notifier_,
+                                 .input = input_.get(),
+                                 .on_started = [this] { on_started(); },
+                                 .on_end =
+                                     [this](int status, const RestartPlan& plan) {
+                                       next_step_ =
+                                           loop_.after(0ms, [this, status, plan] { end_attempt(status, plan); });
+                                     }});
   }
 
   void on_started() {
-    if (!std::exchange(has_started_, true) && job_.detach) audience_.send_to_all({.kind = FeedItem::Kind::started});
+    if (!std::exchange(has_started_, true) && job_.detach) clients_.send_to_all({.kind = FeedItem::Kind::started});
   }
 
   void on_signal(Node node, int signal) {
@@ -73,24 +73,24 @@ class Supervisor {
   }
 
   void end_attempt(int status, const RestartPlan& plan) {
-    if (!plan.refusal.empty()) audience_.say("the job is not restarted: " + plan.refusal);
+    if (!plan.refusal.empty()) clients_.say("the job is not restarted: " + plan.refusal);
     if (plan.attempt && is_wanted_) {
       try {
         return restart(plan);
       } catch (const Error& error) {
-        audience_.say(strf("the job cannot be restarted: {}", error.what()));
+        clients_.say(strf("the job cannot be restarted: {}", error.what()));
         if (!attempt_) ::_exit(status);
       }
     }
-    notifier_.when_done([this, status] { audience_.close(status, [this] { loop_.stop(); }); });
+    notifier_.when_done([this, status] { clients_.close(status, [this] { loop_.stop(); }); });
   }
 
   void restart(const RestartPlan& plan) {
     auto& manifest = job_.manifest;
     manifest.attempts.push_back(*plan.attempt);
-    audience_.say(strf("restart {} of at most {}; the last attempt's evidence is in {}/attempts/{}",
-                       manifest.attempts.size(), manifest.policy.max_restarts, job_.shown_directory,
-                       manifest.attempts.size()));
+    clients_.say(strf("restart {} of at most {}; the last attempt's evidence is in {}/attempts/{}",
+                      manifest.attempts.size(), manifest.policy.max_restarts, job_.shown_directory,
+                      manifest.attempts.size()));
     for (const Node node : plan.at_fault) {
       if (!job_.spares.empty()) replace(node);
     }
@@ -103,7 +103,7 @@ class Supervisor {
     const auto spare = job_.spares.front();
     job_.spares.erase(job_.spares.begin());
     auto& host = job_.manifest.nodes[node];
-    audience_.say(strf("{} takes the place of {}", spare.host.name(), host.name()));
+    clients_.say(strf("{} takes the place of {}", spare.host.name(), host.name()));
     for (auto& shape : job_.shapes) {
       for (auto* name : {&shape.on, &shape.limit.peer}) *name = *name == host.name() ? spare.host.name() : *name;
     }
@@ -119,9 +119,9 @@ class Supervisor {
   EventLoop loop_;
   Children children_{loop_};
   Subscription signals_;
-  Audience audience_;
+  Clients clients_;
   Notifier notifier_;
-  std::unique_ptr<Coordinator> attempt_;
+  std::unique_ptr<Attempt> attempt_;
   Subscription next_step_;
   bool has_started_ = false;
   bool is_wanted_ = true;
@@ -129,8 +129,8 @@ class Supervisor {
 
 }  // namespace
 
-void supervise(Job job, UniqueFd feed, UniqueFd input) {
-  Supervisor{std::move(job), std::move(feed), std::move(input)}.run();
+void coordinate(Job job, UniqueFd feed, UniqueFd input) {
+  Coordinator{std::move(job), std::move(feed), std::move(input)}.run();
 }
 
 }  // namespace rankwatch

@@ -7,6 +7,6 @@
 namespace rankwatch {
 
 // `feed` leads to the `run` command; see feed.h. `input` is for rank 0, and may be closed. The run directory exists.
-[[noreturn]] void supervise(Job job, UniqueFd feed, UniqueFd input);
+[[noreturn]] void coordinate(Job job, UniqueFd feed, UniqueFd input);
 
 }  // namespace rankwatch

@@ -125,7 +125,7 @@ MeetingPlace place_of(CommandLine& line) {
     line.note("--node-rank has no effect with c10d: the node at the endpoint is first, and the rest follow by name");
   for (const auto& setting : split(line.value_of("rdzv-conf").value_or(""), ",;")) {
     if (starts_with_any(setting, {"timeout=", "join_timeout="})) {
-      place.patience = parse_duration(setting.substr(setting.find('=') + 1));
+      place.timeout = parse_duration(setting.substr(setting.find('=') + 1));
     } else {
       line.note(strf("--rdzv-conf {} has no effect", printable(setting)));
     }

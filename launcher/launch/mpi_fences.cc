@@ -2,11 +2,11 @@
 
 namespace rankwatch {
 
-void Gatherings::on(Node node, const Gather& share) {
+void MpiFences::on(Node node, const Gather& share) {
   auto& shares = shares_[share.key];
   shares[node].push_back(share.bytes);
-  const auto awaited = share.ranks.empty() ? evidence_.manifest.nodes.size()
-                                           : evidence_.nodes_of({share.ranks.begin(), share.ranks.end()}).size();
+  const auto awaited = share.ranks.empty() ? model_.manifest.nodes.size()
+                                           : model_.nodes_of({share.ranks.begin(), share.ranks.end()}).size();
   if (shares.size() < awaited) return;
   Gathered whole{.key = share.key};
   for (const auto& [giver, given] : shares) whole.bytes += given.front();

@@ -11,15 +11,15 @@
 
 namespace rankwatch {
 
-class Gatherings {
+class MpiFences {
  public:
-  Gatherings(Fleet& fleet, const Evidence& evidence) : fleet_{fleet}, evidence_{evidence} {}
+  MpiFences(Fleet& fleet, const JobModel& model) : fleet_{fleet}, model_{model} {}
 
   void on(Node node, const Gather& share);
 
  private:
   Fleet& fleet_;
-  const Evidence& evidence_;
+  const JobModel& model_;
   std::map<std::string, std::map<Node, std::deque<std::string>>> shares_;
 };
 

@@ -16,7 +16,7 @@ namespace {
 constexpr auto kRemoteCommand = "exec sh";  // every kind of login shell understands this much
 constexpr int kMostProxyHandshakes = 8;     // by default sshd starts to drop connections at ten that are not logged in
 constexpr std::size_t kMostKeptText = 16384;
-constexpr Millis kLastWordsPatience = 100ms;
+constexpr Millis kLastWordsTimeout = 100ms;
 
 }  // namespace
 
@@ -185,7 +185,7 @@ void Channel::open_tunnel() {
 void Channel::on_closed() {
   closed_ = true;
   if (ended_) return;
-  next_step_ = starter_.loop.after(kLastWordsPatience, [this] {
+  next_step_ = starter_.loop.after(kLastWordsTimeout, [this] {
     if (!running_) {
       end({system_ssh_error(*target_, error_text_)});
       return;

@@ -11,9 +11,9 @@ namespace {
 constexpr Millis kTick = 500ms;
 constexpr Millis kSilentAfter = 4s;
 constexpr Millis kRejoinAfter = 2s;
-constexpr Millis kRejoinPatience = 30s;
-constexpr Millis kStartPatience = 3min;  // a slow link must carry the bundle
-constexpr Millis kLeavePatience = 2s;
+constexpr Millis kRejoinTimeout = 30s;
+constexpr Millis kStartTimeout = 3min;  // a slow link must carry the bundle
+constexpr Millis kLeaveTimeout = 2s;
 constexpr std::size_t kMostAddresses = 2;  // each costs a node a time-out where a firewall drops packets
 constexpr std::string_view kPeerPrefix = "node-";
 
@@ -35,7 +35,7 @@ Fleet::Fleet(EventLoop& loop, Children& children, const Job& job, OnReply on_rep
                .identity = job.identity},
       router_{loop, keys_, agent_keys_.public_key,
               [this](const std::string& peer, std::string_view packet) { on_packet(peer, packet); }},
-      patience_{job.manifest.policy.node_timeout},
+      timeout_{job.manifest.policy.node_timeout},
       ticks_{loop.every(kTick, [this] { tick(); })} {
   router_.bind("ipc://" + starter_.router_socket);
   if (std::any_of(job.targets.begin(), job.targets.end(), [](const auto& target) { return target.has_value(); }))
@@ -153,10 +153,10 @@ void Fleet::tick() {
 
 void Fleet::check(Node node, Millis now) {
   auto& member = members_[node];
-  if (member.stage == Stage::connecting && now - member.opened_at > kStartPatience) {
+  if (member.stage == Stage::connecting && now - member.opened_at > kStartTimeout) {
     give_up(
         node,
-        StartFailed{.what = "its agent did not answer in " + format_duration(kStartPatience),
+        StartFailed{.what = "its agent did not answer in " + format_duration(kStartTimeout),
                     .hint = "check that the shell start-up files there neither wait for input nor start another shell",
                     .unreachable = true});
   }
@@ -164,15 +164,15 @@ void Fleet::check(Node node, Millis now) {
   if (member.stage != Stage::present) return;
 
   const auto silence = heard_until_ - member.heard_at;
-  if (silence >= std::min(kSilentAfter, patience_) && !std::exchange(member.silent, true))
+  if (silence >= std::min(kSilentAfter, timeout_) && !std::exchange(member.silent, true))
     on_reply_(node, Observed{NodeSilent{silence}});
   if (member.stage != Stage::present) return;
-  if (silence >= patience_) {
-    give_up(node, NodeLost{"it has been silent for " + format_duration(patience_)});
+  if (silence >= timeout_) {
+    give_up(node, NodeLost{"it has been silent for " + format_duration(timeout_)});
   } else if (silence >= kRejoinAfter &&
-             now - member.opened_at >= (member.channel ? std::max(kRejoinPatience, silence / 4) : kRejoinAfter)) {
+             now - member.opened_at >= (member.channel ? std::max(kRejoinTimeout, silence / 4) : kRejoinAfter)) {
     // A new channel becomes a tunnel to the agent, or finds the agent gone and clears up after it.
-    if (!member.channel || silence >= kRejoinPatience) open_channel(node, true);
+    if (!member.channel || silence >= kRejoinTimeout) open_channel(node, true);
   }
 }
 
@@ -210,8 +210,8 @@ bool Fleet::is_finished() const {
                       [](const Member& member) { return member.stage == Stage::present; });
 }
 
-void Fleet::wind_down(Millis patience) {
-  patience_ = std::min(patience_, patience);
+void Fleet::wind_down(Millis timeout) {
+  timeout_ = std::min(timeout_, timeout);
   for (auto& member : members_) {
     if (member.stage != Stage::connecting) continue;
     member.stage = Stage::gone;
@@ -221,13 +221,13 @@ void Fleet::wind_down(Millis patience) {
 
 void Fleet::dismiss(Callback on_gone) {
   send_to_all(Leave{});
-  leaving_ = loop_.every(2ms, [this, on_gone = std::move(on_gone), deadline = monotonic_now() + kLeavePatience] {
+  leaving_ = loop_.every(2ms, [this, on_gone = std::move(on_gone), deadline = monotonic_now() + kLeaveTimeout] {
     // A keeper's channel closes when it exits. Where the channel was lost earlier, all that is needed is that Leave
     // gets out.
     const auto lingers = [&](const Member& member) {
       return member.stage == Stage::done && (srun_            ? !srun_->has_closed()
                                              : member.channel ? !member.channel->has_closed()
-                                                              : monotonic_now() < deadline - kLeavePatience + 200ms);
+                                                              : monotonic_now() < deadline - kLeaveTimeout + 200ms);
     };
     if (monotonic_now() < deadline && std::any_of(members_.begin(), members_.end(), lingers)) return;
     leaving_.reset();

@@ -41,7 +41,7 @@ class Fleet {
   [[nodiscard]] bool is_finished() const;
 
   // For a job that stops: gives up on nodes that are not yet connected, and on others once they are silent this long.
-  void wind_down(Millis patience);
+  void wind_down(Millis timeout);
   // Tells the agents to go, and calls back when they have, or have had their time.
   void dismiss(Callback on_gone);
 
@@ -77,7 +77,7 @@ class Fleet {
   KeyPair agent_keys_ = make_key_pair();
   Router router_;
   int port_ = 0;
-  Millis patience_;
+  Millis timeout_;
   std::vector<Member> members_;
   std::optional<Srun> srun_;
   Millis ticked_at_ = monotonic_now();

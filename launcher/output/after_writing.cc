@@ -18,7 +18,7 @@ void AfterWriting::run_all() {
 void AfterWriting::ask() {
   is_asking_ = true;
   asked_for_ = waiting_.size();
-  deadline_ = loop_.after(patience_, [this] {
+  deadline_ = loop_.after(timeout_, [this] {
     is_stalled_ = true;
     run_all();
   });

@@ -11,8 +11,7 @@ namespace rankwatch {
 
 class AfterWriting {
  public:
-  AfterWriting(EventLoop& loop, RunWriter& writer, Millis patience)
-      : loop_{loop}, writer_{writer}, patience_{patience} {}
+  AfterWriting(EventLoop& loop, RunWriter& writer, Millis timeout) : loop_{loop}, writer_{writer}, timeout_{timeout} {}
 
   // Callbacks run in order, once what the writer has been given by now is written.
   void then(Callback callback);
@@ -25,7 +24,7 @@ class AfterWriting {
 
   EventLoop& loop_;
   RunWriter& writer_;
-  Millis patience_;
+  Millis timeout_;
   std::deque<Callback> waiting_;
   std::size_t asked_for_ = 0;  // of those, by the question that is with the writer
   bool is_asking_ = false;

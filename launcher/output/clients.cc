@@ -10,11 +10,11 @@
 namespace rankwatch {
 namespace {
 
-constexpr Millis kFollowerPatience = 10s;
+constexpr Millis kFollowerTimeout = 10s;
 
 }  // namespace
 
-Audience::Audience(EventLoop& loop, const Job& job, UniqueFd feed, const std::function<void(Node, int)>& on_signal)
+Clients::Clients(EventLoop& loop, const Job& job, UniqueFd feed, const std::function<void(Node, int)>& on_signal)
     : loop_{loop} {
   feeds_.emplace_back(loop, std::move(feed), [on_signal](int signal) { on_signal(0, signal); });
   for (const auto& follower : job.followers) {
@@ -28,17 +28,17 @@ Audience::Audience(EventLoop& loop, const Job& job, UniqueFd feed, const std::fu
   }
 }
 
-void Audience::send_to_all(const FeedItem& item) {
+void Clients::send_to_all(const FeedItem& item) {
   for (auto& feed : feeds_) feed.send(item);
 }
 
 // A follower hangs up once it has everything. One that is cut off is not waited for.
-void Audience::close(int exit_status, const Callback& on_closed) {
+void Clients::close(int exit_status, const Callback& on_closed) {
   for (auto& feed : feeds_) {
     feed.close({.kind = FeedItem::Kind::exit, .number = exit_status},
                [this, is_first = &feed == &feeds_.front()] { has_closed_ |= is_first; });
   }
-  const auto check = [this, on_closed, deadline = monotonic_now() + kFollowerPatience] {
+  const auto check = [this, on_closed, deadline = monotonic_now() + kFollowerTimeout] {
     if (has_closed_ && (relays_.use_count() == 1 || monotonic_now() > deadline)) on_closed();
   };
   closing_ = loop_.every(2ms, check);

@@ -10,10 +10,10 @@
 
 namespace rankwatch {
 
-class Audience {
+class Clients {
  public:
   // `on_signal` gets 0 when a node's command is gone.
-  Audience(EventLoop& loop, const Job& job, UniqueFd feed, const std::function<void(Node, int)>& on_signal);
+  Clients(EventLoop& loop, const Job& job, UniqueFd feed, const std::function<void(Node, int)>& on_signal);
 
   void say(const std::string& text) { show("rankwatch: " + text + "\n"); }
   void show(const std::string& text) { send_to_all({.bytes = text}); }

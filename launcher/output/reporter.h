@@ -8,10 +8,10 @@
 
 namespace rankwatch {
 
-class Narrator {
+class Reporter {
  public:
-  Narrator(const Surroundings& around, Journal& journal, AfterWriting& after_writing)
-      : around_{around}, journal_{journal}, evidence_{journal.evidence()}, after_writing_{after_writing} {}
+  Reporter(const Context& context, Journal& journal, AfterWriting& after_writing)
+      : context_{context}, journal_{journal}, model_{journal.model()}, after_writing_{after_writing} {}
 
   void say(const std::string& text);
   void pass_on(Node node, Output output);
@@ -31,9 +31,9 @@ class Narrator {
   void note_silence(Node node, std::optional<Millis> back_after);
   void tell_of_silences();
 
-  const Surroundings& around_;
+  const Context& context_;
   Journal& journal_;
-  const Evidence& evidence_;
+  const JobModel& model_;
   AfterWriting& after_writing_;
   std::set<std::string> said_;
   bool warned_of_sockets_ = false;

@@ -28,24 +28,24 @@ void print(const Document& document, Format format) {
   print_result(wants_colour(STDOUT_FILENO) ? coloured(as_text(document)) : as_text(document));
 }
 
-void print(const Evidence& evidence, const Verdict& verdict, Format format) {
-  if (format == Format::json) return print_result(json_report(evidence, verdict));
-  print(document_of(evidence, verdict), format);
+void print(const JobModel& model, const Verdict& verdict, Format format) {
+  if (format == Format::json) return print_result(json_report(model, verdict));
+  print(document_of(model, verdict), format);
 }
 
-Evidence read_run(const std::string& directory, History* history = nullptr) {
-  Evidence evidence{read_manifest(directory)};
-  read_records(directory, evidence.manifest, [&](const Record& record) {
-    evidence.add(record);
-    if (history != nullptr) history->add(record, evidence.manifest);
+JobModel read_run(const std::string& directory, History* history = nullptr) {
+  JobModel model{read_manifest(directory)};
+  read_records(directory, model.manifest, [&](const Record& record) {
+    model.add(record);
+    if (history != nullptr) history->add(record, model.manifest);
   });
-  return evidence;
+  return model;
 }
 
 // The culprits' first.
-std::vector<Excerpt> excerpts_of(const std::string& directory, const Evidence& evidence, const Verdict& verdict) {
+std::vector<Excerpt> excerpts_of(const std::string& directory, const JobModel& model, const Verdict& verdict) {
   std::vector<Rank> ranks{verdict.ranks.begin(), verdict.ranks.end()};
-  for (Rank rank = 0; rank < evidence.world_size() && ranks.size() < kMostShownRanks; ++rank) {
+  for (Rank rank = 0; rank < model.world_size() && ranks.size() < kMostShownRanks; ++rank) {
     if (!verdict.ranks.contains(rank)) ranks.push_back(rank);
   }
   ranks.resize(std::min(ranks.size(), kMostShownRanks));
@@ -55,8 +55,7 @@ std::vector<Excerpt> excerpts_of(const std::string& directory, const Evidence& e
       const StoredLog log{directory + "/" + log_file(rank, stream)};
       if (log.end() == 0) continue;
       excerpts.push_back(
-          {strf("{}, standard {}", evidence.name_ranks_and_hosts({rank}),
-                stream == Stream::errors ? "error" : "output"),
+          {strf("{}, standard {}", model.name_ranks_and_hosts({rank}), stream == Stream::errors ? "error" : "output"),
            log.end() <= kHead + kTail ? log.text() : log.text(0, kHead) + "\n[...]\n" + log.text(log.end() - kTail)});
     }
   }
@@ -78,20 +77,20 @@ Compared subject_of(const std::string& path) {
   Transcript transcript;
   const auto directory = as_run(path);
   if (!directory) {
-    // A pid in the tag would keep the same speaker of two jobs apart.
-    LogImporter importer{[&](const std::string& speaker, std::string_view line) {
-      transcript.add(parse_number<int>(speaker) ? "rank " + speaker : "", line);
+    // A pid in the tag would keep the same source of two jobs apart.
+    LogImporter importer{[&](const std::string& source, std::string_view line) {
+      transcript.add(parse_number<int>(source) ? "rank " + source : "", line);
     }};
     import_logs({path}, importer);
-    auto evidence = importer.finish();
-    return {path, std::move(evidence), std::move(transcript)};
+    auto model = importer.finish();
+    return {path, std::move(model), std::move(transcript)};
   }
-  auto evidence = read_run(*directory);
-  for (Rank rank = 0; rank < evidence.world_size(); ++rank) {
+  auto model = read_run(*directory);
+  for (Rank rank = 0; rank < model.world_size(); ++rank) {
     for (const auto stream : {Stream::output, Stream::errors}) {
-      const auto speaker = strf("rank {}{}", rank, stream == Stream::errors ? "'s standard error" : "");
+      const auto source = strf("rank {}{}", rank, stream == Stream::errors ? "'s standard error" : "");
       LineSplitter lines{[&](std::string_view line, bool redraws) {
-        if (!redraws && !trim(line).empty()) transcript.add(speaker, printable(line));
+        if (!redraws && !trim(line).empty()) transcript.add(source, printable(line));
       }};
       const StoredLog log{*directory + "/" + log_file(rank, stream)};
       std::uint64_t offset = 0;
@@ -99,7 +98,7 @@ Compared subject_of(const std::string& path) {
       lines.finish();
     }
   }
-  return {path, std::move(evidence), std::move(transcript)};
+  return {path, std::move(model), std::move(transcript)};
 }
 
 }  // namespace
@@ -113,10 +112,10 @@ void report_command(const std::string& directory, const LookArguments& arguments
   }
   const auto source = arguments.redact ? redacted_run(directory) : std::make_shared<const std::string>(directory);
   History history;
-  const auto evidence = read_run(*source, arguments.format == Format::html ? &history : nullptr);
-  const auto verdict = diagnose(evidence);
-  if (arguments.format != Format::html) return print(evidence, verdict, arguments.format);
-  print_result(html_report(evidence, verdict, history, excerpts_of(*source, evidence, verdict)));
+  const auto model = read_run(*source, arguments.format == Format::html ? &history : nullptr);
+  const auto verdict = diagnose(model);
+  if (arguments.format != Format::html) return print(model, verdict, arguments.format);
+  print_result(html_report(model, verdict, history, excerpts_of(*source, model, verdict)));
 }
 
 void explain_command(const LookArguments& arguments) {
@@ -124,10 +123,10 @@ void explain_command(const LookArguments& arguments) {
     return report_command(*directory, arguments);
   LogImporter importer;
   import_logs(arguments.paths, importer);
-  const auto evidence = importer.finish();
-  const auto verdict = diagnose(evidence);
-  if (arguments.format != Format::html) return print(evidence, verdict, arguments.format);
-  print_result(html_report(evidence, verdict, {}, importer.excerpts()));
+  const auto model = importer.finish();
+  const auto verdict = diagnose(model);
+  if (arguments.format != Format::html) return print(model, verdict, arguments.format);
+  print_result(html_report(model, verdict, {}, importer.excerpts()));
 }
 
 void compare_command(const LookArguments& arguments) {

@@ -16,25 +16,25 @@ constexpr Millis kLongestGap = 2min;  // between the samples that are kept for t
 
 void Journal::record(Record record) {
   const auto node = record.node;
-  evidence_.add(record);
+  model_.add(record);
   const auto* gpus = std::get_if<GpuState>(&record.event);
-  if (const auto* snapshot = gpus != nullptr ? evidence_.snapshot(gpus->snapshot) : nullptr;
-      snapshot != nullptr && node) {
+  if (const auto* snapshot = gpus != nullptr ? model_.snapshot(gpus->snapshot) : nullptr; snapshot != nullptr && node) {
     writer_.replace(
-        {.path = blob_file(gpus->snapshot, *node, "gpus.json"), .content = json_gpus(evidence_, *node, *snapshot)});
+        {.path = blob_file(gpus->snapshot, *node, "gpus.json"), .content = json_gpus(model_, *node, *snapshot)});
   }
 
   if (std::holds_alternative<Health>(record.event) && !is_news(record)) {
     health_[node.value_or(0)] = std::move(record);
     return;
   }
-  const bool is_routine = std::holds_alternative<Sample>(record.event) || std::holds_alternative<Glance>(record.event);
+  const bool is_routine =
+      std::holds_alternative<Counters>(record.event) || std::holds_alternative<StackPoll>(record.event);
   const auto time = record.time;
   held_.push_back(std::move(record));
-  // Movement is seen by comparing with the glance before.
-  const auto& policy = evidence_.manifest.policy;
-  const auto horizon = 2 * (glance_interval(policy) + sample_interval(policy));
-  const auto moved = evidence_.motion.last_moved();
+  // Movement is seen by comparing with the poll before.
+  const auto& policy = model_.manifest.policy;
+  const auto horizon = 2 * (poll_interval(policy) + sample_interval(policy));
+  const auto moved = model_.timelines.last_moved();
   for (; !held_.empty() && held_.front().time < moved - horizon; held_.pop_front()) {
     if (is_worth_keeping(held_.front())) writer_.append(held_.front());
   }
@@ -48,22 +48,22 @@ bool Journal::is_news(const Record& record) {
   for (const auto& gpu : health.state.gpus) problems += join(faults_since({}, gpu), ",");
   const Node node = record.node.value_or(0);
   const auto [kept, is_first] = health_kept_.try_emplace(node);
-  if (!is_first && !evidence_.frozen && kept->second.second == problems &&
+  if (!is_first && !model_.frozen && kept->second.second == problems &&
       record.time - kept->second.first < std::min(record.time / 10, kLongestGap))
     return false;
   kept->second = {record.time, problems};
-  if (auto older = health_.extract(node); older && evidence_.frozen) held_.push_back(std::move(older.mapped()));
+  if (auto older = health_.extract(node); older && model_.frozen) held_.push_back(std::move(older.mapped()));
   return true;
 }
 
 bool Journal::is_worth_keeping(const Record& record) {
-  const auto* sample = std::get_if<Sample>(&record.event);
+  const auto* sample = std::get_if<Counters>(&record.event);
   if (sample == nullptr) return false;
   auto& kept_at = sample_kept_at_[record.node.value_or(0)];
   const bool is_due = record.time - kept_at >= std::min(record.time / 10, kLongestGap);
   if (is_due) kept_at = record.time;
   return is_due || std::any_of(sample->ranks.begin(), sample->ranks.end(),
-                               [](const RankSample& rank) { return !rank.opened.empty() || !rank.closed.empty(); });
+                               [](const RankCounters& rank) { return !rank.opened.empty() || !rank.closed.empty(); });
 }
 
 void Journal::release() {

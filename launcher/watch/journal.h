@@ -1,6 +1,6 @@
 // The run's evidence, in memory and on disk.
 //
-// Samples and glances of a job that moves are of no use once it has been seen to move again, so most are never written.
+// Samples and polls of a job that moves are of no use once it has been seen to move again, so most are never written.
 // Those that a verdict can rest on always are.
 #pragma once
 
@@ -14,7 +14,7 @@ namespace rankwatch {
 class Journal {
  public:
   Journal(const std::string& directory, const Manifest& manifest, std::function<void(std::string)> on_failure)
-      : writer_{directory, manifest.policy, std::move(on_failure)}, evidence_{manifest} {}
+      : writer_{directory, manifest.policy, std::move(on_failure)}, model_{manifest} {}
 
   void record(std::optional<Node> node, Event event) {
     record({.time = now(), .node = node, .event = std::move(event)});
@@ -24,7 +24,7 @@ class Journal {
   void release();
 
   [[nodiscard]] Millis now() const { return monotonic_now() - started_at_; }
-  [[nodiscard]] const Evidence& evidence() const { return evidence_; }
+  [[nodiscard]] const JobModel& model() const { return model_; }
   [[nodiscard]] RunWriter& writer() { return writer_; }
 
  private:
@@ -33,7 +33,7 @@ class Journal {
 
   Millis started_at_ = monotonic_now();
   RunWriter writer_;
-  Evidence evidence_;
+  JobModel model_;
   std::deque<Record> held_;
   std::map<Node, Millis> sample_kept_at_;
   std::map<Node, Record> health_;  // the latest, if it is not written

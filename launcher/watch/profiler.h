@@ -1,4 +1,4 @@
-// Takes bursts of looks at a job that moves: often at first, then ever more rarely.
+// Takes profiles of looks at a job that moves: often at first, then ever more rarely.
 #pragma once
 
 #include "launcher/members/fleet.h"
@@ -6,12 +6,12 @@
 
 namespace rankwatch {
 
-class PaceWatch {
+class Profiler {
  public:
-  PaceWatch(EventLoop& loop, Fleet& fleet, Journal& journal)
+  Profiler(EventLoop& loop, Fleet& fleet, Journal& journal)
       : fleet_{fleet}, journal_{journal}, ticks_{loop.every(500ms, [this] { tick(); })} {}
 
-  void on(Node node, const Bursts& bursts);
+  void on(Node node, const Profiles& profiles);
 
  private:
   void tick();
@@ -19,7 +19,7 @@ class PaceWatch {
   Fleet& fleet_;
   Journal& journal_;
   std::set<Node> awaited_;
-  Pace round_;
+  ProfileSummary round_;
   Millis ended_at_{};
   Subscription ticks_;
 };

@@ -21,71 +21,69 @@ void Snapshots::take(Occasion occasion, const std::string& stall, std::function<
   journal_.record(std::nullopt,
                   SnapshotAsked{.snapshot = number, .occasion = occasion, .stall = stall, .nodes = nodes});
   // A stall's snapshot is asked for ahead of time, so a long time-out leaves a slow driver longer to answer.
-  const auto ahead = occasion == Occasion::failure
-                         ? 0ms
-                         : std::min<Millis>(journal_.evidence().manifest.policy.hang_timeout / 10, 10s);
+  const auto ahead =
+      occasion == Occasion::failure ? 0ms : std::min<Millis>(journal_.model().manifest.policy.hang_timeout / 10, 10s);
   for (const Node node : nodes) {
     fleet_.send(node,
-                Look{.snapshot = number,
-                     .gpu_deadline = kGpuDeadline + ahead,
-                     .peers = occasion == Occasion::user ? std::vector<Peer>{} : launch_.peers_of(node),
-                     .with_recorders = occasion != Occasion::user && !journal_.evidence().manifest.is_attached()});
+                StackRequest{.snapshot = number,
+                             .gpu_deadline = kGpuDeadline + ahead,
+                             .peers = occasion == Occasion::user ? std::vector<Peer>{} : launch_.peers_of(node),
+                             .with_recorders = occasion != Occasion::user && !journal_.model().manifest.is_attached()});
   }
   const auto deadline = nodes.empty() ? 0ms : occasion == Occasion::failure ? kFailureDeadline : kDeadline;
   pending_[number] = {occasion, std::move(on_done), loop_.after(deadline, [this, number] { finish(number); })};
 }
 
 bool Snapshots::has_asked_ras(const Stall& stall) {
-  const auto& evidence = journal_.evidence();
-  if (stall.snapshot == nullptr || stall.snapshot->ras || evidence.manifest.is_attached()) return true;
+  const auto& model = journal_.model();
+  if (stall.snapshot == nullptr || stall.snapshot->ras || model.manifest.is_attached()) return true;
   const int number = stall.snapshot->asked.snapshot;
   if (ras_snapshot_ == number) return journal_.now() - ras_asked_at_ > kRasDeadline;
   std::optional<Rank> witness;
-  for (const Rank rank : evidence.running) {
-    const auto& state = evidence.motion.of(rank);
+  for (const Rank rank : model.running) {
+    const auto& state = model.timelines.of(rank);
     // A query while communicators are being set up has crashed NCCL 2.26.
-    if (!state.glimpse || state.glimpse->wait == Wait::rendezvous) return true;
-    if (!witness && state.has_cuda && !state.glimpse->stopped) witness = rank;
+    if (!state.polled || state.polled->wait == Wait::rendezvous) return true;
+    if (!witness && state.has_cuda && !state.polled->stopped) witness = rank;
   }
   if (!witness) return true;
   ras_snapshot_ = number;
   ras_asked_at_ = journal_.now();
-  fleet_.send(evidence.node_of(*witness),
-              AskRas{.snapshot = number, .as_json = evidence.world_size() <= kMostRanksInJson});
+  fleet_.send(model.node_of(*witness), AskRas{.snapshot = number, .as_json = model.world_size() <= kMostRanksInJson});
   return false;
 }
 
-void Snapshots::glance() {
+void Snapshots::poll() {
   const auto now = journal_.now();
   for (const Node node : fleet_.responsive()) {
-    if (now >= resting_until_[node] && glancing_since_.try_emplace(node, now).second) fleet_.send(node, Look{});
+    if (now >= resting_until_[node] && polling_since_.try_emplace(node, now).second) fleet_.send(node, StackRequest{});
   }
 }
 
 void Snapshots::on(Node node, Stacks stacks) {
   if (stacks.snapshot != 0) {
     RankSet crashed;
-    for (const auto& dying : journal_.evidence().dying) {
+    for (const auto& dying : journal_.model().dying) {
       if (dying.node == node && dying.event.signal != 0) crashed.insert(dying.event.rank);
     }
-    likeness_[stacks.snapshot].thin(stacks, crashed);
-    std::erase_if(likeness_, [&](const auto& entry) { return journal_.evidence().snapshot(entry.first) == nullptr; });
+    deduplicators_[stacks.snapshot].thin(stacks, crashed);
+    std::erase_if(deduplicators_, [&](const auto& entry) { return journal_.model().snapshot(entry.first) == nullptr; });
     journal_.record(node, std::move(stacks));
     return;
   }
-  if (const auto asked = glancing_since_.extract(node)) {
+  if (const auto asked = polling_since_.extract(node)) {
     const auto now = journal_.now();
-    resting_until_[node] = now + std::min(now - asked.mapped(), glance_interval(journal_.evidence().manifest.policy));
+    resting_until_[node] = now + std::min(now - asked.mapped(), poll_interval(journal_.model().manifest.policy));
   }
-  Glance glance;
-  std::transform(stacks.ranks.begin(), stacks.ranks.end(), std::back_inserter(glance.ranks), glimpse_of);
-  journal_.record(node, std::move(glance));
+  StackPoll poll;
+  std::transform(stacks.ranks.begin(), stacks.ranks.end(), std::back_inserter(poll.ranks), state_of_rank);
+  journal_.record(node, std::move(poll));
 }
 
 void Snapshots::check() {
   std::vector<int> complete;
   for (const auto& [number, pending] : pending_) {
-    const auto* snapshot = journal_.evidence().snapshot(number);
+    const auto* snapshot = journal_.model().snapshot(number);
     if (snapshot == nullptr || snapshot->is_complete()) complete.push_back(number);
   }
   for (const int number : complete) finish(number);

@@ -1,4 +1,4 @@
-// Asking the nodes for stacks: full snapshots, and the glances that follow a quiet job.
+// Asking the nodes for stacks: full snapshots, and the polls that follow a quiet job.
 #pragma once
 
 #include "diagnostics/model/stacks/stack_deduplicator.h"
@@ -18,7 +18,7 @@ class Snapshots {
   // Whether RAS has answered for this stall, or has had its time, or is not to be asked.
   bool has_asked_ras(const Stall& stall);
   // At the nodes that are not still busy with the last one, and have rested for as long as it took.
-  void glance();
+  void poll();
 
   void on(Node node, Stacks stacks);
   // After any part of a snapshot has been recorded.
@@ -39,10 +39,10 @@ class Snapshots {
   Fleet& fleet_;
   const Launch& launch_;
   Journal& journal_;
-  std::map<int, Likeness> likeness_;
+  std::map<int, StackDeduplicator> deduplicators_;
   int last_number_ = 0;
   std::map<int, Pending> pending_;
-  std::map<Node, Millis> glancing_since_;
+  std::map<Node, Millis> polling_since_;
   std::map<Node, Millis> resting_until_;
   int ras_snapshot_ = 0;
   Millis ras_asked_at_{};

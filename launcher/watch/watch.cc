@@ -7,29 +7,29 @@
 namespace rankwatch {
 namespace {
 
-constexpr Millis kLatestFirstGlance = 3s;
+constexpr Millis kLatestFirstPoll = 3s;
 constexpr Millis kSnapshotSpacing = 2s;
 
 }  // namespace
 
 Watch::Watch(EventLoop& loop, const Journal& journal, Snapshots& snapshots, Handlers handlers)
     : journal_{journal},
-      evidence_{journal.evidence()},
-      policy_{evidence_.manifest.policy},
+      model_{journal.model()},
+      policy_{model_.manifest.policy},
       snapshots_{snapshots},
       handlers_{std::move(handlers)},
       ticks_{loop.every(sample_interval(policy_) / 4, [this] {
         if (journal_.now() >= resting_until_) tick();
       })} {}
 
-void Watch::glance_if_quiet() {
+void Watch::poll_if_quiet() {
   const auto now = journal_.now();
-  const auto traffic = std::max(evidence_.motion.last_traffic(), evidence_.launched_at);
+  const auto traffic = std::max(model_.timelines.last_traffic(), model_.launched_at);
   if (now - traffic < sample_interval(policy_) * 3 / 2) return;
-  const bool is_first = glanced_at_ <= traffic && now - glanced_at_ >= kLatestFirstGlance;
-  if (!is_first && now - glanced_at_ < glance_interval(policy_)) return;
-  glanced_at_ = now;
-  snapshots_.glance();
+  const bool is_first = polled_at_ <= traffic && now - polled_at_ >= kLatestFirstPoll;
+  if (!is_first && now - polled_at_ < poll_interval(policy_)) return;
+  polled_at_ = now;
+  snapshots_.poll();
 }
 
 bool Watch::prepare_for(const Stall& stall) {
@@ -47,7 +47,7 @@ bool Watch::prepare_for(const Stall& stall) {
 void Watch::tick() {
   const auto start = journal_.now();
   try {
-    if (!evidence_.frozen) judge();
+    if (!model_.frozen) judge();
   } catch (const std::exception& error) {
     if (!std::exchange(has_failed_, true))
       handlers_.on_notice(
@@ -59,23 +59,23 @@ void Watch::tick() {
 }
 
 void Watch::judge() {
-  glance_if_quiet();
-  const auto stall = find_stall(evidence_);
+  poll_if_quiet();
+  const auto stall = find_stall(model_);
   if (stall) {
     const auto ahead = std::min<Millis>(policy_.hang_timeout / 4, 10s);
     const auto shown_at = stall->waiters.empty() ? stall->limit : policy_.hang_timeout;
     if ((stall->is_hang() || stall->lasted >= shown_at - ahead) && !prepare_for(*stall)) return;
     if (!stall->is_hang() && stall->lasted >= shown_at && std::exchange(noticed_stall_, stall->since) != stall->since)
-      handlers_.on_notice(describe_pause(evidence_, *stall));
+      handlers_.on_notice(describe_pause(model_, *stall));
     if (stall->is_overdue() && !snapshots_.has_asked_ras(*stall)) return;
     if (stall->is_overdue() && policy_.on_hang != OnHang::report) {
       handlers_.on_overdue();
       return;
     }
   }
-  if (const auto decay = describe_decay(evidence_); !decay.empty() && !std::exchange(noticed_decay_, true))
+  if (const auto decay = describe_decay(model_); !decay.empty() && !std::exchange(noticed_decay_, true))
     handlers_.on_notice(decay);
-  announce(diagnose(evidence_));
+  announce(diagnose(model_));
 }
 
 void Watch::announce(const Verdict& verdict) {

@@ -20,17 +20,17 @@ class Watch {
  private:
   void tick();
   void judge();
-  void glance_if_quiet();
+  void poll_if_quiet();
   // Whether the stall's snapshot is in.
   bool prepare_for(const Stall& stall);
   void announce(const Verdict& verdict);
 
   const Journal& journal_;
-  const Evidence& evidence_;
+  const JobModel& model_;
   const Policy& policy_;
   Snapshots& snapshots_;
   Handlers handlers_;
-  Millis glanced_at_{};
+  Millis polled_at_{};
   Millis snapshot_asked_at_{};
   std::string snapshot_identity_;
   std::optional<Millis> noticed_stall_;

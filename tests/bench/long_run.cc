@@ -36,7 +36,7 @@ class Replay {
   Replay(const std::string& directory, const Manifest& manifest)
       : directory_{directory}, journal_{directory, manifest, [](const std::string& why) { std::cerr << why << "\n"; }} {
     record({}, Launched{.ranks_per_node = std::vector(kNodes, MadeUpJob::kRanksOnNode)});
-    for (Rank rank = 0; rank < journal_.evidence().world_size(); ++rank)
+    for (Rank rank = 0; rank < journal_.model().world_size(); ++rank)
       record(rank / MadeUpJob::kRanksOnNode, RankStarted{rank, 1000 + rank % MadeUpJob::kRanksOnNode});
   }
 
@@ -79,8 +79,8 @@ class Replay {
     step();
     if (now_ % 10s != 0ms) return;
     ++lines_;
-    Pace pace{.bytes_per_second = 1 << 30};
-    for (Rank rank = 0; rank < journal_.evidence().world_size(); ++rank) {
+    ProfileSummary pace{.bytes_per_second = 1 << 30};
+    for (Rank rank = 0; rank < journal_.model().world_size(); ++rank) {
       journal_.writer().append_to(log_file(rank, Stream::output), strf("step {} {:.<80}\n", lines_, ""));
       pace.ranks.push_back({.rank = rank, .looks = 50, .waiting = 10});
     }
@@ -91,9 +91,9 @@ class Replay {
     for (const auto end = now_ + kPause; now_ < end;) {
       step();
       for (Node node = 0; node < kNodes && now_ % 16s == 0ms; ++node) {
-        Glance glance;
-        for (const auto& rank : job_.stacks(node, 0, busy_).ranks) glance.ranks.push_back(glimpse_of(rank));
-        record(node, glance);
+        StackPoll poll;
+        for (const auto& rank : job_.stacks(node, 0, busy_).ranks) poll.ranks.push_back(state_of_rank(rank));
+        record(node, poll);
       }
     }
     record({}, SnapshotAsked{.snapshot = ++snapshots_, .occasion = Occasion::stall, .nodes = {0, 1}});

@@ -26,8 +26,8 @@ MadeUpJob::MadeUpJob(int nodes) : world_size_{nodes * kRanksOnNode} {
   health.state.attached.reset();
 }
 
-Sample MadeUpJob::sample(Node node, Millis busy, Millis interval) const {
-  Sample sample{.interval = interval};
+Counters MadeUpJob::sample(Node node, Millis busy, Millis interval) const {
+  Counters sample{.interval = interval};
   for (Rank rank = node * kRanksOnNode; rank < (node + 1) * kRanksOnNode; ++rank) {
     sample.ranks.push_back({.rank = rank,
                             .cpu = busy,

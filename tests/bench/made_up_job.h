@@ -16,7 +16,7 @@ class MadeUpJob {
   [[nodiscard]] Rank culprit() const { return 2 * world_size_ / 3; }
 
   // The job has worked for `busy`, and has made a call for each millisecond of that.
-  [[nodiscard]] Sample sample(Node node, Millis busy, Millis interval) const;
+  [[nodiscard]] Counters sample(Node node, Millis busy, Millis interval) const;
   [[nodiscard]] Stacks stacks(Node node, int snapshot, Millis busy) const;
 
   Inventory inventory;

@@ -52,7 +52,7 @@ class SimulatedAgent {
   }
   void obey(const FindRoutes& order) { send(Routes{{order.addresses.size(), Route{"eth0", true}}}); }
   void obey(const AskRas& order) { send(Observed{RasAnswer{order.snapshot}}); }
-  void obey(const TakeBurst& /*order*/) { send(Bursts{}); }
+  void obey(const TakeProfile& /*order*/) { send(Profiles{}); }
   void obey(const Leave& /*order*/) { on_left_(); }
 
   void obey(const Start& order) {
@@ -69,7 +69,7 @@ class SimulatedAgent {
     readings_ = loop_.every(5s, [this] { send(Observed{job_.health}); });
   }
 
-  void obey(const Look& order) {
+  void obey(const StackRequest& order) {
     send(Observed{job_.stacks(node_, order.snapshot, busy())});
     if (order.snapshot == 0) return;
     send(Observed{GpuState{.snapshot = order.snapshot, .xml = job_.gpu_xml}});

@@ -6,7 +6,7 @@ import subprocess
 
 from conftest import lacking
 from lab import AS_USER
-from runs import PATIENCE, TOOLS
+from runs import TIMEOUT, TOOLS
 
 
 def tool(path):
@@ -35,7 +35,7 @@ def spawn_on(lab, host, command, env=None, errors=subprocess.PIPE):
 
 
 def finish(process, status=0):
-    output, errors = process.communicate(timeout=PATIENCE)
+    output, errors = process.communicate(timeout=TIMEOUT)
     assert status is None or process.returncode == status, output + errors
     return subprocess.CompletedProcess(process.args, process.returncode, output, errors)
 

@@ -7,7 +7,7 @@ import sys
 from cases import cases_of
 from lab import system
 from peers import spawn_on, tool
-from runs import PATIENCE, ROOT
+from runs import TIMEOUT, ROOT
 
 # These end only when somebody gives up on them, and until then no launcher prints a word.
 ENDLESS = {"ring-unmatched-recv", "rpc-trainer-sleep", "rpc-server-stuck"}
@@ -65,11 +65,11 @@ def provoke(lab, launcher, case, folder):
     folder.mkdir(parents=True)
     for name, process in LAUNCHERS[launcher](lab, case).items():
         try:
-            output = process.communicate(timeout=PATIENCE / 2)[0]
+            output = process.communicate(timeout=TIMEOUT / 2)[0]
         except subprocess.TimeoutExpired:
             # One node's torchrun may never learn that the other's has ended.
             process.terminate()
-            output = process.communicate(timeout=PATIENCE)[0]
+            output = process.communicate(timeout=TIMEOUT)[0]
         (folder / f"{name}.log").write_text(output)
 
 

@@ -14,13 +14,13 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("RANKWATCH_BUILD", ROOT / "build"))
 TOOLS = Path(os.environ.get("RANKWATCH_TOOLS", f"/var/tmp/rankwatch-tools-{os.getuid()}"))
-PATIENCE = int(os.environ.get("RANKWATCH_PATIENCE", 180))
+TIMEOUT = int(os.environ.get("RANKWATCH_TEST_TIMEOUT", 180))
 MARK = "TEST_MARK"
 
 
-def until(condition, patience=PATIENCE):
+def until(condition, timeout=TIMEOUT):
     """Returns the condition's first true value."""
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + timeout
     while not (value := condition()):
         assert time.monotonic() < deadline, f"waited in vain at line {condition.__code__.co_firstlineno}"
         time.sleep(0.05)
@@ -109,7 +109,7 @@ class Run:
         return self
 
     def wait(self, status=None):
-        self.status = self.process.wait(PATIENCE)
+        self.status = self.process.wait(TIMEOUT)
         assert status is None or self.status == status, f"exit status {self.status}:\n{self.errors}"
         return self
 
@@ -139,7 +139,7 @@ class Site:
 
     def call(self, *arguments, status=0, text=True, **options):
         process = self.spawn(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=text, **options)
-        output, errors = process.communicate(timeout=PATIENCE)
+        output, errors = process.communicate(timeout=TIMEOUT)
         assert process.returncode == status, errors
         return subprocess.CompletedProcess(arguments, status, output, errors)
 

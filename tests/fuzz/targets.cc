@@ -119,16 +119,16 @@ void pmi(std::string_view input) {
   require(read_some(rank.get()).value_or("").starts_with("cmd="), "the server still answers");
 }
 
-void report_on(const Evidence& evidence, const History& history) {
-  const auto verdict = diagnose(evidence);
+void report_on(const JobModel& model, const History& history) {
+  const auto verdict = diagnose(model);
   require(!verdict.summary.empty(), "a verdict says something");
-  text_report(evidence, verdict);
-  json_report(evidence, verdict);
-  html_report(evidence, verdict, history, {});
-  if (evidence.manifest.run_id.empty()) return;
-  text_status(evidence, verdict, "run", "ended");
-  json_status(evidence, verdict, "run", "ended");
-  if (const auto* snapshot = evidence.last_snapshot()) text_stacks(evidence, *snapshot, {});
+  text_report(model, verdict);
+  json_report(model, verdict);
+  html_report(model, verdict, history, {});
+  if (model.manifest.run_id.empty()) return;
+  text_status(model, verdict, "run", "ended");
+  json_status(model, verdict, "run", "ended");
+  if (const auto* snapshot = model.last_snapshot()) text_stacks(model, *snapshot, {});
 }
 
 void logs(std::string_view input) {
@@ -164,13 +164,13 @@ void runs(std::string_view input) {
     if (index >= 2 && !contains(name, "/"))
       replace_file(strf("{}/blobs/{}", folder, name), files[index].substr(name.size()));
   }
-  Evidence evidence{read_manifest(folder)};
+  JobModel model{read_manifest(folder)};
   History history;
-  read_records(folder, evidence.manifest, [&](const Record& record) {
-    evidence.add(record);
-    history.add(record, evidence.manifest);
+  read_records(folder, model.manifest, [&](const Record& record) {
+    model.add(record);
+    history.add(record, model.manifest);
   });
-  report_on(evidence, history);
+  report_on(model, history);
   if (input.size() % 8 == 0) compact_records(folder, 0);
 }
 

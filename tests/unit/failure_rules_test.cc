@@ -14,9 +14,9 @@ std::string raised(const std::string& function, const std::string& error) {
 
 std::string lost_peer() { return raised("step", "RuntimeError: [gloo] Connection closed by peer"); }
 int status_of(const Scene& scene) {
-  auto evidence = scene.evidence;
-  evidence.add({.event = Stopping{.cause = StopCause::failure}});
-  return exit_status_of(evidence, diagnose(evidence));
+  auto model = scene.model;
+  model.add({.event = Stopping{.cause = StopCause::failure}});
+  return exit_status_of(model, diagnose(model));
 }
 
 TEST_CASE("the first rank to die is not blamed if it only lost a peer") {
@@ -84,7 +84,7 @@ TEST_CASE("a job's own time-out is blamed on the rank that it waited for") {
 
 TEST_CASE("in a PyTorch job") {
   Scene scene;
-  scene.add(0, Sample{.ranks = {{.rank = 0, .has_torch = true}, {.rank = 1, .has_torch = true}}});
+  scene.add(0, Counters{.ranks = {{.rank = 0, .has_torch = true}, {.rank = 1, .has_torch = true}}});
   scene.end(2, {.code = 1}, lost_peer());
   SUBCASE("a connection error of Python's own is about something outside it") {
     scene.end(1, {.code = 1}, raised("log_metrics", "ConnectionRefusedError: [Errno 111] Connection refused"));
@@ -145,13 +145,13 @@ TEST_CASE("ranks that end one after another with 0 are healthy, as are those tha
   scene.add({}, Stopping{.cause = StopCause::signal, .signal = SIGINT});
   scene.add(0, RankEnded{.rank = 1, .code = 1, .after_our_signal = true, .last_errors = lost_peer()});
   CHECK(scene.outcome() == "none");
-  CHECK(exit_status_of(scene.evidence, scene.verdict()) == 130);
+  CHECK(exit_status_of(scene.model, scene.verdict()) == 130);
 }
 
 TEST_CASE("the nodes' clocks play no part") {
   Scene scene;
-  scene.add(0, Sample{.node_time = 1000h});
-  scene.add(1, Sample{.node_time = 1ms});
+  scene.add(0, Counters{.node_time = 1000h});
+  scene.add(1, Counters{.node_time = 1ms});
   scene.end(3, {.code = 1}, "2031-01-01 00:00:00\n" + raised("parse", "ValueError: bad"));
   scene.end(0, {.code = 1}, "1999-01-01 00:00:00\n" + raised("unpack", "IndexError"));
   CHECK(scene.outcome() == "exception 3 parse");

@@ -99,11 +99,11 @@ TEST_CASE("sockets beside an active port are warned of, unless they were asked f
   scene.add(0, Inventory{"installed", {}});
   scene.add(0, NcclSaid{.transport = "NET/Socket"});
   scene.add(0, Health{.ports = {{.name = "mlx5_0:1"}}});
-  CHECK(socket_fallback(scene.evidence).empty());
+  CHECK(socket_fallback(scene.model).empty());
   scene.add(0, Health{.ports = {{.name = "mlx5_0:1", .active = true}}});
-  CHECK(contains(socket_fallback(scene.evidence), "mlx5_0:1"));
+  CHECK(contains(socket_fallback(scene.model), "mlx5_0:1"));
   scene.add(0, Inventory{"installed", {{"variable NCCL_IB_DISABLE", "1"}}});
-  CHECK(socket_fallback(scene.evidence).empty());
+  CHECK(socket_fallback(scene.model).empty());
 }
 
 TEST_CASE("narrowing finds any one or two bad nodes in few rounds, and none among sound ones") {
@@ -131,7 +131,7 @@ TEST_CASE("narrowing finds any one or two bad nodes in few rounds, and none amon
 }
 
 TEST_CASE("a clock is off only by what the round trip cannot explain") {
-  NodeCheckup node;
+  NodeResult node;
   judge_clock(node, 108s, 100s, 109s);
   CHECK(node.problems.size() + node.notes.size() == 0);
   judge_clock(node, 40s, 100s, 101s);

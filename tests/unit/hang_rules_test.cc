@@ -189,8 +189,8 @@ TEST_CASE("with no rank waiting for another") {
   }
 }
 
-Pace round_of(const std::array<int, 4>& waiting, Millis queued = {}, std::uint64_t bytes = 1000) {
-  Pace pace{.bytes_per_second = bytes};
+ProfileSummary round_of(const std::array<int, 4>& waiting, Millis queued = {}, std::uint64_t bytes = 1000) {
+  ProfileSummary pace{.bytes_per_second = bytes};
   for (Rank rank = 0; rank < 4; ++rank) {
     const Place place{.frames = {{.function = "augment", .file = "/work/job.py"}}, .count = 50 - waiting.at(rank)};
     pace.ranks.push_back({.rank = rank,
@@ -204,7 +204,7 @@ Pace round_of(const std::array<int, 4>& waiting, Millis queued = {}, std::uint64
 
 TEST_CASE("a straggler is the rank that never waits") {
   Scene scene;
-  const auto repeat = [&](const Pace& pace, int times = 3) {
+  const auto repeat = [&](const ProfileSummary& pace, int times = 3) {
     for (int time = 0; time < times; ++time) scene.add({}, pace);
     return scene.outcome();
   };

@@ -71,8 +71,8 @@ TEST_CASE("messages are told apart into causes and consequences") {
   CHECK(cause("RuntimeError: CUDA error: uncorrectable ECC error encountered") == Cause::gpu_fault);
   CHECK(cause("RuntimeError: CUDA error: device-side assert triggered") == Cause::cuda_error);
   CHECK(cause("job: error while loading shared libraries: libx.so") == Cause::environment);
-  CHECK(meaning_of("RuntimeError: Connection closed by peer [10.0.0.2]:4").value().part == Part::peer_gone);
-  CHECK(meaning_of("RuntimeError: Timed out waiting 5000ms for recv operation").value().part == Part::timed_out);
+  CHECK(meaning_of("RuntimeError: Connection closed by peer [10.0.0.2]:4").value().part == MessageRole::peer_gone);
+  CHECK(meaning_of("RuntimeError: Timed out waiting 5000ms for recv operation").value().part == MessageRole::timed_out);
   CHECK_FALSE(meaning_of("ValueError: the loss of information in banana"));
 }
 

@@ -36,10 +36,10 @@ Actor computing_in(const std::string& function) {
 }
 
 Scene::Scene(int world_size)
-    : evidence{{.nodes = {{"n1"}, {"n2"}}, .policy = {.hang_timeout = 10s, .busy_timeout = 60s}}} {
+    : model{{.nodes = {{"n1"}, {"n2"}}, .policy = {.hang_timeout = 10s, .busy_timeout = 60s}}} {
   add({}, Launched{.ranks_per_node = {(world_size + 1) / 2, world_size / 2}});
   for (Rank rank = 0; rank < world_size; ++rank) {
-    add(evidence.node_of(rank), RankStarted{rank, 100 + rank});
+    add(model.node_of(rank), RankStarted{rank, 100 + rank});
     actors[rank] = in_collective("all_reduce");
     counters_[rank] = {.rank = rank, .opened = {kConnection}};
   }
@@ -47,13 +47,13 @@ Scene::Scene(int world_size)
 }
 
 void Scene::add(std::optional<Node> node, Event event) {
-  evidence.add(parse_record(json::stored(Record{now_ += 1ms, node, std::move(event)})));
+  model.add(parse_record(json::stored(Record{now_ += 1ms, node, std::move(event)})));
 }
 
 std::vector<RankStacks> Scene::stacks_on(Node node) const {
   std::vector<RankStacks> ranks;
   for (const auto& [rank, actor] : actors) {
-    if (evidence.node_of(rank) == node)
+    if (model.node_of(rank) == node)
       ranks.push_back({.rank = rank,
                        .processes = {{.threads = {actor.thread}}},
                        .collectives = actor.collectives,
@@ -66,8 +66,8 @@ void Scene::pass(int seconds, bool with_traffic) {
   for (int second = 0; second < seconds; ++second) {
     now_ += 1s;
     for (const Node node : {0, 1}) {
-      Sample sample{.interval = 1s};
-      Glance glance;
+      Counters sample{.interval = 1s};
+      StackPoll poll;
       for (const auto& stacks : stacks_on(node)) {
         auto& counters = counters_[stacks.rank];
         counters.cpu += Millis{static_cast<int>(1000 * actors[stacks.rank].cpu)};
@@ -75,10 +75,10 @@ void Scene::pass(int seconds, bool with_traffic) {
         counters.traffic.assign(with_traffic ? 1 : 0, {.connection = kConnection, .bytes = 100});
         counters.has_cuda = has_cuda;
         sample.ranks.push_back(counters);
-        glance.ranks.push_back(glimpse_of(stacks));
+        poll.ranks.push_back(state_of_rank(stacks));
       }
       add(node, sample);
-      if (!with_traffic) add(node, glance);
+      if (!with_traffic) add(node, poll);
     }
   }
   if (!with_traffic) snapshot(Occasion::stall);
@@ -91,7 +91,7 @@ void Scene::snapshot(Occasion occasion) {
 
 void Scene::end(Rank rank, ExitStatus status, const std::string& errors) {
   actors.erase(rank);
-  add(evidence.node_of(rank),
+  add(model.node_of(rank),
       RankEnded{.rank = rank, .code = status.code, .signal = status.signal, .last_errors = errors});
 }
 

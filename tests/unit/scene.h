@@ -25,15 +25,15 @@ class Scene {
   explicit Scene(int world_size = 4);
 
   void add(std::optional<Node> node, Event event);
-  // Each second brings a sample and a glance, and the last a snapshot.
+  // Each second brings a sample and a poll, and the last a snapshot.
   void pass(int seconds, bool with_traffic = false);
   void snapshot(Occasion occasion);
   void end(Rank rank, ExitStatus status, const std::string& errors = "");
-  [[nodiscard]] Verdict verdict() const { return diagnose(evidence); }
+  [[nodiscard]] Verdict verdict() const { return diagnose(model); }
   // "hang 2 load_shard"
   [[nodiscard]] std::string outcome() const;
 
-  Evidence evidence;
+  JobModel model;
   std::map<Rank, Actor> actors;
   bool has_cuda = false;
 
@@ -42,7 +42,7 @@ class Scene {
 
   Millis now_{};
   int snapshots_ = 0;
-  std::map<Rank, RankSample> counters_;
+  std::map<Rank, RankCounters> counters_;
 };
 
 }  // namespace rankwatch

@@ -16,17 +16,17 @@ TEST_CASE("stored runs open whole, and keep their verdicts") {
                                           {"rpc-server-stuck", "hang 0 hold_lock_forever"},
                                           {"checkpoint", "none  "}}) {
     const auto directory = source_path("tests/data/runs/" + sample.first);
-    Evidence evidence{read_manifest(directory)};
+    JobModel model{read_manifest(directory)};
     std::size_t records = 0;
-    read_records(directory, evidence.manifest, [&](const Record& record) {
-      evidence.add(record);
+    read_records(directory, model.manifest, [&](const Record& record) {
+      model.add(record);
       ++records;
     });
-    const auto verdict = diagnose(evidence);
+    const auto verdict = diagnose(model);
     CHECK(strf("{} {} {}", name_of(verdict.cause), format_ranks(verdict.ranks),
                verdict.location.value_or(Frame{}).function) == sample.second);
     CHECK(records == split(read_file(directory + "/" + kEventsFile).value(), "\n").size());
-    CHECK(evidence.warnings.empty());
+    CHECK(model.warnings.empty());
   }
 }
 

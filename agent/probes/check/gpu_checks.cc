@@ -90,8 +90,8 @@ VendorLibrary load_nccl() {
 
 class AllReduce {
  public:
-  AllReduce(const Exam& exam, CudaDriver& cuda, const VendorLibrary& nccl)
-      : exam_{exam}, cuda_{cuda}, nccl_{nccl}, values_(exam.bytes / sizeof(float)), members_(cuda.count()) {}
+  AllReduce(const CheckOrder& order, CudaDriver& cuda, const VendorLibrary& nccl)
+      : order_{order}, cuda_{cuda}, nccl_{nccl}, values_(order.bytes / sizeof(float)), members_(cuda.count()) {}
 
   // The bus bandwidth, as nccl-tests defines it.
   double run() {
@@ -104,7 +104,7 @@ class AllReduce {
     const double seconds = Seconds{Clock::now() - start}.count() / kTimedReductions;
     verify();
     for (const auto& member : members_) nccl_.call("ncclCommDestroy", member.communicator);
-    return static_cast<double>(exam_.bytes) / seconds * 2 * (exam_.gpus - 1) / exam_.gpus;
+    return static_cast<double>(order_.bytes) / seconds * 2 * (order_.gpus - 1) / order_.gpus;
   }
 
  private:
@@ -133,24 +133,24 @@ class AllReduce {
     struct {
       std::array<char, 128> bytes;
     } id{};
-    if (exam_.leads) call("ncclGetUniqueId", &id);
-    for (const auto& socket : meet(exam_, 1)) {
+    if (order_.leads) call("ncclGetUniqueId", &id);
+    for (const auto& socket : meet(order_, 1)) {
       const auto size = static_cast<ssize_t>(sizeof id);
-      if ((exam_.leads ? ::send(socket.get(), &id, size, MSG_NOSIGNAL)
-                       : ::recv(socket.get(), &id, size, MSG_WAITALL)) != size)
+      if ((order_.leads ? ::send(socket.get(), &id, size, MSG_NOSIGNAL)
+                        : ::recv(socket.get(), &id, size, MSG_WAITALL)) != size)
         throw Error{"the connection to another node closed"};
     }
     for (int local = 0; local < std::ssize(members_); ++local) {
       cuda_.select(local);
       for (std::size_t index = 0; index < values_.size(); ++index)
-        values_[index] = value_of(exam_.first_gpu + local, index);
-      members_[local] = {.input = cuda_.allocate(exam_.bytes), .output = cuda_.allocate(exam_.bytes)};
+        values_[index] = value_of(order_.first_gpu + local, index);
+      members_[local] = {.input = cuda_.allocate(order_.bytes), .output = cuda_.allocate(order_.bytes)};
       cuda_.upload(members_[local].input, values_);
     }
     call("ncclGroupStart");
     for (int local = 0; local < std::ssize(members_); ++local) {
       cuda_.select(local);
-      call("ncclCommInitRank", &members_[local].communicator, exam_.gpus, id, exam_.first_gpu + local);
+      call("ncclCommInitRank", &members_[local].communicator, order_.gpus, id, order_.first_gpu + local);
     }
     call("ncclGroupEnd");
   }
@@ -173,7 +173,7 @@ class AllReduce {
   void verify() {
     std::array<float, 5> sums{};
     for (std::size_t index = 0; index < sums.size(); ++index) {
-      for (int gpu = 0; gpu < exam_.gpus; ++gpu) sums.at(index) += value_of(gpu, index);
+      for (int gpu = 0; gpu < order_.gpus; ++gpu) sums.at(index) += value_of(gpu, index);
     }
     for (int local = 0; local < std::ssize(members_); ++local) {
       cuda_.select(local);
@@ -185,7 +185,7 @@ class AllReduce {
     }
   }
 
-  const Exam& exam_;
+  const CheckOrder& order_;
   CudaDriver& cuda_;
   const VendorLibrary& nccl_;
   std::vector<float> values_;
@@ -195,9 +195,9 @@ class AllReduce {
 
 }  // namespace
 
-Findings examine_gpus() {
+CheckAnswer check_gpus() {
   CudaDriver cuda;
-  Findings findings{.skipped = cuda.why_absent()};
+  CheckAnswer findings{.skipped = cuda.why_absent()};
   if (findings.skipped.empty() && *kKernels == '\0')
     findings.skipped = "this rankwatch was built without the CUDA Toolkit";
   if (!findings.skipped.empty()) return findings;
@@ -218,9 +218,9 @@ Findings examine_gpus() {
   return findings;
 }
 
-Findings examine_all_reduce(const Exam& exam) {
+CheckAnswer check_all_reduce(const CheckOrder& order) {
   ::unsetenv("NCCL_COMM_ID");
-  if (const auto interface = interface_towards(exam.address); !interface.empty())
+  if (const auto interface = interface_towards(order.address); !interface.empty())
     ::setenv("NCCL_SOCKET_IFNAME", interface.c_str(), 0);
   ::setenv("NCCL_DEBUG", "WARN", 1);
   ::unsetenv("NCCL_DEBUG_FILE");
@@ -228,7 +228,7 @@ Findings examine_all_reduce(const Exam& exam) {
   if (const auto why = cuda.why_absent(); !why.empty()) throw Error{why};
   const auto nccl = load_nccl();
   if (!nccl) throw Error{nccl.problem()};
-  return {.bytes_per_second = AllReduce{exam, cuda, nccl}.run()};
+  return {.bytes_per_second = AllReduce{order, cuda, nccl}.run()};
 }
 
 std::string nccl_version() {

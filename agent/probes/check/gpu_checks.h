@@ -8,10 +8,10 @@
 namespace rankwatch {
 
 // On each GPU: a pattern through most of its memory, and a timed matrix product with a known answer.
-Findings examine_gpus();
+CheckAnswer check_gpus();
 
 // With all GPUs of this node, and of the others that meet at the leader.
-Findings examine_all_reduce(const Exam& exam);
+CheckAnswer check_all_reduce(const CheckOrder& order);
 
 // "2.28.9"; empty if there is no libnccl.
 std::string nccl_version();

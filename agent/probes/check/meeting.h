@@ -1,4 +1,4 @@
-// How the nodes of one exam find each other.
+// How the nodes of one check find each other.
 #pragma once
 
 #include <vector>
@@ -9,7 +9,7 @@
 namespace rankwatch {
 
 // For the leader, `each` connections from every follower; for a follower, as many to the leader. Whoever does not know
-// the exam's password is turned away. Throws Error.
-std::vector<UniqueFd> meet(const Exam& exam, int each);
+// the check's password is turned away. Throws Error.
+std::vector<UniqueFd> meet(const CheckOrder& order, int each);
 
 }  // namespace rankwatch

@@ -22,7 +22,7 @@ namespace {
 constexpr std::size_t kMostXids = 32;
 
 // An agent's sockets carry its run's name for as long as it lives.
-void add_leftovers(Findings& findings) {
+void add_leftovers(CheckAnswer& findings) {
   const auto sockets = read_file("/proc/net/unix").value_or("");
   const auto network = read_link("/proc/self/ns/net");
   std::set<std::string> segments;
@@ -44,14 +44,14 @@ void add_leftovers(Findings& findings) {
 
 }  // namespace
 
-Findings examine_node(const Exam& exam) {
+CheckAnswer check_node(const CheckOrder& order) {
   const auto directory = own_variable("PWD");
-  Findings findings{
+  CheckAnswer findings{
       .facts = installed_software({.command = {""}, .environment = own_environment(), .directory = directory}).facts,
       .own_name = own_host_name(),
       .own_addresses = resolve_host(own_host_name())};
   if (const auto version = nccl_version(); !version.empty()) findings.facts["library libnccl"] = version;
-  std::copy_if(exam.names.begin(), exam.names.end(), std::back_inserter(findings.unresolved),
+  std::copy_if(order.names.begin(), order.names.end(), std::back_inserter(findings.unresolved),
                [](const std::string& name) { return resolve_host(name).empty(); });
   const auto temporary = own_variable("TMPDIR");
   for (const auto& path : Strings{"/dev/shm", temporary.empty() ? "/tmp" : temporary, directory}) {

@@ -6,6 +6,6 @@
 namespace rankwatch {
 
 // The working directory is the one in PWD.
-Findings examine_node(const Exam& exam);
+CheckAnswer check_node(const CheckOrder& order);
 
 }  // namespace rankwatch

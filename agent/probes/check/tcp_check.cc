@@ -15,7 +15,7 @@ namespace rankwatch {
 namespace {
 
 constexpr int kStreams = 4;  // one does not fill a fast link
-constexpr Millis kPatience = 5s;
+constexpr Millis kTimeout = 5s;
 constexpr Millis kWarmUp = 100ms;
 constexpr Millis kLength = 400ms;
 constexpr std::size_t kChunk = 256 << 10;
@@ -24,7 +24,7 @@ constexpr std::size_t kChunk = 256 << 10;
 double receive(UniqueFd socket) {
   std::string buffer(kChunk, '\0');
   double bytes = 0;
-  if (!write_all(socket.get(), "!") || !await_readable(socket.get(), kPatience)) return 0;
+  if (!write_all(socket.get(), "!") || !await_readable(socket.get(), kTimeout)) return 0;
   const auto start = monotonic_now() + kWarmUp;
   while (await_readable(socket.get(), start + kLength - monotonic_now()) && monotonic_now() < start + kLength) {
     const auto count = ::recv(socket.get(), buffer.data(), buffer.size(), MSG_TRUNC);
@@ -36,18 +36,18 @@ double receive(UniqueFd socket) {
 
 void send(UniqueFd socket) {
   const std::string chunk(kChunk, '\0');
-  const timeval patience{.tv_sec = 2};
-  ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
-  if (!await_readable(socket.get(), kPatience)) return;
-  for (const auto end = monotonic_now() + kPatience; monotonic_now() < end;) {
+  const timeval timeout{.tv_sec = 2};
+  ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
+  if (!await_readable(socket.get(), kTimeout)) return;
+  for (const auto end = monotonic_now() + kTimeout; monotonic_now() < end;) {
     if (::send(socket.get(), chunk.data(), chunk.size(), MSG_NOSIGNAL) <= 0) return;
   }
 }
 
 }  // namespace
 
-Findings examine_tcp(const Exam& exam) {
-  auto sockets = meet(exam, 2 * kStreams);
+CheckAnswer check_tcp(const CheckOrder& order) {
+  auto sockets = meet(order, 2 * kStreams);
   std::vector<double> rates(kStreams);
   for (const int turn : {0, 1}) {
     std::vector<std::jthread> threads;
@@ -55,7 +55,7 @@ Findings examine_tcp(const Exam& exam) {
     for (int stream = 0; stream < kStreams; ++stream) {
       threads.emplace_back([&, stream] {
         auto& socket = sockets[turn * kStreams + stream];
-        if (exam.leads == (turn == 0)) {
+        if (order.leads == (turn == 0)) {
           rates[stream] = receive(std::move(socket));
         } else {
           send(std::move(socket));

@@ -6,6 +6,6 @@
 namespace rankwatch {
 
 // Finds the rate at which this node receives. Throws Error.
-Findings examine_tcp(const Exam& exam);
+CheckAnswer check_tcp(const CheckOrder& order);
 
 }  // namespace rankwatch

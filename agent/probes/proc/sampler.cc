@@ -48,7 +48,7 @@ std::map<Rank, std::vector<TcpSocket>> Sampler::sockets_by_rank(const Processes&
   return owned;
 }
 
-void Sampler::add_traffic(RankSample& sample, RankHistory& history, const std::vector<TcpSocket>& sockets,
+void Sampler::add_traffic(RankCounters& sample, RankHistory& history, const std::vector<TcpSocket>& sockets,
                           int master_port) {
   // A rank that talks to itself holds both ends.
   std::map<Fingerprint, const TcpSocket*> current;
@@ -78,9 +78,9 @@ void Sampler::add_traffic(RankSample& sample, RankHistory& history, const std::v
   sample.traffic.resize(std::min(sample.traffic.size(), kMostTraffic));
 }
 
-Sample Sampler::sample(const LocalJob& job) {
+Counters Sampler::sample(const LocalJob& job) {
   const auto now = monotonic_now();
-  Sample sample{.node_time = now, .interval = now - std::exchange(last_time_, now)};
+  Counters sample{.node_time = now, .interval = now - std::exchange(last_time_, now)};
   const auto processes = processes_by_rank(job);
   auto sockets = sockets_by_rank(processes);
   // A job loads its libraries early, and reading its maps costs more than the rest of a sample.
@@ -89,7 +89,7 @@ Sample Sampler::sample(const LocalJob& job) {
 
   for (const auto& [rank, members] : processes) {
     auto& history = ranks_[rank];
-    auto& counters = sample.ranks.emplace_back(RankSample{.rank = rank});
+    auto& counters = sample.ranks.emplace_back(RankCounters{.rank = rank});
     add_traffic(counters, history, sockets[rank], job.master_port);
     counters.io_bytes = history.socket_bytes;
     for (const auto& process : members) {

@@ -11,8 +11,8 @@ namespace rankwatch {
 
 class Sampler {
  public:
-  // The ranks' own output is still part of RankSample::io_bytes.
-  Sample sample(const LocalJob& job);
+  // The ranks' own output is still part of RankCounters::io_bytes.
+  Counters sample(const LocalJob& job);
 
  private:
   using Processes = std::map<Rank, std::vector<ProcessInfo>>;
@@ -25,7 +25,7 @@ class Sampler {
   };
 
   std::map<Rank, std::vector<TcpSocket>> sockets_by_rank(const Processes& processes);
-  static void add_traffic(RankSample& sample, RankHistory& history, const std::vector<TcpSocket>& sockets,
+  static void add_traffic(RankCounters& sample, RankHistory& history, const std::vector<TcpSocket>& sockets,
                           int master_port);
 
   std::map<std::uint64_t, std::optional<Rank>> socket_owners_;

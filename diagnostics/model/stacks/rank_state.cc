@@ -24,7 +24,7 @@ std::string name_for_waiting(const Frames& own) {
   return {};
 }
 
-LibraryWait wait_of(const Strand& lead, bool shares_memory) {
+LibraryWait wait_of(const ThreadView& lead, bool shares_memory) {
   const auto& call = lead.thread->call;
   if (auto found = library_wait(lead.frames, call.has_value()); found.wait != Wait::none) return found;
   if (call && !call->local_peers.empty()) return {Wait::local_peer, call->name};
@@ -38,62 +38,62 @@ LibraryWait wait_of(const Strand& lead, bool shares_memory) {
   return naps ? LibraryWait{Wait::napping, own.front().function} : LibraryWait{};
 }
 
-void add_thread(Glimpse& glimpse, const Strand& strand, bool all_count) {
-  const auto& thread = *strand.thread;
-  if (is_library_poller(thread) && &thread != &strand.process->threads.front()) glimpse.library_cpu += thread.cpu;
-  glimpse.flushing |= thread.call && thread.call->name == "fsync";
-  if (glimpse.written_file.empty()) glimpse.written_file = strand.process->written_file;
+void add_thread(RankState& polled, const ThreadView& view, bool all_count) {
+  const auto& thread = *view.thread;
+  if (is_library_poller(thread) && &thread != &view.process->threads.front()) polled.library_cpu += thread.cpu;
+  polled.flushing |= thread.call && thread.call->name == "fsync";
+  if (polled.written_file.empty()) polled.written_file = view.process->written_file;
 
-  const bool is_main = &thread == &strand.process->threads.front();
-  const bool counts = is_main || !own_frames(strand.frames).empty() || (all_count && !is_library_poller(thread));
-  if (!counts || is_on_library_timer(strand.frames)) return;
-  glimpse.all_wakes += thread.wakes;
+  const bool is_main = &thread == &view.process->threads.front();
+  const bool counts = is_main || !own_frames(view.frames).empty() || (all_count && !is_library_poller(thread));
+  if (!counts || is_on_library_timer(view.frames)) return;
+  polled.all_wakes += thread.wakes;
   if (thread.call && thread.call->timeout)
-    glimpse.next_timer = std::min(*thread.call->timeout, glimpse.next_timer.value_or(Millis::max()));
-  if (glimpse.wait != Wait::none || is_serving(strand.frames)) return;
-  if (const auto found = library_wait(strand.frames, false);
+    polled.next_timer = std::min(*thread.call->timeout, polled.next_timer.value_or(Millis::max()));
+  if (polled.wait != Wait::none || is_serving(view.frames)) return;
+  if (const auto found = library_wait(view.frames, false);
       found.wait == Wait::collective || found.wait == Wait::point_to_point) {
-    glimpse.wait = Wait::indirect;
-    glimpse.call = found.call;
+    polled.wait = Wait::indirect;
+    polled.call = found.call;
   }
 }
 
 }  // namespace
 
-Glimpse glimpse_of(const RankStacks& rank) {
-  Glimpse glimpse{.rank = rank.rank, .shared_memory = rank.shared_memory, .communicators = rank.communicators};
-  const auto chain = chain_to_lead(rank);
+RankState state_of_rank(const RankStacks& rank) {
+  RankState polled{.rank = rank.rank, .shared_memory = rank.shared_memory, .communicators = rank.communicators};
+  const auto chain = chain_to_blocking_thread(rank);
   if (chain.empty()) {
-    glimpse.unreadable = true;
-    return glimpse;
+    polled.unreadable = true;
+    return polled;
   }
   const auto& lead = chain.back();
-  glimpse.stopped =
-      std::any_of(chain.begin(), chain.end(), [](const Strand& strand) { return strand.thread->state == "T"; });
+  polled.stopped =
+      std::any_of(chain.begin(), chain.end(), [](const ThreadView& view) { return view.thread->state == "T"; });
   // A thread that is stuck in the kernel shows no stack, but its state says enough.
-  glimpse.unreadable = lead.frames.empty() && !glimpse.stopped && lead.thread->state != "D";
-  glimpse.sleep = lead.thread->call;
-  glimpse.wakes = lead.thread->wakes;
-  for (auto strand = chain.rbegin(); strand != chain.rend(); ++strand) {
-    for (auto& frame : own_frames(strand->frames)) {
-      if (glimpse.own_frames.size() < kMostOwnFrames) glimpse.own_frames.push_back(std::move(frame));
+  polled.unreadable = lead.frames.empty() && !polled.stopped && lead.thread->state != "D";
+  polled.sleep = lead.thread->call;
+  polled.wakes = lead.thread->wakes;
+  for (auto view = chain.rbegin(); view != chain.rend(); ++view) {
+    for (auto& frame : own_frames(view->frames)) {
+      if (polled.own_frames.size() < kMostOwnFrames) polled.own_frames.push_back(std::move(frame));
     }
   }
-  if (!glimpse.stopped) {
+  if (!polled.stopped) {
     auto found = wait_of(lead, rank.shared_memory.has_value());
-    glimpse.wait = found.wait;
-    glimpse.call = std::move(found.call);
-    glimpse.peer = found.peer;
+    polled.wait = found.wait;
+    polled.call = std::move(found.call);
+    polled.peer = found.peer;
   }
   // Without symbols for the user's code, any thread may be running it.
-  const bool all_count = joins(lead) || glimpse.own_frames.empty();
-  for (const auto& strand : strands_of(rank)) add_thread(glimpse, strand, all_count);
-  if (glimpse.stopped) glimpse.wait = Wait::none;
+  const bool all_count = joins(lead) || polled.own_frames.empty();
+  for (const auto& view : threads_of(rank)) add_thread(polled, view, all_count);
+  if (polled.stopped) polled.wait = Wait::none;
   // Native variables are the only sign of a loop that replays a CUDA graph. Elsewhere they would only show polling.
-  for (auto& frame : glimpse.own_frames) {
-    if (!frame.module.empty() && glimpse.wait != Wait::device) frame.locals = 0;
+  for (auto& frame : polled.own_frames) {
+    if (!frame.module.empty() && polled.wait != Wait::device) frame.locals = 0;
   }
-  return glimpse;
+  return polled;
 }
 
 }  // namespace rankwatch

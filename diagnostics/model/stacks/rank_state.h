@@ -5,6 +5,6 @@
 
 namespace rankwatch {
 
-Glimpse glimpse_of(const RankStacks& rank);
+RankState state_of_rank(const RankStacks& rank);
 
 }  // namespace rankwatch

@@ -25,7 +25,7 @@ Fingerprint kind_of(const std::vector<ProcessStacks>& processes) {
 
 }  // namespace
 
-void Likeness::thin(Stacks& stacks, const RankSet& exempt) {
+void StackDeduplicator::thin(Stacks& stacks, const RankSet& exempt) {
   for (auto& rank : stacks.ranks) {
     auto& kind = processes_.try_emplace(kind_of(rank.processes), Kind{rank.rank}).first->second;
     if (++kind.count > kWhole && !rank.processes.empty() && !exempt.contains(rank.rank)) {

@@ -7,7 +7,7 @@
 
 namespace rankwatch {
 
-class Likeness {
+class StackDeduplicator {
  public:
   // So many ranks of each kind stay whole, which leaves any few that stand out with their own pids and details.
   static constexpr int kWhole = 64;

@@ -9,24 +9,24 @@
 namespace rankwatch {
 namespace {
 
-bool is_main(const Strand& strand) { return strand.thread == &strand.process->threads.front(); }
+bool is_main(const ThreadView& view) { return view.thread == &view.process->threads.front(); }
 
 // In one of these functions of the standard library, or of a loader.
-bool sleeps_in(const Strand& strand, Words functions) {
-  const auto call = library_call(strand.frames);
-  return strand.thread->call && std::any_of(call.begin(), call.end(), [&](const Frame& frame) {
+bool sleeps_in(const ThreadView& view, Words functions) {
+  const auto call = library_call(view.frames);
+  return view.thread->call && std::any_of(call.begin(), call.end(), [&](const Frame& frame) {
            return frame.module.empty() && is_one_of(frame.function, functions) &&
                   contains_any(frame.file, {"/threading.py", "/queue.py", "/concurrent/futures/", "/multiprocessing/",
                                             "/subprocess.py", "/torch/utils/data/"});
          });
 }
 
-bool naps(const Strand& strand) {
-  const auto& call = strand.thread->call;
+bool naps(const ThreadView& view) {
+  const auto& call = view.thread->call;
   return call && call->timeout && *call->timeout < 1min;
 }
 
-bool may_wait_for(const Strand& waiter, const Strand& other) {
+bool may_wait_for(const ThreadView& waiter, const ThreadView& other) {
   const bool is_child = is_main(other) && other.process->parent == waiter.process->pid;
   const bool works = !own_frames(other.frames).empty();
   if (const auto& call = waiter.thread->call) {
@@ -45,37 +45,36 @@ bool may_wait_for(const Strand& waiter, const Strand& other) {
 
 // Of several that may be awaited: one that talks to other ranks, else one that works or is stuck, before one that
 // idles.
-auto weight_of(const Strand& strand) {
-  const auto& call = strand.thread->call;
+auto weight_of(const ThreadView& view) {
+  const auto& call = view.thread->call;
   const bool communicates =
-      library_wait(strand.frames, call.has_value()).wait != Wait::none || (call && !call->local_peers.empty());
+      library_wait(view.frames, call.has_value()).wait != Wait::none || (call && !call->local_peers.empty());
   // Of the threads that queue for a lock, the holder has gone furthest.
-  return std::tuple{communicates, !own_frames(strand.frames).empty(), !naps(strand), own_frames(strand.frames).size(),
-                    strand.process->threads.size()};
+  return std::tuple{communicates, !own_frames(view.frames).empty(), !naps(view), own_frames(view.frames).size(),
+                    view.process->threads.size()};
 }
 
 }  // namespace
 
-bool joins(const Strand& strand) {
+bool joins(const ThreadView& view) {
   const auto is_native_join = [](const Frame& frame) {
     return contains_any(frame.function, {"pthread_join", "pthread_clockjoin", "std::thread::join"});
   };
-  return sleeps_in(strand, {"join", "_shutdown", "result", "as_completed", "communicate"}) ||
-         std::any_of(strand.thread->native.begin(), strand.thread->native.end(), is_native_join);
+  return sleeps_in(view, {"join", "_shutdown", "result", "as_completed", "communicate"}) ||
+         std::any_of(view.thread->native.begin(), view.thread->native.end(), is_native_join);
 }
 
-std::vector<Strand> strands_of(const RankStacks& rank) {
-  std::vector<Strand> strands;
+std::vector<ThreadView> threads_of(const RankStacks& rank) {
+  std::vector<ThreadView> views;
   for (const auto& process : rank.processes) {
-    for (const auto& thread : process.threads)
-      strands.push_back({&process, &thread, since_fork(merged_frames(thread))});
+    for (const auto& thread : process.threads) views.push_back({&process, &thread, since_fork(merged_frames(thread))});
   }
-  return strands;
+  return views;
 }
 
-std::vector<Strand> chain_to_lead(const RankStacks& rank) {
-  auto rest = strands_of(rank);
-  std::vector<Strand> chain;
+std::vector<ThreadView> chain_to_blocking_thread(const RankStacks& rank) {
+  auto rest = threads_of(rank);
+  std::vector<ThreadView> chain;
   for (auto next = rest.begin(); next != rest.end();) {
     chain.push_back(*next);
     rest.erase(next);

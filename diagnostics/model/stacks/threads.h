@@ -9,18 +9,18 @@
 namespace rankwatch {
 
 // Points into the RankStacks that it came from.
-struct Strand {
+struct ThreadView {
   const ProcessStacks* process = nullptr;
   const ThreadStack* thread = nullptr;
   Frames frames;  // merged, and since the fork
 };
 
-std::vector<Strand> strands_of(const RankStacks& rank);
+std::vector<ThreadView> threads_of(const RankStacks& rank);
 
 // It waits for a thread or task to finish, which may be running a library's code alone.
-bool joins(const Strand& strand);
+bool joins(const ThreadView& view);
 
 // From the main thread to the lead, each waiting for the next. Empty if the rank could not be read.
-std::vector<Strand> chain_to_lead(const RankStacks& rank);
+std::vector<ThreadView> chain_to_blocking_thread(const RankStacks& rank);
 
 }  // namespace rankwatch

@@ -47,7 +47,7 @@ void History::add(const Record& record, const Manifest& manifest) {
   const auto plot = [&](const char* title, std::optional<double> value) {
     if (value) curves[title].add(record.time, *value);
   };
-  const auto plot_sample = [&](const Sample& sample) {
+  const auto plot_sample = [&](const Counters& sample) {
     for (const auto& rank : sample.ranks) {
       double bytes = 0;
       for (const auto& traffic : rank.traffic) bytes += static_cast<double>(traffic.bytes);

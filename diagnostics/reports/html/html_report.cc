@@ -32,39 +32,40 @@ Html lines_of(const Section& section) {
   return lines.empty() ? Html{} : Html{}.add("<pre>{}</pre>\n", join(lines, "\n"));
 }
 
-Html map_of(const Evidence& evidence, const Verdict& verdict) {
-  if (evidence.world_size() == 0) return {};
-  const auto* snapshot = evidence.snapshot(verdict.snapshot);
-  std::vector<Html> cells(evidence.manifest.nodes.size());
-  for (const auto& [rank, state, description, status, cpu, memory, calls] : rank_states(evidence)) {
-    const auto glimpse =
-        snapshot != nullptr && snapshot->ranks.contains(rank) ? glimpse_of(snapshot->processes_of(rank)) : Glimpse{};
-    const auto* kind = verdict.ranks.contains(rank)                        ? "culprit"
-                       : glimpse.wait != Wait::none                        ? "waiting"
-                       : state == "running" || !glimpse.own_frames.empty() ? "running"
-                                                                           : "ended";
-    cells[evidence.node_of(rank)].add("<i class={} title='rank {}: {}'>{}</i>", kind, rank,
-                                      glimpse.wait != Wait::none ? "in " + glimpse.call
-                                      : evidence.logs            ? kind
-                                                                 : description,
-                                      rank);
+Html map_of(const JobModel& model, const Verdict& verdict) {
+  if (model.world_size() == 0) return {};
+  const auto* snapshot = model.snapshot(verdict.snapshot);
+  std::vector<Html> cells(model.manifest.nodes.size());
+  for (const auto& [rank, state, description, status, cpu, memory, calls] : rank_statuses(model)) {
+    const auto polled = snapshot != nullptr && snapshot->ranks.contains(rank)
+                            ? state_of_rank(snapshot->processes_of(rank))
+                            : RankState{};
+    const auto* kind = verdict.ranks.contains(rank)                       ? "culprit"
+                       : polled.wait != Wait::none                        ? "waiting"
+                       : state == "running" || !polled.own_frames.empty() ? "running"
+                                                                          : "ended";
+    cells[model.node_of(rank)].add("<i class={} title='rank {}: {}'>{}</i>", kind, rank,
+                                   polled.wait != Wait::none ? "in " + polled.call
+                                   : model.logs              ? kind
+                                                             : description,
+                                   rank);
   }
   Html nodes;
   for (Node node = 0; node < std::ssize(cells); ++node) {
     if (!cells[node].empty() || verdict.nodes.contains(node))
       nodes.add("<div class='{0}' title='{1}'>{1} {2}</div>", verdict.nodes.contains(node) ? "blamed" : "",
-                evidence.host_of(node), cells[node]);
+                model.host_of(node), cells[node]);
   }
   return Html{}.add(
       "<div class='map {}'>{}</div>\n<small class=key><i class=culprit></i>culprit<i class=waiting></i>waiting<i "
       "class=running></i>running<i class=ended></i>{}</small>\n",
-      evidence.world_size() > kMostLabelledRanks ? "dense" : "", nodes, evidence.logs ? "other" : "ended or silent");
+      model.world_size() > kMostLabelledRanks ? "dense" : "", nodes, model.logs ? "other" : "ended or silent");
 }
 
-Html timeline_of(const Evidence& evidence, const Verdict& verdict, std::vector<History::Moment> moments) {
+Html timeline_of(const JobModel& model, const Verdict& verdict, std::vector<History::Moment> moments) {
   if (moments.empty()) return {};
   if (verdict.cause == Cause::hang || verdict.cause == Cause::collective_mismatch)
-    moments.push_back({evidence.motion.last_moved(), "the job is last seen to move"});
+    moments.push_back({model.timelines.last_moved(), "the job is last seen to move"});
   std::stable_sort(moments.begin(), moments.end(), [](const auto& a, const auto& b) { return a.time < b.time; });
   Html rows;
   for (const auto& [time, text, repeats] : moments)
@@ -128,8 +129,8 @@ Html tree_of(const Snapshot* snapshot, const RankSet& culprits) {
     for (const auto& [rank, stacks] : snapshot->ranks) {
       if (culprits.contains(rank) != is_culprit) continue;
       Strings path;
-      for (const auto& strand : chain_to_lead(snapshot->processes_of(rank))) {
-        for (auto frame = strand.frames.rbegin(); frame != strand.frames.rend(); ++frame) {
+      for (const auto& view : chain_to_blocking_thread(snapshot->processes_of(rank))) {
+        for (auto frame = view.frames.rbegin(); frame != view.frames.rend(); ++frame) {
           const bool is_own = is_own_code(*frame);
           if (is_own || path.empty() || path.back()[0] != kLibraryMark)
             path.emplace_back(1, is_own ? ' ' : kLibraryMark);
@@ -142,7 +143,7 @@ Html tree_of(const Snapshot* snapshot, const RankSet& culprits) {
   return tree.empty() ? Html{} : Html{}.add("<div class=tree>{}</div>\n", branches_of(tree, culprits));
 }
 
-Html collectives_of(const Evidence& evidence, const Snapshot* snapshot, const RankSet& culprits) {
+Html collectives_of(const JobModel& model, const Snapshot* snapshot, const RankSet& culprits) {
   std::map<Strings, RankSet> rows;
   const auto add = [&](Rank rank, const std::vector<Collective>& calls) {
     std::map<std::string, Collective> latest;
@@ -152,7 +153,7 @@ Html collectives_of(const Evidence& evidence, const Snapshot* snapshot, const Ra
             call.finished ? "ended" : "begun"}]
           .insert(rank);
   };
-  for (const auto& [rank, calls] : evidence.dumps) add(rank, calls);
+  for (const auto& [rank, calls] : model.dumps) add(rank, calls);
   const Snapshot none;
   for (const auto& [rank, stacks] : (snapshot != nullptr ? *snapshot : none).ranks) {
     add(rank, snapshot->collectives_of(rank));
@@ -252,9 +253,9 @@ Html header_of(const Document& document, const char* kind, const Html& more) {
 
 }  // namespace
 
-std::string html_report(const Evidence& evidence, const Verdict& verdict, const History& history,
+std::string html_report(const JobModel& model, const Verdict& verdict, const History& history,
                         const std::vector<Excerpt>& logs) {
-  auto document = document_of(evidence, verdict);
+  auto document = document_of(model, verdict);
   document.lead.resize(1);
   Html findings;
   Html rest;
@@ -268,17 +269,16 @@ std::string html_report(const Evidence& evidence, const Verdict& verdict, const 
       add_section(rest, section.title, lines_of(section));
     }
   }
-  const auto* snapshot = verdict.snapshot != 0 ? evidence.snapshot(verdict.snapshot) : evidence.last_snapshot();
+  const auto* snapshot = verdict.snapshot != 0 ? model.snapshot(verdict.snapshot) : model.last_snapshot();
   auto page = header_of(document, verdict.cause == Cause::none ? "none" : "", findings);
-  if (!evidence.logs)
-    page.add("<p><small>{}, started {}</small></p>\n", shell_line(evidence.manifest.command),
-             evidence.manifest.started_at);
-  add_section(page, "Nodes and ranks", map_of(evidence, verdict));
-  add_section(page, "Timeline", timeline_of(evidence, verdict, history.moments));
+  if (!model.logs)
+    page.add("<p><small>{}, started {}</small></p>\n", shell_line(model.manifest.command), model.manifest.started_at);
+  add_section(page, "Nodes and ranks", map_of(model, verdict));
+  add_section(page, "Timeline", timeline_of(model, verdict, history.moments));
   add_section(page, "Who waits for whom", graph_of(verdict));
   add_section(page, "Where the ranks are (outermost first)", tree_of(snapshot, verdict.ranks));
-  add_section(page, "Collectives", collectives_of(evidence, snapshot, verdict.ranks));
-  add_section(page, "Over time", plots_of(history, evidence.latest));
+  add_section(page, "Collectives", collectives_of(model, snapshot, verdict.ranks));
+  add_section(page, "Over time", plots_of(history, model.latest));
   page.add("{}", rest);
   add_section(page, "Logs", logs_of(logs, verdict));
   return page_of("rankwatch: " + std::string{name_of(verdict.cause)}, page);

@@ -11,7 +11,7 @@
 
 namespace rankwatch {
 
-std::string html_report(const Evidence& evidence, const Verdict& verdict, const History& history,
+std::string html_report(const JobModel& model, const Verdict& verdict, const History& history,
                         const std::vector<Excerpt>& logs);
 
 std::string as_html(const Document& document);

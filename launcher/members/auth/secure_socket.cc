@@ -44,7 +44,7 @@ std::optional<std::string> read_exactly(int socket, std::size_t size) {
   return bytes;
 }
 
-void set_patience(int socket, int seconds) {
+void set_timeout(int socket, int seconds) {
   const timeval limit{.tv_sec = seconds};
   for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) ::setsockopt(socket, SOL_SOCKET, option, &limit, sizeof limit);
 }
@@ -59,7 +59,7 @@ std::string shared_by(const Key& secret_key, std::string_view public_key) {
 
 SecureSocket::SecureSocket(UniqueFd socket, const Identity& identity, Side side) : socket_{std::move(socket)} {
   const bool calls = side == Side::calling;
-  set_patience(fd(), calls ? 30 : 5);
+  set_timeout(fd(), calls ? 30 : 5);
   Key fresh_secret{};
   Key fresh_public{};
   crypto_box_keypair(fresh_public.data(), fresh_secret.data());
@@ -83,7 +83,7 @@ SecureSocket::SecureSocket(UniqueFd socket, const Identity& identity, Side side)
   std::memcpy((calls ? sending_key_ : receiving_key_).data(), keys.data(), sizeof(Key));
   std::memcpy((calls ? receiving_key_ : sending_key_).data(), keys.data() + sizeof(Key), sizeof(Key));
   if ((calls && !send("")) || !receive() || (!calls && !send(""))) throw Error{"it did not prove its key"};
-  set_patience(fd(), 0);
+  set_timeout(fd(), 0);
   const int on = 1;
   ::setsockopt(fd(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
 }
@@ -107,10 +107,10 @@ std::optional<std::string> SecureSocket::receive() {
   return message;
 }
 
-void SecureSocket::keep_alive(Millis patience) const {
+void SecureSocket::keep_alive(Millis timeout) const {
   const int on = 1;
   const int seconds = 10;
-  const auto limit = static_cast<int>(std::min<Millis>(patience, 24h).count());
+  const auto limit = static_cast<int>(std::min<Millis>(timeout, 24h).count());
   ::setsockopt(fd(), SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
   for (const int option : {TCP_KEEPIDLE, TCP_KEEPINTVL})
     ::setsockopt(fd(), IPPROTO_TCP, option, &seconds, sizeof seconds);

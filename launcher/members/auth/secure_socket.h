@@ -26,7 +26,7 @@ class SecureSocket {
   std::optional<std::string> receive();
 
   // The connection ends once the other side has been silent for this long.
-  void keep_alive(Millis patience) const;
+  void keep_alive(Millis timeout) const;
   [[nodiscard]] int fd() const { return socket_.get(); }
 
  private:

@@ -100,13 +100,13 @@ class Daemon {
 
   void watch_gpus(const std::string& bundle) {
     auto sockets = make_socket_pair();
-    children_.start({.command = agent_command(bundle, "vigil"),
+    children_.start({.command = agent_command(bundle, "gpu-monitor"),
                      .environment = own_environment(),
                      .input = sockets.theirs.get(),
                      .output = sockets.theirs.get()},
                     [](ExitStatus status) { log("GPUs are no longer watched: the watcher " + status.describe()); });
-    vigil_ = std::move(sockets.ours);
-    listening_ = read_stream(loop_, vigil_.get(), [this, frames = FrameReader{}](std::string_view bytes) mutable {
+    gpu_monitor_ = std::move(sockets.ours);
+    listening_ = read_stream(loop_, gpu_monitor_.get(), [this, frames = FrameReader{}](std::string_view bytes) mutable {
       frames.add(bytes);
       while (const auto frame = frames.next()) {
         const auto event = std::get<Observed>(decode_reply(*frame)).event;
@@ -145,7 +145,7 @@ class Daemon {
   Subscription accepting_;
   Identity identity_;
   std::list<std::pair<UniqueFd, Subscription>> strangers_;
-  UniqueFd vigil_;
+  UniqueFd gpu_monitor_;
   Subscription listening_;
   std::string state_;
 };

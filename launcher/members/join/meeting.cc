@@ -27,14 +27,14 @@ std::string objection_to(const Introduction& other, const Introduction& own, con
 
 std::vector<Follower> lead(const UniqueFd& listener, const MeetingPlace& place, const Introduction& own,
                            const Identity& identity) {
-  const auto deadline = monotonic_now() + place.patience;
+  const auto deadline = monotonic_now() + place.timeout;
   print_message(strf("waiting for {} on port {}", counted(place.nodes - 1, "more node"), place.port));
   std::vector<Follower> followers;
   while (std::ssize(followers) + 1 < place.nodes) {
     if (!await_readable(listener.get(), deadline - monotonic_now())) {
       Strings hosts{own.host};
       for (const auto& follower : followers) hosts.push_back(follower.introduction.host);
-      throw Error{strf("only {} of {} nodes came in {}: {}", hosts.size(), place.nodes, format_duration(place.patience),
+      throw Error{strf("only {} of {} nodes came in {}: {}", hosts.size(), place.nodes, format_duration(place.timeout),
                        shortened(join(hosts, ", "), 300)),
                   "start the command on every node, with the same address and port"};
     }
@@ -81,7 +81,7 @@ Meeting meet(const MeetingPlace& place, const Introduction& own) {
   const auto identity = own_identity();
   bool has_told = false;
   // A pod's name may resolve only once that pod is up.
-  for (const auto start = monotonic_now(); monotonic_now() - start < place.patience;
+  for (const auto start = monotonic_now(); monotonic_now() - start < place.timeout;
        std::this_thread::sleep_for(200ms)) {
     const auto addresses = place.node_rank == 0 ? Strings{} : resolve_host(place.host);
     const bool is_here = std::any_of(addresses.begin(), addresses.end(),
@@ -99,7 +99,7 @@ Meeting meet(const MeetingPlace& place, const Introduction& own) {
     if (monotonic_now() - start > 3s && !std::exchange(has_told, true))
       print_message(strf("waiting for {} to listen on port {}", place.host, place.port));
   }
-  throw Error{strf("{} did not listen on port {} in {}", place.host, place.port, format_duration(place.patience)),
+  throw Error{strf("{} did not listen on port {} in {}", place.host, place.port, format_duration(place.timeout)),
               "start the command there too"};
 }
 

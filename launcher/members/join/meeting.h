@@ -18,7 +18,7 @@ struct MeetingPlace {
   int nodes = 0;
   std::optional<int> node_rank;  // without one, the node at that address leads
   std::string job;               // --rdzv-id
-  Millis patience = 15min;
+  Millis timeout = 15min;
 };
 
 // What one node is to run.
