@@ -26,20 +26,16 @@ class Agent {
         signals_{loop_.on_signals({SIGTERM, SIGINT}, [this](int signal) { on_signal(signal); })},
         lifeline_{read_stream(loop_, lifeline,
                               [this](std::string_view) { resign("its agent's keeper was killed", short_grace()); })},
-        setup_{loop_, children_, [this](const Reply& reply) { send(reply); }},
+        connect_probes_{loop_, [this](const Reply& reply) { send(reply); }},
+        setup_{loop_, children_, connect_probes_, [this](const Reply& reply) { send(reply); }},
         ranks_{loop_,
                children_,
                {.on_event = [this](const Event& event) { report_rank(event); },
                 .on_output = [this](Output output) { queue(std::move(output)); }}},
         samples_{loop_, children_, bundle, job_source(), [this](Event event) { report_sample(std::move(event)); }},
         inrank_{loop_, bootstrap, job_source(), reporter()},
-        observer_{loop_,
-                  children_,
-                  bundle,
-                  setup_,
-                  inrank_,
-                  job_source(),
-                  [this](Reply reply) { report_stacks(std::move(reply)); }},
+        observer_{loop_,           children_, bundle,       setup_,
+                  connect_probes_, inrank_,   job_source(), [this](Reply reply) { report_stacks(std::move(reply)); }},
         output_{[this](const std::string& message) { note_dropped(message); }},
         uplink_{loop_,
                 bootstrap,
@@ -121,7 +117,7 @@ class Agent {
   }
 
   void obey(const Gathered& order) { mpi_.on(order); }
-  void obey(const FindRoutes& order) { setup_.find_routes(order); }
+  void obey(const FindRoutes& order) { connect_probes_.find_routes(order); }
   void obey(const PassSignal& order) { ranks_.pass_signal(order.signal); }
   void obey(const AskRas& order) { observer_.ask_ras(order); }
   void obey(const CheckOrder& order) { checker_.take(order); }
@@ -259,6 +255,7 @@ class Agent {
   Children children_{loop_};
   Subscription signals_;
   Subscription lifeline_;
+  ConnectProbes connect_probes_;
   NodeSetup setup_;
   Ranks ranks_;
   CounterTaker samples_;

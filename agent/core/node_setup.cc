@@ -1,7 +1,5 @@
 #include "agent/core/node_setup.h"
 
-#include <sys/socket.h>
-
 #include <algorithm>
 #include <thread>
 
@@ -15,7 +13,6 @@ namespace {
 
 constexpr Millis kCheckDeadline = 30s;
 constexpr Millis kGpuCountDeadline = 20s;  // without persistence mode the driver starts for each call
-constexpr Millis kConnectDeadline = 2s;
 
 // Below the kernel's range for outgoing connections, so that none takes the port before rank 0 does.
 constexpr int kLowestPort = 20000;
@@ -75,7 +72,7 @@ void NodeSetup::finish_preparing(const Prepare& order) {
   if (first != found_.programs.end()) rank_program_ = *first;
   if (order.purpose == Purpose::run && found_.ras_address.empty()) reserve_ras_port();
   if (order.master_port && !found_.failure) reserve_master_port(*order.master_port);
-  if (order.has_peers) answer_connect_probes();
+  if (order.has_peers) ready_.route_port = connect_probes_.listen();
   if (!found_.gpu_tool.empty()) gpu_tool_ = {.command = {found_.gpu_tool}, .environment = rank_program_.environment};
   if (order.count_gpus && !ready_.failure) {
     count_gpus();
@@ -124,15 +121,6 @@ void NodeSetup::reserve_ras_port() {
   }
 }
 
-void NodeSetup::answer_connect_probes() {
-  route_socket_ = listen_tcp(0);
-  if (!route_socket_) return;
-  ready_.route_port = local_port(route_socket_.get());
-  answering_ = loop_.on_readable(route_socket_.get(), [this] {
-    const UniqueFd unread{::accept4(route_socket_.get(), nullptr, nullptr, SOCK_CLOEXEC)};
-  });
-}
-
 void NodeSetup::count_gpus() {
   if (!rank_program_.environment.contains("CUDA_VISIBLE_DEVICES") && !gpu_tool_.command.empty()) {
     ask_gpu_tool(false);
@@ -160,35 +148,6 @@ void NodeSetup::ask_gpu_tool(bool for_xml) {
     }
     send_(ready_);
   });
-}
-
-void NodeSetup::find_routes(const FindRoutes& order) {
-  const auto routes = std::make_shared<Routes>(Routes{std::vector<Route>(order.addresses.size())});
-  const auto awaited = std::make_shared<std::size_t>(order.addresses.size());
-  connect_probes_.clear();
-  for (std::size_t index = 0; index < order.addresses.size(); ++index) {
-    routes->routes[index].interface = interface_towards(order.addresses[index]);
-    connect_probes_.push_back(probe_connect(loop_, order.addresses[index], order.port, kConnectDeadline,
-                                            [this, routes, awaited, index](int error) {
-                                              routes->routes[index].answered = error == 0;
-                                              if (--*awaited == 0) send_(*routes);
-                                            }));
-  }
-}
-
-void NodeSetup::try_peers(const StackRequest& order) {
-  const auto reach = std::make_shared<Reach>(Reach{.snapshot = order.snapshot});
-  const auto awaited = std::make_shared<std::size_t>(order.peers.size());
-  if (order.peers.empty()) send_(Observed{*reach});
-  for (const auto& peer : order.peers) {
-    peer_probes_[order.snapshot].push_back(probe_connect(loop_, peer.address, peer.port, kConnectDeadline,
-                                                         [this, reach, awaited, node = peer.node](int error) {
-                                                           if (error != 0) reach->unreachable.push_back(node);
-                                                           if (--*awaited > 0) return;
-                                                           send_(Observed{*reach});
-                                                           peer_probes_.erase(reach->snapshot);
-                                                         }));
-  }
 }
 
 }  // namespace rankwatch

@@ -1,7 +1,7 @@
-// What a node finds out and reserves before its ranks start: the answers to Prepare and FindRoutes.
-// It also connect probes at other nodes for a snapshot.
+// What a node finds out and reserves before its ranks start: the answer to Prepare.
 #pragma once
 
+#include "agent/core/connect_probes.h"
 #include "agent/core/node_survey.h"
 #include "agent/ranks/ranks.h"
 #include "common/base/bounded_command.h"
@@ -12,14 +12,12 @@ namespace rankwatch {
 
 class NodeSetup {
  public:
-  NodeSetup(EventLoop& loop, Children& children, std::function<void(const Reply&)> send)
-      : loop_{loop}, send_{std::move(send)}, gpu_query_{loop, children} {}
+  NodeSetup(EventLoop& loop, Children& children, ConnectProbes& connect_probes, std::function<void(const Reply&)> send)
+      : loop_{loop}, connect_probes_{connect_probes}, send_{std::move(send)}, gpu_query_{loop, children} {}
 
   void prepare(const Prepare& order);
-  void find_routes(const FindRoutes& order);
   // Leaves the master port for rank 0 to take.
   void release_master_port() { master_socket_.reset(); }
-  void try_peers(const StackRequest& order);
 
   // Known once Ready has been sent.
   [[nodiscard]] const Program& rank_program() const { return rank_program_; }  // of the first role here
@@ -36,11 +34,11 @@ class NodeSetup {
   void finish_preparing(const Prepare& order);
   void reserve_master_port(int wanted);
   void reserve_ras_port();
-  void answer_connect_probes();
   void count_gpus();
   void ask_gpu_tool(bool for_xml);
 
   EventLoop& loop_;
+  ConnectProbes& connect_probes_;
   std::function<void(const Reply&)> send_;
   Program rank_program_;
   Program gpu_tool_;
@@ -51,10 +49,6 @@ class NodeSetup {
   UniqueFd master_claim_;
   UniqueFd ras_claim_;
   NodeSurvey found_;
-  UniqueFd route_socket_;
-  std::vector<Subscription> connect_probes_;
-  std::map<int, std::vector<Subscription>> peer_probes_;
-  Subscription answering_;
 };
 
 }  // namespace rankwatch

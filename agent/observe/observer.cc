@@ -9,12 +9,14 @@
 
 namespace rankwatch {
 
-Observer::Observer(EventLoop& loop, Children& children, const std::string& bundle, NodeSetup& setup, InrankLink& inrank,
-                   const std::function<LocalJob()>& job, std::function<void(Reply)> send)
+Observer::Observer(EventLoop& loop, Children& children, const std::string& bundle, const NodeSetup& setup,
+                   ConnectProbes& connect_probes, InrankLink& inrank, const std::function<LocalJob()>& job,
+                   std::function<void(Reply)> send)
     : loop_{loop},
       children_{children},
       bundle_{bundle},
       setup_{setup},
+      connect_probes_{connect_probes},
       inrank_{inrank},
       job_{job},
       send_{std::move(send)},
@@ -52,7 +54,7 @@ void Observer::take(const StackRequest& order) {
     gpus_.take(setup_.gpu_tool(), order.snapshot, order.gpu_deadline);
     const auto on_read = [this, order] { add_to_gpu_state(order.snapshot, nullptr); };
     health_ ? health_->read(order.gpu_deadline, on_read) : on_read();
-    setup_.try_peers(order);
+    connect_probes_.try_peers(order);
     note_inventory([job = job_()] { return loaded_libraries(job); });
   }
   stacks_.take(order.snapshot == 0 ? Depth::poll : Depth::full, [this, order](std::vector<RankStacks> ranks) {

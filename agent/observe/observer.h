@@ -11,8 +11,9 @@ namespace rankwatch {
 
 class Observer {
  public:
-  Observer(EventLoop& loop, Children& children, const std::string& bundle, NodeSetup& setup, InrankLink& inrank,
-           const std::function<LocalJob()>& job, std::function<void(Reply)> send);
+  Observer(EventLoop& loop, Children& children, const std::string& bundle, const NodeSetup& setup,
+           ConnectProbes& connect_probes, InrankLink& inrank, const std::function<LocalJob()>& job,
+           std::function<void(Reply)> send);
 
   void take(const StackRequest& order);
   void take_profile();
@@ -28,7 +29,8 @@ class Observer {
   EventLoop& loop_;
   Children& children_;
   std::string bundle_;
-  NodeSetup& setup_;
+  const NodeSetup& setup_;
+  ConnectProbes& connect_probes_;
   InrankLink& inrank_;
   std::function<LocalJob()> job_;
   std::function<void(Reply)> send_;
