@@ -1,0 +1,38 @@
+// Sends what the agent's parts observe to the coordinator, and first adds to it what other parts know. For example,
+// the counters come from /proc, but only the preloaded library knows how many NCCL calls a rank has made.
+#pragma once
+
+#include "agent/core/uplink.h"
+#include "agent/mpi/one_world_check.h"
+#include "agent/observe/inrank_link.h"
+#include "agent/ranks/attached_ranks.h"
+#include "agent/ranks/ranks.h"
+
+namespace rankwatch {
+
+class EvidenceSender {
+ public:
+  struct Parts {
+    Uplink& uplink;
+    Ranks& ranks;
+    const AttachedRanks& attached;
+    NcclReader& nccl;
+    const OneWorldCheck& one_world;
+  };
+
+  explicit EvidenceSender(const Parts& parts) : parts_{parts} {}
+
+  void report(Event event);
+  // Any reply but Observed is sent as it is.
+  void send(Reply reply);
+
+ private:
+  void complete(Counters& counters) const;
+  void complete(Stacks& stacks) const;
+  void report_last_calls(const RankEnded& end);
+  void transmit(const Reply& reply) { parts_.uplink.send(encode(reply)); }
+
+  Parts parts_;
+};
+
+}  // namespace rankwatch

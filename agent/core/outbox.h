@@ -1,0 +1,36 @@
+// Holds the agent's bulk data until the uplink has credit for it: the ranks' output, then their Nsight Systems reports,
+// then Done. Small replies do not pass through here, so a backlog of output delays none of them.
+#pragma once
+
+#include <map>
+
+#include "agent/core/uplink.h"
+#include "agent/ranks/nsys_reports.h"
+#include "common/base/spool.h"
+
+namespace rankwatch {
+
+class Outbox {
+ public:
+  Outbox(Uplink& uplink, NsysReports& nsys_reports);
+
+  // Never waits. Output that finds no room is dropped, and a Warning says how much.
+  void push(Output output);
+  // Sends as much as the credit allows.
+  void flush();
+  // Call it when no more output can come. The reports and Done then follow the last output.
+  void close();
+
+ private:
+  enum class Stage { open, closing, closed };
+
+  void note_dropped(const std::string& message);
+
+  Uplink& uplink_;
+  NsysReports& nsys_reports_;
+  Spool spool_;
+  std::map<Rank, std::size_t> dropped_bytes_;
+  Stage stage_ = Stage::open;
+};
+
+}  // namespace rankwatch
