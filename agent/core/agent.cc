@@ -39,12 +39,13 @@ class Agent {
                 bootstrap,
                 {.on_order = [this](const Order& order) { dispatch(order); },
                  .on_credit = [this] { outbox_.flush(); },
-                 .on_abandoned = [this](bool dead) { leave(dead ? short_grace() : bootstrap_.grace); }}} {
+                 .on_abandoned = [this](bool dead) { on_abandoned(dead); }}} {
     evidence_.send(Hello{});
   }
 
   [[noreturn]] void run() {
     loop_.run();
+    uplink_.close();
     ::_exit(0);  // threads that are stuck on a dead file system still refer to this object
   }
 
@@ -168,6 +169,18 @@ class Agent {
   void resign(const std::string& why, Millis grace) {
     if (!is_ending()) evidence_.report(NodeLost{why});
     stop(grace, 0ms);
+  }
+
+  // A coordinator that was only paused must learn why the ranks ended before it learns that they did. If they have all
+  // ended by themselves, nothing is lost.
+  void on_abandoned(bool is_dead) {
+    children_.reap();
+    if (!is_ending() && !ranks_.have_all_ended()) {
+      uplink_.report_lost(is_dead ? "its agent lost the connection to rankwatch, and ended its ranks"
+                                  : "its agent heard nothing from rankwatch for " + format_duration(bootstrap_.lease) +
+                                        ", and ended its ranks");
+    }
+    leave(is_dead ? short_grace() : bootstrap_.grace);
   }
 
   void leave(Millis grace) {

@@ -123,9 +123,19 @@ void Uplink::see_if_dead() {
   });
 }
 
+// While this process does not run, as under `scontrol suspend`, it can hear nothing. That time is not the
+// coordinator's silence. A tick that is late by less than one beat is ordinary scheduling.
+void Uplink::discount_own_pause(Millis now) {
+  const auto pause = std::max(now - ticked_at_ - 2 * kBeat, 0ms);
+  ticked_at_ = now;
+  heard_at_ = std::min(now, heard_at_ + pause);
+  if (channel_closed_at_) channel_closed_at_ = std::min(now, *channel_closed_at_ + pause);
+}
+
 void Uplink::tick() {
   link_.beat();
   const auto now = monotonic_now();
+  discount_own_pause(now);
   if (now - heard_at_ > std::max(bootstrap_.lease, ever_heard_ ? 0ms : 60s)) {
     abandon(false);
   } else if (address_.empty()) {
@@ -138,6 +148,16 @@ void Uplink::tick() {
     if (!in_tunnel && now - std::max(heard_at_, dialled_at_) > kRedialAfter)
       dial(tcp_endpoint(address_, bootstrap_.port));
   }
+}
+
+void Uplink::report_lost(const std::string& why) {
+  lost_because_ = why;
+  send(encode(Reply{Observed{NodeLost{why}}}));
+}
+
+void Uplink::close() {
+  if (lost_because_.empty() || !bootstrap_.local_endpoint.empty() || link_.all_acknowledged()) return;
+  static_cast<void>(write_all(STDERR_FILENO, notice_line(strf("{}{}", kLostNotice, lost_because_))));
 }
 
 void Uplink::abandon(bool dead) {

@@ -26,6 +26,12 @@ class Uplink {
   void send(std::string encoded_reply) { link_.send(std::move(encoded_reply)); }
   [[nodiscard]] bool has_credit() const { return link_.has_credit(); }
 
+  // Sends NodeLost to a coordinator that is silent, in case it comes back.
+  void report_lost(const std::string& why);
+  // Call it just before the agent exits. A silent coordinator completes no new TCP handshake of ZeroMQ's, so that
+  // NodeLost may never have left. This repeats it on the SSH channel, where it outlasts the agent.
+  void close();
+
  private:
   void make_dealer();
   void dial(const std::string& endpoint);
@@ -34,6 +40,7 @@ class Uplink {
   void on_packet(std::string_view packet);
   void on_channel_closed();
   void see_if_dead();
+  void discount_own_pause(Millis now);
   void tick();
   void abandon(bool dead);
 
@@ -48,7 +55,9 @@ class Uplink {
   UniqueFd rejoin_socket_;
   bool ever_heard_ = false;
   Millis heard_at_ = monotonic_now();
+  Millis ticked_at_ = monotonic_now();
   Millis dialled_at_{};
+  std::string lost_because_;
   std::optional<Millis> channel_closed_at_;
   Subscription channel_;
   Subscription connect_probe_;

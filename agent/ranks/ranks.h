@@ -41,6 +41,8 @@ class Ranks {
   void close_output();
 
   [[nodiscard]] std::vector<RankRoot> running() const;
+  // False before any rank has started.
+  [[nodiscard]] bool have_all_ended() const { return !ranks_.empty() && running().empty(); }
   [[nodiscard]] std::string last_errors(Rank rank) const {
     return ranks_.contains(rank) ? ranks_.at(rank).last_errors : "";
   }

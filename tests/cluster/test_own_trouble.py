@@ -1,0 +1,71 @@
+"""Trouble of rankwatch's own must not cost a healthy job, nor change how it runs."""
+
+import contextlib
+import os
+import signal
+import time
+
+import pytest
+
+from runs import parent_of, stat_of, until
+
+UNTIL_FINISH = ["sh", "-c", "echo up; until [ -e finish ]; do sleep 0.1; done"]
+
+
+@contextlib.contextmanager
+def paused(pids):
+    """Stops the processes, and continues them in the order given."""
+
+    def send(number):
+        for pid in pids:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
+
+    send(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        send(signal.SIGCONT)
+
+
+def launcher_of(site):
+    """The command and its coordinator, without keepers, agents and probes."""
+    names = {pid: stat[0] for pid in site.processes() if (stat := stat_of(pid))}
+    on_nodes = ("rankwatch-keep", "rankwatch-agent", "rankwatch-probe")
+    return [pid for pid, name in names.items() if name.startswith("rankwatch") and name not in on_nodes]
+
+
+def test_a_job_that_is_suspended_for_longer_than_the_node_timeout_runs_on(here):
+    run = here.start("-N 2 --node-timeout 4s", *UNTIL_FINISH).await_text("up\n", 2)
+    agent = parent_of(run.pid_of(0))
+    # The agent wakes first, so that no packet can reach it before it looks at the clock.
+    with paused(launcher_of(here)):
+        with paused([agent, run.pid_of(0), run.pid_of(1)]):
+            time.sleep(6)  # the pause itself
+        time.sleep(0.5)
+    (here.work / "finish").touch()
+    run.wait(0)
+    assert [(end["event"].get("code", 0), end["event"].get("signal", 0)) for end in run.events("rank_ended")] == [
+        (0, 0)
+    ] * 2
+    assert not run.events("node_lost")
+
+
+@pytest.mark.parametrize(("where", "hosts"), [("here", ""), ("lab", "-H n1")])
+def test_an_agent_that_gives_up_on_a_paused_coordinator_says_why(request, where, hosts):
+    site = request.getfixturevalue(where)
+    run = site.start(f"{hosts} --node-timeout 5s", *UNTIL_FINISH).await_text("up\n")
+    agent = parent_of(run.pid_of(0))
+    with paused(launcher_of(site)):
+        until(lambda: not stat_of(agent))
+    assert run.wait(125).verdict["class"] == "node-lost"
+    assert "heard nothing from rankwatch for 5s" in run.events("node_lost")[0]["event"]["why"]
+
+
+def test_a_job_that_finishes_while_the_coordinator_is_paused_has_succeeded(here):
+    run = here.start("--node-timeout 4s", *UNTIL_FINISH).await_text("up\n")
+    agent = parent_of(run.pid_of(0))
+    with paused(launcher_of(here)):
+        (here.work / "finish").touch()
+        until(lambda: not stat_of(agent))
+    assert not run.wait(0).events("node_lost")
