@@ -1,5 +1,7 @@
 #include "agent/core/agent.h"
 
+#include <thread>
+
 #include "agent/check/checker.h"
 #include "agent/core/evidence_sender.h"
 #include "agent/core/local_stops.h"
@@ -44,7 +46,12 @@ class Agent {
   }
 
   [[noreturn]] void run() {
-    loop_.run();
+    while (!completes([this] { loop_.run(); })) {
+      // A descriptor whose callback throws before it reads stays readable, and would take a whole processor.
+      std::this_thread::sleep_for(10ms);
+      // The exception may have cut short the reaping of children, and their SIGCHLD does not come again.
+      loop_.poster()([this] { children_.reap(); });
+    }
     uplink_.close();
     ::_exit(0);  // threads that are stuck on a dead file system still refer to this object
   }
@@ -68,8 +75,23 @@ class Agent {
     };
   }
 
+  // Returns false if `work` threw. The agent's death would end the job, so an exception is only a warning. In two
+  // stages the agent does exit, and its keeper reports that: before the ranks run, the coordinator
+  // would wait forever for an answer, and once the agent leaves, nobody would end it.
+  bool completes(const Callback& work) {
+    try {
+      work();
+      return true;
+    } catch (const std::exception& error) {
+      if (stage_ == Stage::preparing || stage_ == Stage::leaving) throw;
+      fail_soft_.warn("a task of the node's agent", error.what());
+      return false;
+    }
+  }
+
+  // The exception is caught here already, so that the transport goes on to the packets behind this order.
   void dispatch(const Order& order) {
-    std::visit([this](const auto& one) { obey(one); }, order);
+    completes([&] { std::visit([this](const auto& one) { obey(one); }, order); });
   }
 
   void obey(const Prepare& order) {
@@ -199,6 +221,7 @@ class Agent {
   Children children_{loop_};
   LocalStops local_stops_;
   Uplink uplink_;
+  FailSoft fail_soft_{loop_, reporter()};
   NsysReports nsys_reports_{bootstrap_};
   Outbox outbox_{uplink_, nsys_reports_};
 
@@ -207,9 +230,9 @@ class Agent {
   Shaping shaping_{bootstrap_};
   Checker checker_{loop_, children_, bundle_, setup_, sender()};
 
-  Ranks ranks_{loop_, children_, {.on_event = reporter(), .on_output = [this](Output output) {
-                                    outbox_.push(std::move(output));
-                                  }}};
+  Ranks ranks_{loop_, children_, fail_soft_, {.on_event = reporter(), .on_output = [this](Output output) {
+                                                outbox_.push(std::move(output));
+                                              }}};
   AttachedRanks attached_{loop_, reporter()};
   WireUp mpi_{loop_, children_, bootstrap_, bundle_, {.send = sender(), .on_abort = [this](Rank rank, int code) {
                                                         ranks_.note_abort(rank, code);
@@ -218,10 +241,14 @@ class Agent {
 
   CounterTaker counters_{loop_, children_, bundle_, job_source(), reporter()};
   InrankLink inrank_{loop_, bootstrap_, job_source(), reporter()};
-  Observer observer_{loop_, children_, bundle_, setup_, connect_probes_, inrank_, job_source(), sender()};
+  Observer observer_{loop_, children_, fail_soft_, bundle_, setup_, connect_probes_, inrank_, job_source(), sender()};
   OneWorldCheck one_world_{inrank_.mpi_users, mpi_};
-  EvidenceSender evidence_{
-      {.uplink = uplink_, .ranks = ranks_, .attached = attached_, .nccl = inrank_.nccl, .one_world = one_world_}};
+  EvidenceSender evidence_{{.uplink = uplink_,
+                            .fail_soft = fail_soft_,
+                            .ranks = ranks_,
+                            .attached = attached_,
+                            .nccl = inrank_.nccl,
+                            .one_world = one_world_}};
 };
 
 }  // namespace

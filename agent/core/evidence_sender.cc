@@ -36,8 +36,13 @@ void EvidenceSender::complete(Stacks& stacks) const {
 }
 
 void EvidenceSender::report_last_calls(const RankEnded& end) {
-  auto calls = parts_.nccl.communicators_of(end.rank, end.failed() ? NcclReader::kAllCalls : NcclReader::kPollCalls);
-  if (!calls.empty()) transmit(Observed{LastCalls{end.rank, std::move(calls)}});
+  try {
+    auto calls = parts_.nccl.communicators_of(end.rank, end.failed() ? NcclReader::kAllCalls : NcclReader::kPollCalls);
+    if (!calls.empty()) transmit(Observed{LastCalls{end.rank, std::move(calls)}});
+  } catch (const std::exception& error) {
+    // RankEnded must still be sent, or the coordinator would wait for this rank forever.
+    parts_.fail_soft.warn("reading a rank's last NCCL calls", error.what());
+  }
 }
 
 }  // namespace rankwatch

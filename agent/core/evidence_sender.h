@@ -14,6 +14,7 @@ class EvidenceSender {
  public:
   struct Parts {
     Uplink& uplink;
+    FailSoft& fail_soft;
     Ranks& ranks;
     const AttachedRanks& attached;
     NcclReader& nccl;

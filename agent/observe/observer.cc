@@ -1,7 +1,6 @@
 #include "agent/observe/observer.h"
 
 #include <bit>
-#include <thread>
 
 #include "agent/observe/library_probe.h"
 #include "agent/probes/gpu/ras_client.h"
@@ -9,19 +8,20 @@
 
 namespace rankwatch {
 
-Observer::Observer(EventLoop& loop, Children& children, const std::string& bundle, const NodeSetup& setup,
-                   ConnectProbes& connect_probes, InrankLink& inrank, const std::function<LocalJob()>& job,
-                   std::function<void(Reply)> send)
+Observer::Observer(EventLoop& loop, Children& children, FailSoft& fail_soft, const std::string& bundle,
+                   const NodeSetup& setup, ConnectProbes& connect_probes, InrankLink& inrank,
+                   const std::function<LocalJob()>& job, std::function<void(Reply)> send)
     : loop_{loop},
       children_{children},
+      fail_soft_{fail_soft},
       bundle_{bundle},
       setup_{setup},
       connect_probes_{connect_probes},
       inrank_{inrank},
       job_{job},
       send_{std::move(send)},
-      stacks_{loop, children, bundle, job},
-      profiles_{loop, children, bundle, job},
+      stacks_{loop, children, fail_soft, bundle, job},
+      profiles_{loop, children, fail_soft, bundle, job},
       gpus_{loop, children, [this](const GpuState& state) { add_to_gpu_state(state.snapshot, &state); }} {}
 
 void Observer::watch_health(Millis interval) {
@@ -42,11 +42,11 @@ void Observer::add_to_gpu_state(int snapshot, const GpuState* state) {
 }
 
 void Observer::ask_ras(const AskRas& order) {
-  std::thread{[this, order, address = setup_.ras_address(), post = loop_.poster()] {
-    post([this, answer = RasAnswer{order.snapshot, rankwatch::ask_ras(address, order.as_json)}] {
-      send_(Observed{answer});
-    });
-  }}.detach();
+  const auto answer = [this, order](const std::string& text) { send_(Observed{RasAnswer{order.snapshot, text}}); };
+  const auto ask = [answer, order, address = setup_.ras_address()]() -> Callback {
+    return [answer, text = rankwatch::ask_ras(address, order.as_json)] { answer(text); };
+  };
+  fail_soft_.in_background("asking NCCL's RAS", ask, [answer](const std::string& /*why*/) { answer(""); });
 }
 
 void Observer::take(const StackRequest& order) {
@@ -87,13 +87,15 @@ void Observer::note_installed_software() {
 
 void Observer::note_inventory(std::function<Inventory()> take) {
   if (std::exchange(noting_, true)) return;
-  std::thread{[this, take = std::move(take), post = loop_.poster()] {
-    post([this, inventory = take()] {
+  const auto list = [this, take = std::move(take)]() -> Callback {
+    return [this, inventory = take()] {
       noting_ = false;
       if (!inventory.facts.empty() && std::exchange(inventories_[inventory.topic], inventory.facts) != inventory.facts)
         send_(Observed{inventory});
-    });
-  }}.detach();
+    };
+  };
+  fail_soft_.in_background("listing the node's software", list,
+                           [this](const std::string& /*why*/) { noting_ = false; });
 }
 
 void Observer::stop() {

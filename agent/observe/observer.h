@@ -11,7 +11,7 @@ namespace rankwatch {
 
 class Observer {
  public:
-  Observer(EventLoop& loop, Children& children, const std::string& bundle, const NodeSetup& setup,
+  Observer(EventLoop& loop, Children& children, FailSoft& fail_soft, const std::string& bundle, const NodeSetup& setup,
            ConnectProbes& connect_probes, InrankLink& inrank, const std::function<LocalJob()>& job,
            std::function<void(Reply)> send);
 
@@ -28,6 +28,7 @@ class Observer {
 
   EventLoop& loop_;
   Children& children_;
+  FailSoft& fail_soft_;
   std::string bundle_;
   const NodeSetup& setup_;
   ConnectProbes& connect_probes_;

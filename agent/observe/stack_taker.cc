@@ -1,11 +1,9 @@
 #include "agent/observe/stack_taker.h"
 
 #include <algorithm>
-#include <thread>
 
 #include "agent/probes/probe_protocol.h"
 #include "agent/probes/stack_probe.h"
-#include "common/base/error.h"
 #include "common/wire/bundle.h"
 
 namespace rankwatch {
@@ -14,24 +12,30 @@ namespace {
 constexpr Millis kCaptureDeadline = 4s;
 constexpr Millis kProbeDeadline = 12s;  // libraries may have to come over a network file system
 constexpr Millis kReapTimeout = 500ms;
+constexpr auto kTask = "reading the ranks' stacks";
 constexpr auto kStuck = "its memory cannot be read: it seems stuck in the kernel";
 
 }  // namespace
 
-struct StackTaker::PastAttempt {
+struct StackTaker::Attempt {
   enum class Stage { capturing, probing, finished };
 
   Stage stage = Stage::capturing;
   LocalJob job;
   std::map<Rank, RankCapture> states;
   RankSet awaited;
+  std::map<Rank, std::string> failures;  // why we could not capture these ranks, through no fault of theirs
   Capture capture;
   std::vector<std::shared_ptr<std::vector<UniqueFd>>> descriptors;
   std::map<Rank, RankStacks> stacks;
 };
 
-StackTaker::StackTaker(EventLoop& loop, Children& children, const std::string& bundle, std::function<LocalJob()> job)
-    : loop_{loop}, probe_{loop, children, {agent_command(bundle, "stacks")}}, job_{std::move(job)} {}
+StackTaker::StackTaker(EventLoop& loop, Children& children, FailSoft& fail_soft, const std::string& bundle,
+                       std::function<LocalJob()> job)
+    : loop_{loop},
+      fail_soft_{fail_soft},
+      probe_{loop, children, {agent_command(bundle, "stacks")}},
+      job_{std::move(job)} {}
 
 void StackTaker::take(Depth depth, OnStacks on_stacks) {
   requests_.push_back({.depth = depth, .on_stacks = std::move(on_stacks)});
@@ -39,7 +43,7 @@ void StackTaker::take(Depth depth, OnStacks on_stacks) {
 }
 
 void StackTaker::stop() {
-  if (current_) current_->stage = PastAttempt::Stage::finished;
+  if (current_) current_->stage = Attempt::Stage::finished;
   requests_.clear();
   deadline_.reset();
   probe_.stop();
@@ -48,17 +52,21 @@ void StackTaker::stop() {
 void StackTaker::begin() {
   if (current_ || requests_.empty()) return;
   const auto attempt = current_ =
-      std::make_shared<PastAttempt>(PastAttempt{.job = job_(), .capture = {.depth = requests_.front().depth}});
+      std::make_shared<Attempt>(Attempt{.job = job_(), .capture = {.depth = requests_.front().depth}});
   deadline_ = loop_.after(kCaptureDeadline, [this, attempt] { probe(attempt); });
   if (std::exchange(listing_, true)) return;
-  std::thread{[this, attempt, job = attempt->job, post = loop_.poster()] {
+  const auto list = [this, attempt, job = attempt->job]() -> Callback {
     std::vector<RankCapture> states;
     for (const auto& [rank, processes] : processes_by_rank(job)) states.push_back(capture_states(rank, processes));
-    post([this, attempt, states] {
+    return [this, attempt, states] {
       listing_ = false;
-      if (attempt->stage == PastAttempt::Stage::capturing) capture(attempt, states);
-    });
-  }}.detach();
+      if (attempt->stage == Attempt::Stage::capturing) capture(attempt, states);
+    };
+  };
+  fail_soft_.in_background(kTask, list, [this, attempt](const std::string& why) {
+    listing_ = false;
+    if (attempt->stage == Attempt::Stage::capturing) finish(attempt, why);
+  });
 }
 
 // A thread for each rank, so that one stuck rank hides no other.
@@ -69,26 +77,38 @@ void StackTaker::capture(const AttemptPtr& attempt, std::vector<RankCapture> sta
     attempt->states[rank.rank] = rank;
     if (!being_captured_.insert(rank.rank).second) continue;
     attempt->awaited.insert(rank.rank);
-    std::thread{[this, attempt, depth = attempt->capture.depth, rank = std::move(rank),
-                 post = loop_.poster()]() mutable {
-      const auto descriptors = std::make_shared<std::vector<UniqueFd>>();
-      capture_stacks(rank, depth, *descriptors);
-      post([this, attempt, descriptors, rank = std::move(rank)] {
-        being_captured_.erase(rank.rank);
-        if (attempt->stage != PastAttempt::Stage::capturing) return;
-        attempt->capture.ranks.push_back(rank);
-        attempt->descriptors.push_back(descriptors);
-        attempt->awaited.erase(rank.rank);
-        if (attempt->awaited.empty()) probe(attempt);
-      });
-    }}.detach();
+    capture_rank(attempt, std::move(rank));
   }
   std::erase_if(attempt->job.roots, [&](const RankRoot& root) { return !alive.contains(root.rank); });
   if (attempt->awaited.empty()) probe(attempt);
 }
 
+void StackTaker::capture_rank(const AttemptPtr& attempt, RankCapture rank) {
+  const auto settle = [this, attempt, number = rank.rank](const Callback& keep_result) {
+    being_captured_.erase(number);
+    if (attempt->stage != Attempt::Stage::capturing) return;
+    keep_result();
+    attempt->awaited.erase(number);
+    if (attempt->awaited.empty()) probe(attempt);
+  };
+  const auto on_failure = [attempt, settle, number = rank.rank](const std::string& why) {
+    settle([&] { attempt->failures[number] = why; });
+  };
+  auto copy = [attempt, settle, depth = attempt->capture.depth, rank = std::move(rank)]() mutable -> Callback {
+    const auto descriptors = std::make_shared<std::vector<UniqueFd>>();
+    capture_stacks(rank, depth, *descriptors);
+    return [attempt, settle, descriptors, rank = std::move(rank)] {
+      settle([&] {
+        attempt->capture.ranks.push_back(rank);
+        attempt->descriptors.push_back(descriptors);
+      });
+    };
+  };
+  fail_soft_.in_background(kTask, std::move(copy), on_failure);
+}
+
 void StackTaker::probe(const AttemptPtr& attempt) {
-  attempt->stage = PastAttempt::Stage::probing;
+  attempt->stage = Attempt::Stage::probing;
   auto& captured = attempt->capture.ranks;
   if (captured.empty()) {
     finish(attempt, kStuck);
@@ -112,20 +132,21 @@ void StackTaker::probe(const AttemptPtr& attempt) {
     deadline_ = loop_.after(kProbeDeadline, [this, attempt] {
       finish(attempt, "the stack probe did not answer in " + format_duration(kProbeDeadline));
     });
-  } catch (const Error& error) {
+  } catch (const std::exception& error) {
     finish(attempt, error.what());
   }
   attempt->descriptors.clear();
 }
 
 void StackTaker::finish(const AttemptPtr& attempt, const std::string& why_missing) {
-  attempt->stage = PastAttempt::Stage::finished;
+  attempt->stage = Attempt::Stage::finished;
   std::vector<RankStacks> ranks;
   for (const auto& root : attempt->job.roots) {
     if (attempt->stacks.contains(root.rank)) {
       ranks.push_back(std::move(attempt->stacks[root.rank]));
     } else if (attempt->states.contains(root.rank)) {
-      ranks.push_back(states_only(attempt->states[root.rank], why_missing));
+      ranks.push_back(states_only(attempt->states[root.rank],
+                                  attempt->failures.contains(root.rank) ? attempt->failures[root.rank] : why_missing));
     } else {
       ranks.push_back({.rank = root.rank, .unreadable = why_missing});
     }

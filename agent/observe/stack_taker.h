@@ -4,6 +4,7 @@
 
 #include <deque>
 
+#include "agent/core/fail_soft.h"
 #include "agent/observe/probe_process.h"
 #include "agent/probes/capture.h"
 
@@ -13,7 +14,8 @@ class StackTaker {
  public:
   using OnStacks = std::function<void(std::vector<RankStacks>)>;
 
-  StackTaker(EventLoop& loop, Children& children, const std::string& bundle, std::function<LocalJob()> job);
+  StackTaker(EventLoop& loop, Children& children, FailSoft& fail_soft, const std::string& bundle,
+             std::function<LocalJob()> job);
 
   // Requests are served one after another.
   void take(Depth depth, OnStacks on_stacks);
@@ -24,15 +26,17 @@ class StackTaker {
     Depth depth = Depth::full;
     OnStacks on_stacks;
   };
-  struct PastAttempt;
-  using AttemptPtr = std::shared_ptr<PastAttempt>;
+  struct Attempt;
+  using AttemptPtr = std::shared_ptr<Attempt>;
 
   void begin();
   void capture(const AttemptPtr& attempt, std::vector<RankCapture> states);
+  void capture_rank(const AttemptPtr& attempt, RankCapture rank);
   void probe(const AttemptPtr& attempt);
   void finish(const AttemptPtr& attempt, const std::string& why_missing);
 
   EventLoop& loop_;
+  FailSoft& fail_soft_;
   ProbeProcess probe_;
   std::function<LocalJob()> job_;
   std::deque<Request> requests_;

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 
 #include <algorithm>
-#include <thread>
 
 #include "agent/core/node_setup.h"
 #include "agent/ranks/dump_files.h"
@@ -159,10 +158,14 @@ void Ranks::on_exit(Rank rank, ExitStatus status) {
 }
 
 void Ranks::look_for_dump(Rank rank) {
-  std::thread{[this, rank, program = ranks_[rank].program, started = started_at_, post = loop_.poster()] {
-    const Dumped dumped{rank, dumped_collectives(program.environment, program.directory, rank, started)};
-    if (!dumped.collectives.empty()) post([this, dumped] { handlers_.on_event(dumped); });
-  }}.detach();
+  fail_soft_.in_background(
+      "reading a flight recorder's dump",
+      [this, rank, program = ranks_[rank].program, started = started_at_]() -> Callback {
+        const Dumped dumped{rank, dumped_collectives(program.environment, program.directory, rank, started)};
+        return [this, dumped] {
+          if (!dumped.collectives.empty()) handlers_.on_event(dumped);
+        };
+      });
 }
 
 void Ranks::pass_signal(int signal) {

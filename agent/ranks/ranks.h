@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 
+#include "agent/core/fail_soft.h"
 #include "agent/probes/proc/job_processes.h"
 #include "agent/probes/proc/oom_watch.h"
 #include "common/base/children.h"
@@ -26,8 +27,8 @@ class Ranks {
     std::function<void(Output)> on_output;  // must never wait
   };
 
-  Ranks(EventLoop& loop, Children& children, Handlers handlers)
-      : loop_{loop}, children_{children}, handlers_{std::move(handlers)} {}
+  Ranks(EventLoop& loop, Children& children, FailSoft& fail_soft, Handlers handlers)
+      : loop_{loop}, children_{children}, fail_soft_{fail_soft}, handlers_{std::move(handlers)} {}
 
   void start(const std::vector<RankProgram>& ranks, bool has_input);
   // For rank 0; nothing at the end. Calls back once it has taken them.
@@ -73,6 +74,7 @@ class Ranks {
 
   EventLoop& loop_;
   Children& children_;
+  FailSoft& fail_soft_;
   Handlers handlers_;
   std::map<Rank, RankProcess> ranks_;
   OomWatch oom_;

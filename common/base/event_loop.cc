@@ -18,6 +18,18 @@ namespace {
 namespace asio = boost::asio;
 using Descriptor = asio::posix::stream_descriptor;
 
+// Calls `rearm` even if `call` throws, so that one exception does not silence a timer or a descriptor for good.
+template <typename Call, typename Rearm>
+void call_then(const Call& call, const Rearm& rearm) {
+  try {
+    call();
+  } catch (...) {
+    rearm();
+    throw;
+  }
+  rearm();
+}
+
 // Watches a duplicate, so that one descriptor can have several watchers.
 class Watcher : public std::enable_shared_from_this<Watcher> {
  public:
@@ -30,8 +42,13 @@ class Watcher : public std::enable_shared_from_this<Watcher> {
 
   void wait() {
     descriptor_.async_wait(condition_, [weak = weak_from_this()](const boost::system::error_code&) {
-      if (const auto self = weak.lock()) self->callback_();
-      if (const auto self = weak.lock()) self->wait();
+      call_then(
+          [&] {
+            if (const auto self = weak.lock()) self->callback_();
+          },
+          [&] {
+            if (const auto self = weak.lock()) self->wait();
+          });
     });
   }
 
@@ -50,8 +67,13 @@ class Timer : public std::enable_shared_from_this<Timer> {
   void wait() {
     timer_.expires_after(delay_);
     timer_.async_wait([weak = weak_from_this()](const boost::system::error_code&) {
-      if (const auto self = weak.lock()) self->callback_();
-      if (const auto self = weak.lock(); self && self->repeats_) self->wait();
+      call_then(
+          [&] {
+            if (const auto self = weak.lock()) self->callback_();
+          },
+          [&] {
+            if (const auto self = weak.lock(); self && self->repeats_) self->wait();
+          });
     });
   }
 

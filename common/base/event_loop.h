@@ -41,6 +41,8 @@ class EventLoop {
   // For an owner that may go before the loop does: what is posted runs only while `owner` lives.
   [[nodiscard]] Poster poster(const Lifetime& owner);
 
+  // An exception from a callback leaves run(), which may then be called again. Every subscription stays in force,
+  // also the one whose callback threw.
   void run();
   void stop();
 

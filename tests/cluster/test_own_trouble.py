@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from lab import AS_USER, system
 from runs import parent_of, stat_of, until
 
 UNTIL_FINISH = ["sh", "-c", "echo up; until [ -e finish ]; do sleep 0.1; done"]
@@ -69,3 +70,19 @@ def test_a_job_that_finishes_while_the_coordinator_is_paused_has_succeeded(here)
         (here.work / "finish").touch()
         until(lambda: not stat_of(agent))
     assert not run.wait(0).events("node_lost")
+
+
+@pytest.mark.parametrize("status", [0, 3])
+def test_an_agent_that_can_start_no_thread_loses_evidence_and_not_the_job(lab, status):
+    run = lab.start("-H n1", "sh", "-c", f"{UNTIL_FINISH[-1]}; exit {status}").await_text("up\n")
+    agent = parent_of(run.pid_of(0))
+    limit = ["prlimit", "--pid", agent]
+    before = system(*AS_USER, *limit, "--nproc", "--output=SOFT", "--noheadings").strip()
+    system(*AS_USER, *limit, "--nproc=1:")
+    assert "cannot start a thread" in lab.call("stacks", run.directory).stdout
+    until(lambda: any("cannot start a thread" in str(warning) for warning in run.events("warning")))
+    if status == 0:
+        system(*AS_USER, *limit, f"--nproc={before}:")
+        assert "cannot start a thread" not in lab.call("stacks", run.directory).stdout
+    (lab.work / "finish").touch()
+    assert not run.wait(status).events("node_lost")
