@@ -1,7 +1,7 @@
 #include "agent/core/node_survey.h"
 
 #include "agent/core/preflight.h"
-#include "agent/gpu/nccl_settings.h"
+#include "agent/probes/gpu/nccl_settings.h"
 #include "agent/probes/proc/foreign_ranks.h"
 
 namespace rankwatch {

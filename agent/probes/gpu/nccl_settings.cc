@@ -1,4 +1,4 @@
-#include "agent/gpu/nccl_settings.h"
+#include "agent/probes/gpu/nccl_settings.h"
 
 #include <algorithm>
 
