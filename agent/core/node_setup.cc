@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "agent/probes/gpu/nccl_settings.h"
 #include "common/base/error.h"
 #include "common/base/random.h"
 #include "common/base/sockets.h"
@@ -85,7 +86,9 @@ std::vector<RankProgram> NodeSetup::rank_programs(const Start& order) const {
   std::vector<RankProgram> ranks;
   for (const auto& rank : order.ranks) {
     auto& program = ranks.emplace_back(RankProgram{rank.rank, found_.programs.at(rank.role)}).program;
-    program.environment = overlaid(overlaid(program.environment, order.variables, order.defaults), rank.variables, {});
+    auto defaults = order.defaults;
+    if (found_.roles_with_nccl_interface.contains(rank.role)) defaults.erase(kNcclInterfaceVariable);
+    program.environment = overlaid(overlaid(program.environment, order.variables, defaults), rank.variables, {});
     program.environment[kRankVariable] = std::to_string(rank.rank);
     if (!found_.ras_address.empty()) program.environment["NCCL_RAS_ADDR"] = found_.ras_address;
     for (auto& word : program.command) {

@@ -25,6 +25,8 @@ NodeSurvey survey_node(const Prepare& order) {
     if (task.command.empty()) continue;
     found.failure = check_command(task.command, task.directory, program.environment);
     if (found.failure) return found;
+    if (!nccl_setting(program.environment, kNcclInterfaceVariable).empty())
+      found.roles_with_nccl_interface.insert(static_cast<int>(found.programs.size()) - 1);
     program.command = resolve_command(task.command, task.directory, program.environment);
   }
   if (order.mpi != MpiMode::none || order.wants_one_world) found.mpi = plan_mpi(found.programs, order.mpi);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -13,6 +14,7 @@ struct NodeSurvey {
   std::optional<StartFailed> failure;
   std::vector<Program> programs;  // by role; without a command if no rank here has it
   std::vector<ForeignProcess> processes;
+  std::set<int> roles_with_nccl_interface;  // the user or the site has chosen one for these
   MpiPlan mpi;
   std::string gpu_tool;
   std::string nsys;

@@ -175,6 +175,7 @@ Start start_order(const Job& job, const Placement& placement, const Launched& la
   if (interface.empty()) return order;
   order.defaults["GLOO_SOCKET_IFNAME"] = order.defaults["TP_SOCKET_IFNAME"] = interface;
   if (order.variables.contains("DMLC_PS_ROOT_URI")) order.defaults["DMLC_INTERFACE"] = interface;
+  // The agent drops this default if one of NCCL's files on its node names an interface.
   if (placement.ranks_on.size() > 1) order.defaults["NCCL_SOCKET_IFNAME"] = interface;
   return order;
 }

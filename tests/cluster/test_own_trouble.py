@@ -86,3 +86,17 @@ def test_an_agent_that_can_start_no_thread_loses_evidence_and_not_the_job(lab, s
         assert "cannot start a thread" not in lab.call("stacks", run.directory).stdout
     (lab.work / "finish").touch()
     assert not run.wait(status).events("node_lost")
+
+
+def test_our_interface_for_nccl_yields_to_nccls_own_files(lab):
+    def interfaces(options=""):
+        run = lab.run(f"-H n1,n2 {options}", "sh", "-c", "echo ${NCCL_SOCKET_IFNAME-unset}")
+        return [line.split()[-1] for line in run.lines]
+
+    (lab.home / ".nccl.conf").write_text("NCCL_DEBUG=WARN\n")
+    assert interfaces() == ["eth0", "eth0"]
+    named = lab.script("nccl.conf", "NCCL_SOCKET_IFNAME=ib0\n")
+    assert interfaces(f"-x NCCL_CONF_FILE={named}") == ["unset", "unset"]
+    (lab.home / ".nccl.conf").write_text("NCCL_SOCKET_IFNAME=ib0\n")
+    assert interfaces() == ["unset", "unset"]
+    assert interfaces("-x NCCL_SOCKET_IFNAME=mine") == ["mine", "mine"]

@@ -10,6 +10,7 @@
 
 #include "agent/probes/check/cuda_driver.h"
 #include "agent/probes/check/meeting.h"
+#include "agent/probes/gpu/nccl_settings.h"
 #include "agent/probes/proc/inventory.h"
 #include "common/base/error.h"
 #include "common/base/files.h"
@@ -220,8 +221,9 @@ CheckAnswer check_gpus() {
 
 CheckAnswer check_all_reduce(const CheckOrder& order) {
   ::unsetenv("NCCL_COMM_ID");
-  if (const auto interface = interface_towards(order.address); !interface.empty())
-    ::setenv("NCCL_SOCKET_IFNAME", interface.c_str(), 0);
+  if (const auto interface = interface_towards(order.address);
+      !interface.empty() && nccl_setting(own_environment(), kNcclInterfaceVariable).empty())
+    ::setenv(kNcclInterfaceVariable, interface.c_str(), 0);
   ::setenv("NCCL_DEBUG", "WARN", 1);
   ::unsetenv("NCCL_DEBUG_FILE");
   CudaDriver cuda;
