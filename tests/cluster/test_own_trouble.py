@@ -100,3 +100,26 @@ def test_our_interface_for_nccl_yields_to_nccls_own_files(lab):
     (lab.home / ".nccl.conf").write_text("NCCL_SOCKET_IFNAME=ib0\n")
     assert interfaces() == ["unset", "unset"]
     assert interfaces("-x NCCL_SOCKET_IFNAME=mine") == ["mine", "mine"]
+
+
+def test_a_rank_that_is_caught_in_a_plt_entry_keeps_its_stack(here):
+    # The entry is `jmp *slot(%rip)`. With the entry's own address in the slot, the program never leaves it.
+    source = """
+        #include <stdio.h>
+        #include <unistd.h>
+        void calls_through_the_plt(void) { getppid(); }
+        int main(void) {
+          char* entry = (char*)getppid;
+          *(char**)(entry + 6 + *(int*)(entry + 2)) = entry;
+          puts("up");
+          fflush(stdout);
+          calls_through_the_plt();
+        }
+    """
+    flags = ["-w", "-no-pie", "-fno-pic", "-fcf-protection=none", "-Wl,-z,lazy"]
+    system("cc", *flags, "-o", here.work / "spin", here.script("spin.c", source))
+    run = here.start("", here.work / "spin").await_text("up\n")
+    stacks = here.call("stacks", run.directory).stdout
+    run.process.terminate()
+    run.wait()
+    assert "calls_through_the_plt" in stacks

@@ -27,6 +27,23 @@ struct Step {
   Fingerprint state = 0;  // of the frame's registers and memory
 };
 
+// The linker describes all PLT entries by one expression, since an entry has pushed a word from its 11th byte on:
+// rsp + 8 + (((rip & 15) >= 11) << 3). Returns nothing for an operation that this does not need.
+Value apply_binary(std::uint8_t operation, Address left, Address right) {
+  switch (operation) {
+    case DW_OP_and:
+      return left & right;
+    case DW_OP_plus:
+      return left + right;
+    case DW_OP_shl:
+      return right < 64 ? left << right : 0;
+    case DW_OP_ge:  // DWARF compares signed values
+      return static_cast<std::int64_t>(left) >= static_cast<std::int64_t>(right) ? 1 : 0;
+    default:
+      return std::nullopt;
+  }
+}
+
 class Unwinder {
  public:
   Unwinder(const AddressSpace& space, const ThreadCapture& thread) : space_{space}, thread_{thread} {}
@@ -81,29 +98,46 @@ class Unwinder {
     return space_.binaries.locate(space_.pid, *mapping_at(space_.mappings, address), space_.memory, address);
   }
 
-  // The few operations that compilers and glibc use in unwind tables. `located`: the result says where the value is.
+  // Evaluates a DWARF expression, as far as compilers, linkers and glibc use them in unwind tables. With `located`, the
+  // expression gives the address of the value. Returns nothing for an unknown operation or register.
   [[nodiscard]] Value evaluate(std::span<const Dwarf_Op> operations, const Registers& registers, Value frame,
                                bool located) const {
     const auto read = [&](Dwarf_Word number) { return number < registers.size() ? registers[number] : std::nullopt; };
     const auto plus = [](Value value, Dwarf_Word offset) { return value ? Value{*value + offset} : value; };
-    Value top;
+    std::vector<Value> stack;
+    const auto pop = [&]() -> Value {
+      if (stack.empty()) return std::nullopt;
+      const Value top = stack.back();
+      stack.pop_back();
+      return top;
+    };
     for (const auto& operation : operations) {
-      if (operation.atom >= DW_OP_breg0 && operation.atom <= DW_OP_breg31) {
-        top = plus(read(operation.atom - DW_OP_breg0), operation.number);
+      Value result;
+      if (operation.atom >= DW_OP_lit0 && operation.atom <= DW_OP_lit31) {
+        result = operation.atom - DW_OP_lit0;
+      } else if (operation.atom >= DW_OP_breg0 && operation.atom <= DW_OP_breg31) {
+        result = plus(read(operation.atom - DW_OP_breg0), operation.number);
       } else if (operation.atom == DW_OP_bregx) {
-        top = plus(read(operation.number), operation.number2);
+        result = plus(read(operation.number), operation.number2);
       } else if (operation.atom == DW_OP_call_frame_cfa) {
-        top = frame;
+        result = frame;
       } else if (operation.atom == DW_OP_plus_uconst) {
-        top = plus(top, operation.number);
-      } else if (operation.atom == DW_OP_deref && top) {
-        top = word(*top);
+        result = plus(pop(), operation.number);
+      } else if (operation.atom == DW_OP_deref) {
+        if (const auto address = pop()) result = word(*address);
       } else if (operation.atom == DW_OP_regx) {
         return read(operation.number);
+      } else if (operation.atom == DW_OP_stack_value) {
+        return pop();
       } else {
-        return operation.atom == DW_OP_stack_value ? top : std::nullopt;
+        const auto right = pop();
+        const auto left = pop();
+        if (left && right) result = apply_binary(operation.atom, *left, *right);
+        if (!result) return std::nullopt;
       }
+      stack.push_back(result);
     }
+    const auto top = pop();
     return located && top ? word(*top) : top;
   }
 
