@@ -3,12 +3,12 @@
 #include <fcntl.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
-#include <sys/user.h>
 
 #include <algorithm>
 #include <csignal>
 #include <thread>
 
+#include "agent/probes/arch/x86_64/registers.h"
 #include "common/base/error.h"
 #include "common/base/files.h"
 
@@ -56,9 +56,10 @@ void hide_interruption(int tid, user_regs_struct registers) {
       SYS_epoll_wait,   SYS_epoll_pwait, SYS_epoll_pwait2, SYS_rt_sigtimedwait, SYS_semop,   SYS_semtimedop,
       SYS_io_getevents, SYS_accept,      SYS_accept4,      SYS_recvfrom,        SYS_recvmsg, SYS_sendto,
       SYS_sendmsg,      SYS_read,        SYS_readv,        SYS_write,           SYS_writev};
-  if (static_cast<long>(registers.rax) != -EINTR) return;
-  if (std::find(kNotRestarted.begin(), kNotRestarted.end(), registers.orig_rax) == kNotRestarted.end()) return;
-  registers.rax = -kRestartUnlessHandled;
+  if (system_call_result(registers) != -EINTR) return;
+  if (std::find(kNotRestarted.begin(), kNotRestarted.end(), system_call_number(registers)) == kNotRestarted.end())
+    return;
+  set_system_call_result(registers, -kRestartUnlessHandled);
   ::ptrace(PTRACE_SETREGS, tid, nullptr, &registers);
 }
 
@@ -82,10 +83,9 @@ bool copy_runner(const Target& target, ThreadCapture& capture) {
     if (monotonic_now() > deadline || !file_exists(task_path(target.pid, tid, "stat"))) return false;
     std::this_thread::sleep_for(100us);
   }
-  capture.sp = r.rsp;
-  capture.pc = r.rip;
-  capture.registers = {r.rax, r.rdx, r.rcx, r.rbx, r.rsi, r.rdi, r.rbp, r.rsp,
-                       r.r8,  r.r9,  r.r10, r.r11, r.r12, r.r13, r.r14, r.r15};
+  capture.sp = stack_pointer(r);
+  capture.pc = program_counter(r);
+  capture.registers = in_dwarf_order(r);
   copy_stack(target, capture);
   hide_interruption(tid, r);
   release(tid);

@@ -5,16 +5,11 @@
 #include <array>
 #include <span>
 
+#include "agent/probes/arch/x86_64/registers.h"
 #include "common/records/code_origin.h"
 
 namespace rankwatch {
 namespace {
-
-// DWARF's numbers on x86-64.
-constexpr int kFramePointer = 6;
-constexpr int kStackPointer = 7;
-constexpr int kProgramCounter = 16;
-constexpr std::array kCalleeSaved{3, kFramePointer, 12, 13, 14, 15};
 
 constexpr std::size_t kMostFrames = 512;
 constexpr Address kLargestFrame = 128 << 10;
