@@ -244,6 +244,7 @@ class Agent {
   Observer observer_{loop_, children_, fail_soft_, bundle_, setup_, connect_probes_, inrank_, job_source(), sender()};
   OneWorldCheck one_world_{inrank_.mpi_users, mpi_};
   EvidenceSender evidence_{{.uplink = uplink_,
+                            .outbox = outbox_,
                             .fail_soft = fail_soft_,
                             .ranks = ranks_,
                             .attached = attached_,

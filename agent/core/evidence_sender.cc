@@ -13,6 +13,8 @@ void EvidenceSender::send(Reply reply) {
 void EvidenceSender::report(Event event) {
   if (auto* counters = std::get_if<Counters>(&event)) complete(*counters);
   if (auto* stacks = std::get_if<Stacks>(&event)) complete(*stacks);
+  if (const auto* dying = std::get_if<Dying>(&event)) parts_.ranks.drain(dying->rank);
+  if (std::holds_alternative<Dying>(event) || std::holds_alternative<RankEnded>(event)) parts_.outbox.flush();
   if (const auto* end = std::get_if<RankEnded>(&event); end != nullptr && !end->after_our_signal) {
     report_last_calls(*end);
     if (const auto failure = parts_.one_world.failure_of(end->rank)) transmit(Observed{*failure});

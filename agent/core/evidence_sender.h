@@ -2,7 +2,7 @@
 // the counters come from /proc, but only the preloaded library knows how many NCCL calls a rank has made.
 #pragma once
 
-#include "agent/core/uplink.h"
+#include "agent/core/outbox.h"
 #include "agent/mpi/one_world_check.h"
 #include "agent/observe/inrank_link.h"
 #include "agent/ranks/attached_ranks.h"
@@ -14,6 +14,7 @@ class EvidenceSender {
  public:
   struct Parts {
     Uplink& uplink;
+    Outbox& outbox;
     FailSoft& fail_soft;
     Ranks& ranks;
     const AttachedRanks& attached;
@@ -23,6 +24,7 @@ class EvidenceSender {
 
   explicit EvidenceSender(const Parts& parts) : parts_{parts} {}
 
+  // A rank's last words explain its death, so its output goes out before Dying and RankEnded if there is credit.
   void report(Event event);
   // Any reply but Observed is sent as it is.
   void send(Reply reply);

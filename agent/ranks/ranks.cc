@@ -129,6 +129,7 @@ bool Ranks::read_once(Rank rank, bool errors) {
 
 // Bounded, since a child that lives on may write without end.
 void Ranks::drain(Rank rank) {
+  if (!ranks_.contains(rank)) return;
   for (const bool errors : {false, true}) {
     for (int reads = 0; reads < 8 && read_once(rank, errors);) ++reads;
   }

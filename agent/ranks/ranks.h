@@ -36,6 +36,8 @@ class Ranks {
   // It counts as ended, and stays as it is for a snapshot.
   void note_abort(Rank rank, int code);
   void pass_signal(int signal);
+  // Hands on what the rank has written so far. Does nothing for a rank that was not started here.
+  void drain(Rank rank);
   // From now on, how a rank ends is our doing.
   void note_stopping();
   // Takes the last output, once no process is left to write more.
@@ -67,7 +69,6 @@ class Ranks {
   void start_one(Program program, Rank rank);
   void listen(Rank rank, bool errors);
   bool read_once(Rank rank, bool errors);
-  void drain(Rank rank);
   void close(Rank rank, bool errors);
   void on_exit(Rank rank, ExitStatus status);
   void look_for_dump(Rank rank);
