@@ -16,11 +16,11 @@ class Checker {
           std::function<void(const Reply&)> send)
       : loop_{loop}, children_{children}, bundle_{std::move(bundle)}, setup_{setup}, send_{std::move(send)} {}
 
-  void take(const CheckOrder& order);
+  void take(const CheckOrder& check);
 
  private:
-  void read_health(const CheckOrder& order);
-  void finish(const CheckAnswer& findings);
+  void read_health(const CheckOrder& check);
+  void finish(const CheckAnswer& result);
 
   EventLoop& loop_;
   Children& children_;
@@ -29,7 +29,7 @@ class Checker {
   std::function<void(const Reply&)> send_;
   std::optional<ProbeProcess> probe_;
   std::optional<HealthWatch> health_;
-  CheckAnswer seen_;
+  CheckAnswer last_health_;
   Subscription deadline_;
 };
 

@@ -12,7 +12,7 @@
 namespace rankwatch {
 namespace {
 
-constexpr Millis kCheckDeadline = 30s;
+constexpr Millis kSurveyDeadline = 30s;
 constexpr Millis kGpuCountDeadline = 20s;  // without persistence mode the driver starts for each call
 
 // Below the kernel's range for outgoing connections, so that none takes the port before rank 0 does.
@@ -45,16 +45,16 @@ void NodeSetup::prepare(const Prepare& order) {
   rank_program_ = {.environment = overlaid(own_environment(), order.variables, order.defaults),
                    .directory = order.directory};
   rank_program_.environment["PWD"] = order.directory;
-  check_deadline_ = loop_.after(kCheckDeadline, [this, order] {
-    check_deadline_.reset();
+  survey_deadline_ = loop_.after(kSurveyDeadline, [this, order] {
+    survey_deadline_.reset();
     const auto what = order.purpose != Purpose::run ? "its processes" : order.directory + " and the command";
     send_(
-        Ready{.failure = StartFailed{.what = strf("looking up {} took over {}", what, format_duration(kCheckDeadline)),
+        Ready{.failure = StartFailed{.what = strf("looking up {} took over {}", what, format_duration(kSurveyDeadline)),
                                      .hint = "a network file system may be down there"}});
   });
   std::thread{[this, order, post = loop_.poster()] {
     post([this, order, found = survey_node(order)] {
-      if (!std::exchange(check_deadline_, nullptr)) return;
+      if (!std::exchange(survey_deadline_, nullptr)) return;
       found_ = found;
       finish_preparing(order);
     });

@@ -43,7 +43,7 @@ class NodeSetup {
   Program rank_program_;
   Program gpu_tool_;
   Ready ready_;
-  Subscription check_deadline_;
+  Subscription survey_deadline_;
   BoundedCommand gpu_query_;
   UniqueFd master_socket_;
   UniqueFd master_claim_;

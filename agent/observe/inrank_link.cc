@@ -55,42 +55,42 @@ void InrankLink::accept() {
   ucred peer{};
   socklen_t size = sizeof peer;
   if (!socket || ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) return;
-  const auto visitor = visitors_.insert(visitors_.end(), {.socket = std::move(socket), .pid = peer.pid});
-  visitor->reading =
-      read_stream(loop_, visitor->socket.get(), [this, visitor](std::string_view bytes) { hear(visitor, bytes); });
+  const auto connection = connections_.insert(connections_.end(), {.socket = std::move(socket), .pid = peer.pid});
+  connection->reading = read_stream(loop_, connection->socket.get(),
+                                    [this, connection](std::string_view bytes) { on_bytes(connection, bytes); });
 }
 
-void InrankLink::hear(std::list<Visitor>::iterator visitor, std::string_view bytes) {
-  visitor->bytes += bytes;
+void InrankLink::on_bytes(std::list<Connection>::iterator connection, std::string_view bytes) {
+  connection->bytes += bytes;
   Notice notice{};
-  if (visitor->bytes.size() >= sizeof notice) std::memcpy(&notice, visitor->bytes.data(), sizeof notice);
-  if (bytes.empty() || visitor->bytes.size() > kLargestDump) {
-    const auto whole = std::move(*visitor);
-    visitors_.erase(visitor);
+  if (connection->bytes.size() >= sizeof notice) std::memcpy(&notice, connection->bytes.data(), sizeof notice);
+  if (bytes.empty() || connection->bytes.size() > kLargestDump) {
+    const auto whole = std::move(*connection);
+    connections_.erase(connection);
     if (notice.kind == kNoticeRecorder) take_dumps(whole.pid, std::string_view{whole.bytes}.substr(sizeof notice));
     if (const auto root = notice.kind == kNoticeRings ? root_above(whole.pid, job_()) : std::nullopt)
       nccl.adopt(root->rank, whole.pid, notice.code);
     return;
   }
   if (notice.kind == kNoticeUsedMpi) {
-    if (const auto root = root_above(visitor->pid, job_())) mpi_users.insert(root->rank);
-    visitors_.erase(visitor);
+    if (const auto root = root_above(connection->pid, job_())) mpi_users.insert(root->rank);
+    connections_.erase(connection);
     return;
   }
-  if (notice.kind != kNoticeDying || std::exchange(visitor->held, true)) return;
-  const auto root = root_above(visitor->pid, job_());
-  if (!root || (root->pid != visitor->pid && ++child_deaths_[root->rank] > kMostChildDeaths)) {
-    visitors_.erase(visitor);
+  if (notice.kind != kNoticeDying || std::exchange(connection->held, true)) return;
+  const auto root = root_above(connection->pid, job_());
+  if (!root || (root->pid != connection->pid && ++child_deaths_[root->rank] > kMostChildDeaths)) {
+    connections_.erase(connection);
     return;
   }
   const bool is_bad_access =
       notice.code > 0 && (notice.signal == SIGSEGV || notice.signal == SIGBUS) && notice.code != SI_KERNEL;
   on_event_(Dying{.rank = root->rank,
-                  .pid = visitor->pid,
+                  .pid = connection->pid,
                   .tid = notice.tid,
                   .signal = notice.signal,
                   .address = is_bad_access ? std::optional{notice.address} : std::nullopt,
-                  .from_outside = notice.signal != 0 && notice.code <= 0 && notice.sender != visitor->pid});
+                  .from_outside = notice.signal != 0 && notice.code <= 0 && notice.sender != connection->pid});
 }
 
 void InrankLink::read_recorders(std::function<void(const Recorders&)> on_read) {
@@ -139,13 +139,13 @@ void InrankLink::finish_reading() {
 }
 
 void InrankLink::release(int pid) {
-  visitors_.remove_if([&](const Visitor& visitor) { return visitor.held && visitor.pid == pid; });
+  connections_.remove_if([&](const Connection& connection) { return connection.held && connection.pid == pid; });
 }
 
 bool InrankLink::close() {
   accepting_.reset();
   listener_.reset();
-  return visitors_.remove_if([](const Visitor& visitor) { return visitor.held; }) > 0;
+  return connections_.remove_if([](const Connection& connection) { return connection.held; }) > 0;
 }
 
 }  // namespace rankwatch

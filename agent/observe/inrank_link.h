@@ -32,7 +32,7 @@ class InrankLink {
   RankSet mpi_users;
 
  private:
-  struct Visitor {
+  struct Connection {
     UniqueFd socket;
     int pid = 0;
     std::string bytes;
@@ -41,7 +41,7 @@ class InrankLink {
   };
 
   void accept();
-  void hear(std::list<Visitor>::iterator visitor, std::string_view bytes);
+  void on_bytes(std::list<Connection>::iterator connection, std::string_view bytes);
   void take_dumps(int pid, std::string_view dumps);
   void finish_reading();
 
@@ -51,7 +51,7 @@ class InrankLink {
   std::function<void(Event)> on_event_;
   UniqueFd listener_;
   Subscription accepting_;
-  std::list<Visitor> visitors_;
+  std::list<Connection> connections_;
   std::map<Rank, int> child_deaths_;
   std::map<int, Rank> awaited_;
   Recorders recorders_;

@@ -49,16 +49,16 @@ void Observer::ask_ras(const AskRas& order) {
   fail_soft_.in_background("asking NCCL's RAS", ask, [answer](const std::string& /*why*/) { answer(""); });
 }
 
-void Observer::take(const StackRequest& order) {
-  if (order.snapshot != 0) {
-    gpus_.take(setup_.gpu_tool(), order.snapshot, order.gpu_deadline);
-    const auto on_read = [this, order] { add_to_gpu_state(order.snapshot, nullptr); };
-    health_ ? health_->read(order.gpu_deadline, on_read) : on_read();
-    connect_probes_.try_peers(order);
+void Observer::take(const StackRequest& request) {
+  if (request.snapshot != 0) {
+    gpus_.take(setup_.gpu_tool(), request.snapshot, request.gpu_deadline);
+    const auto on_read = [this, request] { add_to_gpu_state(request.snapshot, nullptr); };
+    health_ ? health_->read(request.gpu_deadline, on_read) : on_read();
+    connect_probes_.try_peers(request);
     note_inventory([job = job_()] { return loaded_libraries(job); });
   }
-  stacks_.take(order.snapshot == 0 ? Depth::poll : Depth::full, [this, order](std::vector<RankStacks> ranks) {
-    const auto answer = [this, stacks = Stacks{.snapshot = order.snapshot, .ranks = std::move(ranks)}](
+  stacks_.take(request.snapshot == 0 ? Depth::poll : Depth::full, [this, request](std::vector<RankStacks> ranks) {
+    const auto answer = [this, stacks = Stacks{.snapshot = request.snapshot, .ranks = std::move(ranks)}](
                             const InrankLink::Recorders& recorders) mutable {
       for (auto& rank : stacks.ranks) {
         if (recorders.contains(rank.rank)) rank.collectives = recorders.at(rank.rank);
@@ -67,7 +67,7 @@ void Observer::take(const StackRequest& order) {
       }
       send_(Observed{std::move(stacks)});
     };
-    if (order.with_recorders) {
+    if (request.with_recorders) {
       inrank_.read_recorders(answer);
     } else {
       std::function{answer}({});

@@ -15,7 +15,7 @@ class Observer {
            ConnectProbes& connect_probes, InrankLink& inrank, const std::function<LocalJob()>& job,
            std::function<void(Reply)> send);
 
-  void take(const StackRequest& order);
+  void take(const StackRequest& request);
   void take_profile();
   void ask_ras(const AskRas& order);
   void watch_health(Millis interval);

@@ -35,9 +35,9 @@ std::string probe_request(const Capture& capture) { return framed(packed(capture
 Counters decode_sample(std::string_view frame) { return unpacked<Counters>(frame); }
 RankStacks decode_rank_stacks(std::string_view frame) { return unpacked<RankStacks>(frame); }
 
-std::string probe_request(const CheckOrder& order) { return framed(packed(order)); }
+std::string probe_request(const CheckOrder& check) { return framed(packed(check)); }
 GpuReading decode_gpu_reading(std::string_view frame) { return unpacked<GpuReading>(frame); }
-CheckAnswer decode_findings(std::string_view frame) { return unpacked<CheckAnswer>(frame); }
+CheckAnswer decode_check_answer(std::string_view frame) { return unpacked<CheckAnswer>(frame); }
 
 void serve_gpus() {
   Nvml nvml;
@@ -49,12 +49,12 @@ void serve_gpus() {
 }
 
 void serve_checks() {
-  serve<CheckOrder>([](const CheckOrder& order) {
+  serve<CheckOrder>([](const CheckOrder& check) {
     try {
-      answer(order.subject == Subject::gpus         ? check_gpus()
-             : order.subject == Subject::all_reduce ? check_all_reduce(order)
-             : order.subject == Subject::tcp        ? check_tcp(order)
-                                                    : check_node(order));
+      answer(check.subject == Subject::gpus         ? check_gpus()
+             : check.subject == Subject::all_reduce ? check_all_reduce(check)
+             : check.subject == Subject::tcp        ? check_tcp(check)
+                                                    : check_node(check));
     } catch (const Error& error) {
       answer(CheckAnswer{.failure = error.what()});
     }

@@ -15,11 +15,11 @@ namespace rankwatch {
 
 std::string probe_request(const LocalJob& job);
 std::string probe_request(const Capture& capture);
-std::string probe_request(const CheckOrder& order);
+std::string probe_request(const CheckOrder& check);
 // These throw Error.
 Counters decode_sample(std::string_view frame);
 GpuReading decode_gpu_reading(std::string_view frame);
-CheckAnswer decode_findings(std::string_view frame);
+CheckAnswer decode_check_answer(std::string_view frame);
 RankStacks decode_rank_stacks(std::string_view frame);
 
 // The probes' main functions.

@@ -49,7 +49,7 @@ class SampledRank {
     for (const auto& file : open_files_of(pid_)) sockets_.insert(socket_inode(file.target));
   }
 
-  void look() {
+  void take_sample() {
     if (pid_ == 0) return;
     const auto wchan = read_at(wchan_.get(), 0, kLongestSymbol);
     ProfileSample sample{.wchan = wchan == "0" ? "" : wchan};
@@ -95,13 +95,13 @@ std::vector<RankStacks> take_profile(const Capture& capture) {
 
   const auto start = monotonic_now();
   const Millis slot = kProfileLength / kSamples;
-  for (int look = 0; look < kSamples; ++look) {
+  for (int sample = 0; sample < kSamples; ++sample) {
     // At a random moment of each slot, so as not to keep step with the job.
-    std::this_thread::sleep_for(start + look * slot + Millis{random_between(0, static_cast<int>(slot.count()))} -
+    std::this_thread::sleep_for(start + sample * slot + Millis{random_between(0, static_cast<int>(slot.count()))} -
                                 monotonic_now());
-    const auto sockets = look % kSamplesPerSocketTable == 0 ? tcp_sockets() : std::vector<TcpSocket>{};
+    const auto sockets = sample % kSamplesPerSocketTable == 0 ? tcp_sockets() : std::vector<TcpSocket>{};
     for (auto& rank : sampled) {
-      rank.look();
+      rank.take_sample();
       rank.look_at(sockets);
     }
   }

@@ -148,7 +148,7 @@ void Ranks::on_exit(Rank rank, ExitStatus status) {
   const int pid = std::exchange(process.pid, 0);
   if (process.has_aborted) return;
   const bool has_failed = !status.ok() && !stopping_;
-  if (has_failed) look_for_dump(rank);
+  if (has_failed) read_dump(rank);
   const bool says_nothing = status.ok() && !stopping_;
   handlers_.on_event(RankEnded{.rank = rank,
                                .code = status.code,
@@ -158,7 +158,7 @@ void Ranks::on_exit(Rank rank, ExitStatus status) {
                                .oom = has_failed ? oom_.sign_for(pid) : OomSign::none});
 }
 
-void Ranks::look_for_dump(Rank rank) {
+void Ranks::read_dump(Rank rank) {
   fail_soft_.in_background(
       "reading a flight recorder's dump",
       [this, rank, program = ranks_[rank].program, started = started_at_]() -> Callback {

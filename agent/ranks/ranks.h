@@ -71,7 +71,7 @@ class Ranks {
   bool read_once(Rank rank, bool errors);
   void close(Rank rank, bool errors);
   void on_exit(Rank rank, ExitStatus status);
-  void look_for_dump(Rank rank);
+  void read_dump(Rank rank);
 
   EventLoop& loop_;
   Children& children_;

@@ -32,8 +32,8 @@ void Sweep::shorten_grace(Millis grace) { kill_at_ = std::min(kill_at_, monotoni
 
 bool Sweep::step() {
   // A process that is being handed from a dying parent to us can be missed once.
-  for (int empty_looks = 0; (survivors_ = find_()).empty();) {
-    if (++empty_looks == 3) return true;
+  for (int empty_searches = 0; (survivors_ = find_()).empty();) {
+    if (++empty_searches == 3) return true;
   }
   const auto now = monotonic_now();
   if (now >= kill_at_) {

@@ -91,8 +91,8 @@ VendorLibrary load_nccl() {
 
 class AllReduce {
  public:
-  AllReduce(const CheckOrder& order, CudaDriver& cuda, const VendorLibrary& nccl)
-      : order_{order}, cuda_{cuda}, nccl_{nccl}, values_(order.bytes / sizeof(float)), members_(cuda.count()) {}
+  AllReduce(const CheckOrder& check, CudaDriver& cuda, const VendorLibrary& nccl)
+      : check_{check}, cuda_{cuda}, nccl_{nccl}, values_(check.bytes / sizeof(float)), members_(cuda.count()) {}
 
   // The bus bandwidth, as nccl-tests defines it.
   double run() {
@@ -105,7 +105,7 @@ class AllReduce {
     const double seconds = Seconds{Clock::now() - start}.count() / kTimedReductions;
     verify();
     for (const auto& member : members_) nccl_.call("ncclCommDestroy", member.communicator);
-    return static_cast<double>(order_.bytes) / seconds * 2 * (order_.gpus - 1) / order_.gpus;
+    return static_cast<double>(check_.bytes) / seconds * 2 * (check_.gpus - 1) / check_.gpus;
   }
 
  private:
@@ -134,24 +134,24 @@ class AllReduce {
     struct {
       std::array<char, 128> bytes;
     } id{};
-    if (order_.leads) call("ncclGetUniqueId", &id);
-    for (const auto& socket : meet(order_, 1)) {
+    if (check_.leads) call("ncclGetUniqueId", &id);
+    for (const auto& socket : meet(check_, 1)) {
       const auto size = static_cast<ssize_t>(sizeof id);
-      if ((order_.leads ? ::send(socket.get(), &id, size, MSG_NOSIGNAL)
+      if ((check_.leads ? ::send(socket.get(), &id, size, MSG_NOSIGNAL)
                         : ::recv(socket.get(), &id, size, MSG_WAITALL)) != size)
         throw Error{"the connection to another node closed"};
     }
     for (int local = 0; local < std::ssize(members_); ++local) {
       cuda_.select(local);
       for (std::size_t index = 0; index < values_.size(); ++index)
-        values_[index] = value_of(order_.first_gpu + local, index);
-      members_[local] = {.input = cuda_.allocate(order_.bytes), .output = cuda_.allocate(order_.bytes)};
+        values_[index] = value_of(check_.first_gpu + local, index);
+      members_[local] = {.input = cuda_.allocate(check_.bytes), .output = cuda_.allocate(check_.bytes)};
       cuda_.upload(members_[local].input, values_);
     }
     call("ncclGroupStart");
     for (int local = 0; local < std::ssize(members_); ++local) {
       cuda_.select(local);
-      call("ncclCommInitRank", &members_[local].communicator, order_.gpus, id, order_.first_gpu + local);
+      call("ncclCommInitRank", &members_[local].communicator, check_.gpus, id, check_.first_gpu + local);
     }
     call("ncclGroupEnd");
   }
@@ -174,7 +174,7 @@ class AllReduce {
   void verify() {
     std::array<float, 5> sums{};
     for (std::size_t index = 0; index < sums.size(); ++index) {
-      for (int gpu = 0; gpu < order_.gpus; ++gpu) sums.at(index) += value_of(gpu, index);
+      for (int gpu = 0; gpu < check_.gpus; ++gpu) sums.at(index) += value_of(gpu, index);
     }
     for (int local = 0; local < std::ssize(members_); ++local) {
       cuda_.select(local);
@@ -186,7 +186,7 @@ class AllReduce {
     }
   }
 
-  const CheckOrder& order_;
+  const CheckOrder& check_;
   CudaDriver& cuda_;
   const VendorLibrary& nccl_;
   std::vector<float> values_;
@@ -198,13 +198,12 @@ class AllReduce {
 
 CheckAnswer check_gpus() {
   CudaDriver cuda;
-  CheckAnswer findings{.skipped = cuda.why_absent()};
-  if (findings.skipped.empty() && *kKernels == '\0')
-    findings.skipped = "this rankwatch was built without the CUDA Toolkit";
-  if (!findings.skipped.empty()) return findings;
-  findings.tests.resize(cuda.count());
-  for (int index = 0; index < std::ssize(findings.tests); ++index) {
-    auto& test = findings.tests[index];
+  CheckAnswer result{.skipped = cuda.why_absent()};
+  if (result.skipped.empty() && *kKernels == '\0') result.skipped = "this rankwatch was built without the CUDA Toolkit";
+  if (!result.skipped.empty()) return result;
+  result.tests.resize(cuda.count());
+  for (int index = 0; index < std::ssize(result.tests); ++index) {
+    auto& test = result.tests[index];
     try {
       cuda.select(index);
       test.name = cuda.name();
@@ -216,12 +215,12 @@ CheckAnswer check_gpus() {
       test.failure = error.what();
     }
   }
-  return findings;
+  return result;
 }
 
-CheckAnswer check_all_reduce(const CheckOrder& order) {
+CheckAnswer check_all_reduce(const CheckOrder& check) {
   ::unsetenv("NCCL_COMM_ID");
-  if (const auto interface = interface_towards(order.address);
+  if (const auto interface = interface_towards(check.address);
       !interface.empty() && nccl_setting(own_environment(), kNcclInterfaceVariable).empty())
     ::setenv(kNcclInterfaceVariable, interface.c_str(), 0);
   ::setenv("NCCL_DEBUG", "WARN", 1);
@@ -230,7 +229,7 @@ CheckAnswer check_all_reduce(const CheckOrder& order) {
   if (const auto why = cuda.why_absent(); !why.empty()) throw Error{why};
   const auto nccl = load_nccl();
   if (!nccl) throw Error{nccl.problem()};
-  return {.bytes_per_second = AllReduce{order, cuda, nccl}.run()};
+  return {.bytes_per_second = AllReduce{check, cuda, nccl}.run()};
 }
 
 std::string nccl_version() {

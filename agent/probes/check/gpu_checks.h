@@ -11,7 +11,7 @@ namespace rankwatch {
 CheckAnswer check_gpus();
 
 // With all GPUs of this node, and of the others that meet at the leader.
-CheckAnswer check_all_reduce(const CheckOrder& order);
+CheckAnswer check_all_reduce(const CheckOrder& check);
 
 // "2.28.9"; empty if there is no libnccl.
 std::string nccl_version();

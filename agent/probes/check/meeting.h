@@ -10,6 +10,6 @@ namespace rankwatch {
 
 // For the leader, `each` connections from every follower; for a follower, as many to the leader. Whoever does not know
 // the check's password is turned away. Throws Error.
-std::vector<UniqueFd> meet(const CheckOrder& order, int each);
+std::vector<UniqueFd> meet(const CheckOrder& check, int each);
 
 }  // namespace rankwatch

@@ -6,6 +6,6 @@
 namespace rankwatch {
 
 // The working directory is the one in PWD.
-CheckAnswer check_node(const CheckOrder& order);
+CheckAnswer check_node(const CheckOrder& check);
 
 }  // namespace rankwatch

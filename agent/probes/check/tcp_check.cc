@@ -46,8 +46,8 @@ void send(UniqueFd socket) {
 
 }  // namespace
 
-CheckAnswer check_tcp(const CheckOrder& order) {
-  auto sockets = meet(order, 2 * kStreams);
+CheckAnswer check_tcp(const CheckOrder& check) {
+  auto sockets = meet(check, 2 * kStreams);
   std::vector<double> rates(kStreams);
   for (const int turn : {0, 1}) {
     std::vector<std::jthread> threads;
@@ -55,7 +55,7 @@ CheckAnswer check_tcp(const CheckOrder& order) {
     for (int stream = 0; stream < kStreams; ++stream) {
       threads.emplace_back([&, stream] {
         auto& socket = sockets[turn * kStreams + stream];
-        if (order.leads == (turn == 0)) {
+        if (check.leads == (turn == 0)) {
           rates[stream] = receive(std::move(socket));
         } else {
           send(std::move(socket));

@@ -6,6 +6,6 @@
 namespace rankwatch {
 
 // Finds the rate at which this node receives. Throws Error.
-CheckAnswer check_tcp(const CheckOrder& order);
+CheckAnswer check_tcp(const CheckOrder& check);
 
 }  // namespace rankwatch
