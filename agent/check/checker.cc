@@ -36,7 +36,7 @@ void Checker::take(const CheckOrder& check) {
   }
 }
 
-// The answer waits for the probe to go: the next test needs its GPU memory and its port.
+// The answer is sent once the probe has exited, because the next check needs the probe's GPU memory and port.
 void Checker::finish(const CheckAnswer& result) {
   const auto answer = [this, result] {
     if (std::exchange(deadline_, nullptr)) send_(result);

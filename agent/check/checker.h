@@ -1,4 +1,4 @@
-// Answers the checks of `check`, each in a fresh probe under a deadline.
+// Runs the checks of `rankwatch check`, each in a fresh probe under a deadline.
 #pragma once
 
 #include <functional>

@@ -1,4 +1,4 @@
-// The agent: it carries out the coordinator's orders on one node, and ends the node's ranks if it is left alone.
+// The agent carries out the coordinator's orders on one node, and ends the node's ranks if the coordinator is gone.
 #pragma once
 
 #include "common/wire/messages.h"

@@ -20,7 +20,7 @@
 namespace rankwatch {
 namespace {
 
-// Byte by byte: what follows the line belongs to the tunnel.
+// Reads byte by byte, because the bytes after the line belong to the tunnel.
 Bootstrap read_bootstrap() {
   std::string line;
   for (char byte = 0; ::read(STDIN_FILENO, &byte, 1) == 1 && byte != '\n';) line += byte;

@@ -15,7 +15,7 @@ namespace {
 constexpr Millis kSurveyDeadline = 30s;
 constexpr Millis kGpuCountDeadline = 20s;  // without persistence mode the driver starts for each call
 
-// Below the kernel's range for outgoing connections, so that none takes the port before rank 0 does.
+// The master port lies below the kernel's range for outgoing connections, so that none takes it before rank 0 does.
 constexpr int kLowestPort = 20000;
 constexpr int kHighestPort = 29399;
 
@@ -102,7 +102,7 @@ std::vector<RankProgram> NodeSetup::rank_programs(const Start& order) const {
 void NodeSetup::reserve_master_port(int wanted) {
   for (int attempt = 0; attempt < (wanted != 0 ? 1 : 200) && !master_socket_; ++attempt) {
     ready_.master_port = wanted != 0 ? wanted : random_between(kLowestPort, kHighestPort);
-    // The claim keeps our other runs away during the seconds before rank 0 listens.
+    // The port is free for some seconds before rank 0 listens. This socket keeps our other runs from picking it then.
     master_claim_ = listen_unix(strf("@rankwatch-port-{}", ready_.master_port));
     if (master_claim_) master_socket_ = listen_tcp(ready_.master_port);
   }
@@ -113,7 +113,7 @@ void NodeSetup::reserve_master_port(int wanted) {
   }
 }
 
-// On NCCL's default port, every job of a node would answer.
+// Each run gets its own port for NCCL's RAS. On the default port, another job of the node could answer our query.
 void NodeSetup::reserve_ras_port() {
   for (int attempt = 0; attempt < 50; ++attempt) {
     const int port = random_between(kHighestPort + 1000, kHighestPort + 3000);

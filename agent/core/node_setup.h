@@ -19,15 +19,15 @@ class NodeSetup {
   // Leaves the master port for rank 0 to take.
   void release_master_port() { master_socket_.reset(); }
 
-  // Known once Ready has been sent.
+  // The values below are known once Ready has been sent.
   [[nodiscard]] const Program& rank_program() const { return rank_program_; }  // of the first role here
-  // Before anything of ours is added to them.
+  // The ranks' programs, before the preloaded library, the profiler and MPI's variables are added.
   [[nodiscard]] std::vector<RankProgram> rank_programs(const Start& order) const;
   [[nodiscard]] const MpiPlan& mpi() const { return found_.mpi; }
   [[nodiscard]] const std::string& nsys() const { return found_.nsys; }
   [[nodiscard]] const Program& gpu_tool() const { return gpu_tool_; }  // without a command if there is no nvidia-smi
 
-  [[nodiscard]] bool has_profiler() const { return found_.has_profiler; }  // the user's own, for NCCL
+  [[nodiscard]] bool has_profiler() const { return found_.has_profiler; }  // the user has a profiler for NCCL
   [[nodiscard]] const std::string& ras_address() const { return found_.ras_address; }
 
  private:

@@ -18,11 +18,11 @@ struct NodeSurvey {
   MpiPlan mpi;
   std::string gpu_tool;
   std::string nsys;
-  std::string ras_address;    // the user's
-  bool has_profiler = false;  // the user's own, for NCCL
+  std::string ras_address;    // NCCL_RAS_ADDR, if the user has set it
+  bool has_profiler = false;  // the user has a profiler for NCCL
 };
 
-// It may wait forever on a dead file system.
+// May wait forever on a dead file system.
 NodeSurvey survey_node(const Prepare& order);
 
 // `variables` replace what is in `environment`; `defaults` yield to it.

@@ -23,7 +23,8 @@ std::string first_line_of(const std::string& path) {
   return start.substr(0, start.find('\n'));
 }
 
-// Only where the script is plain to see: `python train.py`, `python -u train.py`, `bash run.sh`.
+// Finds the script only in simple commands, where it cannot be an option's value: `python train.py`, `python -u
+// train.py`, `bash run.sh`.
 std::string script_of(const Strings& command) {
   const auto name = base_name(command.front());
   if (!name.starts_with("python") && !is_one_of(name, {"bash", "sh"})) return {};

@@ -8,7 +8,7 @@
 
 namespace rankwatch {
 
-// It may wait forever on a dead file system. The texts do not name the node.
+// May wait forever on a dead file system. The failure's texts do not name the node.
 std::optional<StartFailed> check_command(const Strings& command, const std::string& directory,
                                          const Environment& environment);
 

@@ -8,8 +8,8 @@ namespace rankwatch {
 // The Unix socket at which a running agent takes a new channel.
 std::string rejoin_socket_of(const Bootstrap& bootstrap);
 
-// Joins standard input and output to the agent's door. If the agent is gone, it ends what is left of the job on this
-// node and reports the node lost.
+// Joins standard input and output to the agent's rejoin socket. If the agent is gone, this ends what is left of the
+// job on this node and reports the node lost.
 int rejoin(const Bootstrap& bootstrap);
 
 }  // namespace rankwatch

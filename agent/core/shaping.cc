@@ -13,7 +13,7 @@ std::vector<LimitInForce> remove_limits_of(const std::string& id) {
   return remove_limits([&](const Owner& owner) { return owner.id == id; });
 }
 
-// Nodes of a run may share a machine.
+// The limits' owner includes the node, because several nodes of a run may share a machine.
 std::string owner_id(const Bootstrap& bootstrap) { return bootstrap.run_id + "-" + std::to_string(bootstrap.node); }
 
 }  // namespace

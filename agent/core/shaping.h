@@ -10,9 +10,9 @@ class Shaping {
  public:
   explicit Shaping(const Bootstrap& bootstrap);
 
-  // It blocks for as long as ip and tc take.
+  // Blocks for as long as ip and tc take.
   Shaped obey(const Shape& order);
-  // Takes away what was applied and not kept. Nothing if there was none.
+  // Removes the limits that were applied and not kept. Returns nothing if there were none.
   std::optional<Shaped> undo();
 
  private:
@@ -22,7 +22,7 @@ class Shaping {
   bool must_undo_ = false;
 };
 
-// For whoever outlives an agent.
+// Removes the limits of an agent that has died. The keeper or a rejoining session calls this.
 void undo_limits_of(const Bootstrap& bootstrap);
 
 }  // namespace rankwatch

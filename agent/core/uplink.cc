@@ -116,7 +116,8 @@ void Uplink::on_channel_closed() {
   });
 }
 
-// A closed port alone could be a firewall's doing. With a closed channel and silence, it is the coordinator's death.
+// A firewall can refuse a connection too. So a refusal proves that the coordinator has died only when the SSH channel
+// has closed and the coordinator is silent as well.
 void Uplink::see_if_dead() {
   connect_probe_ = probe_connect(loop_, address_, bootstrap_.port, kBeat, [this](int error) {
     if (error == ECONNREFUSED) abandon(true);
@@ -139,7 +140,8 @@ void Uplink::tick() {
   if (now - heard_at_ > std::max(bootstrap_.lease, ever_heard_ ? 0ms : 60s)) {
     abandon(false);
   } else if (address_.empty()) {
-    // Only a channel that was alive until it closed tells of the coordinator's death.
+    // A tunnel that closes after a long silence has timed out. Only one that carried packets until it closed suggests
+    // that the coordinator has died.
     const bool closed_by_peer = channel_closed_at_ && *channel_closed_at_ - heard_at_ < kRedialAfter;
     if (closed_by_peer && now - *channel_closed_at_ > kRejoinTimeout) abandon(true);
   } else if (ever_heard_ && now - heard_at_ > kBeat * 3 / 2) {

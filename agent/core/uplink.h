@@ -1,6 +1,6 @@
 // The agent's connection to the coordinator: direct where the network allows, else through the SSH channel.
 //
-// It also decides when the coordinator is gone. A closed channel alone does not say so, since SSH connections drop.
+// Uplink also decides when the coordinator is gone. A closed channel alone is no proof, since SSH connections drop.
 #pragma once
 
 #include <memory>

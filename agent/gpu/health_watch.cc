@@ -93,7 +93,7 @@ void HealthWatch::take(GpuReading reading) {
   report(std::move(reading.health));
 }
 
-// A snapshot runs the tool for itself, and is not kept waiting for this.
+// A snapshot runs nvidia-smi itself, so during a run its readers are answered at once, without waiting for this call.
 void HealthWatch::ask_tool(const Health& ports) {
   if (repeats_) {
     asked_at_.reset();
@@ -119,7 +119,7 @@ void HealthWatch::report(Health health) {
   for (const auto& reader : std::exchange(readers_, {})) reader.on_read();
 }
 
-// The probe is left to wait: a second one would wait behind it.
+// A silent probe is not replaced: a second one would block in the same driver.
 void HealthWatch::report_silence() {
   const auto silence = monotonic_now() - asked_at_.value_or(0ms);
   auto health = last_;

@@ -18,14 +18,14 @@ class NcclReader {
   static constexpr std::size_t kPollCalls = 16;
   static constexpr std::size_t kAllCalls = SIZE_MAX;
 
-  // Takes hold of the rings that a process of the rank has under that descriptor.
+  // Opens the ring buffers of NCCL calls that a process of the rank holds under that descriptor.
   void adopt(Rank rank, int pid, int descriptor);
 
   // Nothing for a rank that has not used NCCL.
   [[nodiscard]] std::optional<std::int64_t> calls_of(Rank rank) const;
-  // Each with its `most` latest collectives.
+  // The rank's communicators, each with its `most` latest collectives.
   [[nodiscard]] std::vector<Communicator> communicators_of(Rank rank, std::size_t most) const;
-  // By the GPU's UUID.
+  // The ranks that use each GPU, by its UUID.
   [[nodiscard]] std::map<std::string, RankSet> gpu_users() const;
 
  private:

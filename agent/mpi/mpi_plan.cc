@@ -21,7 +21,7 @@ struct Finding {
   std::string pmix;
 };
 
-// As the node's loader would find them.
+// Libraries are resolved as the node's loader would resolve them.
 Strings libraries_of(const std::string& path, const Program& rank) {
   auto output = make_pipe();
   auto environment = rank.environment;
@@ -95,7 +95,7 @@ Finding run_check(const Program& program) {
   return found;
 }
 
-// Any version serves any Open MPI, but the job's own is the safest.
+// Any version of libpmix serves any Open MPI, but the job's own is the safest.
 std::string find_pmix(const Program& program) {
   auto folders = split(variable_of(program.environment, "LD_LIBRARY_PATH"), ":");
   for (const auto& folder : split(variable_of(program.environment, "PATH"), ":")) folders.push_back(folder + "/../lib");

@@ -90,7 +90,7 @@ std::string Pmi1Server::answer(Rank rank, const std::string& line) {
     if (in_barrier_.insert(rank).second && in_barrier_.size() == local_size_)
       handlers_.on_gather({.key = kKey, .bytes = std::exchange(news_, {})});
   } else if (!command.empty() || line == "endcmd") {
-    // Spawning and publishing names. A request to spawn has many lines, and only its last is answered.
+    // What remains is spawning and publishing names. A request to spawn has many lines, and only its last is answered.
     return strf("{}_result rc=-1 msg=not_supported", command.empty() ? "spawn" : command.substr(0, command.find('_')));
   }
   return {};

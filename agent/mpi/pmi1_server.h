@@ -14,7 +14,7 @@ class Pmi1Server {
  public:
   Pmi1Server(EventLoop& loop, const Start& order, MpiHandlers handlers);
 
-  // The rank's end.
+  // Returns the rank's end of the socket.
   UniqueFd connect(const RankOrder& rank);
   void on(const Gathered& order);
 
@@ -27,7 +27,7 @@ class Pmi1Server {
     Subscription reading;
   };
 
-  // Empty if the answer comes later, or never.
+  // Returns the answer to a request; empty if the answer comes later, or never.
   std::string answer(Rank rank, const std::string& line);
 
   EventLoop& loop_;

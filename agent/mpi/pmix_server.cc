@@ -89,7 +89,7 @@ int on_connected(const Proc* proc) {
 
 int on_finalized() { return kDoneAtOnce; }
 
-// It is never answered, so the rank stays as it is until its stack has been saved.
+// An abort is never answered, so the rank stays as it is until its stack has been saved.
 int on_abort(const Proc* proc, void* /*object*/, int code) {
   tell({.aborted = proc->rank, .code = code});
   return 0;

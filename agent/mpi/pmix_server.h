@@ -18,14 +18,15 @@ struct PmixJob {
   RANKWATCH_FIELDS(library, folder, name, node, start)
 };
 
-// The first has the job, and each later one a result.
+// From the agent to the server. The first message describes the job, and each later one holds a result.
 struct PmixOrder {
   PmixJob job;
   Gathered gathered;
   RANKWATCH_FIELDS(job, gathered)
 };
 
-// The first has each rank's variables or a failure, and each later one some other member.
+// From the server to the agent. The first message holds each rank's variables or a failure. Each later one sets one of
+// the other members.
 struct PmixNews {
   std::vector<Environment> environments;
   std::string failure;
@@ -36,7 +37,7 @@ struct PmixNews {
   RANKWATCH_FIELDS(environments, failure, gather, connected, aborted, code)
 };
 
-// In frames, on the process's standard input.
+// Messages travel in frames, on the server's standard input.
 std::string pmix_request(const PmixOrder& order);
 PmixNews decode_pmix_news(std::string_view frame);
 

@@ -39,13 +39,13 @@ void WireUp::prepare(const MpiPlan& plan, const Start& order, std::vector<RankPr
 
 void WireUp::start_pmix(const MpiPlan& plan, const Start& order) {
   auto program = ranks_.front().program;
-  // Its plugins and the libraries under it are likely to be beside it.
+  // libpmix's plugins and dependencies are likely to be in its own folder.
   auto& folders = program.environment["LD_LIBRARY_PATH"];
   folders = plan.pmix_library.substr(0, plan.pmix_library.rfind('/')) + ":" + folders;
   std::erase_if(program.environment, [](const auto& entry) {
     return starts_with_any(entry.first, {"RANKWATCH_", "PMIX_NAMESPACE", "PMIX_RANK", "PMIX_SERVER_"});
   });
-  // Its own shared memory would look like the job's, and no program needs the hardware's topology from it.
+  // libpmix's shared memory would pass for the job's own, and no program needs the hardware's topology from libpmix.
   program.environment.insert({{"PMIX_MCA_gds", "hash"},
                               {"HWLOC_PLUGINS_PATH", ""},
                               {"HWLOC_COMPONENTS", "-pci,-gl,-opencl,-cuda,-nvml,-linuxio"}});
@@ -84,7 +84,7 @@ void WireUp::hear(const std::string& frame) {
   for (std::size_t local = 0; local < ranks_.size(); ++local) {
     auto& environment = ranks_[local].program.environment;
     for (const auto& [name, value] : news.environments[local]) environment[name] = value;
-    // Without the first, Open MPI 4 takes each rank for a job of its own. The rest is what mpirun would set.
+    // Without the first variable, Open MPI 4 takes each rank for a job of its own. mpirun would set the others.
     environment.insert(
         {{"OMPI_MCA_schizo", "^orte"},
          {"OMPI_MCA_btl_vader_backing_directory", folder},

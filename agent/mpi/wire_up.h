@@ -26,7 +26,7 @@ class WireUp {
         bundle_{std::move(bundle)},
         handlers_{std::move(handlers)} {}
 
-  // Calls back with the ranks as they are to be started; never, if that fails.
+  // Calls `start` with the ranks' programs once MPI's variables are added. If the wire-up fails, it never does.
   void prepare(const MpiPlan& plan, const Start& order, std::vector<RankProgram> ranks,
                std::function<void(const std::vector<RankProgram>&)> start);
   void on(const Gathered& order);

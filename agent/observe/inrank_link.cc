@@ -46,7 +46,7 @@ void InrankLink::add_variables(Environment& environment, const std::string& bund
   append("LD_PRELOAD", strf("{}/{}", bundle, kInrankFile));
   append("ASAN_OPTIONS", "verify_asan_link_order=0");  // or a sanitized program refuses to start
   environment[RANKWATCH_SOCKET_VARIABLE] = name_;
-  // By its bare name, since NCCL 2.27 takes no path.
+  // The plugin is given by its bare name, since NCCL 2.27 takes no path.
   if (as_profiler) environment["NCCL_PROFILER_PLUGIN"] = kInrankFile;
 }
 
@@ -116,7 +116,7 @@ void InrankLink::take_dumps(int pid, std::string_view dumps) {
   auto& calls = recorders_[awaited.mapped()];
   for (const auto& dump : split(dumps, {"\0", 1})) {
     try {
-      // A group with two backends counts each one's calls apart.
+      // A group with two backends numbers each backend's calls separately, so the two must not share a name.
       std::set<std::string> taken;
       for (const auto& call : calls) taken.insert(call.group);
       for (auto& call : read_flight_recorder(dump)) {

@@ -25,7 +25,7 @@ class InrankLink {
   void read_recorders(std::function<void(const Recorders&)> on_read);
 
   void release(int pid);
-  // Holds no process from now on. Returns whether it held any.
+  // Releases all dying processes, and holds none from now on. Returns whether any was held.
   bool close();
 
   NcclReader nccl;

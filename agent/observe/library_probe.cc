@@ -10,7 +10,8 @@
 namespace rankwatch {
 namespace {
 
-// The libraries of such a node may need more than the bundle's glibc has, and its own glibc runs the agent as well.
+// If the node's glibc is newer than the bundle's, its libraries may need symbols that ours lacks. A newer glibc can run
+// the agent too, so the probe then uses the node's.
 bool has_newer_glibc() {
   constexpr std::string_view kBanner = "release version 2.";
   const auto ours = std::atoi(::gnu_get_libc_version() + 2);

@@ -7,7 +7,7 @@
 
 namespace rankwatch {
 
-// It finds them where the rank would.
+// The probe finds those libraries where the rank would.
 Program library_probe(const std::string& bundle, const std::string& role, const Program& rank);
 
 }  // namespace rankwatch

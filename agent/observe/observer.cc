@@ -34,7 +34,8 @@ void Observer::watch_health(Millis interval) {
   health_->repeat(interval);
 }
 
-// A snapshot is complete with its GpuState, so that waits for NVML's reading.
+// The coordinator may close a snapshot as soon as it has the GpuState. So that is sent only when both nvidia-smi and
+// NVML have answered; each of them calls this once.
 void Observer::add_to_gpu_state(int snapshot, const GpuState* state) {
   const auto [entry, is_first] = gpu_states_.try_emplace(snapshot);
   if (state != nullptr) entry->second = *state;
@@ -76,7 +77,7 @@ void Observer::take(const StackRequest& request) {
 }
 
 void Observer::take_profile() {
-  // Libraries are loaded early, and listing them costs more than a profile.
+  // Libraries are loaded early, and listing them costs more than a profile. So only profiles 1, 2, 4, 8... list them.
   if (std::has_single_bit(++profiles_taken_)) note_inventory([job = job_()] { return loaded_libraries(job); });
   profiles_.take(Depth::profile, [this](std::vector<RankStacks> ranks) { send_(Profiles{std::move(ranks)}); });
 }

@@ -1,4 +1,5 @@
-// Answers the coordinator's looks: stacks, flight recorders, GPUs, profiles, and what software the ranks run with.
+// Answers the coordinator's requests for stacks, flight recorders, GPUs, profiles, and what software the ranks run
+// with.
 #pragma once
 
 #include "agent/core/node_setup.h"

@@ -16,10 +16,10 @@ class ProbeProcess {
   ProbeProcess(EventLoop& loop, Children& children, Program program)
       : loop_{loop}, children_{children}, program_{std::move(program)} {}
 
-  // Throws Error if it cannot, or if the last one is still there: stuck probes must not pile up.
+  // Throws Error if the probe cannot start, or if the last one still runs: stuck probes must not pile up.
   void start(const std::vector<int>& inherited, OnFrame on_frame, Callback on_end);
   void send(std::string_view bytes) { writer_->write(bytes); }
-  // Kills it. No callback follows but `on_gone`, once it has been reaped.
+  // Kills the probe. The only callback that follows is `on_gone`, once the probe has been reaped.
   void stop(Callback on_gone = {});
   [[nodiscard]] bool is_started() const { return writer_.has_value(); }
 

@@ -69,7 +69,7 @@ void StackTaker::begin() {
   });
 }
 
-// A thread for each rank, so that one stuck rank hides no other.
+// Each rank is captured on its own thread, so that one stuck rank does not hide the others.
 void StackTaker::capture(const AttemptPtr& attempt, std::vector<RankCapture> states) {
   RankSet alive;
   for (auto& rank : states) {

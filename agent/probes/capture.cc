@@ -77,7 +77,7 @@ bool copy_runner(const Target& target, ThreadCapture& capture) {
   capture.sp = capture.pc = 0;
   if (::ptrace(PTRACE_SEIZE, tid, nullptr, nullptr) != 0) return true;
   ::ptrace(PTRACE_INTERRUPT, tid, nullptr, nullptr);
-  // Polled, since waitpid here could take a rank's exit status from the agent.
+  // The stop is polled for, since waitpid here could take a rank's exit status from the agent.
   user_regs_struct r{};
   for (const auto deadline = monotonic_now() + kStopTimeout; ::ptrace(PTRACE_GETREGS, tid, nullptr, &r) != 0;) {
     if (monotonic_now() > deadline || !file_exists(task_path(target.pid, tid, "stat"))) return false;

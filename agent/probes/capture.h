@@ -46,7 +46,7 @@ struct Capture {
   RANKWATCH_FIELDS(ranks, depth)
 };
 
-// States and wait channels alone. This never waits on a process.
+// Reads only the threads' states and wait channels. This never waits on a process.
 RankCapture capture_states(Rank rank, const std::vector<ProcessInfo>& processes);
 // Adds registers and stacks, and puts the descriptors that `rank` refers to in `descriptors`. This may wait forever.
 // For a profile it only opens the memory.

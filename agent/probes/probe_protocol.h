@@ -1,9 +1,9 @@
 // What the agent and its probe processes say to each other, in frames on a socket: the probe's standard input.
 //
-//   sampler       LocalJob  ->  Sample, again and again
+//   sampler       LocalJob  ->  Counters, again and again
 //   stack probe   Capture   ->  RankStacks for each rank
 //   GPU probe     LocalJob  ->  GpuReading, again and again
-//   examiner      CheckOrder      ->  CheckAnswer
+//   check probe   CheckOrder ->  CheckAnswer
 #pragma once
 
 #include "agent/probes/capture.h"

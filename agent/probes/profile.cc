@@ -96,7 +96,7 @@ std::vector<RankStacks> take_profile(const Capture& capture) {
   const auto start = monotonic_now();
   const Millis slot = kProfileLength / kSamples;
   for (int sample = 0; sample < kSamples; ++sample) {
-    // At a random moment of each slot, so as not to keep step with the job.
+    // Each sample is taken at a random moment of its slot. At a fixed rate, all could hit the same phase of a step.
     std::this_thread::sleep_for(start + sample * slot + Millis{random_between(0, static_cast<int>(slot.count()))} -
                                 monotonic_now());
     const auto sockets = sample % kSamplesPerSocketTable == 0 ? tcp_sockets() : std::vector<TcpSocket>{};

@@ -1,4 +1,4 @@
-// Many quick looks at a running job, for telling who waits and who is waited for. It only reads: no rank is stopped.
+// Samples a running job's stacks many times, to tell which ranks wait and which are waited for. No rank is stopped.
 #pragma once
 
 #include "agent/probes/capture.h"

@@ -16,7 +16,7 @@ bool is_clear_of_kernel(const RankCapture& rank) {
   });
 }
 
-// Pools of library threads make up most of a rank's stacks. One of each kind stands for the rest.
+// Pools of library threads make up most of a rank's stacks. Only one thread of each kind is kept.
 void fold_pools(std::vector<ThreadStack>& threads) {
   std::map<Fingerprint, std::size_t> kinds;
   std::vector<ThreadStack> kept;
@@ -64,7 +64,7 @@ void probe_stacks(Capture capture, const std::function<void(const RankStacks&)>&
     return;
   }
   Sharing sharing{capture};
-  // In rank order, so that the same rank answers for the same memory each time.
+  // Ranks are visited in order, so that a piece of shared memory is counted for the same rank each time.
   std::map<Rank, std::optional<Fingerprint>> shared;
   for (const auto& rank : capture.ranks) shared[rank.rank] = sharing.shared_content(rank);
 

@@ -7,7 +7,8 @@
 
 namespace rankwatch {
 
-// One rank at a time, so that a stuck rank costs only the ranks after it. Those in the kernel's D state come last.
+// Answers one rank at a time, so that a stuck rank costs only the ranks after it. Ranks in the kernel's D state come
+// last.
 void probe_stacks(Capture capture, const std::function<void(const RankStacks&)>& on_rank);
 
 // What is known of a rank without the probe.

@@ -16,7 +16,7 @@ constexpr std::size_t kPiece = 256 << 10;
 void NsysReports::wrap(Program& program, Rank rank, const std::string& nsys) {
   const auto stem = strf("{}/rank-{}", make_scratch(bootstrap_, Scratch::disk), rank);
   files_[rank] = stem + ".nsys-rep";
-  // By default it waits for the rank's orphans, and ends the rank with a capture range.
+  // By default nsys waits for the rank's orphans, and ends the rank when a capture range ends.
   Strings words{nsys, "profile", "--output", stem, "--wait=primary", "--kill=none"};
   for (auto& option : split(variable_of(program.environment, "RANKWATCH_NSYS_OPTIONS"), " "))
     words.push_back(std::move(option));

@@ -1,4 +1,4 @@
-// Ranks under Nsight Systems, and their reports' way back.
+// Starts ranks under Nsight Systems, and reads their reports in pieces for the coordinator.
 #pragma once
 
 #include <map>
@@ -17,7 +17,8 @@ class NsysReports {
 
   // Throws Error.
   void wrap(Program& program, Rank rank, const std::string& nsys);
-  // Once no process is left: the next piece of a report, or a warning that one is missing. Nothing at the end.
+  // Call it once no process is left. Returns the next piece of a report, a warning that a report is missing, or nothing
+  // at the end.
   std::optional<Reply> next();
 
  private:

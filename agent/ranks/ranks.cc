@@ -22,8 +22,8 @@ bool catches(int pid, int signal) {
   return ((field_of(read_file(proc_path(pid, "status")).value_or(""), "SigCgt", 16) >> (signal - 1)) & 1U) != 0;
 }
 
-// A wrapper script would die of the signal, and data loader workers should not each write a checkpoint. So it goes to
-// the topmost processes that handle it.
+// A signal goes to the topmost processes that handle it. A wrapper script above them would die of it, and data loader
+// workers below them should not each write a checkpoint.
 std::vector<ProcessInfo> receivers_of(int signal, const ProcessInfo& root) {
   auto tree = descendants_of(root.pid);
   tree.insert(tree.begin(), root);
@@ -96,7 +96,8 @@ void Ranks::start_one(Program program, Rank rank) {
   handlers_.on_event(RankStarted{.rank = rank, .pid = pid});
 }
 
-// A rank that writes line after line is read in batches: each read costs a message, and a wake-up for the rank to pay.
+// A rank that writes line after line is read in batches: each read costs a message, and each wake-up of the agent costs
+// the rank time.
 void Ranks::listen(Rank rank, bool errors) {
   auto& source = ranks_[rank].sources.at(errors ? 1 : 0);
   source.readable = loop_.on_readable(source.pipe.get(), [this, &source, rank, errors] {
@@ -127,7 +128,7 @@ bool Ranks::read_once(Rank rank, bool errors) {
   return true;
 }
 
-// Bounded, since a child that lives on may write without end.
+// The number of reads is bounded, since a child that outlives the rank may write without end.
 void Ranks::drain(Rank rank) {
   if (!ranks_.contains(rank)) return;
   for (const bool errors : {false, true}) {

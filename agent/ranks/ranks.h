@@ -31,14 +31,14 @@ class Ranks {
       : loop_{loop}, children_{children}, fail_soft_{fail_soft}, handlers_{std::move(handlers)} {}
 
   void start(const std::vector<RankProgram>& ranks, bool has_input);
-  // For rank 0; nothing at the end. Calls back once it has taken them.
+  // Writes to rank 0's standard input, and calls back once the rank has taken the bytes. No bytes close the input.
   void feed(const std::string& bytes, Callback on_taken);
-  // It counts as ended, and stays as it is for a snapshot.
+  // Reports a rank that has called MPI_Abort as ended. Its process stays alive, so that a snapshot can show its stack.
   void note_abort(Rank rank, int code);
   void pass_signal(int signal);
   // Hands on what the rank has written so far. Does nothing for a rank that was not started here.
   void drain(Rank rank);
-  // From now on, how a rank ends is our doing.
+  // Call it before signalling the ranks. Any rank that ends later is reported as ended by our signal.
   void note_stopping();
   // Takes the last output, once no process is left to write more.
   void close_output();

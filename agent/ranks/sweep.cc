@@ -31,7 +31,7 @@ Sweep::Sweep(Finder find, Millis grace, Millis delay)
 void Sweep::shorten_grace(Millis grace) { kill_at_ = std::min(kill_at_, monotonic_now() + grace); }
 
 bool Sweep::step() {
-  // A process that is being handed from a dying parent to us can be missed once.
+  // A process that is being handed from a dying parent to us can be missed once, so one empty search is no proof.
   for (int empty_searches = 0; (survivors_ = find_()).empty();) {
     if (++empty_searches == 3) return true;
   }

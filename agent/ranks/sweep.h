@@ -15,7 +15,7 @@ class Sweep {
  public:
   using Finder = std::function<std::vector<ProcessInfo>()>;
   static constexpr Millis kInterval = 10ms;
-  // For when nobody is left to wait for a checkpoint.
+  // The grace when the coordinator or the keeper has died, and nobody is left to wait for a checkpoint.
   static constexpr Millis kShortGrace = 500ms;
 
   Sweep(Finder find, Millis grace, Millis delay = {});
@@ -23,7 +23,7 @@ class Sweep {
   // Call it every kInterval until it says that it has finished.
   bool step();
   void run_to_end();
-  // Those that SIGKILL did not end: they are stuck in the kernel.
+  // The processes that SIGKILL did not end: they are stuck in the kernel.
   [[nodiscard]] const std::vector<ProcessInfo>& survivors() const { return survivors_; }
 
  private:

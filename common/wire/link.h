@@ -24,13 +24,13 @@ class Link {
 
   // The message in this packet, if it is the next one. Throws Error if it is no packet of ours.
   std::optional<std::string> receive(std::string_view packet);
-  // The same, but the peer keeps the message until `acknowledge` is called for it, with its size and in order.
+  // Like receive, but the peer keeps the message until `acknowledge` is called for it, with its size and in order.
   std::optional<std::string> receive_unacknowledged(std::string_view packet);
   void acknowledge(std::size_t size);
 
   // A packet without a message: a sign of life that also brings losses to light.
   void beat();
-  // One that the peer answers at once.
+  // A beat that the peer answers at once.
   void ping();
 
   // Whether the peer should be sent bulk data now: it is not far behind, and has not asked for a pause.
@@ -50,7 +50,7 @@ class Link {
   std::size_t unacknowledged_bytes_ = 0;
   std::uint64_t acknowledged_ = 0;
   std::uint64_t received_ = 0;
-  std::uint64_t settled_ = 0;  // of those, the acknowledged ones
+  std::uint64_t settled_ = 0;  // the received messages that we have acknowledged
   std::size_t bytes_since_answer_ = 0;
   std::uint64_t round_ = 1;
   bool pause_peer_ = false;

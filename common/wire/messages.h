@@ -6,12 +6,12 @@
 //   FindRoutes             ->   Routes            (with several nodes)
 //   Shape                  ->   Shaped
 //   Start                  ->   Observed, Output, ...
-//   StackRequest, AskRas           ->   Observed
+//   StackRequest, AskRas   ->   Observed
 //   Input                  ->   InputTaken
 //   Gathered               <-   Gather            (for MPI)
-//   CheckOrder                   ->   CheckAnswer
+//   CheckOrder             ->   CheckAnswer
 //   PassSignal
-//   TakeProfile              ->   Profiles
+//   TakeProfile            ->   Profiles
 //   Release
 //   Stop                   ->   Done
 //   Leave
@@ -34,11 +34,11 @@ struct Bootstrap {
   std::string local_endpoint;  // set for an agent on the coordinator's machine, started without SSH
   Strings addresses;           // the coordinator's, besides the one that the SSH connection came from
   int port = 0;
-  Millis lease{};  // the agent ends its ranks after this long without a word
+  Millis lease{};  // the agent ends its ranks if it hears nothing for this long
   Millis grace{};
   bool shapes = false;  // there may be limits to undo
   bool rejoin = false;  // start no agent: join this SSH channel to the one that is running
-  Strings slurm_nodes;  // where srun gives all agents the same line: each finds its node by its name
+  Strings slurm_nodes;  // srun gives all agents the same line, so each finds its node by name
   RANKWATCH_FIELDS(run_id, node, slurm_nodes, coordinator_key, public_key, secret_key, local_endpoint, addresses, port,
                    lease, grace, shapes, rejoin)
 };
@@ -71,7 +71,7 @@ struct Prepare {
   std::vector<Task> tasks;  // by role
   std::string directory;
   Environment variables;  // these replace the node's own
-  Environment defaults;   // these yield to them
+  Environment defaults;   // these apply only where the node has no value
   bool count_gpus = false;
   std::optional<int> master_port;  // for rank 0's node: 0 to pick one
   bool has_peers = false;
@@ -101,8 +101,8 @@ struct Shape {
   std::vector<Limit> limits;  // these replace the run's earlier ones
   std::vector<int> spared_ports;
   bool needs_netem = false;
-  bool lasting = false;      // they will be kept
-  std::vector<Limit> later;  // to be checked now
+  bool lasting = false;      // the limits will be kept after the agent stops
+  std::vector<Limit> later;  // limits that apply later, to be validated now
   RANKWATCH_FIELDS(verb, limits, spared_ports, needs_netem, lasting, later)
 };
 
@@ -114,7 +114,7 @@ struct RankOrder {
   RANKWATCH_FIELDS(rank, role, variables, profiled)
 };
 
-// In an argument, as under torchrun.
+// In a rank's arguments this is replaced by its local rank, as under torchrun.
 constexpr std::string_view kLocalRankMacro = "${local_rank}";
 
 struct Start {
@@ -164,14 +164,14 @@ struct TakeProfile {
   RANKWATCH_FIELDS()
 };
 
-// For rank 0; empty at the end. The next comes only after InputTaken.
+// Bytes for rank 0's standard input; empty at its end. The next Input is sent only after InputTaken.
 struct Input {
   static constexpr auto kType = "input";
   std::string bytes;
   RANKWATCH_FIELDS(bytes)
 };
 
-// What all nodes gave to a Gather, joined.
+// The bytes that all nodes sent in a Gather, concatenated.
 struct Gathered {
   static constexpr auto kType = "gathered";
   std::string key;
@@ -283,7 +283,7 @@ struct InputTaken {
   RANKWATCH_FIELDS()
 };
 
-// A node's share of an exchange between the nodes of these ranks, or of all.
+// A node's share of an MPI exchange between the nodes of `ranks`, or between all nodes if `ranks` is empty.
 struct Gather {
   static constexpr auto kType = "gather";
   std::string key;

@@ -15,7 +15,7 @@ constexpr auto kGatekeeperEndpoint = "inproc://zeromq.zap.01";
 
 Error zmq_error(const std::string& what) { return Error{what + ": " + zmq_strerror(zmq_errno())}; }
 
-// Never terminated: that would wait for peers.
+// The context is never terminated, since that would wait for peers.
 void* context() {
   static void* const instance = [] {
     void* made = zmq_ctx_new();
@@ -91,7 +91,7 @@ class ZmqSocket : public std::enable_shared_from_this<ZmqSocket> {
     return (events & ZMQ_POLLIN) != 0;
   }
 
-  // Dropped if the peer is not connected.
+  // The packet is dropped if the peer is not connected.
   void send(Words parts) {
     auto left = parts.size();
     for (const auto part : parts) {
@@ -109,7 +109,7 @@ class ZmqSocket : public std::enable_shared_from_this<ZmqSocket> {
   void drain() {
     const auto self = shared_from_this();
     recheck_.reset();
-    // In batches, so that a flood starves no timer.
+    // Packets are read in batches, so that a flood of them starves no timer.
     for (int batch = 0; batch < 64; ++batch) {
       const auto parts = receive();
       if (parts.empty()) return;

@@ -25,14 +25,14 @@ class Router {
  public:
   using OnPacket = std::function<void(const std::string& peer, std::string_view packet)>;
 
-  // Admits only peers that hold the secret of `client_key`. One to a process at a time.
+  // Admits only peers that hold the secret of `client_key`. A process can have only one Router at a time.
   Router(EventLoop& loop, const KeyPair& keys, const std::string& client_key, OnPacket on_packet);
   Router(const Router&) = delete;
   Router& operator=(const Router&) = delete;
   ~Router();
 
   void bind(const std::string& endpoint);
-  // On all addresses. Returns the port.
+  // Binds on all addresses. Returns the port.
   int bind_tcp();
 
   void send(const std::string& peer, std::string_view packet);

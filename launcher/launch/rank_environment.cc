@@ -51,7 +51,7 @@ Environment variables_of_rank(const Job& job, const Placement& placement, Rank r
   const auto& role = job.roles[seat.block->role].role;
   const auto world_size = std::ssize(placement.seats);
   const auto neighbours = std::ssize(placement.ranks_on[seat.block->node]);
-  // Named roles each count for themselves. Others only differ in their commands.
+  // A named role numbers its ranks by itself. Unnamed roles share one numbering, and differ only in their commands.
   const bool is_named = !role.name.empty();
   auto variables = seat.block->variables;
   set(variables, {"RANK"}, rank);
@@ -70,7 +70,7 @@ Environment variables_of_rank(const Job& job, const Placement& placement, Rank r
     set(variables, {"OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_NODE_RANK", "MPI_LOCALRANKID"}, seat.local);
     set(variables, {"OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"}, neighbours);
   }
-  // The ranks would inherit those of their agent, which is the step's one task on the node.
+  // Without these, the ranks would inherit Slurm's variables from their agent, the step's one task on the node.
   if (job.via == Via::srun) {
     set(variables, {"SLURM_PROCID"}, rank);
     set(variables, {"SLURM_LOCALID"}, seat.local);
@@ -115,7 +115,7 @@ void add_node_variables(Start& order, const Job& job, const Launched& launch, No
     set(variables, {"CROSS_SIZE"}, std::ssize(counts));
     set(variables, {"LOCAL_SIZE"}, counts[node]);
   }
-  // Frameworks take the rest as a sign of torchrun.
+  // Frameworks take the variables below as a sign of torchrun, so other dialects must not set them.
   if (job.dialect == Dialect::deepspeed || job.dialect == Dialect::mpirun) return;
   set(variables, {"GROUP_RANK"}, node);
   set(variables, {"GROUP_WORLD_SIZE"}, std::ssize(counts));
@@ -131,7 +131,7 @@ void add_node_variables(Start& order, const Job& job, const Launched& launch, No
 void forward_variables(Job& job, const Environment& own, const Strings& options) {
   for (const auto& [name, value] : own) {
     // A scheduler sets each node's visible GPUs, and that list must not be widened.
-    // Where each node's own command starts its agent, it has its own variables.
+    // When each node's own command starts its agent, the node has its variables already, so none is forwarded.
     if (is_forwarded(name) && job.via != Via::joined)
       (name == "CUDA_VISIBLE_DEVICES" ? job.defaults : job.variables)[name] = value;
   }
@@ -148,7 +148,8 @@ void forward_variables(Job& job, const Environment& own, const Strings& options)
   for (const auto& environment : {job.variables, job.defaults}) {
     for (const auto& [name, value] : environment) {
       names.insert(name);
-      // Hydra's way forwards everything, and nobody has chosen to have all that stored.
+      // The manifest stores a value only if we forward it by default or the user wrote it out. In the manner of MPICH's
+      // mpiexec (Hydra) the whole environment is forwarded, and the user has not asked to have all of that stored.
       const bool is_chosen =
           is_forwarded(name) || std::count(options.begin(), options.end(), join({name, value}, "=")) > 0;
       if (is_chosen && !looks_secret(name, value)) job.manifest.variables.emplace(name, value);

@@ -76,7 +76,7 @@ void test_product(const CudaDriver& cuda, GpuTest& test) {
     test.wrong_products += matrix[at] != u(at / size) * u(at % size) * squares ? 1 : 0;
 }
 
-// Where the job would find it: by the loader's rules, else as pip or conda installs it.
+// Loads libnccl from where the job would: by the loader's rules, else as pip or conda installs it.
 VendorLibrary load_nccl() {
   VendorLibrary library{"libnccl.so.2"};
   auto folders = package_folders({.command = {""}, .environment = own_environment()});

@@ -10,7 +10,7 @@ namespace rankwatch {
 // On each GPU: a pattern through most of its memory, and a timed matrix product with a known answer.
 CheckAnswer check_gpus();
 
-// With all GPUs of this node, and of the others that meet at the leader.
+// Runs an all-reduce over all GPUs of this node and of the other nodes that connect to the leader.
 CheckAnswer check_all_reduce(const CheckOrder& check);
 
 // "2.28.9"; empty if there is no libnccl.

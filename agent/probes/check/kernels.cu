@@ -5,7 +5,7 @@ namespace {
 __device__ unsigned long long first_index() { return 1ULL * blockIdx.x * blockDim.x + threadIdx.x; }
 __device__ unsigned long long stride() { return 1ULL * gridDim.x * blockDim.x; }
 
-// It depends on the address, so that a write which lands elsewhere shows too.
+// The pattern depends on the address, so that a write which lands elsewhere shows too.
 __device__ unsigned pattern(unsigned long long index, unsigned flip) {
   return static_cast<unsigned>((index * 0x9E3779B97F4A7C15ULL) >> 32U) ^ flip;
 }

@@ -1,4 +1,4 @@
-// A node's names, room, limits, software and leftovers.
+// Checks a node's host names, free space, limits and software, and finds processes that earlier runs have left.
 #pragma once
 
 #include "common/records/check.h"

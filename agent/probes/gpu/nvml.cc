@@ -128,7 +128,7 @@ void Nvml::read_processes(void* handle, const LocalJob& job, Gpu& gpu) const {
     auto& process = gpu.processes.emplace_back(GpuProcess{.pid = static_cast<int>(entry.pid)});
     if (entry.memory != UINT64_MAX) process.memory_mib = mib(entry.memory);
     if (const auto root = root_above(process.pid, job)) process.rank = root->rank;
-    // Its name alone: another user's arguments may hold secrets, and reading them may never return.
+    // Only the process's name is read: another user's arguments may hold secrets, and reading them may never return.
     if (const auto info = read_process(process.pid)) process.command = info->name;
   }
 }

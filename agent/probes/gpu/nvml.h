@@ -23,7 +23,7 @@ class Nvml {
  private:
   struct Device {
     void* handle = nullptr;
-    Gpu identity;  // a lost GPU no longer tells it
+    Gpu identity;  // kept, since NVML no longer reports it for a lost GPU
   };
 
   // What went wrong, if anything did.

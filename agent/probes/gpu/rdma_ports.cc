@@ -10,7 +10,7 @@ namespace rankwatch {
 namespace {
 
 constexpr auto kFolder = "/sys/class/infiniband";
-// Those that stay at 0 on a sound link. Counters of congestion do not.
+// The counters that stay at 0 on a sound link. Counters of congestion are left out, since they rise on any busy link.
 constexpr std::array kCounters{"counters/link_downed",
                                "counters/link_error_recovery",
                                "counters/symbol_error",

@@ -10,7 +10,8 @@
 namespace rankwatch {
 namespace {
 
-// Without parameters, template arguments, return type and the compiler's suffixes: they fill screens and tell little.
+// Drops a name's parameters, template arguments, return type and the compiler's suffixes: they fill screens and tell
+// little.
 std::string readable_name(const char* symbol) {
   std::string name{symbol};
   name.resize(std::min(name.size(), name.find_first_of(".@", 1)));

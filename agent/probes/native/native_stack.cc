@@ -75,7 +75,8 @@ class Unwinder {
     return value;
   }
 
-  // Where a function keeps its variables during a call.
+  // A fingerprint of the places where a function keeps its variables during a call: its frame and the callee-saved
+  // registers.
   [[nodiscard]] Fingerprint state_of(const Registers& registers, Address frame_end) const {
     const Address start = registers[kStackPointer].value_or(0);
     const Address offset = std::min<Address>(start - thread_.sp, thread_.stack.size());
@@ -183,7 +184,8 @@ class Unwinder {
     const auto* symbol = place ? place->binary->function_at(place->address) : nullptr;
     const Address bottom = *registers[kStackPointer];
     const Address top = std::min(bottom + kLargestFrame, thread_.sp + thread_.stack.size());
-    // Leftovers of earlier calls are told by what they called; a tail call makes the true one look like them.
+    // The stack also holds return addresses left by earlier calls. The strict pass skips those whose call went to
+    // another function. After a tail call the true one is skipped too, hence the second pass.
     for (const bool strict : {true, false}) {
       for (Address frame = bottom; frame + 16 <= top; frame += 8) {
         const auto return_address = word(frame + 8).value_or(0);

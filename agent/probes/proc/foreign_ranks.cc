@@ -26,7 +26,7 @@ constexpr auto kConventions = std::to_array<Convention>({
     {"RANK", "WORLD_SIZE", "MASTER_PORT"},
 });
 
-// Unlike ns/net, anyone may look at this.
+// Any user may read this, unlike /proc/PID/ns/net.
 ino_t network_of(int pid) {
   struct stat status {};
   return ::stat(proc_path(pid, "net/dev").c_str(), &status) == 0 ? status.st_ino : 0;

@@ -7,7 +7,7 @@
 
 namespace rankwatch {
 
-// Also lists those whose variables we may not read. It may wait forever on a stuck process.
+// Also lists processes whose variables we may not read. May wait forever on a stuck process.
 std::vector<ForeignProcess> foreign_processes();
 
 }  // namespace rankwatch

@@ -34,9 +34,9 @@ struct ProcessInfo {
 std::optional<ProcessInfo> parse_stat(std::string_view text);
 std::optional<ProcessInfo> read_process(int pid);
 std::vector<ProcessInfo> all_processes();
-// The living ones, parents before their children.
+// The living descendants, parents before their children.
 std::vector<ProcessInfo> descendants_of(int pid);
-// The main thread first.
+// The main thread comes first.
 std::vector<int> threads_of(int pid);
 
 // The number after "key:" in a file such as status or io; 0 if there is none.
@@ -64,7 +64,8 @@ struct Mapping {
   std::string path;
 };
 using Mappings = std::vector<Mapping>;
-// The lowest ones, as far as `most_bytes` of the list go. The kernel takes milliseconds to list all of PyTorch's.
+// The mappings at the lowest addresses, from the first `most_bytes` of the list. The kernel takes milliseconds to list
+// all of PyTorch's.
 Mappings mappings_of(int pid, std::size_t most_bytes = SIZE_MAX);
 const Mapping* mapping_at(const Mappings& mappings, std::uint64_t address);
 

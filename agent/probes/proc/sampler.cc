@@ -71,7 +71,8 @@ void Sampler::add_traffic(RankCounters& sample, RankHistory& history, const std:
                               .bytes = socket->bytes - before,
                               .master_port = socket->local_port == master_port || socket->remote_port == master_port});
   }
-  // Whether the job moves shows in a few connections as well as in all. The busiest are kept, the store's last.
+  // A few connections show as well as all of them whether the job moves. The busiest are kept, and connections to the
+  // store come last.
   std::stable_sort(sample.traffic.begin(), sample.traffic.end(), [](const Traffic& a, const Traffic& b) {
     return std::pair{!a.master_port, a.bytes} > std::pair{!b.master_port, b.bytes};
   });

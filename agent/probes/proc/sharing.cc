@@ -13,7 +13,7 @@ constexpr Address kPage = 4096;
 constexpr Address kMostScanned = 1 << 30;
 constexpr Address kMostHashedPages = 4096;  // of one mapping
 
-// Reading a device's memory can have effects.
+// A device's memory is never read, since a read can have side effects.
 bool is_plain_memory(const Mapping& mapping) {
   if (mapping.path.starts_with("/dev/")) return starts_with_any(mapping.path, {"/dev/shm/", "/dev/zero"});
   return mapping.path.starts_with('/') &&
@@ -50,7 +50,7 @@ Sharing::Sharing(const Capture& capture) : unix_peers_{unix_socket_peers()} {
         files_[pid][file.fd] = file.target;
         holders_[file.target].insert(pid);
       }
-      // Where the capture did not get at the memory, its map may be locked as well.
+      // If the capture could not open a process's memory, reading its map may block as well.
       mappings_[pid] = process.memory >= 0 ? mappings_of(pid) : Mappings{};
       for (const auto& mapping : mappings_[pid]) {
         if (mapping.shared) holders_[mapping.file].insert(pid);

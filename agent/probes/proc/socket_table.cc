@@ -25,7 +25,7 @@ constexpr unsigned kListen = 10;
 constexpr unsigned kManyRetransmits = 3;
 constexpr unsigned kLongQueue = 16 << 10;
 
-// What the bytes lack stays zero: older kernels send shorter structures.
+// Older kernels send shorter structures. The members that are missing stay zero.
 template <typename Plain>
 Plain decoded(std::string_view bytes) {
   Plain value{};

@@ -135,7 +135,7 @@ class PythonReader::Walker {
   }
 
   const Code& code_at(Address address) {
-    // Another may have taken a freed one's place. The pointers to its file and name lie side by side.
+    // A new code object may have taken a freed one's address. The pointers to its file and name lie side by side.
     auto identity = memory_.bytes(address + l_.code_file, kCodeIdentity);
     auto& code = codes_[address];
     if (code.identity == identity && !code.name.empty()) return code;
@@ -170,7 +170,7 @@ class PythonReader::Walker {
     auto frame = memory_.pointer(thread + l_.thread_frame);
     if (l_.minor == 11 || l_.minor == 12) frame = memory_.pointer(frame + l_.cframe_frame);
     for (std::size_t count = 0; frame != 0 && count < kMostFrames && frames_left_-- > 0; ++count) {
-      // Each read is a system call, so a frame comes in one, and with it the variables of most.
+      // Each read is a system call, so a frame is read at once. For most frames that read includes the variables.
       const auto content = memory_.bytes(frame, kFrameBytes);
       const Address variables = std::exchange(frame, pointer_at(content, l_.frame_back)) + l_.frame_locals;
       const int owner = plain_at<std::uint8_t>(content, l_.frame_owner).value_or(0);

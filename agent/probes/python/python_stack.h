@@ -21,7 +21,7 @@ class PythonReader {
   PythonReader(const Memory& memory, int minor, Address runtime);
 
   [[nodiscard]] bool knows_version() const { return walker_ != nullptr; }
-  // `tids` are the threads to read, the main one first. It is cheaper the second time.
+  // `tids` are the threads to read, the main one first. Later calls are cheaper than the first.
   PythonStacks read(const std::vector<int>& tids);
 
  private:
