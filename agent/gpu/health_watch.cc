@@ -31,8 +31,9 @@ void HealthWatch::repeat(Millis interval) {
 }
 
 void HealthWatch::read(Millis deadline, Callback on_read) {
-  const auto reader = readers_.insert(readers_.end(), {.on_read = std::move(on_read)});
+  // If the probe cannot start, ask() answers and drops all readers at once. So this one is added only afterwards.
   ask();
+  const auto reader = readers_.insert(readers_.end(), {.on_read = std::move(on_read)});
   reader->deadline = loop_.after(asked_at_ ? deadline : 0ms, [this, reader] {
     const auto overdue = std::move(*reader);
     readers_.erase(reader);
