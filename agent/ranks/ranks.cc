@@ -124,7 +124,7 @@ bool Ranks::read_once(Rank rank, bool errors) {
     if (process.last_errors.size() > 2 * kLastErrors)
       process.last_errors.erase(0, process.last_errors.size() - kLastErrors);
   }
-  handlers_.on_output({.rank = rank, .errors = errors, .bytes = std::move(*bytes)});
+  handlers_.on_output({.rank = rank, .errors = errors, .bytes = std::move(*bytes), .after_stop = stopping_});
   return true;
 }
 
@@ -140,7 +140,7 @@ void Ranks::close(Rank rank, bool errors) {
   auto& source = ranks_[rank].sources.at(errors ? 1 : 0);
   if (!source.pipe) return;
   source = {};
-  handlers_.on_output({.rank = rank, .errors = errors});
+  handlers_.on_output({.rank = rank, .errors = errors, .after_stop = stopping_});
 }
 
 void Ranks::on_exit(Rank rank, ExitStatus status) {

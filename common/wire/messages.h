@@ -273,7 +273,10 @@ struct Output {
   Rank rank = 0;
   bool errors = false;
   std::string bytes;  // empty at the end of the stream
-  RANKWATCH_FIELDS(rank, errors, bytes)
+  // The bytes were read after the agent began to end the ranks. What a rank prints in answer to our signal is no
+  // evidence of why the job ended.
+  bool after_stop = false;
+  RANKWATCH_FIELDS(rank, errors, bytes, after_stop)
 
   [[nodiscard]] Stream stream() const { return errors ? Stream::errors : Stream::output; }
 };
