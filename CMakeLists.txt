@@ -4,6 +4,7 @@ project(rankwatch VERSION 0.1.0 LANGUAGES C CXX)
 option(RANKWATCH_TESTS "Build the tests" OFF)
 option(RANKWATCH_WERROR "Treat warnings as errors" OFF)
 option(RANKWATCH_SANITIZE "Build with ASan, UBSan and libFuzzer, which needs clang" OFF)
+set(RANKWATCH_TOOLS "" CACHE PATH "Where scripts/deps has put conda-forge's packages, and where the caches go")
 
 if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" OR NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   message(FATAL_ERROR "rankwatch reads x86-64 Linux registers and system calls; it builds nowhere else")
@@ -26,31 +27,31 @@ if(RANKWATCH_WERROR)
 endif()
 if(RANKWATCH_SANITIZE)
   add_compile_options(-O1 -gline-tables-only -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all
-                      -D_GLIBCXX_ASSERTIONS)
+                      -D_GLIBCXX_ASSERTIONS -fdebug-compilation-dir=.)
   add_link_options(-fsanitize=address,undefined)
+  include(cmake/tested_sources.cmake)
 endif()
 
+include(cmake/ccache.cmake)
 include(cmake/dependencies.cmake)
 
 # A library of the .cc files under a folder, less its main.cc.
 function(rankwatch_library name folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cc)
   list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
-  if(RANKWATCH_SANITIZE)
+  if(RANKWATCH_SANITIZE AND name MATCHES "^(agent|launcher)$")
     # Only the unit tests and the fuzzer are built then. Leaving out what they do not link halves the time.
-    set(linked ${sources})
-    list(FILTER linked INCLUDE REGEX "/(after_writing|tagged_lines|pmi1_server|python_[a-z]+|binary|proc)\\.cc$")
-    list(FILTER sources EXCLUDE REGEX
-         "/(agent/.+|launcher/(check|cli|coordinator|dialects|launch|output|postmortem|watch|members/(auth|daemon|join))/[^/]+|fleet\\.cc|job_shaping\\.cc|shape_orders\\.cc)$")
-    list(APPEND sources ${linked})
+    set(untested ${sources})
+    list(REMOVE_ITEM untested ${tested_sources})
+    list(REMOVE_ITEM sources ${untested})
   endif()
   add_library(${name} STATIC ${sources})
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR})
   target_link_libraries(${name} PUBLIC ${ARGN})
-  target_precompile_headers(${name} PRIVATE ${PROJECT_SOURCE_DIR}/cmake/precompiled.h)
+  precompile_headers(${name})
 endfunction()
 
-rankwatch_library(base common/base fmt::fmt-header-only boost_process Threads::Threads)
+rankwatch_library(base common/base formatting boost_process Threads::Threads)
 rankwatch_library(records common/records base nlohmann_json::nlohmann_json simdjson::simdjson)
 rankwatch_library(wire common/wire records)  # each program picks its own libzmq
 rankwatch_library(diagnostics diagnostics records pugixml::pugixml PkgConfig::re2)

@@ -1,6 +1,5 @@
 # What needs the CUDA Toolkit: the self-test's kernels, and the example. Without one the rest builds all the same.
 option(RANKWATCH_REQUIRE_CUDA "Fail if there is no CUDA Toolkit" OFF)
-set(RANKWATCH_TOOLS "" CACHE PATH "Where scripts/deps has put conda-forge's packages")
 find_program(NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATH_SUFFIXES bin PATHS /usr/local/cuda ${RANKWATCH_TOOLS}/cuda)
 set(kernels ${PROJECT_BINARY_DIR}/kernels.cc)
 

@@ -16,6 +16,16 @@ set_target_properties(PkgConfig::zmq PROPERTIES INTERFACE_COMPILE_OPTIONS ""
                                                 INTERFACE_INCLUDE_DIRECTORIES "${zmq_INCLUDEDIR}")
 pkg_check_modules(dw REQUIRED IMPORTED_TARGET libdw libelf)
 
+# With header-only fmt, every file that formats a string instantiates most of the library. Distributions have no archive
+# of it for the agent to link, so it is compiled here once. What must be instantiated depends on the version.
+if(fmt_VERSION MATCHES "^9\\.")
+  add_library(formatting STATIC cmake/fmt.cc)
+  target_include_directories(formatting SYSTEM PUBLIC $<TARGET_PROPERTY:fmt::fmt,INTERFACE_INCLUDE_DIRECTORIES>)
+else()
+  add_library(formatting INTERFACE)
+  target_link_libraries(formatting INTERFACE fmt::fmt-header-only)
+endif()
+
 find_package(Boost 1.74 CONFIG REQUIRED COMPONENTS headers)
 set(Boost_USE_STATIC_LIBS ON)
 add_library(boost_process INTERFACE)

@@ -10,11 +10,21 @@ fail() {
   exit 1
 }
 
-build() {
-  local options=()
-  [ -f build/CMakeCache.txt ] || options=(-G Ninja)
+make_tools_folder() {
+  (umask 022 && mkdir -p "$tools")
+  [ -O "$tools" ] || fail "$tools belongs to another user; set RANKWATCH_TOOLS to a directory of your own"
+}
+
+# Configures $build_folder, or build. Its unit tests and fuzzer must then be run from the top of the checkout.
+configure() {
+  local folder=${build_folder:-build} options=(-DRANKWATCH_TEST_ROOT=. --no-warn-unused-cli)
+  [ -f "$folder/CMakeCache.txt" ] || options+=(-G Ninja)
   [ ! -O "$tools" ] || options+=(-DRANKWATCH_TOOLS="$tools")
-  cmake -S . -B build "${options[@]}" "$@" >/dev/null
+  cmake -S . -B "$folder" "${options[@]}" "$@" >/dev/null
+}
+
+build() {
+  configure "$@"
   cmake --build build --parallel "$(nproc)"
 }
 

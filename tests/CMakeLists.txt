@@ -1,14 +1,17 @@
 find_package(doctest REQUIRED)
 
+# The scripts set this to ".", so that the tests compile to the same objects in every checkout and ccache has them.
+set(RANKWATCH_TEST_ROOT ${PROJECT_SOURCE_DIR} CACHE STRING "The checkout's path, as the unit tests and the fuzzer use it")
+
 add_library(fuzz-targets STATIC fuzz/targets.cc fuzz/seeds.cc)
 target_link_libraries(fuzz-targets PUBLIC launcher agent wire PkgConfig::zmq PkgConfig::dw)
-target_compile_definitions(fuzz-targets PUBLIC SOURCE_DIRECTORY="${PROJECT_SOURCE_DIR}")
+target_compile_definitions(fuzz-targets PUBLIC SOURCE_DIRECTORY="${RANKWATCH_TEST_ROOT}")
 target_compile_options(fuzz-targets PUBLIC -O0)
 
 file(GLOB unit_tests CONFIGURE_DEPENDS unit/*.cc)
 add_executable(unit-tests ${unit_tests})
 target_link_libraries(unit-tests PRIVATE fuzz-targets doctest::doctest)
-target_precompile_headers(unit-tests PRIVATE ${PROJECT_SOURCE_DIR}/cmake/precompiled.h)
+precompile_headers(unit-tests)
 set_source_files_properties(unit/mutation_test.cc PROPERTIES COMPILE_DEFINITIONS
                             MUTATIONS=$<IF:$<BOOL:${RANKWATCH_SANITIZE}>,60,400>)
 

@@ -12,6 +12,43 @@ from runs import Site, install
 # Under nohup, the commands that the tests start would ignore it too.
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
+# The tests that keep a core busy: they import PyTorch, spin in MPI or NCCL, or measure a speed. For each module, these
+# are parts of their names. A test may also carry @pytest.mark.heavy itself.
+EVERY_TEST = ["test_"]
+HEAVY = {
+    "test_attach": ["hung_torchrun_job"],
+    "test_cases": EVERY_TEST,
+    "test_check": ["link_is_measured", "slow_node"],
+    "test_deaths": ["loader_worker", "dump_file", "oom_killer"],
+    "test_explain": ["flight_recorders_dumps", "real_launchers"],
+    "test_hangs": ["rank_that_computes", "silence_is_no_hang"],
+    "test_launch": ["gloo_works"],
+    "test_mpi": EVERY_TEST,
+    "test_nccl": EVERY_TEST,
+    "test_nodes": ["rendezvous_fault", "slow_link", "pace_that_decays"],
+    "test_packages": ["runs_the_main_job"],
+    "test_real_gpu": EVERY_TEST,
+    "test_restart": ["same_weights"],
+    "test_roles": ["rpc_parameter_server", "their_profiles"],
+    "test_scale": EVERY_TEST,
+    "test_shaping": ["chosen_peer", "sweep"],
+    "test_slurm": ["mpi_is_wired_up"],
+    "test_torchrun": ["the_same", "one_verdict"],
+    "test_virtual_gpu": EVERY_TEST,
+}
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects by marker
+def pytest_collection_modifyitems(config, items):
+    """Marks the heavy tests. RANKWATCH_TEST_GROUP, which scripts/test sets to light or heavy, selects one group."""
+    for item in items:
+        if "browser" in item.fixturenames or any(part in item.originalname for part in HEAVY.get(item.path.stem, [])):
+            item.add_marker(pytest.mark.heavy)
+    if group := os.environ.get("RANKWATCH_TEST_GROUP"):
+        groups = {item: "heavy" if item.get_closest_marker("heavy") else "light" for item in items}
+        config.hook.pytest_deselected(items=[item for item in items if groups[item] != group])
+        items[:] = [item for item in items if groups[item] == group]
+
 
 def lacking(reason):
     """Skips the test on a developer's machine; in CI everything must be there."""

@@ -1,0 +1,17 @@
+# Sets `tested_sources` to the .cc files that the unit tests and the fuzzer reach through includes. The file NAME.cc is
+# reached when NAME.h is, so a function that they link must be defined in the file that is named after its header.
+file(GLOB_RECURSE pending ${PROJECT_SOURCE_DIR}/tests/unit/*.cc ${PROJECT_SOURCE_DIR}/tests/fuzz/*.cc)
+set(tested_sources "")
+while(pending)
+  list(POP_FRONT pending file)
+  if(file IN_LIST tested_sources OR NOT EXISTS ${file})
+    continue()
+  endif()
+  list(APPEND tested_sources ${file})
+  file(STRINGS ${file} includes REGEX "^#include \".*\\.h\"")
+  foreach(line IN LISTS includes)
+    string(REGEX REPLACE "^#include \"(.*)\\.h\".*" "${PROJECT_SOURCE_DIR}/\\1" stem "${line}")
+    list(APPEND pending ${stem}.h ${stem}.cc)
+  endforeach()
+endwhile()
+list(FILTER tested_sources INCLUDE REGEX "\\.cc$")
