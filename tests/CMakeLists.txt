@@ -42,3 +42,4 @@ foreach(program srun long-run)
 endforeach()
 
 add_subdirectory(stand_ins)
+add_subdirectory(virtual_gpu)
