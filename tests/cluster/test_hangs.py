@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from cases import stacks_were_read
 from runs import ROOT, stat_of, until
 
 KILL = "--hang-timeout 3s --on-hang kill"
@@ -46,7 +47,9 @@ def test_a_wrapper_script_does_not_hide_the_rank(here):
     assert culprit(run) == ("hang", [2], "evict_old_entries")
 
 
-@pytest.mark.parametrize("waiting", [[], ["--spin"]], ids=["napping", "spinning"])
+@pytest.mark.parametrize(
+    "waiting", [[], pytest.param(["--spin"], marks=pytest.mark.heavy)], ids=["napping", "spinning"]
+)
 class TestSharedMemory:
     def test_a_stuck_rank_is_named(self, here, waiting):
         run = here.run(
@@ -54,10 +57,13 @@ class TestSharedMemory:
         )
         assert culprit(run) == ("hang", [1], "load_shard")
 
-    @pytest.mark.parametrize("case", [[], ["--busy-rank=0"]], ids=["in-step", "one-computes"])
+    @pytest.mark.parametrize(
+        "case", [[], pytest.param(["--busy-rank=0"], marks=pytest.mark.heavy)], ids=["in-step", "one-computes"]
+    )
     def test_a_healthy_job_finishes(self, here, waiting, case):
         run = here.run(f"-N 3 {KILL}", "python3", here.jobs / "shared_memory.py", "--seconds=8", *waiting, *case)
         assert run.verdict["class"] == "none"
+        assert stacks_were_read(run)
 
 
 @pytest.mark.parametrize(
@@ -74,7 +80,9 @@ class TestSharedMemory:
     ids=["one-sleep", "many-sleeps", "joins"],
 )
 def test_silence_is_no_hang(here, command):
-    assert here.run(f"-N 2 {KILL}", *command).verdict["class"] == "none"
+    run = here.run(f"-N 2 {KILL}", *command)
+    assert run.verdict["class"] == "none"
+    assert stacks_were_read(run)
 
 
 def test_a_stuck_job_of_one_rank_is_a_hang(here):
@@ -120,6 +128,7 @@ def test_a_stopped_rank_is_reported_long_before_the_time_out(here):
     run.wait(0)
 
 
+@pytest.mark.heavy
 def test_a_rank_that_computes_is_ended_only_at_the_busy_time_out(here):
     here.script("do-1", "while step > 5: pass")
     run = here.run(

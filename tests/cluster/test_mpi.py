@@ -2,40 +2,46 @@
 
 import json
 import os
-import subprocess
 import sys
 
 import pytest
 
-from cases import marks_of
+from cases import build_ring, cases_of, marks_of, run_case, wrong_parts
 from lab import system
 from peers import finish, seen, spawn_on, tool
-from runs import ROOT
 
-CASES = json.loads((ROOT / "examples/zoo/ring-truth.json").read_text())["cases"]
 COMPILERS = {"openmpi4": "mpicc.openmpi", "openmpi5": "openmpi5/bin/mpicc", "mpich": "mpicc.mpich"}
 OPTIONS = "-H n1:2,n2:2 --hang-timeout 5s --on-hang kill"
-# MPICH's UCX takes the nodes for one machine unless told to use TCP. Over TCP, MPICH 4.0 often hangs in MPI_Finalize,
-# under its own launcher too, so that is for jobs that never get there.
-OVER_TCP = "-x UCX_TLS=tcp,self"
+# CI runs two cases under each MPI, and test_stored.py replays all five. The other pairs are marked slow.
+IN_CI = {
+    "openmpi4": ["ring-unmatched-recv", "ring-segfault"],
+    "openmpi5": ["ring-mpi-abort", "ring-none"],
+    "mpich": ["ring-unmatched-recv", "ring-mpi-abort"],
+}
 OPEN_MPI = [f"OMPI_COMM_WORLD_{name}" for name in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE", "NODE_RANK")]
 HYDRA = ["PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"]
 
+under_each_mpi = pytest.mark.parametrize("ring", COMPILERS, indirect=True)
 
-@pytest.fixture(scope="module", params=COMPILERS)
+
+@pytest.fixture(scope="module")
 def ring(request, installed):
-    program = installed / f"jobs/ring-{request.param}"
-    command = [tool(COMPILERS[request.param]), "-g", "-O1", installed / "jobs/zoo/ring.c", "-o", program]
-    subprocess.run(command, check=True, env={**os.environ, "OMPI_CC": "gcc"})
-    return program
+    return build_ring(tool(COMPILERS[request.param]), installed / "jobs", f"ring-{request.param}")
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    ("ring", "case"),
+    [
+        pytest.param(mpi, case, id=f"{mpi}-{case['name']}", marks=[] if case["name"] in names else [pytest.mark.slow])
+        for mpi, names in IN_CI.items()
+        for case in cases_of("ring")
+    ],
+    indirect=["ring"],
+)
 def test_the_rings_faults_get_their_verdicts(lab, ring, case):
-    run = lab.run(
-        OPTIONS if case["outcome"] == "finishes" else f"{OPTIONS} {OVER_TCP}", ring, *case["args"], status=None
-    )
-    assert all(marks_of(run, case).values()), f"{marks_of(run, case)}\n{run.errors}"
+    run = run_case(lab, {**case, "program": ring.name}, "5s")
+    assert not wrong_parts(marks_of(run, case)), run.errors
     assert "[n1:0] step 5 sum 26" in run.lines
     assert case["name"] != "ring-mpi-abort" or run.status == 7
     assert not [
@@ -45,11 +51,15 @@ def test_the_rings_faults_get_their_verdicts(lab, ring, case):
     ]
 
 
+@pytest.mark.heavy
+@under_each_mpi
 def test_a_program_in_a_script_is_wired_up_too(lab, ring):
     script = lab.script("job.sh", f"#!/bin/sh\n{ring} --steps 5\n")
     assert "[n1:0] step 5 sum 26" in lab.run(OPTIONS, script).lines
 
 
+@pytest.mark.heavy
+@under_each_mpi
 def test_copies_that_are_each_alone_are_an_error(lab, ring):
     run = lab.run(f"{OPTIONS} --mpi none", ring, status=125)
     assert "each rank would be rank 0 of 1" in run.errors
@@ -59,6 +69,8 @@ def test_copies_that_are_each_alone_are_an_error(lab, ring):
     lab.run("-H n1:1 --mpi none", ring, "--steps", "1")
 
 
+@pytest.mark.heavy
+@under_each_mpi
 def test_ranks_that_go_round_the_nodes_find_each_other(lab, ring):
     line = ["-np", "4", "-H", "n1:2,n2:2", "--map-by", "node", ring, "--steps", "5"]
     assert lab.call("mpirun", *line).stdout == "[n1:0] step 5 sum 26\n"
