@@ -5,7 +5,7 @@
 
 namespace rankwatch {
 
-struct BoundedCommand::PastAttempt {
+struct BoundedCommand::Attempt {
   static constexpr std::size_t kMostOutput = 64 << 20;
 
   OnDone on_done;
@@ -36,7 +36,7 @@ struct BoundedCommand::PastAttempt {
 };
 
 void BoundedCommand::run(Program program, bool with_errors, Millis deadline, OnDone on_done) {
-  const auto attempt = std::make_shared<PastAttempt>(PastAttempt{.on_done = std::move(on_done)});
+  const auto attempt = std::make_shared<Attempt>(Attempt{.on_done = std::move(on_done)});
   try {
     if (children_.is_running(pid_)) throw Error{"has not returned from an earlier call"};
     auto pipe = make_pipe();

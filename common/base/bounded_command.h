@@ -21,7 +21,7 @@ class BoundedCommand {
   void run(Program program, bool with_errors, Millis deadline, OnDone on_done);
 
  private:
-  struct PastAttempt;
+  struct Attempt;
   EventLoop& loop_;
   Children& children_;
   pid_t pid_ = 0;

@@ -176,13 +176,13 @@ std::string interface_towards(const std::string& address) {
 
 Subscription probe_connect(EventLoop& loop, const std::string& address, int port, Millis deadline,
                            std::function<void(int)> on_answer) {
-  struct PastAttempt {
+  struct Attempt {
     UniqueFd socket;
     Subscription connecting;
     Subscription timer;
   };
   auto target = inet_address(address, port);
-  const auto attempt = std::make_shared<PastAttempt>();
+  const auto attempt = std::make_shared<Attempt>();
   const auto answer = [self = attempt.get(), on_answer = std::move(on_answer)](int error) {
     *self = {};
     on_answer(error);

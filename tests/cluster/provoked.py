@@ -7,7 +7,7 @@ import sys
 from cases import cases_of
 from lab import system
 from peers import spawn_on, tool
-from runs import TIMEOUT, ROOT
+from runs import ROOT, TIMEOUT
 
 # These end only when somebody gives up on them, and until then no launcher prints a word.
 ENDLESS = {"ring-unmatched-recv", "rpc-trainer-sleep", "rpc-server-stuck"}
