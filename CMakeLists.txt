@@ -21,6 +21,8 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffunction-sections -fdata-sections)
 # g++ 12 sees overlaps in std::string's operator+ that are not there (GCC bug 105329).
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
+# g++ takes a source file that cmake/joined_sources.cmake includes for a header.
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 add_link_options(-Wl,--gc-sections -Wl,--as-needed)
 if(RANKWATCH_WERROR)
   add_compile_options(-Werror)
@@ -34,6 +36,7 @@ endif()
 
 include(cmake/ccache.cmake)
 include(cmake/dependencies.cmake)
+include(cmake/joined_sources.cmake)
 
 # A library of the .cc files under a folder, less its main.cc.
 function(rankwatch_library name folder)
@@ -44,6 +47,9 @@ function(rankwatch_library name folder)
     set(untested ${sources})
     list(REMOVE_ITEM untested ${tested_sources})
     list(REMOVE_ITEM sources ${untested})
+  endif()
+  if(NOT name MATCHES "^(base|wire|netshape)$")
+    join_by_folder(sources ${sources})
   endif()
   add_library(${name} STATIC ${sources})
   target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR})
@@ -63,15 +69,19 @@ function(embed_text library name file)
        CONTENT "namespace rankwatch { extern const char* const @name@ = R\"embedded(@text@)embedded\"; }\n")
   target_sources(${library} PRIVATE ${PROJECT_BINARY_DIR}/${name}.cc)
 endfunction()
+embed_text(diagnostics kAdvice diagnostics/knowledge/advice.txt)
+embed_text(diagnostics kCauses diagnostics/knowledge/causes.txt)
+embed_text(diagnostics kFrames diagnostics/knowledge/frames.txt)
 embed_text(diagnostics kMessages diagnostics/knowledge/messages.txt)
+embed_text(diagnostics kNames diagnostics/knowledge/names.txt)
+embed_text(diagnostics kXids diagnostics/knowledge/xids.txt)
 embed_text(diagnostics kPageStyle diagnostics/reports/html/page.css)
 embed_text(diagnostics kPageScript diagnostics/reports/html/page.js)
 rankwatch_library(netshape netshape base)
 rankwatch_library(agent agent wire netshape)
 rankwatch_library(launcher launcher wire diagnostics CLI11::CLI11 PkgConfig::ssh PkgConfig::sodium
                   PkgConfig::archive)
-set_source_files_properties(launcher/cli/arguments.cc PROPERTIES COMPILE_DEFINITIONS
-                            RANKWATCH_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(launcher PRIVATE RANKWATCH_VERSION="${PROJECT_VERSION}")
 
 # The build tree has the installed layout: the launcher finds the agent at ../libexec/rankwatch.
 add_executable(rankwatch launcher/main.cc)

@@ -67,7 +67,10 @@ def read_flags() -> dict[Path, Flags]:
     flags = {}
     for entry in json.loads(Path("build/compile_commands.json").read_text()):
         words = shlex.split(PRECOMPILED_HEADER.sub("", entry["command"]))
-        flags[Path(entry["file"]).resolve()] = tuple(words[1 : words.index("-o")])
+        file = Path(entry["file"])
+        # The build compiles the files of a folder as one, which includes them.
+        sources = re.findall(r'#include "(.*)"', file.read_text()) if file.parent.name == "joined" else [str(file)]
+        flags.update({Path(source).resolve(): tuple(words[1 : words.index("-o")]) for source in sources})
     return flags
 
 

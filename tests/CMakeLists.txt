@@ -8,12 +8,13 @@ target_link_libraries(fuzz-targets PUBLIC launcher agent wire PkgConfig::zmq Pkg
 target_compile_definitions(fuzz-targets PUBLIC SOURCE_DIRECTORY="${RANKWATCH_TEST_ROOT}")
 target_compile_options(fuzz-targets PUBLIC -O0)
 
-file(GLOB unit_tests CONFIGURE_DEPENDS unit/*.cc)
-add_executable(unit-tests ${unit_tests})
+file(GLOB_RECURSE unit_tests CONFIGURE_DEPENDS unit/*.cc)
+list(FILTER unit_tests EXCLUDE REGEX "/main\\.cc$")
+join_by_folder(unit_tests ${unit_tests})
+add_executable(unit-tests unit/main.cc ${unit_tests})
 target_link_libraries(unit-tests PRIVATE fuzz-targets doctest::doctest)
 precompile_headers(unit-tests)
-set_source_files_properties(unit/mutation_test.cc PROPERTIES COMPILE_DEFINITIONS
-                            MUTATIONS=$<IF:$<BOOL:${RANKWATCH_SANITIZE}>,60,400>)
+target_compile_definitions(unit-tests PRIVATE MUTATIONS=$<IF:$<BOOL:${RANKWATCH_SANITIZE}>,60,400>)
 
 if(RANKWATCH_SANITIZE)
   add_executable(fuzz fuzz/main.cc)

@@ -14,12 +14,12 @@ constexpr Millis kReapTimeout = 5s;
 }  // namespace
 
 void Checker::take(const CheckOrder& check) {
-  if (check.subject == Subject::clock) {
+  if (check.subject == CheckSubject::clock) {
     send_(CheckAnswer{.wall_clock =
                           std::chrono::duration_cast<Millis>(std::chrono::system_clock::now().time_since_epoch())});
     return;
   }
-  if (check.subject == Subject::health) {
+  if (check.subject == CheckSubject::health) {
     read_health(check);
     return;
   }

@@ -7,7 +7,7 @@
 namespace rankwatch {
 namespace {
 
-constexpr Millis kConnectDeadline = 2s;
+constexpr Millis kProbeDeadline = 2s;
 
 }  // namespace
 
@@ -25,7 +25,7 @@ void ConnectProbes::find_routes(const FindRoutes& order) {
   route_probes_.clear();
   for (std::size_t index = 0; index < order.addresses.size(); ++index) {
     routes->routes[index].interface = interface_towards(order.addresses[index]);
-    route_probes_.push_back(probe_connect(loop_, order.addresses[index], order.port, kConnectDeadline,
+    route_probes_.push_back(probe_connect(loop_, order.addresses[index], order.port, kProbeDeadline,
                                           [this, routes, awaited, index](int error) {
                                             routes->routes[index].answered = error == 0;
                                             if (--*awaited == 0) send_(*routes);
@@ -38,7 +38,7 @@ void ConnectProbes::try_peers(const StackRequest& request) {
   const auto awaited = std::make_shared<std::size_t>(request.peers.size());
   if (request.peers.empty()) send_(Observed{*reach});
   for (const auto& peer : request.peers) {
-    peer_probes_[request.snapshot].push_back(probe_connect(loop_, peer.address, peer.port, kConnectDeadline,
+    peer_probes_[request.snapshot].push_back(probe_connect(loop_, peer.address, peer.port, kProbeDeadline,
                                                            [this, reach, awaited, node = peer.node](int error) {
                                                              if (error != 0) reach->unreachable.push_back(node);
                                                              if (--*awaited > 0) return;

@@ -51,9 +51,9 @@ void serve_gpus() {
 void serve_checks() {
   serve<CheckOrder>([](const CheckOrder& check) {
     try {
-      answer(check.subject == Subject::gpus         ? check_gpus()
-             : check.subject == Subject::all_reduce ? check_all_reduce(check)
-             : check.subject == Subject::tcp        ? check_tcp(check)
+      answer(check.subject == CheckSubject::gpus         ? check_gpus()
+             : check.subject == CheckSubject::all_reduce ? check_all_reduce(check)
+             : check.subject == CheckSubject::tcp        ? check_tcp(check)
                                                     : check_node(check));
     } catch (const Error& error) {
       answer(CheckAnswer{.failure = error.what()});

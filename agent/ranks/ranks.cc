@@ -100,12 +100,15 @@ void Ranks::start_one(Program program, Rank rank) {
 // the rank time.
 void Ranks::listen(Rank rank, bool errors) {
   auto& source = ranks_[rank].sources.at(errors ? 1 : 0);
+  source.is_waiting = false;
   source.readable = loop_.on_readable(source.pipe.get(), [this, &source, rank, errors] {
+    // Steps that were printed before an error must not seem to have outlived it, so a batch that waits goes first.
+    if (errors && ranks_[rank].sources[0].is_waiting) read_once(rank, false);
     const auto before = ranks_[rank].output_bytes;
     if (!read_once(rank, errors)) return;
     const auto now = monotonic_now();
-    if (now - std::exchange(source.read_at, now) <= 2 * kBatchTime && ranks_[rank].output_bytes - before < kBatch)
-      source.readable = loop_.after(kBatchTime, [this, rank, errors] { listen(rank, errors); });
+    source.is_waiting = now - std::exchange(source.read_at, now) <= 2 * kBatchTime && ranks_[rank].output_bytes - before < kBatch;
+    if (source.is_waiting) source.readable = loop_.after(kBatchTime, [this, rank, errors] { listen(rank, errors); });
   });
 }
 

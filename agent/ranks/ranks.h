@@ -56,6 +56,7 @@ class Ranks {
     UniqueFd pipe;
     Subscription readable;
     Millis read_at{};
+    bool is_waiting = false;  // for a batch to fill
   };
   struct RankProcess {
     int pid = 0;

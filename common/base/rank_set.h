@@ -7,6 +7,8 @@
 namespace rankwatch {
 
 using Rank = int;
+// No job has so many. A larger number in a log or a stored run is not a rank.
+constexpr int kMostRanks = 1 << 20;
 using RankSet = std::set<Rank>;
 
 // "0-2,5". Past `most_ranges` ranges the rest is counted, not listed.

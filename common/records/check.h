@@ -12,14 +12,14 @@
 
 namespace rankwatch {
 
-enum class Subject { clock, node, health, gpus, tcp, all_reduce };
-constexpr std::array<std::string_view, 6> names_of(Subject /*unused*/) {
+enum class CheckSubject { clock, node, health, gpus, tcp, all_reduce };
+constexpr std::array<std::string_view, 6> names_of(CheckSubject /*unused*/) {
   return {"clock", "node", "health", "gpus", "tcp", "all_reduce"};
 }
 
 struct CheckOrder {
   static constexpr auto kType = "check";
-  Subject subject = Subject::node;
+  CheckSubject subject = CheckSubject::node;
   Millis deadline = 30s;
   Strings names;  // of hosts, which the node should be able to resolve
   // Nodes that are tested together meet at their leader's address.

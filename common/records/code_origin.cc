@@ -15,12 +15,14 @@ bool is_library_path(std::string_view path) {
     return true;
   }
   const auto name = base_name(path);
+  // Containers mount the driver's libraries anywhere, as in /.singularity.d/libs.
+  if (starts_with_any(name, {"libcuda.", "libcudart", "libcublas", "libcudnn", "libnccl", "libnvidia"})) return true;
   if (starts_with_any(name, {"python3", "ld-linux"}) || name == "python") return !name.ends_with(".py");
   return name.starts_with("lib") && contains(name, ".so") && contains_any(path, {"/lib/", "/lib64/", "/rankwatch"});
 }
 
 bool is_own_code(const Frame& frame) {
-  if (frame.module.empty()) return !is_library_path(frame.file);
+  if (frame.module.empty()) return frame.in_own_package || !is_library_path(frame.file);
   if (frame.function.empty() || is_library_path(frame.module)) return false;
   if (!frame.file.empty() && is_library_path(frame.file)) return false;
   return !starts_with_any(frame.function, {"_start", "__", "std::", "Py", "_Py", "pybind11::"});

@@ -45,6 +45,16 @@ std::optional<int> snapshot_of(const Event& event) {
       event);
 }
 
+using Identity = std::tuple<std::size_t, int, int>;
+
+// For a record that a later one may replace, what the two have in common.
+std::optional<Identity> identity_of(const Event& event) {
+  if (const auto* read = std::get_if<LogRead>(&event)) return Identity{event.index(), read->end.file, 0};
+  if (const auto* error = std::get_if<Printed>(&event)) return Identity{event.index(), error->place.file, error->number};
+  if (const auto* dump = std::get_if<PrintedStacks>(&event)) return Identity{event.index(), dump->place.file, dump->number};
+  return std::nullopt;
+}
+
 class Compactor {
  public:
   void survey(std::int64_t number, const Record& record, bool is_old) {
@@ -53,6 +63,7 @@ class Compactor {
       if (numbers.size() == kKeptSnapshots) numbers.erase(numbers.begin());
       numbers.insert(asked->snapshot);
     }
+    if (const auto identity = identity_of(record.event)) last_versions_[*identity] = number;
     if (!is_old) return;
     old_lines_ = number + 1;
     gap_ = record.time / kPoints;
@@ -75,11 +86,12 @@ class Compactor {
   std::string rewrite(std::int64_t number, const std::string& line, Record& record) {
     if (const auto snapshot = snapshot_of(record.event)) return keeps_snapshot(*snapshot) ? line : "";
     if (number >= old_lines_) return line;
+    if (const auto identity = identity_of(record.event)) return last_versions_[*identity] == number ? line : "";
     const auto key = key_of(record);
     const bool is_last = last_lines_[key] == number;
     auto& event = record.event;
     if (std::holds_alternative<StackPoll>(event)) return "";
-    if (is_any<Warning, Xid, Dying, SignalPassed, Inventory>(event))
+    if (is_any<Warning, Xid, Dying, SignalPassed, Inventory, WatchdogLine, StallNotice>(event))
       return is_last || ++repeats_[key] <= (record.node ? kMostRepeats / 10 : kMostRepeats) ? line : "";
     if (!is_any<Counters, ProfileSummary, Health>(event)) return line;
     auto* sample = std::get_if<Counters>(&event);
@@ -127,6 +139,7 @@ class Compactor {
   std::int64_t old_lines_ = 0;
   Millis gap_{};
   std::map<Key, std::int64_t> last_lines_;
+  std::map<Identity, std::int64_t> last_versions_;
   std::map<Node, std::int64_t> last_moves_;
   std::map<Rank, std::optional<std::int64_t>> nccl_calls_;
   std::map<Key, int> repeats_;

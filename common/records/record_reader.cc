@@ -12,7 +12,6 @@
 namespace rankwatch {
 namespace {
 
-constexpr int kMostRanks = 1 << 20;
 constexpr std::size_t kLongestRecord = 256 << 20;
 
 // For `json::load`.

@@ -10,7 +10,8 @@
 #include "common/records/gpus.h"
 #include "common/records/manifest.h"
 #include "common/records/nccl_benchmark.h"
-#include "common/records/stacks.h"
+#include "common/records/output.h"
+#include "common/records/stack_table.h"
 
 namespace rankwatch {
 
@@ -23,7 +24,8 @@ struct Launched {
   int world_size = 0;              // of an attached job, whose ranks may be in any order, and not all found
   std::vector<Node> node_of_rank;  // empty where the ranks fill the nodes in order
   std::vector<int> role_of_rank;   // empty in a job without roles
-  RANKWATCH_FIELDS(ranks_per_node, master_address, master_port, world_size, node_of_rank, role_of_rank)
+  bool imports_output = false;     // the ranks' output is made into records; the first release did not do that
+  RANKWATCH_FIELDS(ranks_per_node, master_address, master_port, world_size, node_of_rank, role_of_rank, imports_output)
 };
 
 struct StartFailed {
@@ -99,7 +101,7 @@ struct LastCalls {
   RANKWATCH_FIELDS(rank, communicators)
 };
 
-// From NCCL's log in a rank's output: a transport that it has chosen, or a warning.
+// From NCCL's log in a rank's output: a transport that it has chosen. The first release recorded its warnings so too.
 struct NcclSaid {
   static constexpr auto kType = "nccl_said";
   Rank rank = 0;
@@ -157,7 +159,7 @@ enum class Wait {
   local_peer,      // on a pipe, Unix socket, futex or file lock shared with another rank
   device,          // for its GPU, which may be working or may be in a collective
   indirect,        // in a way that often, but not always, means waiting for other ranks
-  polling,         // shares memory with other ranks, and spins or naps in a function that is named for waiting
+  polling,         // the first release's guess from a function's name; only its runs have it
   napping,         // shares memory with other ranks, and sleeps briefly
 };
 constexpr std::array<std::string_view, 10> names_of(Wait /*unused*/) {
@@ -165,7 +167,7 @@ constexpr std::array<std::string_view, 10> names_of(Wait /*unused*/) {
           "local_peer", "device",     "indirect",       "polling",    "napping"};
 }
 
-// The digest of one look at a rank's stacks: small enough to record every few seconds.
+// What one reading of a rank's stacks says about it.
 struct RankState {
   Rank rank = 0;
   bool unreadable = false;
@@ -173,9 +175,9 @@ struct RankState {
   Wait wait = Wait::none;
   std::string call;                  // the name of what it waits in
   std::optional<Rank> peer;          // the rank that a point-to-point call names
-  Frames own_frames;                 // the leading thread's frames in the user's code
-  std::optional<SystemCall> sleep;   // the leading thread's, if it sleeps
-  std::uint64_t wakes = 0;           // the leading thread's
+  Frames own_frames;                 // the blocking thread's frames in the user's code
+  std::optional<SystemCall> sleep;   // the blocking thread's, if it sleeps
+  std::uint64_t wakes = 0;           // the blocking thread's
   std::uint64_t all_wakes = 0;       // those of every thread that runs the user's code
   std::optional<Millis> next_timer;  // the soonest time-out among these threads
   bool flushing = false;             // one of them waits for data to reach the disk
@@ -187,10 +189,12 @@ struct RankState {
                    next_timer, flushing, library_cpu, written_file, shared_memory)
 };
 
+// One node's answer to a poll of a quiet job's stacks.
 struct StackPoll {
   static constexpr auto kType = "glance";
-  std::vector<RankState> ranks;
-  RANKWATCH_FIELDS(ranks)
+  std::vector<RankState> ranks;  // for readers of the first release, which has nothing else
+  TabledStacks stacks;
+  RANKWATCH_FIELDS(ranks, stacks)
 };
 
 struct Place {
@@ -199,10 +203,10 @@ struct Place {
   RANKWATCH_FIELDS(frames, count)
 };
 
-// The digest of a profile of looks at one rank.
+// What the stack samples of one profile say about a rank.
 struct RankSummary {
   Rank rank = 0;
-  int looks = 0;
+  int looks = 0;  // samples
   int waiting = 0;            // in how many of them it waited for other ranks
   std::vector<Place> places;  // where else it was most often
   Millis queued{};
@@ -219,10 +223,11 @@ struct Backlog {
 // One profile, on all nodes at once.
 struct ProfileSummary {
   static constexpr auto kType = "pace";
-  std::vector<RankSummary> ranks;
+  std::vector<RankSummary> ranks;  // for readers of the first release, which has no `stacks`
   std::vector<Backlog> backlogs;
   std::uint64_t bytes_per_second = 0;  // between ranks, over TCP
-  RANKWATCH_FIELDS(ranks, backlogs, bytes_per_second)
+  TabledStacks stacks;
+  RANKWATCH_FIELDS(ranks, backlogs, bytes_per_second, stacks)
 };
 
 // The limits on a node's bandwidth from now on, and what those that they replace have carried.
@@ -338,7 +343,7 @@ struct Ended {
 using Event = std::variant<Launched, StartFailed, RankStarted, RankGone, Dying, RankEnded, Dumped, Counters, StackPoll,
                            ProfileSummary, Limited, Inventory, SnapshotAsked, Stacks, GpuState, Reach, NodeSilent,
                            NodeBack, NodeLost, Health, Xid, LastCalls, NcclSaid, RasAnswer, NcclBenchmark, Evicted,
-                           Stopping, SignalPassed, Warning, Ended>;
+                           Stopping, SignalPassed, Warning, Ended, LogRead, Printed, PrintedStacks, PrintedXid, WatchdogLine, StallNotice, PrintedReport, LogsEnded>;
 
 struct Record {
   Millis time{};  // of receipt, since the run began, by the coordinator's monotonic clock

@@ -4,7 +4,7 @@
 
 #include "common/base/strf.h"
 #include "diagnostics/knowledge/xids.h"
-#include "diagnostics/model/gpu_problems.h"
+#include "diagnostics/verdict/wording/names.h"
 
 namespace rankwatch {
 namespace {
@@ -142,7 +142,7 @@ void judge_node(NodeResult& node, const CheckAnswer& findings, bool has_peers) {
         strf("{} of dead jobs fill /dev/shm; remove /dev/shm/nccl-*", counted(findings.stale_segments, "file")));
   node.xids = findings.xids;
   for (const auto& xid : findings.xids) {
-    const auto meaning = meaning_of(xid);
+    const auto& meaning = meaning_of(xid);
     if (meaning.blame == Blame::hardware)
       node.notes.push_back(strf("since the node started, GPU {} has reported {}. If it has not been reset since: {}",
                                 xid.pci, describe(xid), meaning.action));
@@ -170,7 +170,7 @@ void judge_health(NodeResult& node, const Health& health) {
     if (!problems.empty()) node.problems.push_back(strf("GPU {}: {}", index, join(problems, ", ")));
   }
   for (const auto& port : health.ports) {
-    const auto errors = faults_since({.active = port.active}, port);
+    const auto errors = name_faults(faults_between(RdmaPort{.active = port.active}, port));
     if (!port.active) node.notes.push_back(strf("RDMA port {} is down", port.name));
     if (!errors.empty())
       node.notes.push_back(strf("RDMA port {} has counted errors since it started: {}", port.name, join(errors, ", ")));

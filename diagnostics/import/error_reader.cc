@@ -6,9 +6,10 @@
 #include <utility>
 
 #include "common/base/strf.h"
-#include "common/records/code_origin.h"
 #include "diagnostics/import/parsers/traceback.h"
 #include "diagnostics/import/rank_map.h"
+#include "diagnostics/knowledge/own_packages.h"
+#include "common/records/code_origin.h"
 
 namespace rankwatch {
 namespace {
@@ -16,24 +17,22 @@ namespace {
 constexpr std::size_t kLongestText = 400;
 constexpr std::size_t kMostLines = 600;  // of one chain of tracebacks
 constexpr std::size_t kMostFrames = 40;
-constexpr std::size_t kMostStreams = 4096;
-constexpr std::size_t kMostOfFamily = 4096;
-constexpr int kChainGap = 12;
-
-// Of a message whose family gives none, by how sure it is to be what ended the process.
-constexpr int kRaised = 20;
-constexpr int kLoggedOrBare = 18;
-constexpr int kCalledAnError = 15;
-constexpr int kMentioned = 12;
+constexpr std::size_t kOutermostFrames = 8;
+constexpr std::size_t kMostLaterErrors = 4;
+constexpr std::size_t kMostSources = 4096;
+constexpr int kChainGap = 12;  // lines between the tracebacks of one chain
+// A job may print a progress bar or two between the lines of its loss.
+constexpr std::int64_t kStepsWithinARow = 2;
+constexpr int kRepeatsThatAreNews = 32;
 
 bool is_error_line(std::string_view text, bool after_frames) {
   static const RE2 usual{R"(^(?:[a-z_]\w*\.)*(?:[A-Z_]\w*)?(?:Error|Exception|Interrupt)(?:\(\w+\))?(?::|$))",
                          RE2::Latin1};
   static const RE2 any{R"(^(?:[a-z_]\w*\.)*[A-Z_]\w*[a-z]\w*(?:: |$)|^(?:[a-z_]\w*\.)+\w+: )", RE2::Latin1};
   const re2::StringPiece piece{text.data(), text.size()};
-  return after_frames ? RE2::PartialMatch(piece, any) || RE2::PartialMatch(piece, usual)
-                      : contains_any(text.substr(0, 120), {"Error:", "Exception:"}) && !text.starts_with("Error:") &&
-                            RE2::PartialMatch(piece, usual);
+  if (after_frames) return RE2::PartialMatch(piece, any) || RE2::PartialMatch(piece, usual);
+  return contains_any(text.substr(0, 120), {"Error:", "Exception:"}) && !text.starts_with("Error:") &&
+         RE2::PartialMatch(piece, usual);
 }
 
 bool is_warning(const TaggedLine& line) {
@@ -45,18 +44,22 @@ bool is_warning(const TaggedLine& line) {
           RE2::PartialMatch({line.text.data(), std::min<std::size_t>(line.text.size(), 300)}, level));
 }
 
-void apply(LogEvent& event, const Message& message) {
-  event.meaning = message.meaning;
-  if (message.meaning->weight != 0) event.weight = message.meaning->weight;
+std::vector<Rank> listed_in(std::string_view text) {
+  const auto ranks = ranks_in(text);
+  return {ranks.begin(), ranks.end()};
+}
+
+void add_names(Printed& printed, const Message& message) {
   // A line that names someone was written by a launcher or a bystander.
-  if (!message.named.empty() && !message.named.contains("awaited")) event.source = {.host = event.source.host};
+  if (!message.named.empty() && !message.named.contains("awaited")) printed.source = {.host = printed.source.host};
   for (const auto& [name, value] : message.named) {
-    if (name == "host" || name == "peer") event.source.host = value;
-    if (name == "pid" || name == "process") event.source.pid = parse_number<int>(value).value_or(0);
-    if (name == "local") event.source.local = parse_number<std::uint16_t>(value);
-    if (name == "rank" || name == "ranks") event.named_ranks = ranks_in(value);
-    if (name == "awaited") event.awaited = ranks_in(value);
-    if (name == "tasks") event.named_tasks = ranks_in(value);
+    if (name == "host" || name == "peer") printed.source.host = value;
+    if (name == "pid" || name == "process") printed.source.pid = parse_number<int>(value).value_or(0);
+    if (name == "local") printed.source.local = parse_number<std::uint16_t>(value);
+    if (name == "rank" || name == "ranks") printed.named_ranks = listed_in(value);
+    if (name == "awaited") printed.awaited = listed_in(value);
+    if (name != "tasks") continue;
+    for (const Rank task : ranks_in(value)) printed.named_tasks.push_back(task);
   }
 }
 
@@ -69,6 +72,39 @@ std::optional<Frame> drawn_frame(std::string_view text) {
              : std::nullopt;
 }
 
+// The frames are those of the first error in the chain that passed through the user's code.
+Printed printed_form(Traceback traceback) {
+  auto& chain = traceback.chain;
+  const auto& last = chain.back().frames;
+  Printed printed{
+      .text = chain.front().line().substr(0, kLongestMessage),
+      .error_type = chain.front().type,
+      .outermost = {last.end() - static_cast<std::ptrdiff_t>(std::min(last.size(), kOutermostFrames)), last.end()},
+      .in_thread = traceback.in_thread};
+  OwnPackages packages;
+  packages.learn_from(last);
+  for (auto& error : chain) packages.mark(error.frames);
+  const auto with_own = std::find_if(chain.begin(), chain.end(), [](const PythonError& error) {
+    return std::any_of(error.frames.begin(), error.frames.end(), is_own_code);
+  });
+  printed.frames = (with_own != chain.end() ? *with_own : chain.front()).frames;
+  if (printed.frames.size() > kMostFrames) printed.frames.resize(kMostFrames);
+  for (auto later = chain.begin() + 1; later != chain.end(); ++later) {
+    if (printed.later_errors.size() == kMostLaterErrors) printed.later_errors.pop_back();
+    printed.later_errors.push_back(later->line().substr(0, 2 * kLongestText));
+  }
+  if (traceback.raised_on && *traceback.raised_on < kMostRanks) printed.raised_on = traceback.raised_on;
+  return printed;
+}
+
+std::string key_of(const Printed& printed, const Reading& reading) {
+  auto key = strf("{} {} {} {} {} {}", printed.source.key(), static_cast<const void*>(reading.message.signature),
+                  printed.error_type, printed.frames.empty() ? reading.weight : printed.frames.front().line,
+                  reading.is_uncaught, printed.raised_on ? std::to_string(*printed.raised_on) : "");
+  for (const auto& [name, value] : reading.message.named) key += " " + value;
+  return key;
+}
+
 }  // namespace
 
 bool ErrorReader::read(const TaggedLine& line, const LogPlace& place) {
@@ -76,145 +112,158 @@ bool ErrorReader::read(const TaggedLine& line, const LogPlace& place) {
   const auto text = line.text;
   const bool starts =
       contains(text, "Traceback (most recent call last)") || trim(text).starts_with("File \"") ||
-      starts_with_any(text, {"Exception ignored", "--- Logging error", "Exception in thread", "-- Process "});
+      starts_with_any(text, {"Exception ignored", "--- Logging error", "Exception in thread", "-- Process "}) ||
+      (text.starts_with("Process ") && text.ends_with(':'));
   const auto key = line.source.key();
-  auto found = streams_.find(key);
-  if (found == streams_.end() && (starts || is_error_line(text, false))) {
-    if (streams_.size() >= kMostStreams) streams_.clear();
-    found = streams_.emplace(key, Stream{}).first;
+  auto found = open_.find(key);
+  if (found == open_.end() && (starts || is_error_line(text, false))) {
+    if (open_.size() >= kMostSources) open_.clear();
+    found = open_.emplace(key, OpenTraceback{}).first;
   }
-  if (found == streams_.end()) return read_message(line, place);
-  auto& stream = found->second;
-  if (int local = 0; RE2::PartialMatch({text.data(), text.size()}, spawned, &local)) stream.local_rank = local;
-  if (starts_with_any(text, {"Exception ignored", "--- Logging error"})) stream.is_ignored = true;
-  if (stream.lines.size() >= kMostLines)
-    stream.lines.erase(stream.lines.begin() + kMostLines / 3, stream.lines.end() - kMostLines / 3);
-  stream.lines.emplace_back(text.substr(0, 2 * kLongestText));
-  if (continue_traceback(stream, text)) return true;
-  if (is_error_line(text, stream.is_open)) {
-    end_traceback(stream, line, place);
+  if (found == open_.end()) return read_message(line, place);
+
+  auto& open = found->second;
+  if (int local = 0; RE2::PartialMatch({text.data(), text.size()}, spawned, &local)) open.local_rank = local;
+  if (starts_with_any(text, {"Exception ignored", "--- Logging error"})) open.is_ignored = true;
+  if (open.lines.size() >= kMostLines)
+    open.lines.erase(open.lines.begin() + kMostLines / 3, open.lines.end() - kMostLines / 3);
+  open.lines.emplace_back(text.substr(0, 2 * kLongestText));
+  if (continue_traceback(open, text)) return true;
+  if (is_error_line(text, open.is_open)) {
+    end_traceback(open, line, place);
     return true;
   }
-  const bool is_indented = stream.is_open && starts_with_any(text, {" ", "\xE2", "---"});
-  if (++stream.lines_since > (stream.is_open ? 10 * kChainGap : kChainGap)) streams_.erase(found);
+  const bool is_indented = open.is_open && starts_with_any(text, {" ", "\xE2", "---"});
+  if (++open.lines_since > (open.is_open ? 10 * kChainGap : kChainGap)) open_.erase(found);
   return is_indented || read_message(line, place) || starts;
 }
 
-bool ErrorReader::continue_traceback(Stream& stream, std::string_view text) {
-  const auto drawn = stream.is_open ? drawn_frame(text) : std::nullopt;
-  if (drawn && stream.frames.size() < kMostLines) stream.frames.insert(stream.frames.begin(), *drawn);
+bool ErrorReader::continue_traceback(OpenTraceback& open, std::string_view text) {
+  const auto drawn = open.is_open ? drawn_frame(text) : std::nullopt;
+  if (drawn && open.frames.size() < kMostLines) open.frames.insert(open.frames.begin(), *drawn);
   if (!drawn && !contains(text, "Traceback (most recent call last)") && !trim(text).starts_with("File \""))
     return false;
-  // The start may have been cut off, or be on the end of another rank's line.
-  if (!stream.is_open && !contains(text, "Traceback"))
-    stream.lines.insert(stream.lines.end() - 1, "Traceback (most recent call last):");
-  stream.is_open = true;
-  stream.lines_since = 0;
+  // The heading may have been cut off, or be on the end of another rank's line.
+  if (!open.is_open && !contains(text, "Traceback"))
+    open.lines.insert(open.lines.end() - 1, "Traceback (most recent call last):");
+  open.is_open = true;
+  open.lines_since = 0;
   return true;
 }
 
-void ErrorReader::end_traceback(Stream& stream, const TaggedLine& line, const LogPlace& place) {
-  const bool was_open = std::exchange(stream.is_open, false);
-  const bool follows_error = stream.event && stream.lines_since < 3;
-  stream.lines_since = 0;
-  if (std::exchange(stream.is_ignored, false)) return stream.lines.clear();
+void ErrorReader::end_traceback(OpenTraceback& open, const TaggedLine& line, const LogPlace& place) {
+  const bool was_open = std::exchange(open.is_open, false);
+  const bool follows_error = open.error && open.lines_since < 3;
+  open.lines_since = 0;
+  if (std::exchange(open.is_ignored, false)) return open.lines.clear();
+
   const auto colon = std::min(line.text.find(':'), line.text.size());
   Traceback traceback{
       .chain = {{std::string{line.text.substr(0, colon)},
-                 std::string{trim(line.text.substr(std::min(colon + 1, line.text.size())))}, "", stream.frames}}};
-  if (auto whole = was_open && stream.frames.empty() ? last_traceback(stream.lines) : std::nullopt;
+                 std::string{trim(line.text.substr(std::min(colon + 1, line.text.size())))}, "", open.frames}}};
+  if (auto whole = was_open && open.frames.empty() ? last_traceback(open.lines) : std::nullopt;
       whole && whole->lines_after == 0)
     traceback = *whole;
-  stream.frames.clear();
-  const auto& chain = traceback.chain;
-  const auto& original = chain.front();
-  const auto with_own = std::find_if(chain.begin(), chain.end(), [](const PythonError& error) {
-    return std::any_of(error.frames.begin(), error.frames.end(), is_own_code);
-  });
-  LogEvent event{.place = place,
-                 .source = line.source,
-                 .weight = line.is_logged || traceback.in_thread || !was_open ? kLoggedOrBare : kRaised,
-                 .text = shortened(original.line(), kLongestText),
-                 .error_type = original.type,
-                 .frames = (with_own != chain.end() ? *with_own : original).frames};
-  const auto& outermost = chain.back().frames;
-  event.is_uncaught = !line.is_logged && !outermost.empty() &&
-                      is_one_of(outermost.back().function, {"<module>", "_run_module_as_main"});
-  if (event.frames.size() > kMostFrames) event.frames.resize(kMostFrames);
-  if (!event.source.local) event.source.local = stream.local_rank;
-  if (traceback.raised_on < (1 << 20) && traceback.raised_on) event.source = {.rank = traceback.raised_on};
-  auto message = find_message(original.line(), true);
-  if (const auto last = find_message(chain.back().line(), true);
-      !message && last && last->meaning->part == MessageRole::cause && !last->meaning->ends)
-    message = last;
-  if (message && message->meaning->part == MessageRole::noise) return;
+  open.frames.clear();
+  const bool is_chained = traceback.chain.size() > 1;
+
+  auto printed = printed_form(std::move(traceback));
+  printed.place = printed.last = place;
+  printed.source = line.source;
+  printed.is_logged = line.is_logged;
+  printed.has_traceback = was_open;
+  if (!printed.source.local) printed.source.local = open.local_rank;
+  const auto reading = reading_of(printed);
+  const auto* signature = reading.message.signature;
+  if (signature != nullptr && signature->role == MessageRole::noise) return;
   // The further lines of an error's message may look like errors themselves.
-  if (!was_open && !message && (follows_error || is_warning(line))) return;
-  if (message) apply(event, *message);
-  if (message && message->meaning->weight == 0 && event.weight == kLoggedOrBare) ++event.weight;
-  if (chain.size() > 1 && stream.event) {
-    auto& earlier = findings_.sightings[*stream.event];
-    event.last = place;
-    event.place = earlier.place;
-    if (earlier.count == 1) earlier = std::move(event);
-    return;
+  if (!was_open && signature == nullptr && (follows_error || is_warning(line))) return;
+  add_names(printed, reading.message);
+
+  // The first error of a chain has been kept by itself already. The whole chain takes its place.
+  if (is_chained && open.error && errors_[*open.error].count == 1) {
+    printed.place = errors_[*open.error].place;
+    by_key_.erase(keys_[*open.error]);
+    by_key_[keys_[*open.error] = key_of(printed, reading)] = *open.error;
+    return store(*open.error, std::move(printed));
   }
-  if (chain.size() == 1 && was_open) {
-    const auto start = std::find_if(stream.lines.rbegin(), stream.lines.rend(),
+  if (!is_chained && was_open) {
+    const auto start = std::find_if(open.lines.rbegin(), open.lines.rend(),
                                     [](const std::string& one) { return contains(one, "Traceback (most"); });
-    if (start != stream.lines.rend()) stream.lines.erase(stream.lines.begin(), start.base() - 1);
+    // The line before the heading says whether only a thread has ended.
+    if (start != open.lines.rend() && start.base() - open.lines.begin() > 2)
+      open.lines.erase(open.lines.begin(), start.base() - 2);
   }
-  if (const auto index = keep(std::move(event)); was_open || !stream.event) stream.event = index;
+  if (const auto index = keep(std::move(printed), reading); was_open || !open.error) open.error = index;
 }
 
 bool ErrorReader::read_message(const TaggedLine& line, const LogPlace& place) {
-  const bool is_thrown = contains(line.text.substr(0, 20), "what():");
-  const auto message = find_message(line.text, is_thrown);
-  if (!message) return false;
-  const auto& meaning = *message->meaning;
-  if (meaning.part == MessageRole::noise)
-    findings_.harmless.try_emplace(meaning.meaning, shortened(trim(line.text), kLongestText));
-  if (meaning.part == MessageRole::noise ||
-      (meaning.seen != Signature::Seen::warnings && !meaning.ends && !meaning.repeats &&
-       meaning.part != MessageRole::aftermath && is_warning(line)))
-    return true;
-  const bool is_called_error = contains_any(line.text, {"rror", "ERROR", "NCCL WARN", "ailed", "ailure", "atal"});
-  LogEvent event{.place = place,
-                 .source = line.source,
-                 .weight = is_thrown || meaning.seen == Signature::Seen::warnings ||
-                                   contains_any(line.text, {"terminated with exception", "dmlc/logging"})
-                               ? kRaised
-                           : is_called_error ? kCalledAnError
-                                             : kMentioned,
-                 .is_uncaught = meaning.ends || is_thrown,
-                 .text = shortened(trim(line.text), kLongestText)};
-  apply(event, *message);
-  keep(std::move(event));
+  Printed printed{
+      .place = place, .last = place, .source = line.source, .text = std::string{line.text.substr(0, kLongestMessage)}};
+  const auto reading = reading_of(printed);
+  const auto* signature = reading.message.signature;
+  if (signature == nullptr) return false;
+  const bool counts_as_warning = signature->seen == Signature::Seen::warnings || signature->ends ||
+                                 signature->repeats > 0 || signature->role == MessageRole::aftermath ||
+                                 signature->role == MessageRole::noise;
+  if (!counts_as_warning && is_warning(line)) return true;
+  // One harmless line of each kind is enough to show.
+  if (signature->role == MessageRole::noise && by_signature_.contains(signature)) return true;
+  add_names(printed, reading.message);
+  keep(std::move(printed), reading);
   return true;
 }
 
-void ErrorReader::add(LogEvent event) { keep(std::move(event)); }
-
-std::optional<std::size_t> ErrorReader::keep(LogEvent event) {
-  auto& sightings = findings_.sightings;
-  const auto key = strf("{} {} {} {} {} {}", event.place.file, event.source.key(),
-                        static_cast<const void*>(event.meaning), event.error_type,
-                        format_ranks(event.named_ranks) + format_ranks(event.named_tasks) + format_ranks(event.awaited),
-                        event.frames.empty() ? event.weight : event.frames.front().line);
-  event.last = event.place;
-  if (const auto same = known_.find(key); same != known_.end()) {
-    auto& earlier = sightings[same->second];
-    // One that the job has outlived gives way to its repetition.
-    const bool was_outlived = event.place.steps > earlier.last.steps + 2;
-    event.count = earlier.count + 1;
-    if (was_outlived) earlier = event;
-    earlier.last = event.place;
-    earlier.count = event.count;
-    return same->second;
+std::size_t ErrorReader::keep(Printed printed, const Reading& reading) {
+  const auto key = key_of(printed, reading);
+  const auto same = by_key_.find(key);
+  if (same == by_key_.end()) {
+    const auto index = make_room(reading.message.signature);
+    by_key_[keys_[index] = key] = index;
+    store(index, std::move(printed));
+    return index;
   }
-  if (++counts_[event.meaning] > kMostOfFamily) return std::nullopt;
-  sightings.push_back(std::move(event));
-  return known_[key] = sightings.size() - 1;
+  auto& earlier = errors_[same->second];
+  // If the job has worked since the error last came, the repetition is the one that may matter.
+  if (printed.place.steps > earlier.last.steps + kStepsWithinARow) {
+    printed.number = earlier.number;
+    printed.count = earlier.count + 1;
+    earlier = std::move(printed);
+  } else {
+    earlier.last = printed.place;
+    ++earlier.count;
+    ++earlier.in_a_row;
+  }
+  changed_.insert(same->second);
+  has_news_ |= earlier.count <= kRepeatsThatAreNews || reading.is_uncaught;
+  return same->second;
+}
+
+std::size_t ErrorReader::make_room(const Signature* signature) {
+  auto& alike = by_signature_[signature];
+  if (alike.size() < most_alike_) {
+    errors_.emplace_back();
+    keys_.emplace_back();
+    return alike.emplace_back(errors_.size() - 1);
+  }
+  const auto middle = alike.begin() + static_cast<std::ptrdiff_t>(alike.size() / 2);
+  std::rotate(middle, middle + 1, alike.end());
+  by_key_.erase(keys_[alike.back()]);
+  return alike.back();
+}
+
+void ErrorReader::store(std::size_t index, Printed printed) {
+  printed.number = static_cast<int>(index);
+  errors_[index] = std::move(printed);
+  changed_.insert(index);
+  has_news_ = true;
+}
+
+std::vector<Printed> ErrorReader::take_changed() {
+  std::vector<Printed> changed;
+  for (const auto index : std::exchange(changed_, {})) changed.push_back(errors_[index]);
+  has_news_ = false;
+  return changed;
 }
 
 }  // namespace rankwatch

@@ -1,42 +1,51 @@
-// Puts Python's tracebacks back together, source by source, and turns errors and known messages into events.
+// Puts Python's tracebacks of one file back together, source by source, and keeps the errors and known messages.
 #pragma once
 
-#include <map>
-#include <string>
-
-#include "diagnostics/import/log_findings.h"
+#include "diagnostics/import/log_source.h"
+#include "diagnostics/knowledge/signatures.h"
 
 namespace rankwatch {
 
 class ErrorReader {
  public:
-  explicit ErrorReader(LogFindings& findings) : findings_{findings} {}
+  // Of each signature it keeps at most `most_alike` errors: the earliest and the latest.
+  explicit ErrorReader(std::size_t most_alike) : most_alike_{most_alike} {}
 
   // Returns whether the line is part of an error or a known message.
   bool read(const TaggedLine& line, const LogPlace& place);
-  void add(LogEvent event);
-  void end_file() { streams_.clear(); }
+
+  // Those that are new or have been repeated since the last call.
+  std::vector<Printed> take_changed();
+  [[nodiscard]] bool has_changed() const { return !changed_.empty(); }
+  // Whether a change is more than one of many repetitions.
+  [[nodiscard]] bool has_news() const { return has_news_; }
 
  private:
-  struct Stream {
+  struct OpenTraceback {
     Strings lines;  // of the latest traceback and those that it is chained to
     Frames frames;  // of one that rich or IPython has drawn
     bool is_open = false;
     bool is_ignored = false;
     int lines_since = 0;
     std::optional<int> local_rank;  // as torch.multiprocessing announces it
-    std::optional<std::size_t> event;
+    std::optional<std::size_t> error;
   };
 
-  bool continue_traceback(Stream& stream, std::string_view text);
-  void end_traceback(Stream& stream, const TaggedLine& line, const LogPlace& place);
+  bool continue_traceback(OpenTraceback& open, std::string_view text);
+  void end_traceback(OpenTraceback& open, const TaggedLine& line, const LogPlace& place);
   bool read_message(const TaggedLine& line, const LogPlace& place);
-  std::optional<std::size_t> keep(LogEvent event);
+  std::size_t keep(Printed printed, const Reading& reading);
+  std::size_t make_room(const Signature* signature);
+  void store(std::size_t index, Printed printed);
 
-  LogFindings& findings_;
-  std::map<std::string, Stream> streams_;
-  std::map<std::string, std::size_t> known_;
-  std::map<const Signature*, std::size_t> counts_;
+  std::size_t most_alike_;
+  std::map<std::string, OpenTraceback> open_;  // by source
+  std::vector<Printed> errors_;
+  Strings keys_;  // of `errors_`
+  std::map<std::string, std::size_t> by_key_;
+  std::map<const Signature*, std::vector<std::size_t>> by_signature_;
+  std::set<std::size_t> changed_;
+  bool has_news_ = false;
 };
 
 }  // namespace rankwatch

@@ -15,9 +15,9 @@ namespace {
 constexpr auto kWork =
     R"((?i)\b(step|iter|iteration|epoch|batch|loss|global_step|tokens/s)\b['"]?[ :=\[]+\d|\dit/s|\ds/it|" 200 OK)";
 
-// Something of each line that starts what LogLines reads, other than a known message. Escapes may hide anything.
+// Something of each line that starts what LineReader reads, other than a known message. Escapes may hide anything.
 constexpr auto kOpenings =
-    R"([\x00-\x1f]|\xC2\xA0|0x|#\d|algbw|NVRM|NCCL|Process \d|Attaching to|[Tt]hread |Stack |Traceback|File "|Exception|Error|Logging error|first process|)"
+    R"([\x00-\x1f]|\xC2\xA0|0x|#\d|algbw|NVRM|NCCL|Process \S|Attaching to|[Tt]hread |Stack |Traceback|File "|Exception|Error|Logging error|first process|)"
     R"(closing signal|exitcode| : |==|global_rank_mapping|srun:|rankwatch: |Verdict: |JobEnvironment|distributed.elastic|launch\.py|Package |[A-Z]_\w+=| version| ranks:|)"
     R"((?i:world[ _]size|nranks|rank +\d+ (of|group|with|pid|is|running|on) ))";
 
@@ -68,6 +68,7 @@ bool shows_work(std::string_view text) {
 
 LineKind LineFilter::guess(std::string_view line) {
   static const auto patterns = compile_patterns();
+  if (shapes_.empty()) shapes_.resize(1 << 16);
   shape_ = shape_of(line);
   if (const auto known = shapes_[shape_ >> 48U]; (known ^ shape_) <= 3 && known != 0)
     return static_cast<LineKind>(known & 3U);

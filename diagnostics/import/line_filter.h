@@ -20,7 +20,7 @@ class LineFilter {
   void learn(std::string_view line, LineKind kind);
 
  private:
-  std::vector<std::uint64_t> shapes_ = std::vector<std::uint64_t>(1 << 16);  // each with a kind in its lowest bits
+  std::vector<std::uint64_t> shapes_;  // each with a kind in its lowest bits
   std::uint64_t shape_ = 0;
   std::vector<int> matches_;
 };

@@ -1,14 +1,16 @@
 #include "diagnostics/import/log_importer.h"
 
 #include <algorithm>
+#include <utility>
+#include <variant>
 
-#include "common/base/error.h"
 #include "common/base/strf.h"
 #include "common/records/flight_recorder.h"
+#include "diagnostics/import/line_reader.h"
 #include "diagnostics/import/line_splitter.h"
-#include "diagnostics/import/log_lines.h"
 #include "diagnostics/import/parsers/nvidia_smi.h"
 #include "diagnostics/import/parsers/ras_reply.h"
+#include "common/base/error.h"
 
 namespace rankwatch {
 namespace {
@@ -18,6 +20,12 @@ constexpr std::size_t kLongestDump = 32 << 20;
 constexpr std::size_t kHead = 64 << 10;
 constexpr std::size_t kTail = 192 << 10;
 constexpr std::size_t kMostExcerpts = 16;
+constexpr std::size_t kMostNotes = 200000;
+constexpr std::size_t kMostGpuListings = 4096;
+// Ranks introduce themselves at the start, in lines of one shape, which would otherwise be passed over.
+constexpr std::int64_t kCarefulLines = 20000;
+constexpr std::int64_t kCarefulLinesOfLaterFiles = 40;
+constexpr int kCarefulFiles = 64;
 
 std::optional<Gpus> gpus_in(const std::string& text) {
   if (const auto at = text.find("<nvidia_smi_log>"); at != std::string::npos)
@@ -27,28 +35,34 @@ std::optional<Gpus> gpus_in(const std::string& text) {
   return contains(text, "(UUID: ") ? parse_smi_nvlink(text) : std::nullopt;
 }
 
+bool is_flight_recorder(std::string_view start) {
+  return start.size() > 2 && ((start[0] == '\x80' && start[1] >= 2 && start[1] <= 5) ||
+                              (start[0] == '{' && contains(start, "\"collective_seq_id\"")));
+}
+
 }  // namespace
 
 class LogImporter::Reader {
  public:
-  explicit Reader(Listener listener) : lines{std::move(listener)} {}
+  explicit Reader(Listener listener) : context_{.listener = std::move(listener), .is_foreign = true} {}
 
   void begin_file(const std::string& name) {
-    lines.begin_file(name);
+    name_ = name;
+    owner_ = source_of_file(name);
+    context_.rank_map.note(owner_);
+    lines_.emplace(context_, files_, owner_, files_ < kCarefulFiles ? kCarefulLines : kCarefulLinesOfLaterFiles);
+    ++files_;
     splitter_.emplace([this](std::string_view line, bool redraws) {
       if (document_.size() < kLongestDocument) document_.append(line) += '\n';
-      lines.add(line, redraws);
+      lines_->add(line, redraws);
     });
     document_.clear();
     tail_.clear();
     size_ = 0;
-    sightings_before_ = lines.findings.sightings.size();
   }
 
   bool add(std::string_view bytes) {
-    if (size_ == 0)
-      is_dump_ = bytes.size() > 2 && ((bytes[0] == '\x80' && bytes[1] >= 2 && bytes[1] <= 5) ||
-                                      (bytes[0] == '{' && contains(bytes, "\"collective_seq_id\"")));
+    if (size_ == 0) is_dump_ = is_flight_recorder(bytes);
     if (size_ == 0 && !is_dump_ && !LineSplitter::is_text(bytes)) return false;
     size_ += bytes.size();
     if (is_dump_) {
@@ -65,136 +79,136 @@ class LogImporter::Reader {
 
   void end_file() {
     splitter_->finish();
-    lines.end_file();
-    const auto name = lines.findings.files.back().name;
     if (size_ == 0) return;
-    if (is_dump_) return read_dump(name);
-    if (auto found = gpus_in(document_); found && gpus.size() < 4096) gpus.push_back(std::move(*found));
-    if (parse_ras_reply(document_)) lines.findings.ras = document_;
+    if (is_dump_) return read_dump();
+    const bool has_notes = lines_->has_notes();
+    for (auto& note : lines_->take_notes()) {
+      if (notes_.size() < kMostNotes) notes_.push_back(std::move(note));
+    }
+    notes_.push_back({"", LogRead{.end = lines_->place, .name = name_}});
+    if (auto found = gpus_in(document_); found && gpus_.size() < kMostGpuListings) gpus_.push_back(std::move(*found));
+    if (parse_ras_reply(document_)) ras_ = document_;
+    add_excerpt(has_notes);
+  }
+
+  void warn(const std::string& text) { notes_.push_back({"", Warning{text}}); }
+
+  ImportedLogs finish() {
+    auto& rank_map = context_.rank_map;
+    rank_map.finish();
+    for (auto& note : notes_) {
+      if (auto* printed = std::get_if<Printed>(&note.event)) complete(*printed);
+      if (auto* dump = std::get_if<PrintedStacks>(&note.event)) {
+        rank_map.complete(dump->source, dump->place.file);
+        rank_map.note(dump->source);
+      }
+    }
+    std::vector<Record> records{{}};
+    for (auto& state : gpus_) {
+      // Each file is taken for a node of its own.
+      const Node node = records.size() == 1 ? node_named("") : add_node("");
+      records.push_back({.node = node, .event = Health{.state = std::move(state)}});
+    }
+    records.front() = {.event = launch()};
+    for (auto& [host, event] : notes_) {
+      if (const auto* printed = std::get_if<Printed>(&event)) host = printed->source.host;
+      const bool needs_node = !host.empty() || std::holds_alternative<PrintedXid>(event);
+      records.push_back(
+          {.node = needs_node ? std::optional{node_named(host)} : std::nullopt, .event = std::move(event)});
+    }
+    if (manifest_.nodes.empty()) node_named("");
+    if (context_.benchmark.result.rows > 0) records.push_back({.event = context_.benchmark.result});
+    if (context_.report.latest) records.push_back({.event = *context_.report.latest});
+    records.push_back({.event = Inventory{.topic = "printed", .facts = rank_map.facts}});
+    LogsEnded ended{.unblamed = {rank_map.unblamed.begin(), rank_map.unblamed.end()}, .ras = ras_};
+    for (const auto& [key, line] : context_.unfinished_inits) ended.unfinished_inits.push_back(line);
+    records.push_back({.event = ended});
+    return {manifest_, std::move(records)};
+  }
+
+  std::vector<Excerpt> excerpts;
+
+ private:
+  void read_dump() {
+    try {
+      const auto digits = name_.substr(name_.find_last_not_of("0123456789") + 1);
+      const auto rank = owner_.rank ? owner_.rank : std::optional<Rank>{parse_number<std::uint16_t>(digits)};
+      if (!rank) throw Error{"its name does not end in a rank"};
+      notes_.push_back({"", Dumped{*rank, read_flight_recorder(document_)}});
+      context_.rank_map.note({.rank = rank});
+    } catch (const Error& error) {
+      warn(strf("{} cannot be read as a flight recorder's dump: {}", name_, shortened(error.what(), 160)));
+    }
+  }
+
+  // A file with something in it takes the place of one without.
+  void add_excerpt(bool has_notes) {
     if (tail_.empty() && document_.size() > kHead + kTail) tail_ = document_.substr(document_.size() - kTail);
-    const Excerpt excerpt{name, tail_.empty() ? document_ : document_.substr(0, kHead) + "\n[...]\n" + tail_};
-    // A file with something in it takes the place of one without.
-    const bool has_news = lines.findings.sightings.size() > sightings_before_;
-    excerpts.insert(has_news ? excerpts.begin() + static_cast<std::ptrdiff_t>(std::min(with_news_++, excerpts.size()))
-                             : excerpts.end(),
-                    excerpt);
+    const auto place = has_notes ? std::min(with_notes_++, excerpts.size()) : excerpts.size();
+    excerpts.insert(excerpts.begin() + static_cast<std::ptrdiff_t>(place),
+                    {name_, tail_.empty() ? document_ : document_.substr(0, kHead) + "\n[...]\n" + tail_});
     if (excerpts.size() > kMostExcerpts) excerpts.pop_back();
   }
 
-  JobModel finish() {
-    auto& findings = lines.findings;
-    auto& rank_map = lines.rank_map;
-    rank_map.finish(findings);
-    for (auto& event : findings.sightings) {
-      rank_map.complete(event.source, event.place.file, findings);
-      if (!findings.files[event.place.file].has_launcher) event.named_ranks.merge(event.named_tasks);
-      if (event.source.rank && event.named_ranks.empty()) rank_map.note(event.source, findings);
-      for (const Rank rank : event.named_ranks) rank_map.note({.rank = rank}, findings);
-      for (const Rank rank : event.awaited) rank_map.note({.rank = rank}, findings);
-    }
-    for (auto& dump : findings.stacks) {
-      rank_map.complete(dump.source, dump.place.file, findings);
-      rank_map.note(dump.source, findings);
-    }
-    return as_evidence();
+  void complete(Printed& printed) {
+    auto& rank_map = context_.rank_map;
+    if (printed.raised_on) printed.source = {.rank = std::exchange(printed.raised_on, std::nullopt)};
+    rank_map.complete(printed.source, printed.place.file);
+    if (!rank_map.has_launcher(printed.place.file))
+      printed.named_ranks.insert(printed.named_ranks.end(), printed.named_tasks.begin(), printed.named_tasks.end());
+    if (printed.named_ranks.empty()) rank_map.note(printed.source);
+    for (const Rank rank : printed.named_ranks) rank_map.note({.rank = rank});
+    for (const Rank rank : printed.awaited) rank_map.note({.rank = rank});
   }
 
-  LogLines lines;
-  std::vector<Gpus> gpus;
-  std::vector<Dumped> dumps;
-  std::vector<Excerpt> excerpts;
-  Strings warnings;
-
- private:
-  void read_dump(const std::string& name) {
-    try {
-      const auto digits = name.substr(name.find_last_not_of("0123456789") + 1);
-      const auto rank =
-          lines.owner().rank ? lines.owner().rank : std::optional<Rank>{parse_number<std::uint16_t>(digits)};
-      if (!rank) throw Error{"its name does not end in a rank"};
-      dumps.push_back({*rank, read_flight_recorder(document_)});
-      lines.rank_map.note({.rank = rank}, lines.findings);
-    } catch (const Error& error) {
-      warnings.push_back(strf("{} cannot be read as a flight recorder's dump: {}", name, shortened(error.what(), 160)));
-    }
-  }
-
-  // A node without a name stands for every host that the logs do not name.
-  Node node_named(const std::string& host) {
-    const auto [entry, is_new] = nodes_.try_emplace(host, std::ssize(manifest_.nodes));
-    if (is_new) manifest_.nodes.push_back({.host = host});
-    return entry->second;
-  }
-
-  JobModel as_evidence() {
-    auto& findings = lines.findings;
-    std::vector<Record> records;
-    for (const auto& state : gpus) {
-      // Each file is taken for a node of its own.
-      const Node node = records.empty() ? node_named("") : static_cast<Node>(manifest_.nodes.size());
-      if (!records.empty()) manifest_.nodes.emplace_back();
-      records.push_back({.node = node, .event = Health{.state = state}});
-    }
-    for (const auto& [host, xid] : lines.xids) records.push_back({.node = node_named(host), .event = xid});
+  Launched launch() {
+    const auto& rank_map = context_.rank_map;
+    const int mentioned = rank_map.ranks.empty() ? 0 : *rank_map.ranks.rbegin() + 1;
     Launched launch;
-    const int world_size =
-        std::max(std::min(findings.world_size, 1 << 16), findings.ranks.empty() ? 0 : *findings.ranks.rbegin() + 1);
-    const auto& hosts = lines.rank_map.host_of_rank;
-    for (Rank rank = 0; rank < world_size; ++rank)
-      launch.node_of_rank.push_back(node_named(hosts.contains(rank) ? hosts.at(rank) : ""));
-    records.insert(records.begin(), {.event = launch});
-    for (const auto& event : findings.sightings) {
-      if (!event.source.host.empty()) node_named(event.source.host);
-    }
-    for (const auto& [host, names] : lines.transports) {
-      for (const auto& name : names)
-        records.push_back({.node = node_named(host), .event = NcclSaid{.transport = name}});
-    }
-    for (const auto& dump : dumps) records.push_back({.event = dump});
-    if (lines.benchmark.result.rows > 0) records.push_back({.event = lines.benchmark.result});
-    for (const auto& text : warnings) records.push_back({.event = Warning{text}});
-    Stacks stacks{.snapshot = 1};
-    for (auto& dump : findings.stacks) {
-      auto& threads = dump.process.threads;
-      // faulthandler prints the main thread last.
-      auto first =
-          std::find_if(threads.begin(), threads.end(), [](const ThreadStack& one) { return one.name == "first"; });
-      if (first == threads.end())
-        first = std::find_if(threads.begin(), threads.end(), [](const ThreadStack& one) {
-          return !one.python.empty() && one.python.back().function == "<module>";
-        });
-      if (first != threads.end()) std::rotate(threads.begin(), first, first + 1);
-      if (dump.source.rank && !threads.empty())
-        stacks.ranks.push_back({.rank = *dump.source.rank, .processes = {dump.process}});
-    }
-    if (!stacks.ranks.empty())
-      records.insert(records.end(), {{.event = SnapshotAsked{.snapshot = 1}}, {.event = stacks}});
-    if (manifest_.nodes.empty()) node_named("");
-    JobModel model{manifest_};
-    for (const auto& record : records) model.add(record);
-    model.logs = std::make_shared<LogFindings>(std::move(findings));
-    return model;
+    for (Rank rank = 0; rank < std::max(std::min(rank_map.world_size, 1 << 16), mentioned); ++rank)
+      launch.node_of_rank.push_back(
+          node_named(rank_map.host_of_rank.contains(rank) ? rank_map.host_of_rank.at(rank) : ""));
+    return launch;
   }
 
+  Node add_node(const std::string& host) {
+    manifest_.nodes.push_back({.host = host});
+    return static_cast<int>(manifest_.nodes.size()) - 1;
+  }
+
+  // The node without a name stands for every host that the logs do not name.
+  Node node_named(const std::string& host) {
+    if (!nodes_.contains(host)) nodes_[host] = add_node(host);
+    return nodes_.at(host);
+  }
+
+  ImportContext context_;
+  std::vector<LineReader::Note> notes_;
+  std::vector<Gpus> gpus_;
+  std::string ras_;
+  Manifest manifest_;
+  std::map<std::string, Node> nodes_;
+  int files_ = 0;
+  std::size_t with_notes_ = 0;
+
+  // Of the file that is being read.
+  std::string name_;
+  LogSource owner_;
+  std::optional<LineReader> lines_;
   std::optional<LineSplitter> splitter_;
   std::string document_;
   std::string tail_;
   std::size_t size_ = 0;
-  std::size_t sightings_before_ = 0;
-  std::size_t with_news_ = 0;
   bool is_dump_ = false;
-  Manifest manifest_;
-  std::map<std::string, Node> nodes_;
 };
 
 LogImporter::LogImporter(Listener listener) : reader_{std::make_unique<Reader>(std::move(listener))} {}
 LogImporter::~LogImporter() = default;
-
 void LogImporter::begin_file(const std::string& name) { reader_->begin_file(name); }
 bool LogImporter::add(std::string_view bytes) { return reader_->add(bytes); }
 void LogImporter::end_file() { reader_->end_file(); }
-void LogImporter::warn(const std::string& text) { reader_->warnings.push_back(text); }
-JobModel LogImporter::finish() { return reader_->finish(); }
+void LogImporter::warn(const std::string& text) { reader_->warn(text); }
+ImportedLogs LogImporter::finish() { return reader_->finish(); }
 std::vector<Excerpt> LogImporter::excerpts() const { return reader_->excerpts; }
 
 }  // namespace rankwatch

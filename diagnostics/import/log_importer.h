@@ -1,12 +1,10 @@
-// Turns other launchers' logs and tools' output into evidence, as they stream by.
+// Turns other launchers' logs and tools' output into records, as they stream by.
 #pragma once
 
 #include <functional>
 #include <memory>
-#include <string>
-#include <vector>
 
-#include "diagnostics/model/job_model.h"
+#include "common/records/records.h"
 
 namespace rankwatch {
 
@@ -16,9 +14,15 @@ struct Excerpt {
   std::string text;
 };
 
+// The records of a job that was not watched, with the nodes that they refer to. A node may have no name.
+struct ImportedLogs {
+  Manifest manifest;
+  std::vector<Record> records;
+};
+
 class LogImporter {
  public:
-  // Gets every line without its tags, and its source's key. That is several times slower.
+  // The listener gets every line without its tags, and its source's key. That is several times slower.
   using Listener = std::function<void(const std::string& source, std::string_view text)>;
 
   explicit LogImporter(Listener listener = {});
@@ -32,7 +36,7 @@ class LogImporter {
   void end_file();
   void warn(const std::string& text);
 
-  JobModel finish();
+  ImportedLogs finish();
   [[nodiscard]] std::vector<Excerpt> excerpts() const;
 
  private:

@@ -10,11 +10,10 @@
 namespace rankwatch {
 namespace {
 
-constexpr int kHighestRank = 1 << 20;
 
 std::optional<int> rank_in(const std::string& digits) {
   const auto number = parse_number<int>(digits);
-  return number < kHighestRank ? number : std::nullopt;
+  return number < kMostRanks ? number : std::nullopt;
 }
 
 class Tags {
@@ -135,21 +134,6 @@ class Tags {
 };
 
 }  // namespace
-
-void LogSource::complete_from(const LogSource& other) {
-  if (!rank) rank = other.rank;
-  if (!task) task = other.task;
-  if (!local) local = other.local;
-  if (host.empty()) host = other.host;
-  if (pid == 0) pid = other.pid;
-}
-
-std::string LogSource::key() const {
-  return rank ? std::to_string(*rank)
-         : task || local || !host.empty() || pid != 0
-             ? strf("{} {} {} {}", task.value_or(-1), local.value_or(-1), host, pid)
-             : "";
-}
 
 TaggedLine strip_tags(std::string_view line, std::set<std::string, std::less<>>& hosts) {
   return Tags{line, hosts}.strip();

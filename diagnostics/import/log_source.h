@@ -1,26 +1,9 @@
 // Who wrote a line of a log, as far as the launchers' tags in front of it say.
 #pragma once
 
-#include <optional>
-#include <set>
-#include <string>
-#include <string_view>
-
-#include "common/base/rank_set.h"
+#include "common/records/output.h"
 
 namespace rankwatch {
-
-struct LogSource {
-  std::optional<Rank> rank;
-  std::optional<int> task;   // srun's, which is a rank unless it runs a launcher
-  std::optional<int> local;  // on its node
-  std::string host;
-  int pid = 0;
-
-  // Fills in what is not known.
-  void complete_from(const LogSource& other);
-  [[nodiscard]] std::string key() const;
-};
 
 struct TaggedLine {
   LogSource source;

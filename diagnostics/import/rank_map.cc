@@ -21,16 +21,16 @@ RankSet ranks_in(std::string_view list) {
   for (const auto& range : split(list, ", ")) {
     const auto first = parse_number<int>(range.substr(0, range.find('-')));
     const auto last = parse_number<int>(range.substr(range.find('-') + 1));
-    for (Rank rank = first.value_or(1); first && rank <= last && rank < (1 << 20) && ranks.size() < kMostEntries;
+    for (Rank rank = first.value_or(1); first && rank <= last && rank < kMostRanks && ranks.size() < kMostEntries;
          ++rank)
       ranks.insert(rank);
   }
   return ranks;
 }
 
-void RankMap::note(const LogSource& source, LogFindings& findings) {
-  if (!source.rank || findings.ranks.size() >= kMostEntries) return;
-  findings.ranks.insert(*source.rank);
+void RankMap::note(const LogSource& source) {
+  if (!source.rank || ranks.size() >= kMostEntries) return;
+  ranks.insert(*source.rank);
   if (!source.host.empty()) host_of_rank.emplace(*source.rank, source.host);
   const auto [first, last] = processes_.equal_range(source.pid);
   if (source.pid != 0 && processes_.size() < kMostEntries &&
@@ -38,7 +38,7 @@ void RankMap::note(const LogSource& source, LogFindings& findings) {
     processes_.emplace(source.pid, source);
 }
 
-bool RankMap::read_launcher(std::string_view text, const LogSource& source, int file, LogFindings& findings) {
+bool RankMap::read_launcher(std::string_view text, const LogSource& source, int file) {
   static const RE2 closing{R"((?:Sending process (\d{1,9}) closing signal|failed \(exitcode.*pid: (\d{1,9})))",
                            RE2::Latin1};
   static const RE2 host{R"(^ *host +: (\S+))", RE2::Latin1};
@@ -52,18 +52,18 @@ bool RankMap::read_launcher(std::string_view text, const LogSource& source, int 
   std::string second;
   int number = 0;
   int other = 0;
-  findings.files[file].has_launcher |= contains_any(text, {"torch/distributed/elastic", "torch.distributed.elastic",
-                                                           "[launch.py:", "Setting OMP_NUM_THREADS"}) ||
-                                       source.local;
+  if (source.local || contains_any(text, {"torch/distributed/elastic", "torch.distributed.elastic",
+                                          "[launch.py:", "Setting OMP_NUM_THREADS"}))
+    files_with_launcher_.insert(file);
   if (contains_any(text, {"closing signal", "failed (exitcode"}) && finds(text, closing, &first, &second)) {
     if (closed_pids_.size() < kMostEntries) closed_pids_.insert(parse_number<int>(first + second).value_or(0));
-    findings.files[file].has_launcher = true;
+    files_with_launcher_.insert(file);
   } else if (contains(text, " : ") && finds(text, rank, &number, &other)) {
     who.rank = number;
     who.local = other;
   } else if (contains(text, " : ") && finds(text, exit, &who.pid)) {
     closed_pids_.insert(who.pid);
-    note(who, findings);
+    note(who);
     if (who.rank && failures_.size() < kMostEntries)
       failures_.push_back({file, who, static_cast<int>(closed_pids_.size())});
   } else if (text.starts_with("=====") && who.rank) {
@@ -75,21 +75,21 @@ bool RankMap::read_launcher(std::string_view text, const LogSource& source, int 
     for (re2::StringPiece rest{text.data(), text.size()}; RE2::FindAndConsume(&rest, mapping, &first, &second);
          hosts.insert(first)) {
       for (const Rank one : ranks_in(second)) {
-        note({.rank = one, .host = first}, findings);
-        findings.world_size = std::max(findings.world_size, one + 1);
+        note({.rank = one, .host = first});
+        world_size = std::max(world_size, one + 1);
       }
     }
   } else if (text.starts_with("srun:") && finds(text, task, &first, &second)) {
     for (const int one : ranks_in(second)) host_of_task_[one] = first;
-  } else if (contains(text, "JobEnvironment") && finds(text, submitit, &first, &number, &findings.world_size)) {
-    note(owners_[file] = {.rank = number, .host = first}, findings);
+  } else if (contains(text, "JobEnvironment") && finds(text, submitit, &first, &number, &world_size)) {
+    note(owners_[file] = {.rank = number, .host = first});
   } else {
     return contains(text, " : ") && finds(text, host, &who.host);
   }
   return true;
 }
 
-bool RankMap::read_facts(std::string_view text, LogFindings& findings) {
+bool RankMap::read_facts(std::string_view text) {
   static const RE2 package{R"(^([A-Za-z][\w.-]*)(?: +|==)(\d[\w.+!-]*)(?: +\S+){0,2} *$)", RE2::Latin1};
   static const RE2 variable{
       R"re((?:^(?:export |declare -x )?|NCCL INFO )((?:NCCL|TORCH|CUDA|FI|UCX|OMP|GLOO|PYTORCH|LD)_\w+)(?:=| set by environment to )"?([^"]*))re",
@@ -98,15 +98,15 @@ bool RankMap::read_facts(std::string_view text, LogFindings& findings) {
   std::string name;
   std::string value;
   if (text.starts_with("Package ") && contains(text, " Version")) return in_package_list_ = true;
-  if (findings.facts.size() >= kMostEntries) return false;
+  if (facts.size() >= kMostEntries) return false;
   if ((in_package_list_ || contains(text, "==")) && finds(text, package, &name, &value)) {
-    findings.facts["package " + lower_case(name)] = value;
+    facts["package " + lower_case(name)] = value;
   } else if (contains_any(text, {"=", "set by environment"}) && contains(text, "_") &&
              finds(text, variable, &name, &value)) {
-    findings.facts["variable " + name] =
+    facts["variable " + name] =
         looks_secret(name, value) ? "(not stored)" : shortened(value.substr(0, value.find_last_not_of('.') + 1), 200);
   } else if (contains(text, " version") && finds(text, version, &name, &value)) {
-    findings.facts[name + " version"] = value.substr(0, value.find('+'));
+    facts[name + " version"] = value.substr(0, value.find('+'));
   } else {
     in_package_list_ &= text.starts_with("---");
     return false;
@@ -114,7 +114,7 @@ bool RankMap::read_facts(std::string_view text, LogFindings& findings) {
   return true;
 }
 
-bool RankMap::read(const TaggedLine& line, int file, LogFindings& findings) {
+bool RankMap::read(const TaggedLine& line, int file) {
   static const RE2 size{
       R"((?i)(?:world[ _]size|nranks)['"]?(?: is)?[ =:]+(\d{1,6})|(?:\brank \d+ of |waiting for clients\. \d+/)(\d{1,6}))",
       RE2::Latin1};
@@ -122,52 +122,51 @@ bool RankMap::read(const TaggedLine& line, int file, LogFindings& findings) {
       R"((?i)\brank +(\d{1,6})(?: of \d+| Group +\d+)?(?: (?:with )?pid +(\d{1,9}))? (?:is )?(?:running )?on +(?:node |host )?([a-z][\w.-]*\d[\w.-]*|[a-z][\w.]*-[\w.-]+))",
       RE2::Latin1};
   const auto text = line.text;
-  note(line.source, findings);
-  if (read_launcher(text, line.source, file, findings) || read_facts(text, findings)) return true;
+  note(line.source);
+  if (read_launcher(text, line.source, file) || read_facts(text)) return true;
   if (!contains_any(text, {"ank", "orld", "ORLD", "clients"})) return false;
   std::string first;
   std::string second;
   const bool has_size = finds(text, size, &first, &second);
-  if (has_size) findings.world_size = std::max(findings.world_size, parse_number<int>(first + second).value_or(0));
+  if (has_size) world_size = std::max(world_size, parse_number<int>(first + second).value_or(0));
   LogSource who;
   if (!contains(text, " on ") || !finds(text, placed, &first, &second, &who.host)) return has_size;
   who.rank = parse_number<int>(first);
   who.pid = parse_number<int>(second).value_or(0);
-  note(who, findings);
+  note(who);
   return true;
 }
 
-void RankMap::finish(LogFindings& findings) {
+void RankMap::finish() {
   int highest = -1;
   for (const auto& [file, who, node_size] : failures_) {
     const Rank base = *who.rank - *who.local;
     for (Rank rank = std::max(base, 0); rank < base + std::max(node_size, *who.local + 1); ++rank) {
-      note({.rank = rank, .host = who.host}, findings);
+      note({.rank = rank, .host = who.host});
       highest = std::max(highest, rank);
       // The node has more ranks than torchrun saw fail or had to stop.
-      if (*who.local >= node_size) findings.unblamed.insert(rank);
+      if (*who.local >= node_size) unblamed.insert(rank);
     }
   }
-  for (Rank rank = 0; has_mpirun_ && !findings.ranks.empty() && rank <= *findings.ranks.rbegin(); ++rank)
-    findings.unblamed.insert(rank);
-  for (const auto& failure : failures_) findings.unblamed.erase(*failure.who.rank);
-  if (std::none_of(findings.files.begin(), findings.files.end(),
-                   [](const LogFile& file) { return file.has_launcher; })) {
-    for (const auto& [task, host] : host_of_task_) note({.rank = task, .host = host}, findings);
+  for (Rank rank = 0; has_mpirun_ && !ranks.empty() && rank <= *ranks.rbegin(); ++rank) unblamed.insert(rank);
+  for (const auto& failure : failures_) unblamed.erase(*failure.who.rank);
+  if (files_with_launcher_.empty()) {
+    for (const auto& [task, host] : host_of_task_) note({.rank = task, .host = host});
   }
-  if (findings.world_size <= highest) findings.world_size = 0;
+  if (world_size <= highest) world_size = 0;
 }
 
-void RankMap::complete(LogSource& source, int file, const LogFindings& findings) const {
+void RankMap::complete(LogSource& source, int file) const {
   const auto only = [&](const auto& candidates, const auto& who_of, const auto& fits) {
-    std::set<Rank> ranks;
+    RankSet fitting;
     for (auto entry = candidates.first; entry != candidates.second; ++entry) {
       const LogSource& who = who_of(*entry);
-      if (fits(*entry) && (source.host.empty() || who.host.empty() || who.host == source.host)) ranks.insert(*who.rank);
+      if (fits(*entry) && (source.host.empty() || who.host.empty() || who.host == source.host))
+        fitting.insert(*who.rank);
     }
-    if (!source.rank && ranks.size() == 1) source.rank = *ranks.begin();
+    if (!source.rank && fitting.size() == 1) source.rank = *fitting.begin();
   };
-  if (owners_.contains(file) && !findings.files[file].has_launcher) source.complete_from(owners_.at(file));
+  if (owners_.contains(file) && !has_launcher(file)) source.complete_from(owners_.at(file));
   if (source.pid != 0)
     only(
         processes_.equal_range(source.pid), [](const auto& entry) -> const LogSource& { return entry.second; },
@@ -184,7 +183,7 @@ void RankMap::complete(LogSource& source, int file, const LogFindings& findings)
     }
     if (bases.size() <= 1 && !source.task) source.rank = (bases.empty() ? 0 : *bases.begin()) + *source.local;
   }
-  if (!source.rank && !findings.files[file].has_launcher) source.rank = source.task;
+  if (!source.rank && !has_launcher(file)) source.rank = source.task;
   if (source.host.empty() && source.rank && host_of_rank.contains(*source.rank))
     source.host = host_of_rank.at(*source.rank);
   if (source.host.empty() && source.task && host_of_task_.contains(*source.task))

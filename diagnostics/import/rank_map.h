@@ -1,25 +1,28 @@
 // Which rank, host and process belong together, from whatever lines mention them.
 #pragma once
 
-#include <map>
-#include <set>
-#include <string>
-#include <string_view>
-
-#include "diagnostics/import/log_findings.h"
+#include "common/base/environment.h"
+#include "diagnostics/import/log_source.h"
 
 namespace rankwatch {
 
 class RankMap {
  public:
   // Returns whether the line told anything.
-  bool read(const TaggedLine& line, int file, LogFindings& findings);
-  void note(const LogSource& source, LogFindings& findings);
+  bool read(const TaggedLine& line, int file);
+  void note(const LogSource& source);
 
   // Once all files are read.
-  void finish(LogFindings& findings);
-  void complete(LogSource& source, int file, const LogFindings& findings) const;
+  void finish();
+  void complete(LogSource& source, int file) const;
 
+  // Whether torchrun or DeepSpeed wrote to the file, so that srun's tasks in it are nodes and not ranks.
+  [[nodiscard]] bool has_launcher(int file) const { return files_with_launcher_.contains(file); }
+
+  RankSet ranks;       // all that are mentioned
+  int world_size = 0;  // 0 if no line says it
+  RankSet unblamed;    // a launcher that names its first failed rank has watched these, and names another
+  Environment facts;   // versions and variables
   std::map<Rank, std::string> host_of_rank;
   std::set<std::string, std::less<>> hosts;
 
@@ -31,9 +34,10 @@ class RankMap {
     int node_size = 0;
   };
 
-  bool read_launcher(std::string_view text, const LogSource& source, int file, LogFindings& findings);
-  bool read_facts(std::string_view text, LogFindings& findings);
+  bool read_launcher(std::string_view text, const LogSource& source, int file);
+  bool read_facts(std::string_view text);
 
+  std::set<int> files_with_launcher_;
   std::vector<Failure> failures_;
   Failure next_failure_;
   std::set<int> closed_pids_;  // by the torchrun whose table comes next
@@ -41,7 +45,7 @@ class RankMap {
   std::map<int, LogSource> owners_;  // of files
   std::map<int, std::string> host_of_task_;
   bool in_package_list_ = false;
-  bool has_mpirun_ = false;  // that has told of a rank's exit status, so none was killed before
+  bool has_mpirun_ = false;  // it has named a rank's exit status, so no rank was killed before
 };
 
 // "0-3,8" or "1, 2". At most a million.

@@ -2,38 +2,17 @@
 
 #include <re2/re2.h>
 
-#include "common/base/text.h"
+#include <algorithm>
+
+#include "diagnostics/knowledge/library_calls.h"
+#include "diagnostics/knowledge/names.h"
 
 namespace rankwatch {
 namespace {
 
 // py-spy leaves out the folders that tell a library from the user's code.
 std::string full_path(const std::string& file) {
-  const bool is_library = starts_with_any(file, {"torch/",
-                                                 "deepspeed/",
-                                                 "transformers/",
-                                                 "accelerate/",
-                                                 "horovod/",
-                                                 "byteps/",
-                                                 "tqdm/",
-                                                 "numpy/",
-                                                 "ray/",
-                                                 "vllm/",
-                                                 "datasets/",
-                                                 "lightning",
-                                                 "pytorch_lightning/",
-                                                 "tensorflow/",
-                                                 "mpi4py/",
-                                                 "wandb/",
-                                                 "urllib3/",
-                                                 "requests/",
-                                                 "multiprocessing/",
-                                                 "concurrent/",
-                                                 "asyncio/",
-                                                 "logging/",
-                                                 "http/"}) ||
-                          is_one_of(file, {"threading.py", "queue.py", "selectors.py", "socket.py", "ssl.py",
-                                           "subprocess.py", "runpy.py", "contextlib.py"});
+  const bool is_library = starts_with_listed(file, "library-paths-of-py-spy");
   return is_library ? "/lib/python3/" + file : file;
 }
 
@@ -102,6 +81,19 @@ std::optional<DumpLine> parse_dump_line(std::string_view text, bool in_dump) {
     frame.module = "/lib/" + first;
   }
   return line;
+}
+
+void put_main_thread_first(ProcessStacks& process) {
+  auto& threads = process.threads;
+  auto first =
+      std::find_if(threads.begin(), threads.end(), [](const ThreadStack& one) { return one.name == kFirstThread; });
+  // faulthandler marks no thread as the main one, and prints that last.
+  if (first == threads.end()) {
+    first = std::find_if(threads.begin(), threads.end(), [](const ThreadStack& one) {
+      return !one.python.empty() && has_trait(one.python.back(), FrameTrait::entry);
+    });
+  }
+  if (first != threads.end()) std::rotate(threads.begin(), first, first + 1);
 }
 
 }  // namespace rankwatch

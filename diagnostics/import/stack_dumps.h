@@ -22,4 +22,8 @@ struct DumpLine {
 // `in_dump`: the line before was part of one. faulthandler's and py-spy's frames are told by that alone.
 std::optional<DumpLine> parse_dump_line(std::string_view text, bool in_dump);
 
+// The name of a thread whose dump marks it as the main one, or as the one that crashed.
+constexpr auto kFirstThread = "first";
+void put_main_thread_first(ProcessStacks& process);
+
 }  // namespace rankwatch

@@ -1,117 +1,134 @@
 #include "diagnostics/knowledge/library_calls.h"
 
-#include <algorithm>
+#include <re2/re2.h>
+#include <re2/set.h>
 
-#include "common/base/text.h"
-#include "diagnostics/model/stacks/frames.h"
+#include <algorithm>
+#include <unordered_map>
+
+#include "common/base/strf.h"
+#include "diagnostics/knowledge/table.h"
+#include "diagnostics/knowledge/xids.h"
+#include "common/base/error.h"
+#include "common/records/code_origin.h"
 
 namespace rankwatch {
+
+extern const char* const kFrames;
+
 namespace {
 
-bool is_in(const Frame& frame, Words files) { return frame.module.empty() && contains_any(frame.file, files); }
+constexpr std::size_t kMostRemembered = 1 << 16;
 
-LibraryWait python_wait(const Frame& frame) {
-  const auto& name = frame.function;
-  if (is_in(frame, {"/torch/distributed/rpc/"})) {
-    if (name == "init_rpc") return {Wait::rendezvous, name};
-    if (is_one_of(name, {"shutdown", "_wait_all_workers"})) return {Wait::collective, "rpc.shutdown"};
-    if (is_one_of(name, {"rpc_sync", "_invoke_rpc"})) return {Wait::point_to_point, "rpc_sync"};
+struct WaitRow {
+  Wait wait = Wait::none;
+  std::string call;
+  std::string strip;
+  bool only_asleep = false;
+  bool may_be_linked = false;
+};
+
+struct FrameMeaning {
+  const WaitRow* wait = nullptr;
+  std::uint32_t traits = 0;
+};
+
+class FrameTable {
+ public:
+  FrameTable() : patterns_{RE2::Options{RE2::Latin1}, RE2::ANCHOR_START} {
+    const Words keys{"file", "binary", "function", "wait", "call", "strip", "asleep", "linked", "trait"};
+    read_table("frames.txt", kFrames, keys, [this](const Row& row) { add(row); });
+    patterns_.Compile();
   }
-  if (!is_in(frame, {"/torch/distributed/distributed_c10d.py", "/horovod/", "/byteps/"})) return {};
-  if (is_one_of(name, {"init_process_group", "new_group", "init"})) return {Wait::rendezvous, name};
-  if (starts_with_any(name, {"send", "recv", "isend", "irecv", "batch_isend"}))
-    return {Wait::point_to_point, name, frame.second_argument};
-  if (starts_with_any(name, {"all_", "allreduce", "allgather", "alltoall", "reduce", "broadcast", "gather", "scatter",
-                             "barrier", "monitored_barrier", "push_pull", "synchronize"})) {
-    return {Wait::collective, name};
+
+  // A large job shows the same few frames millions of times, so the answers are remembered.
+  FrameMeaning meaning_of(const Frame& frame) {
+    const bool is_native = !frame.module.empty();
+    const auto& path = is_native ? frame.module : frame.file;
+    const std::hash<std::string> hash;
+    if (remembered_.size() > kMostRemembered) remembered_.clear();
+    const auto [entry, is_new] = remembered_.try_emplace(hash(frame.function) * 31 + hash(path) + (is_native ? 1 : 0));
+    if (!is_new) return entry->second;
+    std::vector<int> matches;
+    patterns_.Match(strf("{}\n{}\n{}", is_native ? "binary" : "file", path, frame.function), &matches);
+    std::sort(matches.begin(), matches.end());
+    for (const int index : matches) {
+      if (entry->second.wait == nullptr && waits_[index].wait != Wait::none) entry->second.wait = &waits_[index];
+      entry->second.traits |= traits_[index];
+    }
+    return entry->second;
   }
-  return {};
+
+ private:
+  void add(const Row& row) {
+    const auto* kind = row.text("binary").empty() ? "file" : "binary";
+    std::string error;
+    if (patterns_.Add(strf(R"((?m){}\n.*(?:{}).*\n(?:{}))", kind, row.text(kind), row.text("function")), &error) < 0)
+      throw Error{error};
+    waits_.push_back({.wait = row.choice<Wait>("wait", names_of(Wait{})),
+                      .call = row.text("call"),
+                      .strip = row.text("strip"),
+                      .only_asleep = row.flag("asleep"),
+                      .may_be_linked = row.flag("linked")});
+    traits_.push_back(row.text("trait").empty() ? 0 : 1U << row.choice<unsigned>("trait", names_of(FrameTrait{})));
+  }
+
+  RE2::Set patterns_;
+  std::vector<WaitRow> waits_;
+  std::vector<std::uint32_t> traits_;
+  std::unordered_map<std::size_t, FrameMeaning> remembered_;
+};
+
+FrameMeaning look_up(const Frame& frame) {
+  static FrameTable table;
+  return table.meaning_of(frame);
 }
 
-LibraryWait mpi_wait(std::string_view function) {
-  const auto name = std::string{function.substr(function.starts_with('P') ? 1 : 0)};
-  if (!name.starts_with("MPI_")) return {};
-  const auto verb = std::string_view{name}.substr(4);
-  if (verb.starts_with("Init")) return {Wait::rendezvous, name};
-  if (contains_any(lower_case(verb), {"send", "recv", "wait", "probe", "test"})) return {Wait::point_to_point, name};
-  const bool collective =
-      starts_with_any(verb, {"All", "Barrier", "Bcast", "Reduce", "Gather", "Scatter", "Scan", "Exscan", "Neighbor",
-                             "Finalize", "Comm_split", "Comm_dup", "Comm_create", "Win_fence"});
-  return collective ? LibraryWait{Wait::collective, name} : LibraryWait{};
+LibraryWait wait_in(const Frame& frame, const WaitRow& row) {
+  auto call =
+      row.call.empty() ? frame.function.substr(frame.function.starts_with(row.strip) ? row.strip.size() : 0) : row.call;
+  if (call == "-") call.clear();
+  return {row.wait, call, row.wait == Wait::point_to_point ? frame.second_argument : std::nullopt};
 }
 
-LibraryWait native_wait(const Frame& frame) {
-  // NCCL exports each function under a second name, for profilers.
-  const auto name = frame.function.substr(frame.function.starts_with("pnccl") ? 1 : 0);
-  if (auto mpi = mpi_wait(name); mpi.wait != Wait::none) return mpi;
-  if (starts_with_any(name, {"ncclCommInit", "ncclCommSplit"})) return {Wait::rendezvous, name};
-  if (starts_with_any(name, {"ncclSend", "ncclRecv"})) return {Wait::point_to_point, name};
-  if (starts_with_any(name, {"ncclAll", "ncclReduce", "ncclBroadcast", "ncclBcast", "ncclGroupEnd", "ncclCommDestroy",
-                             "ncclCommFinalize"}))
-    return {Wait::collective, name};
-  if (name.starts_with("c10d::") && name.ends_with("::wait")) {
-    if (contains(name, "RecvWork")) return {Wait::point_to_point, "recv"};
-    if (contains(name, "SendWork")) return {Wait::point_to_point, "send"};
-    if (contains(name, "Work")) return {Wait::collective, ""};
-  }
-  if (name.starts_with("c10d::Reducer::finalize_backward")) return {Wait::collective, "all_reduce"};
-  if (starts_with_any(name, {"c10d::broadcast_coalesced", "c10d::Reducer::sync_bucket_indices"}))
-    return {Wait::collective, "broadcast"};
-  if (name.starts_with("c10d::verify_params_across_processes")) return {Wait::collective, "all_gather"};
-  if (name.starts_with("torch::distributed::rpc::") && contains_any(name, {"toHere", "localValue"}))
-    return {Wait::point_to_point, "to_here"};
-  if (name.starts_with("ps::") && contains_any(name, {"Barrier", "WaitRequest"})) return {Wait::collective, name};
-  return {};
-}
-
-LibraryWait weak_wait(const Frame& frame, bool sleeping) {
-  const auto& name = frame.function;
-  if (name.starts_with("cu") && contains_any(name, {"Synchronize", "Memcpy"})) return {Wait::device, name};
-  if (name == "synchronize" && is_in(frame, {"/torch/cuda/"})) return {Wait::device, name};
-  if (!sleeping) return {};
-  if (name.starts_with("c10d::") && contains(name, "Store::")) return {Wait::indirect, "the store"};
-  if (name.starts_with("c10::ivalue::Future::wait") || (name == "wait" && is_in(frame, {"/torch/futures/"})))
-    return {Wait::indirect, "Future.wait"};
-  if (is_one_of(name, {"backward", "_engine_run_backward"}) && is_in(frame, {"/torch/autograd/"}))
-    return {Wait::indirect, "backward"};
-  return {};
+// A communication call says more than a wait for the GPU, and that says more than any other.
+int precedence_of(Wait wait) {
+  if (is_library_wait(wait)) return 3;
+  if (wait == Wait::device) return 2;
+  return wait == Wait::none ? 0 : 1;
 }
 
 }  // namespace
 
-LibraryWait library_wait(const Frames& frames, bool sleeping) {
-  // The outermost name is the one that the user wrote. MPI may be linked into the user's own binary.
-  LibraryWait strong;
-  for (const auto& frame : frames) {
-    if (const auto mpi = mpi_wait(frame.function); mpi.wait != Wait::none) strong = mpi;
-  }
-  LibraryWait weak;
-  for (const auto& frame : library_call(frames)) {
-    const auto found = frame.module.empty() ? python_wait(frame) : native_wait(frame);
-    if (found.wait != Wait::none && (strong.wait == Wait::none || !found.call.empty())) strong = found;
-    if (const auto hint = weak_wait(frame, sleeping); hint.wait != Wait::none && weak.wait != Wait::device) weak = hint;
-  }
-  return strong.wait != Wait::none ? strong : weak;
+bool has_trait(const Frame& frame, FrameTrait trait) {
+  return (look_up(frame).traits >> static_cast<unsigned>(trait) & 1U) != 0;
 }
 
-bool is_serving(const Frames& frames) { return library_wait(frames, true).call == "rpc.shutdown"; }
-
-bool is_library_poller(const ThreadStack& thread) {
-  if (!thread.python.empty()) return false;
-  if (starts_with_any(thread.name, {"TP_", "gloo_", "pt_gloo", "pt_nccl", "pt_tcpstore", "NCCL", "cuda", "ZMQbg"}))
-    return true;
-  return std::any_of(thread.native.begin(), thread.native.end(), [](const Frame& frame) {
-    return starts_with_any(frame.function, {"tensorpipe::", "gloo::", "nccl", "byteps::", "horovod::", "ps::"}) ||
-           starts_with_any(base_name(frame.module), {"libnccl", "libopen-pal", "libucs"});
-  });
+bool any_has_trait(std::span<const Frame> frames, FrameTrait trait) {
+  return std::any_of(frames.begin(), frames.end(), [&](const Frame& frame) { return has_trait(frame, trait); });
 }
 
-bool is_on_library_timer(const Frames& frames) {
-  const auto call = library_call(frames);
-  return std::any_of(call.begin(), call.end(), [](const Frame& frame) {
-    return is_in(frame, {"/torch/utils/data/", "/tqdm/"}) &&
-           is_one_of(frame.function, {"_try_get_data", "_worker_loop", "_pin_memory_loop", "run"});
-  });
+std::span<const Frame> library_call(const Frames& frames) {
+  return {frames.begin(), std::find_if(frames.begin(), frames.end(), is_own_code)};
+}
+
+LibraryWait library_wait(const Frames& frames, bool asleep) {
+  const auto depth_of_call = library_call(frames).size();
+  LibraryWait found;
+  for (std::size_t depth = 0; depth < frames.size(); ++depth) {
+    const auto* row = look_up(frames[depth]).wait;
+    if (row == nullptr || (row->only_asleep && !asleep) || (depth >= depth_of_call && !row->may_be_linked)) continue;
+    // The outermost name is the one that the user wrote, and it stays the same while the thread spins inside.
+    auto outer = wait_in(frames[depth], *row);
+    const int gain = precedence_of(outer.wait) - precedence_of(found.wait);
+    if (gain > 0 || (gain == 0 && !outer.call.empty())) found = std::move(outer);
+  }
+  if (found.wait == Wait::device && found.call.empty()) found.call = "CUDA";
+  return found;
+}
+
+bool is_library_wait(Wait wait) {
+  return wait == Wait::collective || wait == Wait::point_to_point || wait == Wait::rendezvous;
 }
 
 }  // namespace rankwatch

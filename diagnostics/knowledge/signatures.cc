@@ -5,10 +5,12 @@
 
 #include <algorithm>
 #include <memory>
-#include <utility>
 
-#include "common/base/error.h"
 #include "common/base/strf.h"
+#include "diagnostics/knowledge/library_calls.h"
+#include "diagnostics/knowledge/names.h"
+#include "diagnostics/knowledge/table.h"
+#include "common/base/error.h"
 
 namespace rankwatch {
 
@@ -16,49 +18,7 @@ extern const char* const kMessages;
 
 namespace {
 
-constexpr std::size_t kLongestMatched = 4096;
-
-template <typename Enum>
-Enum choice_of(std::string_view value, const auto& names) {
-  const auto found = std::find(names.begin(), names.end(), value);
-  if (found == names.end()) throw Error{strf("'{}' is none of {}", value, join({names.begin(), names.end()}, ", "))};
-  return static_cast<Enum>(found - names.begin());
-}
-
-void set(Signature& family, std::string_view key, std::string_view value) {
-  const Words parts{"cause", "consequence", "timeout", "clue", "aftermath", "noise", "success"};
-  switch (choice_of<int>(key, Words{"class", "part", "blames", "seen", "weight", "meaning", "advice", "match", "ends",
-                                    "lasts", "repeats"})) {
-    case 0:
-      family.cause = choice_of<Cause>(value, names_of(Cause{}));
-      break;
-    case 1:
-      family.part = choice_of<MessageRole>(value, parts);
-      break;
-    case 2:
-      family.blames = choice_of<Signature::Blames>(value, Words{"speaker", "host", "none"});
-      break;
-    case 3:
-      family.seen = choice_of<Signature::Seen>(value, Words{"plain", "errors", "warnings"});
-      break;
-    case 4:
-      family.weight = parse_number<int>(value).value_or(-1);
-      break;
-    case 5:
-      family.meaning = value;
-      break;
-    case 6:
-      family.advice = value;
-      break;
-    case 7:
-      family.patterns.emplace_back(value);
-      break;
-    default:
-      (key == "ends"    ? family.ends
-       : key == "lasts" ? family.lasts
-                        : family.repeats) = choice_of<int>(value, Words{"no", "yes"}) == 1;
-  }
-}
+constexpr int kWeightOfCalledError = 15;
 
 RE2::Options options() {
   RE2::Options chosen{RE2::Latin1};
@@ -70,24 +30,24 @@ RE2::Options options() {
 class Catalogue {
  public:
   Catalogue() : set_{options(), RE2::UNANCHORED} {
-    for (const auto& family : known_signatures()) {
-      for (const auto& pattern : family.patterns) {
+    for (const auto& signature : known_signatures()) {
+      for (const auto& pattern : signature.patterns) {
         std::string error;
         if (set_.Add(pattern, &error) < 0) throw Error{strf("the pattern {} is not valid: {}", pattern, error)};
-        patterns_.push_back({&family, &pattern});
+        patterns_.push_back({&signature, &pattern});
       }
     }
     set_.Compile();
   }
 
   std::optional<Message> find(std::string_view text, bool is_error) {
-    const re2::StringPiece piece{text.data(), std::min(text.size(), kLongestMatched)};
+    const re2::StringPiece piece{text.data(), std::min(text.size(), kLongestMessage)};
     if (!set_.Match(piece, &matches_)) return std::nullopt;
     std::sort(matches_.begin(), matches_.end());
     for (const int index : matches_) {
-      auto& [family, source, compiled] = patterns_[index];
-      if (family->seen == Signature::Seen::errors && !is_error) continue;
-      Message message{family};
+      auto& [signature, source, compiled] = patterns_[index];
+      if (signature->seen == Signature::Seen::errors && !is_error) continue;
+      Message message{signature};
       if (!contains(*source, "(?P<")) return message;
       if (!compiled) compiled = std::make_unique<RE2>(*source, RE2::Latin1);
       std::vector<re2::StringPiece> groups(compiled->NumberOfCapturingGroups() + 1);
@@ -102,7 +62,7 @@ class Catalogue {
 
  private:
   struct Pattern {
-    const Signature* family;
+    const Signature* signature;
     const std::string* source;
     std::unique_ptr<RE2> compiled;
   };
@@ -112,34 +72,68 @@ class Catalogue {
   std::vector<int> matches_;
 };
 
+Reading reading_of_error(const Printed& error) {
+  const bool was_raised = error.has_traceback && !error.is_logged && !error.in_thread;
+  // Python's traceback starts at the frame that caught the error, so one that starts at the entry was probably not.
+  Reading reading{.weight = was_raised ? kWeightOfRaised : kWeightOfLogged,
+                  .is_uncaught = !error.is_logged && !error.outermost.empty() &&
+                                 has_trait(error.outermost.back(), FrameTrait::entry)};
+  auto message = find_message(error.text, true);
+  // An unknown error may be wrapped in a known one, as in "ImportError: ... failed to load".
+  if (const auto last =
+          message || error.later_errors.empty() ? std::nullopt : find_message(error.later_errors.back(), true);
+      last && last->signature->role == MessageRole::cause && !last->signature->ends)
+    message = last;
+  if (!message) return reading;
+  reading.message = *message;
+  if (!was_raised) ++reading.weight;  // a known error tells more than an unknown one that was printed alike
+  return reading;
+}
+
+Reading reading_of_message(std::string_view text) {
+  const bool is_thrown = contains(text.substr(0, 20), "what():");
+  const auto message = find_message(text, is_thrown);
+  if (!message) return {};
+  const bool is_fatal = is_thrown || message->signature->seen == Signature::Seen::warnings ||
+                        mentions_any(text, "words-of-a-fatal-error");
+  const bool is_called_error = mentions_any(text, "words-of-an-error");
+  return {.message = *message,
+          .weight = is_fatal          ? kWeightOfRaised
+                    : is_called_error ? kWeightOfCalledError
+                                      : kWeightOfMention,
+          .is_uncaught = message->signature->ends || is_thrown};
+}
+
 }  // namespace
 
 std::vector<Signature> parse_messages(std::string_view text) {
-  std::vector<Signature> families;
-  bool is_open = false;
-  for (int number = 1; !text.empty() || is_open; ++number) {
-    const auto line = trim(text.substr(0, text.find('\n')));
-    text.remove_prefix(std::min(text.find('\n'), text.size() - 1) + 1);
-    try {
-      if (line.empty() && std::exchange(is_open, false)) {
-        const auto& family = families.back();
-        if (family.patterns.empty() || family.meaning.empty() || family.weight < 0 ||
-            (family.part == MessageRole::cause && family.advice.empty()))
-          throw Error{"a family needs a match and a meaning, a cause needs advice, and a weight is a number"};
-      }
-      if (line.empty() || line.starts_with('#')) continue;
-      if (!std::exchange(is_open, true)) families.emplace_back();
-      set(families.back(), line.substr(0, line.find(':')), trim(line.substr(line.find(':') + 1)));
-    } catch (const Error& error) {
-      throw Error{strf("line {} of the messages: {}", number, error.what())};
-    }
-  }
-  return families;
+  std::vector<Signature> signatures;
+  const Words roles{"cause", "consequence", "timeout", "clue", "aftermath", "noise", "success"};
+  const Words keys{"class",  "part",  "blames", "seen",  "weight", "meaning",
+                   "advice", "match", "ends",   "lasts", "waited", "repeats"};
+  read_table("the messages", text, keys, [&](const Row& row) {
+    const auto& added = signatures.emplace_back(
+        Signature{.cause = row.text("class").empty() ? Cause::unknown : row.choice<Cause>("class", names_of(Cause{})),
+                  .role = row.choice<MessageRole>("part", roles),
+                  .blames = row.choice<Signature::Blames>("blames", Words{"source", "host", "none"}),
+                  .seen = row.choice<Signature::Seen>("seen", Words{"plain", "errors", "warnings"}),
+                  .weight = row.number("weight"),
+                  .ends = row.flag("ends"),
+                  .lasts = row.flag("lasts"),
+                  .waited = row.flag("waited"),
+                  .repeats = row.number("repeats"),
+                  .meaning = row.text("meaning"),
+                  .advice = row.text("advice"),
+                  .patterns = row.texts("match")});
+    if (added.patterns.empty() || added.meaning.empty() || (added.role == MessageRole::cause && added.advice.empty()))
+      throw Error{"a signature needs a match and a meaning, and a cause needs advice"};
+  });
+  return signatures;
 }
 
 const std::vector<Signature>& known_signatures() {
-  static const auto families = parse_messages(kMessages);
-  return families;
+  static const auto signatures = parse_messages(kMessages);
+  return signatures;
 }
 
 std::optional<Message> find_message(std::string_view text, bool is_error) {
@@ -147,18 +141,11 @@ std::optional<Message> find_message(std::string_view text, bool is_error) {
   return catalogue.find(text, is_error);
 }
 
-std::optional<Signature> meaning_of(std::string_view message) {
-  const auto found = find_message(message, true);
-  if (!found || found->meaning->part > MessageRole::timed_out || found->meaning->ends) return std::nullopt;
-  // Such a family says no more than the traceback or exit status does.
-  if (found->meaning->cause == Cause::exception) return std::nullopt;
-  auto meaning = *found->meaning;
-  // With the ranks' stacks at hand, whoever a message points at is better found from those.
-  if (meaning.cause == Cause::network && meaning.part == MessageRole::cause &&
-      meaning.blames == Signature::Blames::none)
-    meaning.part = MessageRole::timed_out;
-  if (meaning.cause == Cause::hang && found->named.contains("ranks")) meaning.part = MessageRole::timed_out;
-  return meaning;
+Reading reading_of(const Printed& printed) {
+  auto reading = printed.error_type.empty() ? reading_of_message(printed.text) : reading_of_error(printed);
+  if (const auto* signature = reading.message.signature; signature != nullptr && signature->weight != 0)
+    reading.weight = signature->weight;
+  return reading;
 }
 
 }  // namespace rankwatch

@@ -1,23 +1,17 @@
-// What the messages of libraries, launchers and the system mean. The families are in
-// diagnostics/knowledge/messages.txt.
+// What the messages of libraries, launchers and the system mean. The rows are in messages.txt.
 #pragma once
 
-#include <map>
-#include <optional>
-#include <string>
-#include <string_view>
-#include <vector>
-
-#include "diagnostics/verdict/verdict.h"
+#include "diagnostics/knowledge/classes.h"
+#include "diagnostics/model/seen.h"
 
 namespace rankwatch {
 
 enum class MessageRole {
   cause,
   peer_gone,  // another rank died first
-  timed_out,  // it gave up waiting for another rank
-  clue,       // a cause only where others are left waiting
-  aftermath,
+  timed_out,  // the rank gave up waiting for another
+  clue,       // a cause only where other ranks are left waiting
+  aftermath,  // a launcher says that something under it failed
   noise,
   success,
 };
@@ -27,31 +21,39 @@ struct Signature {
   enum class Seen { plain, errors, warnings };
 
   Cause cause = Cause::unknown;
-  MessageRole part = MessageRole::cause;
+  MessageRole role = MessageRole::cause;
   Blames blames = Blames::source;
   Seen seen = Seen::plain;
-  int weight = 0;        // 0: by where the message stands
-  bool ends = false;     // the process has ended, whatever follows
-  bool lasts = false;    // it holds though the job goes on
-  bool repeats = false;  // it counts only if it keeps coming
+  int weight = 0;       // 0: by how the message was printed
+  bool ends = false;    // the process has ended, whatever follows
+  bool lasts = false;   // it holds though the job goes on
+  bool waited = false;  // the rank waited in vain, so the ranks' stacks may show a better culprit
+  int repeats = 0;      // in a running job it counts only after so many in a row
   std::string meaning;
   std::string advice;
   Strings patterns;
 };
 
 struct Message {
-  const Signature* meaning = nullptr;
+  const Signature* signature = nullptr;
   std::map<std::string, std::string> named;  // the pattern's named groups that matched
 };
 
-// `is_error`: it is an exception's message.
+// The longest part of a line that is matched.
+constexpr std::size_t kLongestMessage = 4096;
+
+// `is_error` says that the text is an exception's message.
 std::optional<Message> find_message(std::string_view text, bool is_error);
 
-// For a rank's last words: only causes and the errors of victims.
-std::optional<Signature> meaning_of(std::string_view message);
+// What a printed error or message means.
+struct Reading {
+  Message message;  // without a signature for an error that no row knows
+  int weight = 0;
+  bool is_uncaught = false;  // as far as the text shows, it ended its process
+};
+Reading reading_of(const Printed& printed);
 
 const std::vector<Signature>& known_signatures();
-
 // Throws Error, which names the line.
 std::vector<Signature> parse_messages(std::string_view text);
 

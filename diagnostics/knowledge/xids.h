@@ -1,8 +1,5 @@
-// What each Xid means, and what to do about it. The actions follow NVIDIA's catalogue.
+// What each Xid means, and what to do about it. The rows are in xids.txt.
 #pragma once
-
-#include <string>
-#include <string_view>
 
 #include "common/records/gpus.h"
 
@@ -12,12 +9,11 @@ enum class Blame { hardware, application, consequence, notice };
 
 struct XidMeaning {
   Blame blame = Blame::notice;
-  std::string_view meaning;
-  std::string_view action;
+  std::string meaning;
+  std::string action;
 };
 
-XidMeaning meaning_of(const Xid& xid);
-
+const XidMeaning& meaning_of(const Xid& xid);
 // "Xid 79 (the GPU has fallen off the bus)"
 std::string describe(const Xid& xid);
 

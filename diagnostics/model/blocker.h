@@ -1,19 +1,36 @@
-// What a rank that does not wait for other ranks is held up by, in words.
+// What a rank that does not wait for other ranks is held up by.
 #pragma once
 
-#include "diagnostics/model/job_model.h"
-#include "diagnostics/verdict/verdict.h"
+#include "diagnostics/model/snapshots.h"
 
 namespace rankwatch {
 
-// Sets the verdict's stack to that of the rank's lead, from the snapshot, or else from the last poll.
-void show_rank(Verdict& verdict, const JobModel& model, const Snapshot* snapshot, Rank rank);
-
-struct Blocker {
-  std::string chain;  // " → its loader worker 4711 → read of /data/x"
-  std::string advice;
+// A stack for a report, and whose it is. The ids are 0 where they are not known.
+struct ShownStack {
+  Frames frames;
+  std::optional<Rank> rank;
+  int pid = 0;
+  int tid = 0;  // 0 for the main thread too
+  bool at_crash = false;
 };
 
-Blocker blocker_of(const JobModel& model, const Snapshot* snapshot, Rank rank);
+// The stack of the rank's blocking thread from the snapshot, which may be null. Else the user's frames in `polled`.
+ShownStack stack_of(const Snapshot* snapshot, Rank rank, const RankState& polled);
+
+struct Blocker {
+  // A thread or child process that the rank has handed its work to.
+  struct Helper {
+    enum class Kind { thread, loader_worker, child };
+    Kind kind = Kind::thread;
+    int id = 0;
+    std::string command;
+  };
+
+  std::vector<Helper> helpers;     // from the main thread on, each waiting for the next
+  std::optional<SystemCall> call;  // that the last of them sleeps in
+  bool in_kernel = false;          // it cannot be interrupted there
+};
+
+Blocker blocker_of(const Snapshot* snapshot, Rank rank, const RankState& polled);
 
 }  // namespace rankwatch

@@ -1,16 +1,18 @@
 #include "diagnostics/model/collectives.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "common/base/strf.h"
+#include "diagnostics/knowledge/names.h"
+#include "diagnostics/model/job_model.h"
 
 namespace rankwatch {
 namespace {
 
 // Ranks give different inputs to all_to_all, gather and scatter by design.
 std::string signature_of(const Collective& call) {
-  const bool symmetric = is_one_of(
-      call.call, {"all_reduce", "broadcast", "reduce", "all_gather", "_all_gather_base", "_reduce_scatter_base"});
+  const bool symmetric = is_listed(call.call, "collectives-with-equal-inputs");
   return symmetric ? strf("{} {} {}", call.call, call.sizes, call.types) : call.call;
 }
 
@@ -28,7 +30,7 @@ std::uint64_t elements_in(const std::string& sizes) {
 }  // namespace
 
 Collectives::Collectives(const JobModel& model, const Snapshot* snapshot) {
-  for (const auto& [rank, calls] : model.dumps) calls_[rank] = &calls;
+  for (const auto& [rank, calls] : model.calls.dumps) calls_[rank] = &calls;
   if (snapshot != nullptr) {
     for (const auto& [rank, stacks] : snapshot->ranks) {
       if (const auto& calls = snapshot->collectives_of(rank); !calls.empty()) calls_.emplace(rank, &calls);
@@ -83,8 +85,8 @@ std::vector<Collectives::Side> Collectives::first_mismatch() const {
   return {};
 }
 
-std::string name_collective(const Collective& call) {
-  return strf("{} #{}{}", call.call, call.sequence, call.group == "0" ? "" : " of group " + call.group);
+AwaitedCall awaited_call(const Collective& call) {
+  return {call.call, call.sequence, call.group == "0" ? "" : call.group};
 }
 
 }  // namespace rankwatch

@@ -1,9 +1,26 @@
 // The ranks' flight recorders, lined up by group and sequence number.
 #pragma once
 
-#include "diagnostics/model/job_model.h"
+#include <tuple>
+
+#include "diagnostics/model/snapshots.h"
 
 namespace rankwatch {
+
+class JobModel;
+
+// What a rank waits in.
+struct AwaitedCall {
+  std::string name;           // empty if only "a collective" is known
+  std::int64_t sequence = 0;  // of a collective in its group, where that is known
+  std::string group;          // empty for the default one
+  std::string locked_file;    // where it waits for a lock on a file
+
+  [[nodiscard]] auto key() const { return std::tie(name, sequence, group, locked_file); }
+  bool operator<(const AwaitedCall& other) const { return key() < other.key(); }
+};
+
+AwaitedCall awaited_call(const Collective& call);
 
 class Collectives {
  public:
@@ -33,8 +50,5 @@ class Collectives {
   std::vector<List> lists_;
   std::map<std::string, std::map<std::size_t, std::int64_t>> reached_;  // by group and list
 };
-
-// "all_reduce #46", with its group unless that is the default one.
-std::string name_collective(const Collective& call);
 
 }  // namespace rankwatch

@@ -6,7 +6,7 @@ namespace rankwatch {
 
 std::vector<Difference> differences_in(const JobModel& model) {
   std::vector<Difference> differences;
-  for (const auto& [topic, nodes] : model.inventories) {
+  for (const auto& [topic, nodes] : model.setup.inventories) {
     std::set<std::string> names;
     for (const auto& [node, facts] : nodes) {
       for (const auto& [name, value] : facts) names.insert(name);

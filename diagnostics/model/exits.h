@@ -1,25 +1,37 @@
-// Why one rank ended, on its own evidence.
+// How one rank ended, on its own evidence: its status, its signal, and the last that it printed.
 #pragma once
 
-#include "diagnostics/knowledge/signatures.h"
+#include "diagnostics/model/blocker.h"
 #include "diagnostics/model/job_model.h"
 
 namespace rankwatch {
 
-struct Death {
+struct Exit {
+  enum class How {
+    clean,
+    error,  // its last error says why
+    crash,
+    signal,  // from outside
+    out_of_memory,
+    mpi_abort,
+    status,  // nothing says why
+  };
+
   Rank rank = 0;
+  How how = How::clean;
   Millis time{};  // of the first sign of it
-  MessageRole part = MessageRole::cause;
-  bool aborted = false;  // through MPI, which also aborts a rank whose peer has gone
-  Verdict verdict;       // if this death is the cause; its summary goes on from the rank's name
-  Fingerprint kind = 0;  // equal for ranks that died alike
+  const Seen<RankEnded>* end = nullptr;
+  int signal = 0;                       // that ended it, or a process of it
+  const Seen<Dying>* crash = nullptr;   // the process that got a fault's signal
+  const LogEvent* error = nullptr;      // the most telling of its last errors and messages
+  const LogEvent* traceback = nullptr;  // the error that says where it was
+  ShownStack stack;                     // of a crash or an abort
 };
 
-// Of the ranks that failed, or that had printed a fatal error when we stopped them. The earliest comes first.
-std::vector<Death> deaths_in(const JobModel& model);
+// `events` are those of the rank that it has not survived. The rank must have ended by itself.
+Exit classify_exit(const JobModel& model, const Seen<RankEnded>& end, const std::vector<const LogEvent*>& events);
 
-// For a rank that lives on: the uncaught error, if any, that its output ends in. `in_thread` is for one that ended only
-// a thread or a child process.
-std::optional<Verdict> last_uncaught_error(const JobModel& model, const RankStacks& rank, bool in_thread);
+// Where stacks are at hand, a message that blames another rank or the network counts as a time-out.
+MessageRole role_in_watched_job(const LogEvent& event);
 
 }  // namespace rankwatch

@@ -1,161 +1,101 @@
-// A run's records, folded into what the rules ask about. The live coordinator and `report` fold the same records.
+// A job's records, folded into what the rules ask about.
+//
+// The live coordinator, `report` and `explain` fold the same kinds of records with the same code. Records are raw
+// observations, and are classified here, so that a later release judges an old run with all that it knows. The model's
+// size depends on the job's size, and not on its length.
 #pragma once
 
-#include <algorithm>
-#include <memory>
-
-#include "common/records/gpus.h"
+#include "common/records/run_directory.h"
+#include "diagnostics/import/log_importer.h"
+#include "diagnostics/model/devices.h"
 #include "diagnostics/model/memory_curve.h"
-#include "diagnostics/model/timelines.h"
+#include "diagnostics/model/output.h"
+#include "diagnostics/model/profiles.h"
+#include "diagnostics/model/run_course.h"
+#include "diagnostics/model/stall_history.h"
 
 namespace rankwatch {
 
-template <typename Event>
-struct Seen {
-  Millis time{};
-  Node node = 0;
-  Event event;
+// What could be observed of the job. A rule asks this, and never where the records came from.
+struct Coverage {
+  bool progress = true;  // agents watched the job, so silence and stillness mean something
+  bool exits = true;     // the ranks' exit statuses are known
 };
 
-struct LogFindings;
+// What the nodes run the job with.
+struct JobSetup {
+  void fold(Origin origin, const Inventory& event) { inventories[event.topic][origin.node] = event.facts; }
+  void fold(Origin origin, const Limited& event) { limits.push_back({origin.time, origin.node, event}); }
+  void fold(Origin origin, const NcclSaid& event);
+  void fold(Origin origin, const NcclBenchmark& event) { nccl_benchmark = {origin.time, origin.node, event}; }
 
-struct NodeGpus {
-  Gpus state;
-  std::string problem;
+  std::map<std::string, std::map<Node, Environment>> inventories;
+  std::vector<Seen<Limited>> limits;
+  std::map<Node, std::set<std::string>> nccl_transports;
+  std::optional<Seen<NcclBenchmark>> nccl_benchmark;
 };
 
-struct NodeHealth {
-  Health first;
-  Health latest;
-};
+// The collective calls that ranks have left behind when they ended.
+struct FinalCalls {
+  void fold(Origin /*origin*/, const Dumped& event) { dumps[event.rank] = event.collectives; }
+  void fold(Origin /*origin*/, const LastCalls& event) { nccl[event.rank] = event.communicators; }
 
-struct Snapshot {
-  SnapshotAsked asked;
-  Millis time{};
-  std::map<Rank, RankStacks> ranks;
-  std::set<Node> with_stacks;
-  std::map<Node, NodeGpus> gpus;
-  std::map<Node, std::vector<Node>> unreachable;
-  std::optional<std::string> ras;
-
-  // Of a rank in `ranks`: its own, or those that stand for them.
-  [[nodiscard]] const RankStacks& processes_of(Rank rank) const {
-    return standing_for(rank, &RankStacks::processes_like);
-  }
-  [[nodiscard]] const std::vector<Collective>& collectives_of(Rank rank) const {
-    return standing_for(rank, &RankStacks::collectives_like).collectives;
-  }
-  [[nodiscard]] const RankStacks& standing_for(Rank rank, std::optional<Rank> RankStacks::*like) const {
-    const auto& own = ranks.at(rank);
-    return own.*like && ranks.contains(*(own.*like)) ? ranks.at(*(own.*like)) : own;
-  }
-  // The ranks, by the one whose processes stand for theirs.
-  [[nodiscard]] std::map<Rank, RankSet> kinds() const;
-
-  [[nodiscard]] bool is_complete() const {
-    return std::min({with_stacks.size(), gpus.size(), unreachable.size()}) >= asked.nodes.size();
-  }
+  std::map<Rank, std::vector<Collective>> dumps;
+  std::map<Rank, std::vector<Communicator>> nccl;
 };
 
 class JobModel {
  public:
-  explicit JobModel(Manifest run) : manifest{std::move(run)}, timelines{manifest.policy} {}
+  explicit JobModel(Manifest job);
 
   void add(const Record& record);
 
-  [[nodiscard]] int world_size() const { return static_cast<int>(node_of_rank_.size()); }
-  [[nodiscard]] Node node_of(Rank rank) const;
-  [[nodiscard]] std::set<Node> nodes_of(const RankSet& ranks) const;
-  [[nodiscard]] RankSet ranks_on(Node node) const;
-  [[nodiscard]] std::string host_of(Node node) const { return manifest.nodes.at(node).name(); }
-  // "n1, n2", "n1, n2, n3 and 5 more"
-  [[nodiscard]] std::string name_hosts(const std::set<Node>& nodes) const;
-  // "rank 3 on n2"
-  [[nodiscard]] std::string name_ranks_and_hosts(const RankSet& ranks) const;
-  // Null in a job without roles.
-  [[nodiscard]] const Role* role_of(Rank rank) const;
-  [[nodiscard]] bool serves(Rank rank) const { return role_of(rank) != nullptr && role_of(rank)->serves; }
-  // As far as its start and the snapshots tell.
-  [[nodiscard]] std::optional<Rank> rank_of(Node node, int pid) const;
-  // From NVML where the node has it, else from the snapshot, which may be null.
-  [[nodiscard]] NodeGpus gpus_on(Node node, const Snapshot* snapshot) const;
-  // One whose first process has said that it is about to die, and has not ended yet.
-  [[nodiscard]] bool has_dying_rank() const;
-  [[nodiscard]] const Snapshot* snapshot(int number) const;
-  // The latest that has stacks, or null.
-  [[nodiscard]] const Snapshot* last_snapshot(std::optional<Occasion> occasion = {}) const;
+  [[nodiscard]] const Policy& policy() const { return manifest.policy; }
 
   Manifest manifest;
-  std::shared_ptr<const LogFindings> logs;  // set where it comes from logs, and not from a run
-  Millis latest{};                          // the time of the last record
-
-  // These stop changing when the job fails or is told to stop: what follows is aftermath.
-  Millis now{};
+  Coverage coverage;
+  JobLayout layout;
+  RunCourse run;
   Timelines timelines;
+  StallHistory stalls;
+  SnapshotStore snapshots;
+  FinalCalls calls;
+  ProfileHistory profiles;
   MemoryCurves memory;
-  RankSet running;
-  std::set<Node> silent;
-  bool frozen = false;
-
-  std::optional<Launched> launched;
-  Millis launched_at{};
-  std::map<Rank, int> pids;
-  std::vector<Seen<Dying>> dying;
-  std::vector<Seen<RankEnded>> ends;
-  std::map<Rank, std::vector<Collective>> dumps;
-  std::map<Rank, std::vector<Communicator>> last_calls;
-  std::map<Node, std::set<std::string>> nccl_transports;
-  std::map<Rank, Strings> nccl_warnings;
-  std::optional<NcclBenchmark> nccl_benchmark;
-  std::map<Node, NodeHealth> health;
-  std::vector<Seen<Xid>> xids;              // the latest of each kind and GPU
-  std::vector<Seen<ProfileSummary>> paces;  // those that show steady work
-  std::vector<Seen<Limited>> limits;
-  std::map<std::string, std::map<Node, Environment>> inventories;
-  std::vector<Seen<StartFailed>> start_failures;
-  std::vector<Seen<NodeLost>> lost_nodes;
-  std::set<Node> silent_later;  // found silent or lost only after the failure
-  std::map<int, Snapshot> snapshots;
-  std::optional<Evicted> evicted;
-  std::optional<Stopping> stopping;
-  std::vector<int> passed_signals;
+  Devices devices;
+  OutputModel output;
+  JobSetup setup;
   Strings warnings;
-  std::optional<Ended> ended;
 
  private:
-  void fold(const Record& record, const Launched& event);
-  void fold(const Record& record, const StartFailed& event);
-  void fold(const Record& record, const RankStarted& event);
-  void fold(const Record& record, const RankGone& event);
-  void fold(const Record& record, const Dying& event);
-  void fold(const Record& record, const RankEnded& event);
-  void fold(const Record& record, const Dumped& event);
-  void fold(const Record& record, const ProfileSummary& event);
-  void fold(const Record& record, const Limited& event);
-  void fold(const Record& record, const Inventory& event);
-  void fold(const Record& record, const Counters& event);
-  void fold(const Record& record, const StackPoll& event);
-  void fold(const Record& record, const SnapshotAsked& event);
-  void fold(const Record& record, const Stacks& event);
-  void fold(const Record& record, const GpuState& event);
-  void fold(const Record& record, const Reach& event);
-  void fold(const Record& record, const Health& event);
-  void fold(const Record& record, const Xid& event);
-  void fold(const Record& record, const LastCalls& event);
-  void fold(const Record& record, const NcclSaid& event);
-  void fold(const Record& record, const RasAnswer& event);
-  void fold(const Record& record, const NcclBenchmark& event);
-  void fold(const Record& record, const NodeSilent& event);
-  void fold(const Record& record, const NodeBack& event);
-  void fold(const Record& record, const NodeLost& event);
-  void fold(const Record& record, const Evicted& event);
-  void fold(const Record& record, const Stopping& event);
-  void fold(const Record& record, const SignalPassed& event);
-  void fold(const Record& record, const Warning& event);
-  void fold(const Record& record, const Ended& event);
+  // Events that concern one part go to its `fold`. These concern several, or depend on the run's phase.
+  void apply(const Record& record, const Launched& event);
+  void apply(const Record& record, const RankEnded& event);
+  void apply(const Record& record, const NodeBack& event);
+  void apply(const Record& record, const NodeLost& event);
+  void apply(const Record& record, const Counters& event);
+  void apply(const Record& record, const StackPoll& event);
+  void apply(const Record& record, const ProfileSummary& event);
+  void apply(const Record& record, const Limited& event);
+  void apply(const Record& record, const Stacks& event);
+  void apply(const Record& record, const Health& event);
+  void apply(const Record& record, const Xid& event);
+  void apply(const Record& record, const PrintedXid& event);
+  void apply(const Record& record, const Printed& event);
+  void apply(const Record& record, const NcclSaid& event);
+  void apply(const Record& record, const Warning& event);
+  template <typename Event>
+  void apply(const Record& /*record*/, const Event& /*event*/) {}
 
-  std::vector<Node> node_of_rank_;
-  std::map<std::pair<Node, int>, Rank> rank_of_pid_;
+  template <typename Event>
+  void fold_into_parts(const Record& record, const Event& event);
+  void import_kept_errors(const Record& record, Rank rank, Stream stream, const std::string& text);
+
+  OwnPackages packages_;
+  std::map<Rank, std::string> kept_warnings_;
 };
+
+// The model of a job that is known only by its logs.
+JobModel model_of(const ImportedLogs& logs);
 
 }  // namespace rankwatch

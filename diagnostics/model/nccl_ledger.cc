@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cstdlib>
 #include <tuple>
+#include <utility>
 
 #include "common/base/strf.h"
+#include "diagnostics/model/job_model.h"
 
 namespace rankwatch {
 namespace {
@@ -25,9 +27,9 @@ bool agree(const NcclCall& a, const NcclCall& b) {
   return a == b || (a.call == b.call && !contains(a.call, "Reduce") && bytes(a) == bytes(b) && bytes(a) != 0);
 }
 
-std::string name_at(const std::string& group, const Communicator& calls, std::int64_t sequence) {
+AwaitedCall name_at(const std::string& group, const Communicator& calls, std::int64_t sequence) {
   const auto* call = call_at(calls, sequence);
-  return name_collective({.group = group, .sequence = sequence, .call = call != nullptr ? call->call : "collective"});
+  return awaited_call({.group = group, .sequence = sequence, .call = call != nullptr ? call->call : ""});
 }
 
 PeerCalls calls_with(const Communicator& calls, int peer) {
@@ -38,16 +40,20 @@ PeerCalls calls_with(const Communicator& calls, int peer) {
 
 }  // namespace
 
-NcclLedger::NcclLedger(const JobModel& model, const Snapshot* snapshot) {
-  for (const auto& [rank, communicators] : model.last_calls) add(rank, communicators, model.world_size());
+// A snapshot reaches further back than a poll. But after a time-out the watchdog closes the communicator and the ranks
+// go on, so then the polls before it say most.
+NcclLedger::NcclLedger(const JobModel& model, const Snapshot* snapshot, const Stall* stall)
+    : counts_closed_{stall != nullptr && stall->timed_out} {
+  const int world_size = model.layout.world_size();
+  const auto add_polls = [&] {
+    for (const auto& [rank, state] : stall->states) add(rank, state->communicators, world_size);
+  };
+  if (counts_closed_) add_polls();
+  for (const auto& [rank, communicators] : model.calls.nccl) add(rank, communicators, world_size);
   if (snapshot != nullptr) {
-    for (const auto& [rank, stacks] : snapshot->ranks) add(rank, stacks.communicators, model.world_size());
+    for (const auto& [rank, stacks] : snapshot->ranks) add(rank, stacks.communicators, world_size);
   }
-  for (const Rank rank : model.running) {
-    const auto& state = model.timelines.of(rank);
-    if (state.polled && state.polled_at >= model.timelines.last_traffic())
-      add(rank, state.polled->communicators, model.world_size());
-  }
+  if (stall != nullptr) add_polls();
   for (const auto& [id, group] : groups_) {
     if (mismatch_.empty() && group.is_countable) find_mismatch(group);
   }
@@ -121,7 +127,7 @@ std::optional<NcclLedger::Pending> NcclLedger::pending(Rank rank) const {
   };
   for (const auto& own : *ranks_.at(rank)) {
     const auto& group = groups_.at(own.id);
-    if (own.closed || !group.is_countable) continue;
+    if ((own.closed && !counts_closed_) || !group.is_countable) continue;
     // Those that are furthest behind hold up the first call that has not ended.
     for (auto other = group.furthest_behind.begin();
          own.launched > group.fewest && other != group.furthest_behind.end(); ++other)
@@ -130,14 +136,14 @@ std::optional<NcclLedger::Pending> NcclLedger::pending(Rank rank) const {
       const auto peer = group.members.find(ours.peer);
       if (peer == group.members.end() || peer->second.calls->has_more_peers) continue;
       const auto theirs = calls_with(*peer->second.calls, own.rank);
-      if (ours.receives > theirs.sends) add(peer->second.rank, [] { return "Recv"; });
-      if (ours.sends > theirs.receives) add(peer->second.rank, [] { return "Send"; });
+      if (ours.receives > theirs.sends) add(peer->second.rank, [] { return AwaitedCall{"Recv"}; });
+      if (ours.sends > theirs.receives) add(peer->second.rank, [] { return AwaitedCall{"Send"}; });
     }
   }
   return found.awaited.empty() ? std::nullopt : std::optional{found};
 }
 
-std::optional<std::string> NcclLedger::common_call(const RankSet& ranks) const {
+std::optional<AwaitedCall> NcclLedger::common_call(const RankSet& ranks) const {
   const Communicator* busiest = nullptr;
   for (const Rank rank : ranks) {
     if (!ranks_.contains(rank) || pending(rank) || disagrees(rank)) return std::nullopt;

@@ -1,22 +1,18 @@
 // The ranks' NCCL calls, lined up by communicator.
 #pragma once
 
-#include <map>
-#include <optional>
-#include <vector>
-
 #include "diagnostics/model/collectives.h"
-#include "diagnostics/model/job_model.h"
+#include "diagnostics/model/stall.h"
 
 namespace rankwatch {
 
 class NcclLedger {
  public:
-  // From the last polls and the ranks that have ended. A snapshot, which may be null, reaches further back.
-  NcclLedger(const JobModel& model, const Snapshot* snapshot);
+  // From the ranks that have ended, the snapshot and the stall's polls. The last two may be null.
+  NcclLedger(const JobModel& model, const Snapshot* snapshot, const Stall* stall);
 
   struct Pending {
-    std::string call;
+    AwaitedCall call;
     RankSet awaited;
   };
 
@@ -25,8 +21,8 @@ class NcclLedger {
   // The first collective on which members disagree, the smallest side first. Empty if there is none.
   [[nodiscard]] const std::vector<Collectives::Side>& mismatch() const { return mismatch_; }
   [[nodiscard]] bool disagrees(Rank rank) const;
-  // The latest collective, such as "AllReduce #46", if every one of the ranks has launched all that its peers have.
-  [[nodiscard]] std::optional<std::string> common_call(const RankSet& ranks) const;
+  // The latest collective, if every one of the ranks has launched all that its peers have.
+  [[nodiscard]] std::optional<AwaitedCall> common_call(const RankSet& ranks) const;
 
  private:
   struct Member {
@@ -48,6 +44,7 @@ class NcclLedger {
   std::map<std::string, Group> groups_;
   std::map<Rank, const std::vector<Communicator>*> ranks_;
   std::vector<Collectives::Side> mismatch_;
+  bool counts_closed_ = false;
 };
 
 }  // namespace rankwatch

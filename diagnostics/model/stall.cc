@@ -3,11 +3,10 @@
 #include <algorithm>
 
 #include "common/base/strf.h"
-#include "diagnostics/model/gpu_problems.h"
-#include "diagnostics/model/nccl_ledger.h"
+#include "diagnostics/knowledge/library_calls.h"
+#include "diagnostics/model/job_model.h"
+#include "diagnostics/model/stacks/rank_state.h"
 #include "diagnostics/model/wait_graph.h"
-#include "diagnostics/rules/gpu_evidence.h"
-#include "diagnostics/verdict/verdict.h"
 
 namespace rankwatch {
 namespace {
@@ -19,32 +18,29 @@ constexpr int kBusyGpuPercent = 5;
 // How sure it is that a rank waits for others.
 enum class Tier { not_waiting, perhaps, probably, surely };
 
-const Snapshot* snapshot_of_stall(const JobModel& model) {
-  const auto* snapshot = model.last_snapshot(Occasion::stall);
-  return snapshot != nullptr && snapshot->time >= model.timelines.last_moved() ? snapshot : nullptr;
+void add_state(Stall& stall, const JobModel& model, Rank rank, std::shared_ptr<const RankState> state) {
+  if (auto peers = model.timelines.peers_of(*state); !peers.empty()) stall.peers[rank] = std::move(peers);
+  stall.states[rank] = std::move(state);
 }
 
 class StallFinder {
  public:
-  explicit StallFinder(const JobModel& model)
+  StallFinder(const JobModel& model, Stall stall, std::optional<Rank> gave_up)
       : model_{model},
-        policy_{model.manifest.policy},
-        stall_{.since = model.timelines.last_moved(),
-               .lasted = model.now - model.timelines.last_moved(),
-               .limit = policy_.hang_timeout,
-               .snapshot = snapshot_of_stall(model)},
-        nccl_{model, stall_.snapshot} {}
+        policy_{model.policy()},
+        now_{model.run.now},
+        gave_up_{gave_up},
+        stall_{std::move(stall)},
+        snapshot_{snapshot_of(model, stall_)},
+        nccl_{model, snapshot_, &stall_} {}
 
   std::optional<Stall> find() {
-    std::map<Tier, RankSet> tiers;
-    for (const Rank rank : model_.running) {
-      const auto& state = model_.timelines.of(rank);
-      if (!state.polled || state.polled_at <= stall_.since || !state.rates_since(stall_.since)) return std::nullopt;
-      (state.polled->unreadable ? stall_.unread : tiers[tier_of(rank)]).insert(rank);
-    }
+    auto tiers = tiers_of_ranks();
     set_idle_servers_aside(tiers);
     if (tiers.empty()) return std::nullopt;
 
+    // The ranks that are least sure to wait are the suspects, and the others wait for them. If all are equally sure,
+    // either all wait or none does.
     const auto& [lowest, lowest_ranks] = *tiers.begin();
     const Tier highest = tiers.rbegin()->first;
     for (const auto& [tier, ranks] : tiers) {
@@ -52,133 +48,146 @@ class StallFinder {
         stall_.waiters.insert(ranks.begin(), ranks.end());
     }
     stall_.surely_waiting = highest == Tier::surely;
+    // A few ranks that only seem to wait are not enough to accuse the many.
     if (lowest < highest && !stall_.surely_waiting && stall_.waiters.size() < lowest_ranks.size())
       stall_.waiters.clear();
     if (stall_.waiters.empty()) return without_waiters();
 
     RankSet others = lowest < highest ? lowest_ranks : stall_.unread;
-    stall_.suspects = WaitGraph{model_, stall_.waiters, stall_.snapshot}.awaited_among(others);
+    stall_.suspects = WaitGraph{stall_, Collectives{model_, snapshot_}, nccl_}.awaited_among(others);
     // A server that serves no one looks the same as a stuck one, so it is blamed only if no other rank can be.
-    if (!std::all_of(stall_.suspects.begin(), stall_.suspects.end(), [&](Rank rank) { return model_.serves(rank); }))
-      std::erase_if(stall_.suspects, [&](Rank rank) { return model_.serves(rank); });
-    // Whoever else is at work may yet release the rest. Ranks that surely wait may spin, but do no work.
+    if (!all_serve(stall_.suspects))
+      std::erase_if(stall_.suspects, [&](Rank rank) { return model_.layout.serves(rank); });
+
+    // Any other rank that is at work may yet release the waiters, so all of them count for the time-out.
     others.insert(stall_.unread.begin(), stall_.unread.end());
-    judge(others.empty() ? stall_.waiters : others);
-    if (others.empty() && stall_.surely_waiting && stall_.activity == Activity::computing && !are_alike(stall_.waiters))
-      stall_.activity = Activity::blocked;
-    if (others.empty() && stall_.activity == Activity::computing && all_wait_in_nccl())
+    judge_activity(others.empty() ? stall_.waiters : others);
+    if (others.empty() && stall_.activity == Activity::computing && waiters_only_spin())
       stall_.activity = Activity::blocked;
     if (stall_.activity == Activity::computing) stall_.limit = policy_.busy_timeout;
-    return stall_;
+    return std::move(stall_);
   }
 
  private:
-  [[nodiscard]] const RankState& state_of_rank(Rank rank) const { return model_.timelines.of(rank).last_state(); }
+  [[nodiscard]] const RankState& state_of(Rank rank) const { return stall_.state_of(rank); }
+
+  [[nodiscard]] bool all_serve(const RankSet& ranks) const {
+    return std::all_of(ranks.begin(), ranks.end(), [&](Rank rank) { return model_.layout.serves(rank); });
+  }
+
+  std::map<Tier, RankSet> tiers_of_ranks() {
+    for (const auto& [rank, state] : stall_.states) {
+      if (may_poll_memory(rank)) ++pollers_[state->own_frames.front().function];
+    }
+    std::map<Tier, RankSet> tiers;
+    for (const auto& [rank, state] : stall_.states)
+      (state->unreadable ? stall_.unread : tiers[tier_of(rank)]).insert(rank);
+    return tiers;
+  }
 
   // Waiting is a server's job. It counts only once a rank that must finish waits too.
   void set_idle_servers_aside(std::map<Tier, RankSet>& tiers) const {
-    for (auto tier = tiers.lower_bound(Tier::perhaps); tier != tiers.end(); ++tier) {
-      if (!std::all_of(tier->second.begin(), tier->second.end(), [&](Rank rank) { return model_.serves(rank); }))
-        return;
-    }
-    tiers.erase(tiers.lower_bound(Tier::perhaps), tiers.end());
+    const auto first = tiers.lower_bound(Tier::perhaps);
+    if (std::all_of(first, tiers.end(), [&](const auto& tier) { return all_serve(tier.second); }))
+      tiers.erase(first, tiers.end());
   }
 
   [[nodiscard]] bool stays_in_place(Rank rank) const {
-    const auto& state = model_.timelines.of(rank);
-    return state.in_place_since < state.polled_at &&
-           state.in_place_since <= model_.now - std::min(stall_.lasted, policy_.hang_timeout) / 2;
+    const auto& span = model_.timelines.of(rank).latest();
+    return span.from < span.until && span.from <= now_ - std::min(stall_.lasted, policy_.hang_timeout) / 2;
   }
 
-  [[nodiscard]] bool are_alike(const RankSet& ranks) const {
-    return std::all_of(ranks.begin(), ranks.end(),
-                       [&](Rank rank) { return state_of_rank(rank).call == state_of_rank(*ranks.begin()).call; });
-  }
-
-  [[nodiscard]] bool spins_with_others(Rank rank) const {
-    const auto spins_here = [&](Rank other) {
-      const auto& polled = state_of_rank(other);
-      return polled.shared_memory && !polled.sleep && !polled.own_frames.empty() &&
-             polled.own_frames.front().function == state_of_rank(rank).own_frames.front().function;
-    };
-    return !state_of_rank(rank).own_frames.empty() && spins_here(rank) &&
-           std::count_if(model_.running.begin(), model_.running.end(), spins_here) > 1;
+  // On a GPU, ranks share memory and compute alike while all is well.
+  [[nodiscard]] bool may_poll_memory(Rank rank) const {
+    const auto& state = state_of(rank);
+    return state.shared_memory && !state.own_frames.empty() && (!state.sleep || state.wait == Wait::napping) &&
+           !model_.timelines.of(rank).has_cuda && stays_in_place(rank);
   }
 
   [[nodiscard]] bool is_held_by_nccl(Rank rank) const { return nccl_.disagrees(rank) || nccl_.pending(rank); }
 
-  // Their spinning is then no work. A GPU that draws power for it may be in a long kernel after all.
-  [[nodiscard]] bool all_wait_in_nccl() const {
+  // Whether the CPU time of ranks that all wait is spinning. Otherwise they may be in one long transfer or kernel.
+  [[nodiscard]] bool waiters_only_spin() const {
     const auto& ranks = stall_.waiters;
+    const auto in_same_call = [&](Rank rank) { return state_of(rank).call == state_of(*ranks.begin()).call; };
+    if (stall_.surely_waiting && !std::all_of(ranks.begin(), ranks.end(), in_same_call)) return true;
     if (std::any_of(ranks.begin(), ranks.end(), [&](Rank rank) { return is_held_by_nccl(rank); })) return true;
     return nccl_.common_call(ranks) && std::all_of(ranks.begin(), ranks.end(), [&](Rank rank) {
-             return state_of_rank(rank).wait == Wait::device && !uses_gpu(rank, is_under_load);
+             return state_of(rank).wait == Wait::device && !uses_gpu(rank, is_under_load);
            });
   }
 
   [[nodiscard]] Tier tier_of(Rank rank) const {
-    const auto& polled = state_of_rank(rank);
-    // On a GPU, ranks share memory and compute alike while all is well.
+    const auto& state = state_of(rank);
+    if (model_.layout.world_size() == 1 || state.stopped) return Tier::not_waiting;
+    if (rank == gave_up_) return Tier::surely;
     const bool in_place = stays_in_place(rank);
-    const bool may_poll = in_place && !model_.timelines.of(rank).has_cuda;
-    if (model_.world_size() == 1 || polled.stopped) return Tier::not_waiting;
-    if (in_place && (polled.sleep || polled.wait == Wait::device) && is_held_by_nccl(rank)) return Tier::surely;
-    switch (polled.wait) {
+    // Two polls must agree before a job is called hung. One is enough to say whom a GPU waits for.
+    const bool needs_one_poll = state.wait == Wait::device && (gave_up_ || stall_.lasted < policy_.hang_timeout / 2);
+    if ((needs_one_poll || (in_place && (state.sleep || state.wait == Wait::device))) && is_held_by_nccl(rank))
+      return Tier::surely;
+    // Ranks that poll the memory which they share are in one function, and their variables do not change.
+    const bool polls_with_others = may_poll_memory(rank) && pollers_.at(state.own_frames.front().function) > 1;
+    switch (state.wait) {
       case Wait::collective:
       case Wait::point_to_point:
       case Wait::rendezvous:
       case Wait::local_peer:
         return Tier::surely;
       case Wait::socket:
-        if (model_.timelines.peers_of(polled).empty()) return Tier::not_waiting;
-        return polled.sleep && polled.sleep->on_listener ? Tier::probably : Tier::surely;
+        if (!stall_.peers.contains(rank)) return Tier::not_waiting;
+        return state.sleep && state.sleep->on_listener ? Tier::probably : Tier::surely;
       case Wait::device:
       case Wait::indirect:
-        return in_place ? Tier::probably : Tier::not_waiting;
+        return in_place || gave_up_ ? Tier::probably : Tier::not_waiting;
       case Wait::polling:
-        return may_poll ? Tier::probably : Tier::not_waiting;
+        return in_place && !model_.timelines.of(rank).has_cuda ? Tier::probably : Tier::not_waiting;
       case Wait::napping:
-        return may_poll ? Tier::perhaps : Tier::not_waiting;
+        if (polls_with_others) return Tier::probably;
+        return may_poll_memory(rank) ? Tier::perhaps : Tier::not_waiting;
       case Wait::none:
         break;
     }
-    return may_poll && spins_with_others(rank) ? Tier::perhaps : Tier::not_waiting;
+    return polls_with_others ? Tier::perhaps : Tier::not_waiting;
   }
 
   [[nodiscard]] bool uses_gpu(Rank rank, bool (*test)(const Gpu&)) const {
-    const Node node = model_.node_of(rank);
-    const auto gpus = model_.gpus_on(node, stall_.snapshot).state.gpus;
+    const Node node = model_.layout.node_of(rank);
+    const auto gpus = model_.devices.gpus_on(node, snapshot_).state.gpus;
     return std::any_of(gpus.begin(), gpus.end(),
-                       [&](const Gpu& gpu) { return test(gpu) && users_of(model_, node, gpu).contains(rank); });
+                       [&](const Gpu& gpu) { return test(gpu) && users_of(model_.layout, node, gpu).contains(rank); });
   }
 
   // A rank that waits for a GPU which is gone will not be woken by it.
   [[nodiscard]] bool keeps_gpu_busy(Rank rank) const {
-    if (state_of_rank(rank).wait == Wait::device) return !uses_gpu(rank, [](const Gpu& gpu) { return gpu.lost; });
+    if (state_of(rank).wait == Wait::device) return !uses_gpu(rank, [](const Gpu& gpu) { return gpu.lost; });
     return uses_gpu(rank, [](const Gpu& gpu) { return gpu.utilization_percent >= kBusyGpuPercent; });
   }
 
-  // Over the hang time-out, and over the last moments: a rank that has just woken is not to be ended.
+  // The higher of its rates over the hang time-out and over the last moments, so that a rank that has just woken is not
+  // ended.
   [[nodiscard]] Rates rates_of(Rank rank) const {
-    const auto& state = model_.timelines.of(rank);
-    const auto since = [&](Millis span) { return state.rates_since(std::max(stall_.since, model_.now - span)); };
-    const auto lately = since(4 * sample_interval(policy_));
+    const auto& timeline = model_.timelines.of(rank);
+    const auto over = [&](Millis span) { return timeline.rates_since(std::max(stall_.since, now_ - span)); };
+    const auto lately = over(4 * sample_interval(policy_));
     // Without fresh counters nothing shows that it is idle.
-    const auto whole = since(std::max(policy_.hang_timeout, 4 * sample_interval(policy_))).value_or(Rates{.cpu = 1});
+    const auto whole = over(std::max(policy_.hang_timeout, 4 * sample_interval(policy_))).value_or(Rates{.cpu = 1});
     return {.cpu = std::max(whole.cpu, lately.value_or(whole).cpu),
             .io = std::max(whole.io, lately.value_or(whole).io)};
   }
 
   [[nodiscard]] Activity activity_of(Rank rank, const Rates& rates) const {
-    const auto& polled = state_of_rank(rank);
-    if (polled.stopped) return Activity::stopped;
+    const auto& state = state_of(rank);
+    if (state.stopped) return Activity::stopped;
     if (rates.io > kWorkingBytes) return Activity::working;
+    // A rank that waits for its GPU spins, so its CPU time is not progress.
     const bool computes =
-        (rates.cpu > kComputingCores && polled.wait != Wait::device) || polled.flushing || keeps_gpu_busy(rank);
+        (rates.cpu > kComputingCores && state.wait != Wait::device) || state.flushing || keeps_gpu_busy(rank);
     return computes ? Activity::computing : Activity::blocked;
   }
 
-  void judge(const RankSet& ranks) {
+  // The stall gets the activity of the most active rank.
+  void judge_activity(const RankSet& ranks) {
     stall_.activity = Activity::stopped;
     for (const Rank rank : ranks) {
       const auto rates = rates_of(rank);
@@ -188,56 +197,134 @@ class StallFinder {
     }
   }
 
-  // With no one waiting, only stillness itself can tell: a quiet job of independent ranks may be healthy.
+  // With no rank waiting for another, only stillness itself can tell: a quiet job of independent ranks may be healthy.
   std::optional<Stall> without_waiters() {
     if (!stall_.unread.empty()) return std::nullopt;
-    judge(model_.running);
-    auto workers = model_.running;
-    std::erase_if(workers, [&](Rank rank) { return model_.serves(rank); });
+    judge_activity(model_.run.running);
+    auto workers = model_.run.running;
+    std::erase_if(workers, [&](Rank rank) { return model_.layout.serves(rank); });
     if (stall_.activity > Activity::blocked || workers.empty()) return std::nullopt;
 
     Millis in_place = stall_.since;
     Millis asleep = stall_.since;
     bool ends_by_itself = false;
     for (const Rank rank : workers) {
-      const auto& state = model_.timelines.of(rank);
-      const auto& polled = state_of_rank(rank);
-      if (polled.stopped) continue;
+      const auto& timeline = model_.timelines.of(rank);
+      const auto& state = state_of(rank);
+      if (state.stopped) continue;
       // Without local variables to compare, one pass of a loop looks like the next.
-      const bool has_locals = !polled.own_frames.empty() && polled.own_frames.front().module.empty();
-      in_place = std::max(in_place, has_locals ? state.in_place_since : state.asleep_since);
-      asleep = std::max(asleep, state.asleep_since);
-      ends_by_itself |=
-          polled.next_timer && model_.now - state.asleep_since + *polled.next_timer < policy_.busy_timeout;
+      const bool has_locals = !state.own_frames.empty() && state.own_frames.front().module.empty();
+      in_place = std::max(in_place, has_locals ? timeline.latest().from : timeline.asleep_since);
+      asleep = std::max(asleep, timeline.asleep_since);
+      ends_by_itself |= state.next_timer && now_ - timeline.asleep_since + *state.next_timer < policy_.busy_timeout;
     }
-    const bool is_still =
-        !ends_by_itself && model_.now - asleep >= std::min(policy_.hang_timeout, model_.now - in_place) / 2;
-    // The first look comes a little after the job fell quiet.
+    // Ranks that sleep without a timer get the hang time-out. Those that wake now and then get the busy one.
+    const bool is_still = !ends_by_itself && now_ - asleep >= std::min(policy_.hang_timeout, now_ - in_place) / 2;
     const auto since = is_still ? asleep : in_place;
+    // The first poll comes a little after the job fell quiet, and that delay is not movement.
     if (since > stall_.since + poll_interval(policy_) + 2 * sample_interval(policy_)) stall_.since = since;
-    stall_.lasted = model_.now - stall_.since;
+    stall_.lasted = now_ - stall_.since;
     stall_.limit = is_still ? policy_.hang_timeout : policy_.busy_timeout;
     stall_.suspects = workers;
-    if (stall_.snapshot != nullptr && stall_.snapshot->time < stall_.since) stall_.snapshot = nullptr;
-    return since < model_.now - poll_interval(policy_) ? std::optional{stall_} : std::nullopt;
+    if (since >= now_ - poll_interval(policy_)) return std::nullopt;
+    return std::move(stall_);
   }
 
   const JobModel& model_;
   const Policy& policy_;
+  Millis now_;
+  std::optional<Rank> gave_up_;
   Stall stall_;
+  const Snapshot* snapshot_;
   NcclLedger nccl_;
+  std::map<std::string, int> pollers_;  // how many ranks may poll shared memory, by their innermost function
 };
 
+// What a rank waited in before its time-out: the call that its traceback shows, else the last wait that a poll saw.
+std::shared_ptr<const RankState> state_before_complaint(const JobModel& model, Rank rank, const Frames& traceback) {
+  const auto found = library_wait(traceback, true);
+  const auto& spans = model.timelines.of(rank).spans;
+  const auto waiting = std::find_if(spans.rbegin(), spans.rend(), [&](const Span& span) {
+    return span.state->wait != Wait::none &&
+           (traceback.empty() || place_of(span.state->own_frames) == place_of(own_frames(traceback)));
+  });
+  auto state =
+      waiting != spans.rend()
+          ? *waiting->state
+          : RankState{.rank = rank, .wait = found.wait, .call = found.call, .own_frames = own_frames(traceback)};
+  state.communicators.clear();
+  return std::make_shared<const RankState>(std::move(state));
+}
+
 }  // namespace
+
+const RankState& Stall::state_of(Rank rank) const {
+  static const RankState blank;
+  const auto found = states.find(rank);
+  return found != states.end() ? *found->second : blank;
+}
 
 std::string Stall::identity() const {
   return strf("{} {}{}", since.count(), name_of(activity),
               activity == Activity::computing && is_overdue() ? " overdue" : "");
 }
 
-std::optional<Stall> find_stall(const JobModel& model) {
-  if (model.running.empty() || !model.silent.empty()) return std::nullopt;
-  return StallFinder{model}.find();
+std::optional<Stall> find_stall(const JobModel& model, std::optional<Rank> gave_up) {
+  if (model.run.running.empty() || !model.run.silent.empty()) return std::nullopt;
+  const auto since = model.timelines.last_moved();
+  Stall stall{.since = since,
+              .lasted = model.run.now - since,
+              .timed_out = gave_up.has_value(),
+              .limit = model.policy().hang_timeout};
+  for (const Rank rank : model.run.running) {
+    const auto& timeline = model.timelines.of(rank);
+    if (timeline.latest().until <= since || !timeline.rates_since(since)) return std::nullopt;
+    add_state(stall, model, rank, timeline.latest().state);
+  }
+  auto found = StallFinder{model, std::move(stall), gave_up}.find();
+  return found && gave_up && found->waiters.empty() ? std::nullopt : found;
+}
+
+std::optional<Stall> stall_in(const JobModel& model, const Snapshot& snapshot,
+                              const std::map<Rank, Frames>& complainers) {
+  Stall stall{.since = std::min(model.timelines.last_moved(), snapshot.time),
+              .surely_waiting = true,
+              .timed_out = true,
+              .limit = model.policy().hang_timeout};
+  for (const auto& [rank, traceback] : complainers) {
+    add_state(stall, model, rank, state_before_complaint(model, rank, traceback));
+    stall.waiters.insert(rank);
+  }
+  RankSet others;
+  for (const auto& [shown, alike] : snapshot.kinds()) {
+    auto state = state_of_rank(snapshot.ranks.at(shown));
+    state.communicators.clear();
+    for (const Rank rank : alike) {
+      if (complainers.contains(rank)) continue;
+      state.rank = rank;
+      add_state(stall, model, rank, std::make_shared<const RankState>(state));
+      if (is_library_wait(state.wait) || state.wait == Wait::device || stall.peers.contains(rank)) {
+        stall.waiters.insert(rank);
+      } else if (!state.own_frames.empty()) {
+        others.insert(rank);
+      }
+    }
+  }
+  stall.suspects =
+      WaitGraph{stall, Collectives{model, &snapshot}, NcclLedger{model, &snapshot, &stall}}.awaited_among(others);
+  if (stall.suspects.empty()) return std::nullopt;
+  const auto& first = stall.state_of(*stall.suspects.begin());
+  stall.activity = first.sleep ? Activity::blocked : Activity::computing;
+  if (first.stopped) stall.activity = Activity::stopped;
+  return stall;
+}
+
+const Snapshot* snapshot_of(const JobModel& model, const Stall& stall) {
+  const auto* own = model.snapshots.last(Occasion::stall);
+  if (own != nullptr && own->time >= stall.since) return own;
+  return model.run.is_over() || stall.timed_out
+             ? model.snapshots.first_since(stall.since + stall.lasted, Occasion::failure)
+             : nullptr;
 }
 
 }  // namespace rankwatch

@@ -1,28 +1,32 @@
 #include "diagnostics/model/timelines.h"
 
-#include <algorithm>
-#include <utility>
-
+#include "diagnostics/knowledge/library_calls.h"
 #include "diagnostics/model/stacks/frames.h"
 
 namespace rankwatch {
 namespace {
 
 constexpr double kGpuJobChatter = 1024;   // bytes a second: NCCL's keep-alive messages stay below this
-constexpr std::uint64_t kStrayWakes = 4;  // signals and the like
+constexpr std::uint64_t kStrayWakes = 4;  // from signals and the like
+constexpr std::size_t kKeptSpans = 3;
 
-bool is_same_place(const RankState& before, const RankState& after) {
-  // A polling loop goes round within its function; its callers stand still.
-  const auto place = [](const RankState& polled) {
-    const auto& own = polled.own_frames;
-    const auto loop =
-        std::find_if(own.begin(), own.end(), [&](const Frame& frame) { return frame.function == polled.call; });
-    return place_of(polled.wait == Wait::polling && loop != own.end() ? Frames{loop + 1, own.end()} : own, true);
-  };
-  return before.wait == after.wait && before.call == after.call && place(before) == place(after);
+// A rank that shares memory with others may wait for them in a loop of its own, such as `while flag[0] < step: pass`.
+// It is then found on any line of that loop, while its variables and its callers stay the same.
+bool may_poll_memory(const RankState& state) {
+  return state.shared_memory && !state.own_frames.empty() &&
+         (state.wait == Wait::none || state.wait == Wait::napping || state.wait == Wait::polling);
 }
 
-// A thread that sleeps until its peers answer, and has woken, has had an answer.
+bool is_same_place(const RankState& before, const RankState& after) {
+  if (!may_poll_memory(before) || !may_poll_memory(after))
+    return before.wait == after.wait && before.call == after.call &&
+           place_of(before.own_frames, true) == place_of(after.own_frames, true);
+  auto frames = before.own_frames;
+  frames.front().line = after.own_frames.front().line;
+  return place_of(frames, true) == place_of(after.own_frames, true);
+}
+
+// A thread that sleeps until its peers answer, and has woken more often than its timer explains, has had an answer.
 bool was_answered(const RankState& before, const RankState& after, Millis elapsed) {
   if (!before.sleep || !after.sleep || after.wait == Wait::rendezvous) return false;
   const auto timeout =
@@ -31,6 +35,7 @@ bool was_answered(const RankState& before, const RankState& after, Millis elapse
   return timeout > 1ms && after.wakes > before.wakes + kStrayWakes + by_timer;
 }
 
+// A rank leaves a wait for other ranks only when they have done their part.
 bool shows_movement(const RankState& before, const RankState& after, Millis elapsed) {
   if (before.shared_memory && after.shared_memory && *before.shared_memory != *after.shared_memory) return true;
   if (after.stopped || !(is_library_wait(before.wait) || before.wait == Wait::local_peer)) return false;
@@ -42,14 +47,10 @@ bool shows_movement(const RankState& before, const RankState& after, Millis elap
 Millis sample_interval(const Policy& policy) { return std::clamp<Millis>(policy.hang_timeout / 10, 200ms, 2s); }
 Millis poll_interval(const Policy& policy) { return std::clamp<Millis>(policy.hang_timeout / 6, 300ms, 15s); }
 
-bool is_library_wait(Wait wait) {
-  return wait == Wait::collective || wait == Wait::point_to_point || wait == Wait::rendezvous;
-}
-
 std::optional<Rates> RankTimeline::rates_since(Millis start) const {
-  const auto rates_in = [&](const std::deque<Reading>& readings) -> std::optional<Rates> {
+  const auto rates_in = [&](const std::deque<Totals>& readings) -> std::optional<Rates> {
     const auto first =
-        std::find_if(readings.begin(), readings.end(), [&](const Reading& reading) { return reading.time >= start; });
+        std::find_if(readings.begin(), readings.end(), [&](const Totals& reading) { return reading.time >= start; });
     if (first == readings.end() || first->time == readings.back().time) return std::nullopt;
     // Counters fall when a child leaves the rank, so only the rises are added up.
     Rates rates;
@@ -60,82 +61,97 @@ std::optional<Rates> RankTimeline::rates_since(Millis start) const {
     }
     return rates;
   };
-  auto rates = rates_in(counters_);
-  if (rates) rates->cpu = std::max(0.0, rates->cpu - rates_in(library_counters_).value_or(Rates{}).cpu);
+  auto rates = rates_in(totals_);
+  if (rates) rates->cpu = std::max(0.0, rates->cpu - rates_in(library_totals_).value_or(Rates{}).cpu);
   return rates;
 }
 
-const RankState& RankTimeline::last_state() const {
-  static const RankState none;
-  return polled ? *polled : none;
+const Span& RankTimeline::latest() const {
+  static const Span none{.state = std::make_shared<RankState>()};
+  return spans.empty() ? none : spans.back();
 }
 
-void Timelines::remember(std::deque<RankTimeline::Reading>& readings, const RankTimeline::Reading& reading) const {
+void Timelines::remember(std::deque<RankTimeline::Totals>& readings, const RankTimeline::Totals& reading) const {
   readings.push_back(reading);
   while (readings.front().time < reading.time - memory_) readings.pop_front();
 }
 
-void Timelines::add(Millis time, const Counters& sample) {
-  for (const auto& counters : sample.ranks) {
-    for (const auto connection : counters.opened) holders_[connection].insert(counters.rank);
+// PyTorch's store talks on the master port whether or not the job moves.
+std::uint64_t Timelines::bytes_to_other_ranks(const RankCounters& counters) const {
+  std::uint64_t bytes = 0;
+  for (const auto& traffic : counters.traffic) {
+    const auto holders = holders_.find(traffic.connection);
+    const bool is_store = traffic.master_port && counters.has_torch;
+    if (holders != holders_.end() && holders->second.size() > 1 && !is_store) bytes += traffic.bytes;
   }
-  for (const auto& counters : sample.ranks) {
-    auto& rank = ranks_[counters.rank];
-    rank.sampled_at = time;
-    rank.has_torch = counters.has_torch;
-    rank.has_cuda = counters.has_cuda;
-    rank.memory_mib = counters.memory_mib;
-    // A rank can launch only so many calls before the first of them must have ended.
-    if (std::exchange(rank.nccl_calls, counters.nccl_calls) != counters.nccl_calls) last_traffic_ = last_moved_ = time;
-    remember(rank.counters_, {.time = time, .cpu = counters.cpu, .io_bytes = counters.io_bytes});
+  return bytes;
+}
 
-    std::uint64_t bytes = 0;
-    for (const auto& traffic : counters.traffic) {
-      const auto holders = holders_.find(traffic.connection);
-      const bool is_store = traffic.master_port && rank.has_torch;
-      if (holders != holders_.end() && holders->second.size() > 1 && !is_store) bytes += traffic.bytes;
-    }
-    rank.traffic_.emplace_back(sample.interval, bytes);
-    while (std::ssize(rank.traffic_) > std::max<std::int64_t>(2, kProfileLength / std::max(sample.interval, 1ms)))
+void Timelines::add(Millis time, const Counters& counters) {
+  for (const auto& own : counters.ranks) {
+    for (const auto connection : own.opened) holders_[connection].insert(own.rank);
+  }
+  for (const auto& own : counters.ranks) {
+    auto& rank = ranks_[own.rank];
+    const auto bytes = bytes_to_other_ranks(own);
+    const double chatter = own.has_cuda ? kGpuJobChatter * static_cast<double>(counters.interval.count()) / 1000 : 0;
+    // A launch counts too, since a rank can launch only so many calls before the first of them must have ended.
+    if (static_cast<double>(bytes) > chatter || rank.nccl_calls != own.nccl_calls)
+      rank.last_traffic = last_traffic_ = last_moved_ = time;
+    rank.sampled_at = time;
+    rank.has_torch = own.has_torch;
+    rank.has_cuda = own.has_cuda;
+    rank.memory_mib = own.memory_mib;
+    rank.nccl_calls = own.nccl_calls;
+    remember(rank.totals_, {.time = time, .cpu = own.cpu, .io_bytes = own.io_bytes});
+    rank.traffic_.emplace_back(counters.interval, bytes);
+    while (std::ssize(rank.traffic_) > std::max<std::int64_t>(2, kProfileLength / std::max(counters.interval, 1ms)))
       rank.traffic_.pop_front();
-    const double chatter = rank.has_cuda ? kGpuJobChatter * static_cast<double>(sample.interval.count()) / 1000 : 0;
-    if (static_cast<double>(bytes) > chatter) last_traffic_ = last_moved_ = time;
-    for (const auto connection : counters.closed) {
-      if (holders_[connection].erase(counters.rank); holders_[connection].empty()) holders_.erase(connection);
+    for (const auto connection : own.closed) {
+      holders_[connection].erase(own.rank);
+      if (holders_[connection].empty()) holders_.erase(connection);
     }
   }
 }
 
-void Timelines::add(Millis time, const StackPoll& poll) {
-  for (const auto& polled : poll.ranks) {
-    auto& rank = ranks_[polled.rank];
-    const bool comparable =
-        rank.polled && !rank.polled->unreadable && !polled.unreadable && rank.polled_at >= last_traffic_;
-    const auto& before = comparable ? *rank.polled : polled;
-    const bool in_place = comparable && is_same_place(before, polled);
-    if (comparable && shows_movement(before, polled, time - rank.polled_at)) last_moved_ = time;
-    if (comparable && !in_place && rank.has_cuda && (before.wait == Wait::device || before.wait == Wait::indirect)) {
-      // One rank that uses its GPU may be evaluating alone. Two are likely to be in step.
-      const auto recent = [&](const auto& other) {
-        return other.first != polled.rank && other.second >= rank.polled_at;
-      };
-      if (last_moved_ < time && std::any_of(stirred_at_.begin(), stirred_at_.end(), recent)) last_moved_ = time;
-      stirred_at_[polled.rank] = time;
-    }
-    if (!in_place) rank.in_place_since = time;
-    if (!in_place || !polled.sleep || polled.all_wakes != before.all_wakes) rank.asleep_since = time;
-    remember(rank.library_counters_, {.time = time, .cpu = polled.library_cpu});
-    rank.polled = polled;
-    rank.polled_at = time;
-  }
+// One rank that goes from one wait for its GPU to another may be evaluating alone. Two are likely to be in step.
+void Timelines::note_change_of_gpu_wait(Millis time, Rank rank, Millis last_poll) {
+  const auto is_recent = [&](const auto& other) { return other.first != rank && other.second >= last_poll; };
+  if (last_moved_ < time && std::any_of(changed_gpu_wait_at_.begin(), changed_gpu_wait_at_.end(), is_recent))
+    last_moved_ = time;
+  changed_gpu_wait_at_[rank] = time;
+}
+
+void Timelines::add(Millis time, RankState state) {
+  auto& rank = ranks_[state.rank];
+  const auto last = rank.latest();
+  const auto& before = *last.state;
+  // A poll from before the last traffic says nothing about this stillness.
+  const bool comparable = !rank.spans.empty() && !before.unreadable && !state.unreadable && last.until >= last_traffic_;
+  const bool in_place = comparable && is_same_place(before, state);
+  if (comparable && shows_movement(before, state, time - last.until)) last_moved_ = time;
+  if (comparable && !in_place && rank.has_cuda && (before.wait == Wait::device || before.wait == Wait::indirect))
+    note_change_of_gpu_wait(time, state.rank, last.until);
+  if (!in_place || !state.sleep || state.all_wakes != before.all_wakes) rank.asleep_since = time;
+  remember(rank.library_totals_, {.time = time, .cpu = state.library_cpu});
+
+  if (!in_place && rank.spans.size() == kKeptSpans) rank.spans.erase(rank.spans.begin());
+  if (!in_place) rank.spans.push_back({.from = time});
+  rank.spans.back().until = time;
+  rank.spans.back().state = std::make_shared<const RankState>(std::move(state));
+}
+
+bool Timelines::outlived(Millis time, const RankSet& ranks) const {
+  return last_traffic_ > time + delay_ &&
+         std::all_of(ranks.begin(), ranks.end(), [&](Rank rank) { return of(rank).last_traffic > time + delay_; });
 }
 
 std::uint64_t Timelines::bytes_per_second() const {
   std::uint64_t rate = 0;
-  for (const auto& [rank, state] : ranks_) {
+  for (const auto& [rank, timeline] : ranks_) {
     Millis span = 1ms;
     std::uint64_t total = 0;
-    for (const auto& [interval, bytes] : state.traffic_) {
+    for (const auto& [interval, bytes] : timeline.traffic_) {
       span += interval;
       total += bytes;
     }
@@ -154,12 +170,12 @@ RankSet Timelines::holders_of(Fingerprint connection) const {
   return holders_.contains(connection) ? holders_.at(connection) : RankSet{};
 }
 
-RankSet Timelines::peers_of(const RankState& polled) const {
-  if (polled.peer) return {*polled.peer};
-  if (!polled.sleep || is_library_wait(polled.wait)) return {};
-  RankSet peers{polled.sleep->local_peers.begin(), polled.sleep->local_peers.end()};
-  for (const auto connection : polled.sleep->connections) peers.merge(holders_of(connection));
-  peers.erase(polled.rank);
+RankSet Timelines::peers_of(const RankState& state) const {
+  if (state.peer) return {*state.peer};
+  if (!state.sleep || is_library_wait(state.wait)) return {};
+  RankSet peers{state.sleep->local_peers.begin(), state.sleep->local_peers.end()};
+  for (const auto connection : state.sleep->connections) peers.merge(holders_of(connection));
+  peers.erase(state.rank);
   return peers;
 }
 

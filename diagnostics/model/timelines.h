@@ -1,14 +1,17 @@
-// Whether the job moves, folded from samples and polls. docs/hangs.md gives the reasons for each test.
+// What each rank did lately, and whether the job moves, from counters and polls of the stacks. docs/hangs.md gives the
+// reasons for each test.
 #pragma once
 
+#include <algorithm>
 #include <deque>
-#include <map>
+#include <memory>
+#include <utility>
 
 #include "common/records/records.h"
 
 namespace rankwatch {
 
-// How often counters are read, and stacks of a quiet job.
+// How often counters are read, and how often the stacks of a quiet job are.
 Millis sample_interval(const Policy& policy);
 Millis poll_interval(const Policy& policy);
 
@@ -17,18 +20,24 @@ struct Rates {
   double io = 0;   // in bytes a second
 };
 
+// A time for which the polls found a rank on the same lines, with the same local variables.
+struct Span {
+  Millis from{};
+  Millis until{};
+  std::shared_ptr<const RankState> state;  // at its last poll
+};
+
 class RankTimeline {
  public:
   // Over the time since `start`, as far as that is still remembered. Nothing if there are not two readings in it.
   [[nodiscard]] std::optional<Rates> rates_since(Millis start) const;
-  // An empty one, if there is none.
-  [[nodiscard]] const RankState& last_state() const;
+  // The latest span. For a rank that was never polled, it has a blank state and no length.
+  [[nodiscard]] const Span& latest() const;
 
-  std::optional<RankState> polled;  // the latest
-  Millis polled_at{};
+  std::vector<Span> spans;  // the last few, oldest first
   Millis sampled_at{};
-  Millis in_place_since{};  // the same lines, with the same local variables
-  Millis asleep_since{};    // no thread of the user's has woken either
+  Millis asleep_since{};  // no thread of the user's has woken since
+  Millis last_traffic{};  // it exchanged data with another rank, or launched an NCCL call
   bool has_torch = false;
   bool has_cuda = false;
   std::int64_t memory_mib = 0;
@@ -36,46 +45,50 @@ class RankTimeline {
 
  private:
   friend class Timelines;
-  struct Reading {
+  struct Totals {
     Millis time{};
     Millis cpu{};
     std::int64_t io_bytes = 0;
   };
-  std::deque<Reading> counters_;
-  std::deque<Reading> library_counters_;
-  std::deque<std::pair<Millis, std::uint64_t>> traffic_;  // each sample's interval and bytes
+
+  std::deque<Totals> totals_;
+  std::deque<Totals> library_totals_;
+  std::deque<std::pair<Millis, std::uint64_t>> traffic_;  // each reading's interval and bytes
 };
 
 class Timelines {
  public:
-  explicit Timelines(const Policy& policy) : memory_{policy.hang_timeout + 2 * poll_interval(policy)} {}
+  explicit Timelines(const Policy& policy)
+      : memory_{policy.hang_timeout + 2 * poll_interval(policy)}, delay_{sample_interval(policy) * 3 / 2 + 500ms} {}
 
-  void add(Millis time, const Counters& sample);
-  void add(Millis time, const StackPoll& poll);
-  // For what counts as movement without being seen here: the launch, a node's return.
-  void restart(Millis time) { last_moved_ = std::max(last_moved_, time); }
+  void add(Millis time, const Counters& counters);
+  void add(Millis time, RankState state);
+  // For what counts as movement without being seen here: the launch, a rank's clean end, a node's return.
+  void note_movement(Millis time) { last_moved_ = std::max(last_moved_, time); }
 
   [[nodiscard]] Millis last_moved() const { return last_moved_; }
   [[nodiscard]] Millis last_traffic() const { return last_traffic_; }
-  // Between ranks, over the last few samples.
+  // Whether all of these ranks, or with none given the job, went on exchanging data after that time.
+  [[nodiscard]] bool outlived(Millis time, const RankSet& ranks = {}) const;
+  // Between ranks, over the last few readings.
   [[nodiscard]] std::uint64_t bytes_per_second() const;
   [[nodiscard]] const RankTimeline& of(Rank rank) const;
   [[nodiscard]] RankSet holders_of(Fingerprint connection) const;
   // The ranks that it is known to wait for: those that its call names, or that hold what it sleeps on.
-  [[nodiscard]] RankSet peers_of(const RankState& polled) const;
+  [[nodiscard]] RankSet peers_of(const RankState& state) const;
 
  private:
-  void remember(std::deque<RankTimeline::Reading>& readings, const RankTimeline::Reading& reading) const;
+  void remember(std::deque<RankTimeline::Totals>& readings, const RankTimeline::Totals& reading) const;
+  std::uint64_t bytes_to_other_ranks(const RankCounters& counters) const;
+  void note_change_of_gpu_wait(Millis time, Rank rank, Millis last_poll);
 
   Millis memory_;
+  Millis delay_;  // by which a reading may report traffic late
   Millis last_moved_{};
   Millis last_traffic_{};
   std::map<Rank, RankTimeline> ranks_;
   std::map<Fingerprint, RankSet> holders_;
-  std::map<Rank, Millis> stirred_at_;  // GPU ranks, when each last went from one doubtful wait to another
+  std::map<Rank, Millis> changed_gpu_wait_at_;
 };
-
-// In a call that returns only when other ranks do their part.
-bool is_library_wait(Wait wait);
 
 }  // namespace rankwatch

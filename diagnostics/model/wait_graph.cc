@@ -1,14 +1,11 @@
 #include "diagnostics/model/wait_graph.h"
 
 #include <algorithm>
-
-#include "common/base/strf.h"
-#include "diagnostics/model/nccl_ledger.h"
+#include <iterator>
+#include <utility>
 
 namespace rankwatch {
 namespace {
-
-constexpr std::size_t kMostLinks = 8;
 
 using Edges = std::vector<std::vector<int>>;
 
@@ -55,19 +52,17 @@ std::vector<int> trapped_in(const Edges& edges) {
 
 }  // namespace
 
-WaitGraph::WaitGraph(const JobModel& model, const RankSet& ranks, const Snapshot* snapshot) {
-  const Collectives collectives{model, snapshot};
-  const NcclLedger nccl{model, snapshot};
-  std::map<std::string, const RankSet*> absent;
-  for (const Rank rank : ranks) {
-    const auto& polled = model.timelines.of(rank).last_state();
-    auto& waiter = waiters[rank] = {.call = polled.call.empty() ? "a collective" : polled.call,
-                                    .awaited = shared(model.timelines.peers_of(polled))};
-    if (polled.sleep && polled.sleep->holder) waiter.call = "the lock on " + printable(polled.sleep->path);
+WaitGraph::WaitGraph(const Stall& stall, const Collectives& collectives, const NcclLedger& nccl) {
+  std::map<AwaitedCall, const RankSet*> absent;
+  for (const Rank rank : stall.waiters) {
+    const auto& state = stall.state_of(rank);
+    auto& waiter =
+        waiters[rank] = {{state.call}, shared(stall.peers.contains(rank) ? stall.peers.at(rank) : RankSet{})};
+    if (state.sleep && state.sleep->holder) waiter.call.locked_file = state.sleep->path;
     const auto* pending = collectives.pending(rank);
-    if (pending != nullptr && waiter.awaited->empty() && polled.wait != Wait::point_to_point &&
-        polled.wait != Wait::rendezvous) {
-      waiter.call = name_collective(*pending);
+    if (pending != nullptr && waiter.awaited->empty() && state.wait != Wait::point_to_point &&
+        state.wait != Wait::rendezvous) {
+      waiter.call = awaited_call(*pending);
       if (!absent.contains(waiter.call)) absent[waiter.call] = shared(collectives.absent_from(*pending));
       waiter.awaited = absent[waiter.call];
     }
@@ -109,14 +104,9 @@ RankSet WaitGraph::cycle() const {
   return members;
 }
 
-std::string WaitGraph::chain_to(const RankSet& ends) const {
-  struct Link {
-    RankSet from;
-    std::string call;
-    RankSet to;
-  };
+std::vector<WaitGraph::Link> WaitGraph::links_to(const RankSet& ends) const {
   std::vector<Link> links;
-  std::map<std::pair<std::string, const RankSet*>, std::size_t> places;
+  std::map<std::pair<AwaitedCall, const RankSet*>, std::size_t> places;
   const auto* same_as_ends = sets_.contains(ends) ? &*sets_.find(ends) : &ends;
   for (const auto& [rank, waiter] : waiters) {
     const auto* to = waiter.awaited->empty() ? same_as_ends : waiter.awaited;
@@ -124,24 +114,20 @@ std::string WaitGraph::chain_to(const RankSet& ends) const {
     if (is_new) links.push_back({.call = waiter.call, .to = *to});
     links[place->second].from.insert(rank);
   }
-  std::string text;
-  RankSet last;
-  for (std::size_t count = 0; !links.empty() && count < kMostLinks; ++count) {
-    // Go on from where the last link ended; else start at a link that no one leads to.
+  std::vector<Link> chain;
+  while (!links.empty() && chain.size() <= kMostLinks) {
+    // The chain goes on from where its last link ended. Else it starts anew, at a link that none leads to.
     std::set<RankSet> awaited;
     for (const auto& link : links) awaited.insert(link.to);
-    const auto is_awaited = [&](const Link& link) { return awaited.contains(link.from); };
-    auto next = std::find_if(links.begin(), links.end(), [&](const Link& link) { return link.from == last; });
-    if (next == links.end()) {
-      next = std::find_if_not(links.begin(), links.end(), is_awaited);
-      if (next == links.end()) next = links.begin();
-      text += (text.empty() ? "" : "; ") + format_ranks(next->from);
-    }
-    text += strf(" → {} → {}", next->call, next->to.empty() ? "?" : format_ranks(next->to));
-    last = next->to;
+    auto next = std::find_if(links.begin(), links.end(),
+                             [&](const Link& link) { return !chain.empty() && link.from == chain.back().to; });
+    if (next == links.end())
+      next = std::find_if(links.begin(), links.end(), [&](const Link& link) { return !awaited.contains(link.from); });
+    if (next == links.end()) next = links.begin();
+    chain.push_back(std::move(*next));
     links.erase(next);
   }
-  return links.empty() ? text : text + "; ...";
+  return chain;
 }
 
 }  // namespace rankwatch

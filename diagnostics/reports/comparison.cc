@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "common/base/strf.h"
-#include "diagnostics/import/log_findings.h"
 #include "diagnostics/verdict/diagnose.h"
 
 namespace rankwatch {
@@ -46,26 +45,25 @@ Facts facts_of(const JobModel& model) {
   Facts facts;
   facts[{kVerdict, "verdict"}] =
       verdict.cause == Cause::none ? "none" : strf("{}: {}", name_of(verdict.cause), verdict.summary);
-  if (model.ended) facts[{kVerdict, "exit status"}] = std::to_string(model.ended->exit_status);
+  if (model.run.ended) facts[{kVerdict, "exit status"}] = std::to_string(model.run.ended->exit_status);
   facts[{kCommand, "command"}] = shell_line(manifest.command);
   facts[{kCommand, "directory"}] = manifest.directory;
-  if (model.world_size() > 0) facts[{kHosts, "ranks"}] = std::to_string(model.world_size());
+  if (model.layout.world_size() > 0) facts[{kHosts, "ranks"}] = std::to_string(model.layout.world_size());
   for (Node node = 0; node < std::ssize(manifest.nodes); ++node) {
-    if (!model.host_of(node).empty())
-      facts[{kHosts, model.host_of(node)}] = model.logs ? "there" : counted(model.ranks_on(node).size(), "rank");
-    const auto gpus = model.gpus_on(node, model.last_snapshot()).state;
+    if (!model.layout.host_of(node).empty())
+      facts[{kHosts, model.layout.host_of(node)}] = !model.coverage.progress ? "there" : counted(model.layout.ranks_on(node).size(), "rank");
+    const auto gpus = model.devices.gpus_on(node, model.snapshots.last()).state;
     if (!gpus.driver_version.empty()) add_inventory(facts, "driver", gpus.driver_version);
     for (const auto& gpu : gpus.gpus) add_inventory(facts, "GPU", gpu.name);
   }
   for (const auto& [name, value] : manifest.variables) add_inventory(facts, "variable " + name, value);
   for (const auto& name : manifest.forwarded) facts.try_emplace({kVariables, name}, "(not stored)");
-  for (const auto& [topic, nodes] : model.inventories) {
+  for (const auto& [topic, nodes] : model.setup.inventories) {
     for (const auto& [node, known] : nodes) {
       for (const auto& [name, value] : known) add_inventory(facts, name, value);
     }
   }
-  for (const auto& [name, value] : model.logs ? model.logs->facts : Environment{}) add_inventory(facts, name, value);
-  for (const auto& limited : model.limits) {
+  for (const auto& limited : model.setup.limits) {
     for (const auto& limit : limited.event.limits) add_inventory(facts, "limit on bandwidth", limit.setting());
   }
   return facts;
@@ -76,12 +74,12 @@ void add_pace(Comparison& result, const JobModel& a, const JobModel& b) {
     if (first > 0 && second > 0 && std::min(first, second) < kSamePace * std::max(first, second))
       result.differences.push_back({kTopics[kPace], name, describe(first), describe(second)});
   };
-  const auto length = [](const JobModel& one) { return static_cast<double>((one.now - one.launched_at).count()); };
+  const auto length = [](const JobModel& one) { return static_cast<double>((one.run.now - launch_time(one.run)).count()); };
   const auto rate = [](const JobModel& one) {
-    const auto middle = one.paces.size() / 2;
-    return one.paces.empty() ? 0 : static_cast<double>(one.paces[middle].event.bytes_per_second);
+    const auto& rates = one.profiles.rates;
+    return rates.empty() ? 0 : static_cast<double>(rates[rates.size() / 2].bytes_per_second);
   };
-  const auto bus = [](const JobModel& one) { return one.nccl_benchmark ? one.nccl_benchmark->bus_bandwidth : 0; };
+  const auto bus = [](const JobModel& one) { return one.setup.nccl_benchmark ? one.setup.nccl_benchmark->event.bus_bandwidth : 0; };
   if (std::abs(length(a) - length(b)) >= 1000)
     add("time", length(a), length(b), [](double time) { return format_duration(Millis{static_cast<long>(time)}); });
   add("traffic between ranks", rate(a), rate(b), [](double bytes) { return strf("{:.0f} KiB/s", bytes / 1024); });
@@ -130,7 +128,7 @@ Comparison compare(const Compared& a, const Compared& b) {
   for (const auto& [key, value] : ours) {
     // A log says nothing of most things that a run records.
     const bool is_unknown =
-        (a.model.logs == nullptr) != (b.model.logs == nullptr) && (value.empty() || theirs[key].empty());
+        a.model.coverage.progress != b.model.coverage.progress && (value.empty() || theirs[key].empty());
     if (value != theirs[key] && !is_unknown)
       result.differences.push_back({kTopics.at(key.first), key.second, value, theirs[key]});
   }

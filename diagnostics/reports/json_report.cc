@@ -3,11 +3,10 @@
 #include "common/base/json.h"
 #include "diagnostics/knowledge/xids.h"
 #include "diagnostics/model/differences.h"
-#include "diagnostics/model/gpu_problems.h"
 #include "diagnostics/model/stacks/threads.h"
 #include "diagnostics/reports/run_state.h"
-#include "diagnostics/rules/gpu_evidence.h"
 #include "diagnostics/verdict/restart.h"
+#include "diagnostics/verdict/wording/names.h"
 
 namespace rankwatch {
 namespace {
@@ -41,7 +40,7 @@ Json json_of(const Frames& frames) {
 
 Json json_of(const JobModel& model, const Verdict& verdict) {
   Strings hosts;
-  for (const Node node : verdict.nodes) hosts.push_back(model.host_of(node));
+  for (const Node node : verdict.nodes) hosts.push_back(model.layout.host_of(node));
   return {{"class", name_of(verdict.cause)},
           {"ranks", verdict.ranks},
           {"hosts", hosts},
@@ -50,9 +49,33 @@ Json json_of(const JobModel& model, const Verdict& verdict) {
           {"location", verdict.location ? json_of(*verdict.location) : Json{}},
           {"stack", verdict.stack.empty() ? Json{} : json_of(verdict.stack)},
           {"log_line", or_null(verdict.log_line)},
-          {"advice", verdict.advice},
+          {"log_place", verdict.log_place ? Json{{"file", verdict.log_place->file}, {"line", verdict.log_place->line}} : Json{}},
+{"advice", verdict.advice},
           {"chain", or_null(verdict.chain)},
           {"evidence", verdict.evidence}};
+}
+
+Json json_of(const JobModel& model, const Citation& citation) {
+  Json object{{"type", citation.type}};
+  if (model.coverage.progress) object["seconds"] = static_cast<double>(citation.time.count()) / 1000;
+  if (citation.node) object["host"] = or_null(model.layout.host_of(*citation.node));
+  const auto file = citation.line ? model.output.files.find(citation.line->file) : model.output.files.end();
+  if (file != model.output.files.end() && !file->second.name.empty()) {
+    object["file"] = file->second.name;
+    object["line"] = citation.line->line;
+  }
+  return object;
+}
+
+Json findings_of(const JobModel& model, const Verdict& verdict) {
+  auto findings = Json::array();
+  for (const auto& finding : verdict.findings) {
+    auto records = Json::array();
+    for (const auto& citation : finding.cites) records.push_back(json_of(model, citation));
+    findings.push_back({{"rule", finding.rule}, {"class", name_of(finding.cause)}, {"role", name_of(finding.role)}, {"ranks", finding.ranks},
+                        {"summary", finding.summary}, {"records", records}});
+  }
+  return findings;
 }
 
 Json json_of(const Gpu& gpu, const RankSet& users) {
@@ -83,7 +106,7 @@ Json json_of(const Gpu& gpu, const RankSet& users) {
 }
 
 Json json_of(const Xid& xid) {
-  const auto meaning = meaning_of(xid);
+  const auto& meaning = meaning_of(xid);
   return {{"pci", xid.pci}, {"xid", xid.xid}, {"meaning", meaning.meaning}, {"action", meaning.action}};
 }
 
@@ -95,22 +118,22 @@ Json json_of(const std::vector<RdmaPort>& ports) {
 }
 
 Json json_of(const JobModel& model, Node node, const Snapshot* snapshot) {
-  const auto [state, problem] = model.gpus_on(node, snapshot);
+  const auto [state, problem] = model.devices.gpus_on(node, snapshot);
   auto gpus = Json::array();
-  for (const auto& gpu : state.gpus) gpus.push_back(json_of(gpu, users_of(model, node, gpu)));
+  for (const auto& gpu : state.gpus) gpus.push_back(json_of(gpu, users_of(model.layout, node, gpu)));
   auto xids = Json::array();
-  for (const auto& xid : model.xids) {
-    if (xid.node == node) xids.push_back(json_of(xid.event));
+  for (const auto& xid : model.devices.xids) {
+    if (xid.seen.node == node) xids.push_back(json_of(xid.seen.event));
   }
-  const auto transports = model.nccl_transports.find(node);
-  return {{"host", or_null(model.host_of(node))},
+  const auto transports = model.setup.nccl_transports.find(node);
+  return {{"host", or_null(model.layout.host_of(node))},
           {"driver_version", or_null(state.driver_version)},
           {"gpus", gpus},
           {"xids", xids},
           {"gpu_problem", or_null(problem)},
           {"rdma_ports",
-           json_of(model.health.contains(node) ? model.health.at(node).latest.ports : std::vector<RdmaPort>{})},
-          {"nccl_transports", transports != model.nccl_transports.end() ? Json(transports->second) : Json::array()}};
+           json_of(model.devices.nodes.contains(node) ? model.devices.nodes.at(node).latest.ports : std::vector<RdmaPort>{})},
+          {"nccl_transports", transports != model.setup.nccl_transports.end() ? Json(transports->second) : Json::array()}};
 }
 
 Json nodes_of(const JobModel& model, const Snapshot* snapshot) {
@@ -123,8 +146,9 @@ Json nodes_of(const JobModel& model, const Snapshot* snapshot) {
   return nodes;
 }
 
-Json json_of(const std::optional<NcclBenchmark>& benchmark) {
-  if (!benchmark) return {};
+Json json_of(const std::optional<Seen<NcclBenchmark>>& seen) {
+  if (!seen) return {};
+  const auto* benchmark = &seen->event;
   return {{"rows", benchmark->rows},
           {"largest_bytes", benchmark->largest_bytes},
           {"bus_bandwidth", benchmark->bus_bandwidth},
@@ -147,7 +171,7 @@ Json differences_of(const JobModel& model) {
   for (const auto& [name, values] : differences_in(model)) {
     auto by_host = Json::object();
     for (const auto& [value, nodes] : values) {
-      for (const Node node : nodes) by_host[model.host_of(node)] = or_null(value);
+      for (const Node node : nodes) by_host[model.layout.host_of(node)] = or_null(value);
     }
     array.push_back({{"name", name}, {"values", by_host}});
   }
@@ -170,12 +194,12 @@ Json json_of(const std::vector<LimitInForce>& limits) {
 
 Json limits_of(const JobModel& model) {
   auto changes = Json::array();
-  for (const auto& [time, node, event] : model.limits) {
+  for (const auto& [time, node, event] : model.setup.limits) {
     auto limits = Json::array();
     for (const auto& limit : event.limits)
       limits.push_back(
           {{"direction", limit.inbound ? "in" : "out"}, {"peer", or_null(limit.peer)}, {"setting", limit.setting()}});
-    changes.push_back({{"host", model.host_of(node)},
+    changes.push_back({{"host", model.layout.host_of(node)},
                        {"seconds", static_cast<double>(time.count()) / 1000},
                        {"limits", limits},
                        {"removed", json_of(event.ended)}});
@@ -196,17 +220,18 @@ Json attempts_of(const Manifest& manifest) {
   return array;
 }
 
-Json exit_status_of(const JobModel& model) { return model.ended ? Json(model.ended->exit_status) : Json{}; }
+Json exit_status_of(const JobModel& model) { return model.run.ended ? Json(model.run.ended->exit_status) : Json{}; }
 
 }  // namespace
 
 std::string json_report(const JobModel& model, const Verdict& verdict) {
-  const auto* snapshot = verdict.snapshot != 0 ? model.snapshot(verdict.snapshot) : model.last_snapshot();
+  const auto* snapshot = verdict.snapshot != 0 ? model.snapshots.find(verdict.snapshot) : model.snapshots.last();
   return versioned({{"verdict", json_of(model, verdict)},
+{"findings", findings_of(model, verdict)},
                     {"nodes", nodes_of(model, snapshot)},
                     {"differences", differences_of(model)},
                     {"shaping", limits_of(model)},
-                    {"nccl_tests", json_of(model.nccl_benchmark)},
+                    {"nccl_tests", json_of(model.setup.nccl_benchmark)},
                     {"attempts", attempts_of(model.manifest)},
                     {"seconds_lost", static_cast<double>(time_lost(model).count()) / 1000},
                     {"warnings", model.warnings},
@@ -227,7 +252,7 @@ std::string json_stacks(const JobModel& model, const Snapshot& snapshot, const R
                          {"problem", or_null(view.process->unreadable)}});
     }
     array.push_back({{"rank", rank},
-                     {"host", model.host_of(model.node_of(rank))},
+                     {"host", model.layout.host_of(model.layout.node_of(rank))},
                      {"threads", threads},
                      {"problem", or_null(stacks.unreadable)}});
   }
@@ -239,9 +264,9 @@ std::string json_status(const JobModel& model, const Verdict& verdict, const std
   auto ranks = Json::array();
   for (const auto& rank : rank_statuses(model)) {
     ranks.push_back({{"rank", rank.rank},
-                     {"host", model.host_of(model.node_of(rank.rank))},
-                     {"pid", model.pids.contains(rank.rank) ? Json(model.pids.at(rank.rank)) : Json{}},
-                     {"role", model.role_of(rank.rank) != nullptr ? or_null(model.role_of(rank.rank)->name) : Json{}},
+                     {"host", model.layout.host_of(model.layout.node_of(rank.rank))},
+                     {"pid", model.layout.pids.contains(rank.rank) ? Json(model.layout.pids.at(rank.rank)) : Json{}},
+                     {"role", model.layout.role_of(rank.rank) != nullptr ? or_null(model.layout.role_of(rank.rank)->name) : Json{}},
                      {"state", rank.state},
                      {"exit_status", or_null(rank.exit_status)},
                      {"cpu_percent", or_null(rank.cpu_percent)},
@@ -250,10 +275,11 @@ std::string json_status(const JobModel& model, const Verdict& verdict, const std
   }
   return versioned({{"run", directory},
                     {"state", state},
-                    {"seconds", static_cast<double>(model.latest.count()) / 1000},
+                    {"seconds", static_cast<double>(model.run.latest.count()) / 1000},
                     {"exit_status", exit_status_of(model)},
                     {"command", model.manifest.command},
                     {"verdict", json_of(model, verdict)},
+{"findings", findings_of(model, verdict)},
                     {"ranks", ranks},
                     {"nodes", nodes_of(model, nullptr)}});
 }
@@ -308,7 +334,7 @@ std::string json_logs(const JobModel& model, const std::vector<RankLog>& logs) {
   auto ranks = Json::array();
   for (const auto& log : logs) {
     ranks.push_back({{"rank", log.rank},
-                     {"host", model.host_of(model.node_of(log.rank))},
+                     {"host", model.layout.host_of(model.layout.node_of(log.rank))},
                      {"stdout", log.output},
                      {"stderr", log.errors}});
   }

@@ -3,17 +3,18 @@
 namespace rankwatch {
 
 std::string_view run_state(const JobModel& model, bool is_live) {
-  if (model.ended) return "ended";
+  const auto& run = model.run;
+  if (run.phase == RunPhase::ended) return "ended";
   if (!is_live) return "interrupted";
-  if (model.stopping) return "stopping";
-  return model.launched ? "running" : "starting";
+  if (run.phase == RunPhase::stopping) return "stopping";
+  return run.launched ? "running" : "starting";
 }
 
 std::vector<RankStatus> rank_statuses(const JobModel& model) {
   std::vector<RankStatus> states;
-  for (Rank rank = 0; rank < model.world_size(); ++rank) {
-    const bool is_out_of_sight = model.ended || model.silent.contains(model.node_of(rank));
-    const auto* state = is_out_of_sight ? "unreachable" : model.pids.contains(rank) ? "running" : "starting";
+  for (Rank rank = 0; rank < model.layout.world_size(); ++rank) {
+    const bool is_out_of_sight = model.run.ended || model.run.silent.contains(model.layout.node_of(rank));
+    const auto* state = is_out_of_sight ? "unreachable" : model.layout.pids.contains(rank) ? "running" : "starting";
     auto& added = states.emplace_back(RankStatus{.rank = rank, .state = state, .description = state});
     const auto& timelines = model.timelines.of(rank);
     if (added.state != "running" || timelines.sampled_at == 0ms) continue;
@@ -22,8 +23,9 @@ std::vector<RankStatus> rank_statuses(const JobModel& model) {
     added.memory_mib = static_cast<int>(timelines.memory_mib);
     added.nccl_calls = timelines.nccl_calls;
   }
-  for (const auto& [time, node, end] : model.ends) {
-    if (end.rank < 0 || end.rank >= model.world_size()) continue;
+  for (const auto& [rank, seen] : model.run.ends) {
+const auto& end = seen.event;
+    if (end.rank < 0 || end.rank >= model.layout.world_size()) continue;
     states[end.rank] = {.rank = end.rank,
                         .state = "ended",
                         .description = end.after_our_signal ? "stopped by rankwatch"

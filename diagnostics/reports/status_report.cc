@@ -3,10 +3,9 @@
 #include <algorithm>
 
 #include "common/base/strf.h"
-#include "diagnostics/model/gpu_problems.h"
 #include "diagnostics/model/stacks/frames.h"
 #include "diagnostics/reports/run_state.h"
-#include "diagnostics/rules/gpu_evidence.h"
+#include "diagnostics/verdict/wording/names.h"
 
 namespace rankwatch {
 namespace {
@@ -37,9 +36,9 @@ std::string cell(std::optional<Number> value, const char* unit = "") {
 
 // Stacks are read only while the job is quiet.
 std::string place_of(const JobModel& model, Rank rank) {
-  const auto& state = model.timelines.of(rank);
-  if (!state.polled || state.polled_at < model.timelines.last_traffic()) return {};
-  const auto& polled = *state.polled;
+  const auto& span = model.timelines.of(rank).latest();
+  if (span.until == 0ms || span.until < model.timelines.last_traffic()) return {};
+  const auto& polled = *span.state;
   return (polled.own_frames.empty() ? "" : describe(polled.own_frames.front()) + " ") +
          (polled.stopped        ? "stopped"
           : polled.call.empty() ? ""
@@ -93,33 +92,33 @@ std::string text_status(const JobModel& model, const Verdict& verdict, const std
                         std::string_view state) {
   auto text = strf("Run:     {}\nCommand: {}\nState:   {} {} {}{}\nVerdict: {}: {}\n", directory,
                    printable(shell_line(model.manifest.command)), state,
-                   state == "running" || state == "starting" ? "for" : "after", format_duration(model.latest),
-                   model.ended ? strf(", exit status {}", model.ended->exit_status) : "", name_of(verdict.cause),
+                   state == "running" || state == "starting" ? "for" : "after", format_duration(model.run.latest),
+                   model.run.ended ? strf(", exit status {}", model.run.ended->exit_status) : "", name_of(verdict.cause),
                    verdict.summary);
   for (const auto& note : verdict.cause == Cause::none ? verdict.evidence : Strings{})
     text += strf("Note:    {}\n", note);
   std::map<Rank, Strings> gpus_of_rank;
   std::vector<Strings> gpus{{"HOST", "GPU", "NAME", "RANKS", "BUSY", "MEMORY", "POWER", "TEMP", "PROBLEMS"}};
   for (Node node = 0; node < std::ssize(model.manifest.nodes); ++node) {
-    const auto [seen, problem] = model.gpus_on(node, nullptr);
+    const auto [seen, problem] = model.devices.gpus_on(node, nullptr);
     for (std::size_t index = 0; index < seen.gpus.size(); ++index) {
       const auto& gpu = seen.gpus[index];
-      const auto users = users_of(model, node, gpu);
+      const auto users = users_of(model.layout, node, gpu);
       for (const Rank rank : users) gpus_of_rank[rank].push_back(std::to_string(index));
-      gpus.push_back({model.host_of(node), std::to_string(index), gpu.name, users.empty() ? "" : format_ranks(users),
+      gpus.push_back({model.layout.host_of(node), std::to_string(index), gpu.name, users.empty() ? "" : format_ranks(users),
                       cell(gpu.utilization_percent, "%"),
                       cell(gpu.memory_used_mib, "/") + cell(gpu.memory_total_mib, " MiB"), cell(gpu.power_watts, " W"),
                       cell(gpu.temperature_celsius, " C"), join(problems_of(gpu), ", ")});
     }
-    if (!problem.empty()) gpus.push_back({model.host_of(node), "", "", "", "", "", "", "", problem});
+    if (!problem.empty()) gpus.push_back({model.layout.host_of(node), "", "", "", "", "", "", "", problem});
   }
   std::vector<Strings> ranks{{"RANK", "ROLE", "HOST", "PID", "STATE", "CPU", "MEMORY", "GPU", "NCCL CALLS", "WHERE"}};
   for (const auto& rank : rank_statuses(model)) {
-    const auto pid = model.pids.find(rank.rank);
-    const auto* role = model.role_of(rank.rank);
+    const auto pid = model.layout.pids.find(rank.rank);
+    const auto* role = model.layout.role_of(rank.rank);
     ranks.push_back({std::to_string(rank.rank), role != nullptr ? printable(role->name) : "",
-                     model.host_of(model.node_of(rank.rank)),
-                     pid != model.pids.end() ? std::to_string(pid->second) : "", rank.description,
+                     model.layout.host_of(model.layout.node_of(rank.rank)),
+                     pid != model.layout.pids.end() ? std::to_string(pid->second) : "", rank.description,
                      cell(rank.cpu_percent, "%"), cell(rank.memory_mib, " MiB"), join(gpus_of_rank[rank.rank], ","),
                      cell(rank.nccl_calls), rank.state == "running" ? place_of(model, rank.rank) : ""});
   }
@@ -132,11 +131,11 @@ std::string prometheus_status(const JobModel& model, const Verdict& verdict, std
   const auto seconds = [](Millis time) { return static_cast<double>(time.count()) / 1000; };
   metrics.set("run_info", "The run's state and the class of its verdict.",
               {{"state", std::string{state}}, {"class", std::string{name_of(verdict.cause)}}}, 1);
-  metrics.set("run_seconds", "Since the run began.", {}, seconds(model.latest));
+  metrics.set("run_seconds", "Since the run began.", {}, seconds(model.run.latest));
   metrics.set("run_still_seconds", "Since the job was last seen to move.", {},
-              seconds(model.now - model.timelines.last_moved()));
+              seconds(model.run.now - model.timelines.last_moved()));
   for (const auto& rank : rank_statuses(model)) {
-    const Metrics::Labels labels{{"host", model.host_of(model.node_of(rank.rank))},
+    const Metrics::Labels labels{{"host", model.layout.host_of(model.layout.node_of(rank.rank))},
                                  {"rank", std::to_string(rank.rank)}};
     metrics.set("rank_up", "Whether the rank runs.", labels, rank.state == "running" ? 1 : 0);
     metrics.set("rank_culprit", "Whether the verdict names the rank.", labels,
@@ -146,11 +145,11 @@ std::string prometheus_status(const JobModel& model, const Verdict& verdict, std
     metrics.add("rank_nccl_calls_total", "NCCL calls launched.", labels, rank.nccl_calls);
   }
   for (Node node = 0; node < std::ssize(model.manifest.nodes); ++node) {
-    const auto gpus = model.gpus_on(node, nullptr).state.gpus;
+    const auto gpus = model.devices.gpus_on(node, nullptr).state.gpus;
     for (std::size_t index = 0; index < gpus.size(); ++index) {
       const auto& gpu = gpus[index];
-      const auto users = users_of(model, node, gpu);
-      const Metrics::Labels labels{{"host", model.host_of(node)},
+      const auto users = users_of(model.layout, node, gpu);
+      const Metrics::Labels labels{{"host", model.layout.host_of(node)},
                                    {"gpu", std::to_string(index)},
                                    {"uuid", gpu.uuid},
                                    {"ranks", users.empty() ? "" : format_ranks(users)}};
@@ -164,13 +163,13 @@ std::string prometheus_status(const JobModel& model, const Verdict& verdict, std
       metrics.set("gpu_problems", "How many problems the status lists.", labels,
                   static_cast<double>(problems_of(gpu).size()));
     }
-    if (model.health.contains(node))
-      metrics.set("driver_hung", "Whether the GPU driver fails to answer.", {{"host", model.host_of(node)}},
-                  model.health.at(node).latest.driver_hung ? 1 : 0);
+    if (model.devices.nodes.contains(node))
+      metrics.set("driver_hung", "Whether the GPU driver fails to answer.", {{"host", model.layout.host_of(node)}},
+                  model.devices.nodes.at(node).latest.driver_hung ? 1 : 0);
   }
-  for (const auto& xid : model.xids) {
+  for (const auto& [xid, place] : model.devices.xids) {
     metrics.set("xid_seconds", "When in the run the Xid last came.",
-                {{"host", model.host_of(xid.node)}, {"pci", xid.event.pci}, {"xid", std::to_string(xid.event.xid)}},
+                {{"host", model.layout.host_of(xid.node)}, {"pci", xid.event.pci}, {"xid", std::to_string(xid.event.xid)}},
                 seconds(xid.time));
   }
   return metrics.text();

@@ -1,16 +1,17 @@
 #include "diagnostics/reports/text_report.h"
 
 #include <algorithm>
+#include <iterator>
+#include <utility>
 
 #include "common/base/strf.h"
 #include "common/records/code_origin.h"
 #include "diagnostics/model/differences.h"
-#include "diagnostics/model/gpu_problems.h"
-#include "diagnostics/model/stacks/frames.h"
 #include "diagnostics/model/stacks/rank_state.h"
 #include "diagnostics/model/stacks/threads.h"
 #include "diagnostics/reports/stack_tree.h"
 #include "diagnostics/verdict/restart.h"
+#include "diagnostics/verdict/wording/names.h"
 
 namespace rankwatch {
 namespace {
@@ -40,45 +41,80 @@ Strings stack_lines(Frames stack) {
   return lines;
 }
 
-Strings short_path(const RankStacks& rank, bool is_dying) {
-  const auto polled = state_of_rank(rank);
-  if (is_dying && polled.own_frames.empty()) return {"exiting"};
-  if (polled.unreadable)
-    return {strf("no stack: {}", rank.processes.empty() ? rank.unreadable : rank.processes.front().unreadable)};
+// The user's frames from the outside in, and what the rank does there. `how` is for where nothing else says that.
+Strings short_path(const RankState& state, const std::string& how) {
   Strings path;
-  std::transform(polled.own_frames.rbegin(), polled.own_frames.rend(), std::back_inserter(path), describe);
-  if (path.empty()) path.push_back(printable(chain_to_blocking_thread(rank).back().process->name));
-  const bool is_named = !polled.call.empty() && polled.wait != Wait::napping;
-  const auto call = is_named ? polled.call : polled.sleep ? polled.sleep->name : "";
-  const auto& frames = chain_to_blocking_thread(rank).back().thread->native;
-  const bool is_held = std::any_of(frames.begin(), frames.end(),
-                                   [](const Frame& frame) { return contains(frame.module, "librankwatch"); });
-  // A dump in a log does not say whether its thread ran.
-  if (call.empty() && chain_to_blocking_thread(rank).back().thread->state.empty()) return path;
-  path.push_back(is_held ? "crashed" : polled.stopped ? "stopped" : call.empty() ? "running" : "in " + call);
+  std::transform(state.own_frames.rbegin(), state.own_frames.rend(), std::back_inserter(path),
+                 [](const Frame& frame) { return describe(frame); });
+  const bool is_named = !state.call.empty() && state.wait != Wait::napping;
+  if (state.stopped) {
+    path.emplace_back("stopped");
+  } else if (is_named || state.sleep) {
+    path.push_back("in " + (is_named ? state.call : state.sleep->name));
+  } else {
+    path.push_back(how);
+  }
   return path;
 }
 
-Strings tree_lines(const JobModel& model, const Snapshot& snapshot, const RankSet& first) {
-  RankSet dying;
-  for (const auto& one : model.dying) dying.insert(one.event.rank);
-  for (const auto& one : model.ends) {
-    if (!one.event.after_our_signal) dying.insert(one.event.rank);
+Strings short_path(const RankStacks& rank, bool is_dying) {
+  const auto state = state_of_rank(rank);
+  if (is_dying && state.own_frames.empty()) return {"exiting"};
+  if (state.unreadable)
+    return {"no stack: " + (rank.processes.empty() ? rank.unreadable : rank.processes.front().unreadable)};
+  const auto blocking = chain_to_blocking_thread(rank).back();
+  auto path = short_path(state, "running");
+  if (std::any_of(blocking.thread->native.begin(), blocking.thread->native.end(), is_our_handler))
+    path.back() = "crashed";
+  if (state.own_frames.empty()) path.insert(path.begin(), printable(blocking.process->name));
+  return path;
+}
+
+// Ranks that are in the same place, and that place.
+using Paths = std::vector<std::pair<RankSet, Strings>>;
+
+Paths paths_in(const JobModel& model, const Snapshot& snapshot) {
+  const auto& run = model.run;
+  Paths paths;
+  for (const auto& [shown, ranks] : snapshot.kinds()) {
+    const bool is_dying =
+        run.dying.contains(shown) || (run.ends.contains(shown) && !run.ends.at(shown).event.after_our_signal);
+    paths.emplace_back(ranks, short_path(snapshot.ranks.at(shown), is_dying));
   }
+  return paths;
+}
+
+Paths paths_of(const JobModel& model, const Verdict& verdict) {
+  if (const auto* snapshot = model.snapshots.find(verdict.snapshot)) return paths_in(model, *snapshot);
+  Paths paths;
+  for (const auto& [rank, state] : verdict.polled)
+    paths.emplace_back(RankSet{rank}, short_path(*state, state->unreadable ? "no stack" : "running"));
+  for (const auto& [key, dump] : model.output.stacks) {
+    const bool is_hang = verdict.cause == Cause::hang || verdict.cause == Cause::collective_mismatch;
+    if (model.coverage.progress || !is_hang || !dump.source.rank) continue;
+    // A dump in a log does not say whether its thread ran.
+    auto path = short_path(state_of_rank({.processes = {dump.process}}), "");
+    if (path.back().empty()) path.pop_back();
+    paths.emplace_back(RankSet{*dump.source.rank}, path);
+  }
+  return paths;
+}
+
+// The culprits' branches come first.
+Strings tree_lines(const JobModel& model, const Verdict& verdict) {
   StackTree tree;
-  const auto kinds = snapshot.kinds();
-  for (const bool is_first : {true, false}) {
-    for (const auto& [shown, ranks] : kinds) {
-      const auto path = short_path(snapshot.ranks.at(shown), dying.contains(shown));
+  const auto paths = paths_of(model, verdict);
+  for (const bool is_culprit : {true, false}) {
+    for (const auto& [ranks, path] : paths) {
       for (const Rank rank : ranks) {
-        if (first.contains(rank) == is_first) tree.add(rank, path);
+        if (verdict.ranks.contains(rank) == is_culprit) tree.add(rank, path);
       }
     }
   }
   return tree.compact_lines();
 }
 
-std::string range_of(const std::vector<Gpu>& gpus, std::optional<int> Gpu::*member) {
+std::string range_among(const std::vector<Gpu>& gpus, std::optional<int> Gpu::*member) {
   std::set<int> values;
   for (const auto& gpu : gpus) {
     if (const auto value = gpu.*member) values.insert(*value);
@@ -98,10 +134,10 @@ std::string describe_gpus(const NodeGpus& node) {
       problems += strf("; GPU {}: {}", index, join(found, ", "));
   }
   const auto& driver = node.state.driver_version;
-  const auto power = range_of(gpus, &Gpu::power_watts);
+  const auto power = range_among(gpus, &Gpu::power_watts);
   return strf("{} x {}, {}% busy, {} of {} MiB, {} C{}{}{}{}", gpus.size(), join(names, " and "),
-              range_of(gpus, &Gpu::utilization_percent), range_of(gpus, &Gpu::memory_used_mib),
-              range_of(gpus, &Gpu::memory_total_mib), range_of(gpus, &Gpu::temperature_celsius),
+              range_among(gpus, &Gpu::utilization_percent), range_among(gpus, &Gpu::memory_used_mib),
+              range_among(gpus, &Gpu::memory_total_mib), range_among(gpus, &Gpu::temperature_celsius),
               power == "?" ? "" : strf(", {} W", power), driver.empty() ? "" : ", driver " + driver, problems,
               node.problem.empty() ? "" : "; " + node.problem);
 }
@@ -109,11 +145,11 @@ std::string describe_gpus(const NodeGpus& node) {
 Strings gpu_lines(const JobModel& model, const Snapshot* snapshot, const std::set<Node>& first) {
   std::map<std::string, std::set<Node>> alike;
   auto nodes_asked = snapshot != nullptr ? snapshot->asked.nodes : std::vector<Node>{};
-  for (const auto& [node, health] : model.health) {
-    if (model.logs) nodes_asked.push_back(node);
+  for (const auto& [node, health] : model.devices.nodes) {
+    if (!model.coverage.progress) nodes_asked.push_back(node);
   }
   for (const Node node : nodes_asked) {
-    const auto state = describe_gpus(model.gpus_on(node, snapshot));
+    const auto state = describe_gpus(model.devices.gpus_on(node, snapshot));
     alike[state.empty() ? "no answer in time" : state].insert(node);
   }
   Strings lines;
@@ -121,7 +157,7 @@ Strings gpu_lines(const JobModel& model, const Snapshot* snapshot, const std::se
     const bool leads = contains(state, "; ") ||
                        std::any_of(nodes.begin(), nodes.end(), [&](Node node) { return first.contains(node); });
     lines.insert(leads ? lines.begin() : lines.end(),
-                 model.logs ? state : strf("{}: {}", model.name_hosts(nodes), state));
+                 !model.coverage.progress ? state : strf("{}: {}", name_hosts(model.layout, nodes), state));
   }
   return lines;
 }
@@ -131,7 +167,7 @@ Strings difference_lines(const JobModel& model) {
   for (const auto& [name, values] : differences_in(model)) {
     Strings sides;
     for (const auto& [value, nodes] : values)
-      sides.push_back(strf("{} on {}", value.empty() ? "absent" : printable(value), model.name_hosts(nodes)));
+      sides.push_back(strf("{} on {}", value.empty() ? "absent" : printable(value), name_hosts(model.layout, nodes)));
     lines.push_back(shortened(strf("{}: {}", printable(name), join(sides, "; ")), 240));
   }
   return lines;
@@ -139,19 +175,19 @@ Strings difference_lines(const JobModel& model) {
 
 Strings limit_lines(const JobModel& model) {
   std::map<std::pair<Millis, std::string>, std::set<Node>> alike;
-  for (const auto& [time, node, event] : model.limits) {
+  for (const auto& [time, node, event] : model.setup.limits) {
     Strings settings;
     for (const auto& limit : event.limits)
       settings.push_back(strf("{} {} {}", limit.setting(), limit.inbound ? "in from" : "out to",
                               limit.peer.empty() ? "the other hosts" : limit.peer));
-    if (settings.empty() && (event.ended.empty() || time >= model.now)) continue;
-    alike[{std::chrono::floor<std::chrono::seconds>(std::max(time - model.launched_at, 0ms)),
+    if (settings.empty() && (event.ended.empty() || time >= model.run.now)) continue;
+    alike[{std::chrono::floor<std::chrono::seconds>(std::max(time - launch_time(model.run), 0ms)),
            settings.empty() ? "no limit" : join(settings, "; ")}]
         .insert(node);
   }
   Strings lines;
   for (const auto& [key, nodes] : alike)
-    lines.push_back(strf("{}{}: {}", model.name_hosts(nodes),
+    lines.push_back(strf("{}{}: {}", name_hosts(model.layout, nodes),
                          key.first == 0s ? "" : " from " + format_duration(key.first), key.second));
   return lines;
 }
@@ -162,7 +198,8 @@ Strings full_path(const ThreadView& view, bool is_first_process) {
   Strings path{is_first_process ? (is_main ? "main thread" : "thread " + name)
                : is_main        ? "child process " + name
                                 : strf("thread {} of a child process", name)};
-  std::transform(view.frames.rbegin(), view.frames.rend(), std::back_inserter(path), describe);
+  std::transform(view.frames.rbegin(), view.frames.rend(), std::back_inserter(path),
+                 [](const Frame& frame) { return describe(frame); });
   if (view.frames.empty()) path.push_back("no stack: " + view.process->unreadable);
   if (view.thread->state == "T") path.emplace_back("(stopped)");
   if (view.thread->state == "D") path.push_back(strf("(in the kernel: {})", view.thread->wchan));
@@ -179,16 +216,14 @@ Document document_of(const JobModel& model, const Verdict& verdict) {
   };
   if (!verdict.chain.empty()) document.lead.push_back("  " + verdict.chain);
   auto lines = verdict.evidence;
-  if (!verdict.log_line.empty() && !contains(verdict.summary, shortened(verdict.log_line, 40).substr(0, 37)) &&
-      (verdict.cause != Cause::exception || model.logs))
-    lines.insert(lines.begin(), model.logs ? verdict.log_line : "output: " + verdict.log_line);
+  if (!verdict.log_line.empty() && !verdict.summary_has_line)
+    lines.insert(lines.begin(), !model.coverage.progress ? verdict.log_line : "output: " + verdict.log_line);
   add("Evidence", lines, kMostLines - 2);
   if (!verdict.advice.empty())
     document.sections.push_back({.title = "What to do", .lines = {verdict.advice}, .is_prose = true});
   add(strf("Stack of {} (innermost first)", verdict.stack_owner), stack_lines(verdict.stack), kMostLines + 2);
-  const auto* snapshot = model.snapshot(verdict.snapshot);
-  if (snapshot != nullptr)
-    add("Where the ranks are (outermost first)", tree_lines(model, *snapshot, verdict.ranks), kMostLines);
+  const auto* snapshot = model.snapshots.find(verdict.snapshot);
+  add("Where the ranks are (outermost first)", tree_lines(model, verdict), kMostLines);
   add("GPUs", gpu_lines(model, snapshot, verdict.nodes), kMostLines / 2 + 1);
   add("What differs between the nodes", difference_lines(model), kMostLines / 2 + 1);
   add("Limits on bandwidth, as asked for", limit_lines(model), kMostLines / 2 + 1);
@@ -196,7 +231,7 @@ Document document_of(const JobModel& model, const Verdict& verdict) {
   for (const auto& attempt : model.manifest.attempts)
     attempts.push_back(strf("{}: {} after {}: {}", attempts.size() + 1, attempt.cause, format_duration(attempt.length),
                             shortened(attempt.summary, 160)));
-  add(strf("Earlier attempts, which cost {} and the work since a checkpoint", format_duration(time_lost(model))),
+  add(strf("Earlier attempts ({} lost, plus any work since the last checkpoint)", format_duration(time_lost(model))),
       attempts, kMostLines / 2);
   add("Warnings", model.warnings, kMostLines / 2);
   return document;
@@ -221,7 +256,7 @@ std::string text_stacks(const JobModel& model, const Snapshot& snapshot, const R
   for (Node node = 0; node < std::ssize(model.manifest.nodes); ++node) {
     if (!snapshot.with_stacks.contains(node)) missing.insert(node);
   }
-  if (!missing.empty()) text += strf("\nNo answer from {}.\n", model.name_hosts(missing));
+  if (!missing.empty()) text += strf("\nNo answer from {}.\n", name_hosts(model.layout, missing));
   return printable(text + strf("\nGPUs\n  {}\n", join(gpu_lines(model, &snapshot, {}), "\n  ")));
 }
 

@@ -1,7 +1,6 @@
-// From evidence to verdict. It reads no clock, file or socket, so `run` and `report` agree.
+// From the model to the verdict. It reads no clock, file or socket, so `run` and `report` agree.
 #pragma once
 
-#include "diagnostics/model/job_model.h"
 #include "diagnostics/verdict/verdict.h"
 
 namespace rankwatch {

@@ -1,13 +1,13 @@
 #include "diagnostics/verdict/verdict.h"
 
-#include "diagnostics/model/stacks/frames.h"
+#include <algorithm>
 
 namespace rankwatch {
 
-void Verdict::set_stack(Frames frames, std::string owner) {
-  stack = std::move(frames);
-  stack_owner = std::move(owner);
-  if (const auto own = own_frames(stack); !own.empty()) location = own.front();
+const WordedFinding* Verdict::finding_of(std::string_view rule) const {
+  const auto found =
+      std::find_if(findings.begin(), findings.end(), [&](const WordedFinding& one) { return one.rule == rule; });
+  return found != findings.end() ? &*found : nullptr;
 }
 
 }  // namespace rankwatch

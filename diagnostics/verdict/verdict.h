@@ -1,50 +1,31 @@
-// The answer to "why did this job die or hang?". docs/verdicts.md explains each class.
+// The answer to "why did this job die or hang?", in words. docs/verdicts.md explains each class.
 #pragma once
 
-#include <array>
+#include <memory>
 
-#include "common/records/manifest.h"
-#include "common/records/stacks.h"
+#include "diagnostics/rules/finding.h"
 
 namespace rankwatch {
 
-enum class Cause {
-  none,
-  exception,
-  crash,
-  killed,
-  early_exit,
-  hang,
-  collective_mismatch,
-  straggler,
-  gpu_oom,
-  host_oom,
-  cuda_error,
-  gpu_fault,
-  network,
-  rendezvous,
-  node_lost,
-  environment,
-  storage,
-  preempted,
-  numeric,
-  unknown
+// A line of a file, counted as `grep -n` does.
+struct FileLine {
+  std::string file;
+  std::int64_t line = 0;
 };
-constexpr std::array<std::string_view, 20> names_of(Cause /*unused*/) {
-  return {"none",      "exception",   "crash",    "killed",     "early-exit", "hang",    "collective-mismatch",
-          "straggler", "gpu-oom",     "host-oom", "cuda-error", "gpu-fault",  "network", "rendezvous",
-          "node-lost", "environment", "storage",  "preempted",  "numeric",    "unknown"};
-}
 
-enum class Confidence { certain, likely, possible };
-constexpr std::array<std::string_view, 3> names_of(Confidence /*unused*/) { return {"certain", "likely", "possible"}; }
-
-template <typename Enum>
-std::string_view name_of(Enum value) {
-  return names_of(value).at(static_cast<std::size_t>(value));
-}
+struct WordedFinding {
+  std::string_view rule;
+  Cause cause = Cause::none;
+  FindingRole role = FindingRole::cause;
+  RankSet ranks;  // its culprits; for a symptom or context without any, the ranks that it is about
+  std::string summary;
+  std::vector<Citation> cites;
+};
 
 struct Verdict {
+  // Null if that rule has found nothing.
+  [[nodiscard]] const WordedFinding* finding_of(std::string_view rule) const;
+
   Cause cause = Cause::none;
   RankSet ranks;  // the culprits, never the victims
   std::set<Node> nodes;
@@ -54,12 +35,16 @@ struct Verdict {
   Frames stack;
   std::string stack_owner;  // such as "rank 2 on n2, process 4711"
   std::string log_line;
-  std::string chain;  // who waits for whom
+  std::optional<FileLine> log_place;
+  bool summary_has_line = false;
+  std::string error_type;  // where the cause is an error that Python raised
+  std::string chain;       // who waits for whom
   Strings evidence;
   std::string advice;
   int snapshot = 0;  // the one that it rests on
-
-  void set_stack(Frames frames, std::string owner);
+  // Where the ranks were last polled, for a job that stood still and was ended before a snapshot.
+  std::map<Rank, std::shared_ptr<const RankState>> polled;
+  std::vector<WordedFinding> findings;  // the verdict's own is first
 };
 
 }  // namespace rankwatch

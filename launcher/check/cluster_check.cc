@@ -32,7 +32,7 @@ class ClusterCheck {
 
   CheckResult run() {
     check_each();
-    outcome_.tcp = test_pairs(with_addresses(reached_), Subject::tcp, "TCP");
+    outcome_.tcp = test_pairs(with_addresses(reached_), CheckSubject::tcp, "TCP");
     test_all_reduce(test_gpus());
     list_limits();
     compare_nodes(outcome_);
@@ -52,12 +52,12 @@ class ClusterCheck {
 
   void check_each() {
     const auto asked = wall_clock();
-    for (const auto& [node, findings] : run_check(reached_, {.subject = Subject::clock})) {
+    for (const auto& [node, findings] : run_check(reached_, {.subject = CheckSubject::clock})) {
       if (findings.failure.empty()) judge_clock(outcome_.nodes[node], findings.wall_clock, asked, wall_clock());
     }
-    for (const auto& [node, findings] : run_check(reached_, {.subject = Subject::health, .deadline = 25s}))
+    for (const auto& [node, findings] : run_check(reached_, {.subject = CheckSubject::health, .deadline = 25s}))
       judge_health(outcome_.nodes[node], parsed(findings.health));
-    CheckOrder order{.subject = Subject::node};
+    CheckOrder order{.subject = CheckSubject::node};
     for (const auto& target : job_.targets) {
       if (target && order.names.size() < kMostNames && job_.targets.size() > 1)
         order.names.push_back(target->host_name);
@@ -74,10 +74,10 @@ class ClusterCheck {
   }
 
   // The first of them leads.
-  void add_checks(std::map<Node, CheckOrder>& orders, const std::vector<Node>& nodes, Subject subject) const {
+  void add_checks(std::map<Node, CheckOrder>& orders, const std::vector<Node>& nodes, CheckSubject subject) const {
     CheckOrder order{
         .subject = subject,
-        .deadline = subject == Subject::tcp ? 30s : kAllReduceDeadline,
+        .deadline = subject == CheckSubject::tcp ? 30s : kAllReduceDeadline,
         .address = nodes.size() == 1 ? "127.0.0.1" : session_.ready.at(nodes.front()).addresses.front().address,
         .port = ports_.at(nodes.front()),
         .password = random_hex(32),
@@ -104,7 +104,7 @@ class ClusterCheck {
     return worst;
   }
 
-  std::vector<PairResult> test_pairs(const std::vector<Node>& nodes, Subject subject, const std::string& name) {
+  std::vector<PairResult> test_pairs(const std::vector<Node>& nodes, CheckSubject subject, const std::string& name) {
     Narrowing narrowing{nodes};
     for (auto pairs = narrowing.next_round(); !pairs.empty(); pairs = narrowing.next_round()) {
       std::map<Node, CheckOrder> orders;
@@ -124,7 +124,7 @@ class ClusterCheck {
       if (is_occupied(result.health)) result.notes.emplace_back("its GPUs were not tested, since they are in use");
       return is_occupied(result.health) || !result.health.problem.empty();
     });
-    for (const auto& [node, findings] : run_check(nodes, {.subject = Subject::gpus, .deadline = kGpuDeadline}))
+    for (const auto& [node, findings] : run_check(nodes, {.subject = CheckSubject::gpus, .deadline = kGpuDeadline}))
       judge_gpu_tests(outcome_.nodes[node], findings);
     std::erase_if(nodes, [&](Node node) {
       auto& result = outcome_.nodes[node];
@@ -147,7 +147,7 @@ class ClusterCheck {
     }
     if (outcome_.all_reduce_gpus < 2) return;
     std::map<Node, CheckOrder> orders;
-    add_checks(orders, nodes, Subject::all_reduce);
+    add_checks(orders, nodes, CheckSubject::all_reduce);
     const auto whole = worst_of(nodes, session_.run_check(orders));
     if (whole.failure.empty()) {
       outcome_.bus_bytes_per_second = whole.bytes_per_second;
@@ -156,7 +156,7 @@ class ClusterCheck {
           strf("the all-reduce over {} GPUs fails: {}", outcome_.all_reduce_gpus, whole.failure));
     }
     // Only a comparison tells what is slow, so the pairs are tested even after a success.
-    if (nodes.size() > 2) outcome_.all_reduce_pairs = test_pairs(nodes, Subject::all_reduce, "an all-reduce");
+    if (nodes.size() > 2) outcome_.all_reduce_pairs = test_pairs(nodes, CheckSubject::all_reduce, "an all-reduce");
   }
 
   void list_limits() {

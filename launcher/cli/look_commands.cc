@@ -56,7 +56,7 @@ class RunView {
 
   void stop() const {
     if (!ask_coordinator(directory_, arguments_.now ? "kill" : "stop", manifest_.policy.grace + kTimeout)) {
-      if (!read().ended) throw out_of_reach();
+      if (!read().run.ended) throw out_of_reach();
       print_message("the run had already ended");
     }
     status();
@@ -64,8 +64,9 @@ class RunView {
 
   void stacks() const {
     const int number = parse_number<int>(ask_coordinator(directory_, "stacks", kTimeout).value_or("")).value_or(0);
-    const auto model = read();
-    const auto* snapshot = number != 0 ? model.snapshot(number) : model.last_snapshot();
+    auto model = read();
+    if (number == 0) add_last_polls(model);
+    const auto* snapshot = number != 0 ? model.snapshots.find(number) : model.snapshots.last();
     if (snapshot == nullptr) throw Error{"no rank of this run is running, and it saved no stacks"};
     chosen_ranks(model);
     if (number == 0) print_message("the ranks are not running; these are the last stacks that were saved");
@@ -76,7 +77,7 @@ class RunView {
     if (arguments_.follow && is_json()) throw Error{"--follow prints text only"};
     bool is_live = sync();
     // Until the launch it is not known which ranks there are.
-    for (; arguments_.follow && is_live && !read().launched; is_live = sync())
+    for (; arguments_.follow && is_live && !read().run.launched; is_live = sync())
       std::this_thread::sleep_for(kFollowInterval);
     const auto model = read();
     const auto ranks = chosen_ranks(model);
@@ -115,6 +116,25 @@ class RunView {
     return model;
   }
 
+  // A job that Slurm has ended has no snapshot of its standstill. The last polls make one.
+  void add_last_polls(JobModel& model) const {
+    const auto* last = model.snapshots.last();
+    const auto since = std::max(model.timelines.last_moved(), last != nullptr ? last->time : 0ms);
+    const int number = model.snapshots.all().empty() ? 1 : model.snapshots.all().rbegin()->first + 1;
+    std::map<Node, Record> polls;
+    read_records(directory_, model.manifest, [&](const Record& record) {
+      const auto* poll = std::get_if<StackPoll>(&record.event);
+      if (poll != nullptr && !poll->stacks.ranks.empty() && record.time > since) polls[record.node.value_or(0)] = record;
+    });
+    if (polls.empty() || (last != nullptr && last->time >= model.timelines.last_moved())) return;
+    model.add({.time = polls.begin()->second.time, .event = SnapshotAsked{.snapshot = number}});
+    for (const auto& [node, record] : polls) {
+      Stacks stacks{.snapshot = number};
+      for_each_rank(std::get<StackPoll>(record.event).stacks, [&](RankStacks& rank) { stacks.ranks.push_back(std::move(rank)); });
+      model.add({record.time, node, std::move(stacks)});
+    }
+  }
+
   [[nodiscard]] Error out_of_reach() const {
     if (manifest_.launcher_host == own_host_name())
       return Error{"the run's record breaks off: its coordinator was killed, or this is a copy"};
@@ -123,12 +143,12 @@ class RunView {
   }
 
   RankSet chosen_ranks(const JobModel& model) const {  // NOLINT(modernize-use-nodiscard): it also checks them
-    if (!arguments_.ranks.empty() && *arguments_.ranks.rbegin() >= model.world_size()) {
+    if (!arguments_.ranks.empty() && *arguments_.ranks.rbegin() >= model.layout.world_size()) {
       throw Error{
-          strf("there is no rank {}: the run has {}", *arguments_.ranks.rbegin(), counted(model.world_size(), "rank"))};
+          strf("there is no rank {}: the run has {}", *arguments_.ranks.rbegin(), counted(model.layout.world_size(), "rank"))};
     }
     auto ranks = arguments_.ranks;
-    for (Rank rank = 0; arguments_.ranks.empty() && rank < model.world_size(); ++rank) ranks.insert(rank);
+    for (Rank rank = 0; arguments_.ranks.empty() && rank < model.layout.world_size(); ++rank) ranks.insert(rank);
     return ranks;
   }
 
@@ -142,7 +162,7 @@ class RunView {
           std::string tagged;
           const bool is_raw = arguments_.ranks.size() == 1;
           if (!is_raw && (more || is_last))
-            lines_[stream].add(tagged, rank, model.host_of(model.node_of(rank)), bytes, monotonic_now());
+            lines_[stream].add(tagged, rank, model.layout.host_of(model.layout.node_of(rank)), bytes, monotonic_now());
           print_result(is_raw ? bytes : tagged);
         }
       }

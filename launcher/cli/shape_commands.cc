@@ -35,8 +35,9 @@ std::map<Node, Shaped> apply(AgentSession& session, const Job& job, bool dry_run
 SweepPoint measure(const std::string& directory, std::uint64_t rate, int status, bool& is_over) {
   JobModel model{read_manifest(directory)};
   read_records(directory, model.manifest, [&](const Record& record) { model.add(record); });
-  is_over = !model.launched || (model.stopping && model.stopping->signal != 0);
-  const auto time = model.ends.empty() ? 0ms : model.ends.back().time - model.launched_at;
+  is_over = !model.run.launched || (model.run.stopping && model.run.stopping->event.signal != 0);
+  Millis time{};
+  for (const auto& [rank, end] : model.run.ends) time = std::max(time, end.time - launch_time(model.run));
   return {.bits_per_second = rate,
           .seconds = static_cast<double>(time.count()) / 1000,
           .exit_status = status,

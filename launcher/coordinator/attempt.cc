@@ -1,35 +1,31 @@
 #include "launcher/coordinator/attempt.h"
 
+#include <algorithm>
 #include <csignal>
+#include <variant>
 
-#include "common/base/files.h"
 #include "common/base/strf.h"
 #include "diagnostics/import/parsers/nvidia_smi.h"
-#include "diagnostics/rules/failure.h"
 #include "diagnostics/verdict/diagnose.h"
 #include "launcher/coordinator/control.h"
+#include "launcher/coordinator/stopper.h"
 #include "launcher/launch/mpi_fences.h"
-#include "launcher/output/feed.h"
-#include "launcher/output/reporter.h"
-#include "launcher/watch/output_notes.h"
+#include "launcher/output/rank_streams.h"
+#include "launcher/watch/failure_watch.h"
 #include "launcher/watch/profiler.h"
 #include "launcher/watch/watch.h"
 
 namespace rankwatch {
 namespace {
 
-constexpr Millis kStartFailureTimeout = 3s;  // for the other nodes to tell of their problems too
-constexpr Millis kCulpritTimeout = 4s;       // for the rank that the victims lost to finish dying
-constexpr Millis kSettling = 300ms;          // for ranks that fail at the same moment
-constexpr Millis kStoppingTimeout = 6s;      // with a silent node
 constexpr Millis kDiskTimeout = 10s;
 constexpr Millis kWriteTimeout = 1s;  // before output is shown that is not yet stored
 constexpr Millis kShortGrace = 500ms;
-constexpr Millis kLastOutput = 200ms;      // for helpers such as `tee` to pass on what they have
-constexpr Millis kServersTimeout = 2s;     // for them to end by themselves once the workers have
 constexpr Millis kRepeatedSignal = 200ms;  // `timeout` and some shells deliver one signal twice
 constexpr std::size_t kMostBacklog = 64 << 20;
 
+// Hands each message, signal and request to the part that deals with it. How far the run has come is the model's
+// RunPhase, which changes only through records.
 class LiveAttempt final : public Attempt {
  public:
   explicit LiveAttempt(Context context)
@@ -50,8 +46,6 @@ class LiveAttempt final : public Attempt {
                },
                [this](Callback acknowledge) { after_writing_.then(std::move(acknowledge)); }},
         launch_{loop_, job_, fleet_, [this](std::optional<Node> node, const Event& event) { record(node, event); }},
-        snapshots_{loop_, fleet_, launch_, journal_},
-        profiler_{loop_, fleet_, journal_},
         ticks_{loop_.every(100ms, [this] { tick(); })} {}
 
   void on_signal(int signal) override {
@@ -59,60 +53,44 @@ class LiveAttempt final : public Attempt {
       record({}, SignalPassed{signal});
       fleet_.send_to_all(PassSignal{signal});
     } else if (signal == 0) {
-      stop({.cause = StopCause::launcher_killed, .signal = SIGKILL});
-      fleet_.send_to_all(Stop{std::min(policy().grace, kShortGrace)});
-    } else if (!model().stopping) {
-      if (!job_.manifest.is_attached())
-        say(strf("{}: stopping the job; its ranks have {} to end (again to end them now)", signal_name(signal),
-                 format_duration(policy().grace)));
-      stop({.cause = StopCause::signal, .signal = signal});
-    } else if (journal_.now() - stopped_at_ > kRepeatedSignal && !model().evicted) {
-      hurry();
+      stopper_.stop({.cause = StopCause::launcher_killed, .signal = SIGKILL});
+      stopper_.hurry(std::min(model().policy().grace, kShortGrace));
+    } else if (!run().stopping) {
+      if (!job_.manifest.is_attached()) {
+        reporter_.say(strf("{}: stopping the job; its ranks have {} to end (again to end them now)",
+                           signal_name(signal), format_duration(model().policy().grace)));
+      }
+      stopper_.stop({.cause = StopCause::signal, .signal = signal});
+    } else if (journal_.now() - run().stopping->time > kRepeatedSignal && !run().evicted) {
+      stopper_.hurry(0ms);
     }
   }
 
   void lose(Node node, const std::string& why) override { fleet_.lose(node, why); }
-  void give_up() override { stop({.cause = StopCause::our_failure}); }
+  void give_up() override { stopper_.stop({.cause = StopCause::our_failure}); }
 
  private:
   [[nodiscard]] const JobModel& model() const { return journal_.model(); }
-  [[nodiscard]] const Policy& policy() const { return job_.manifest.policy; }
-
-  void say(const std::string& text) { reporter_.say(text); }
+  [[nodiscard]] const RunCourse& run() const { return journal_.model().run; }
+  [[nodiscard]] bool have_all_started() const { return std::ssize(model().layout.pids) == model().layout.world_size(); }
 
   template <typename Step>
   void on(Node node, const Step& step) {
     launch_.on(node, step);
   }
   void on(Node node, const Hello& hello) {
-    if (!model().stopping) launch_.on(node, hello);
+    if (!run().stopping) launch_.on(node, hello);
   }
-  void on(Node /*node*/, const CheckAnswer& /*findings*/) {}
+  void on(Node /*node*/, const CheckAnswer& /*answer*/) {}
   void on(Node node, const Gather& share) { mpi_fences_.on(node, share); }
   void on(Node /*node*/, const NsysPiece& piece) { journal_.writer().append_to(profile_file(piece.rank), piece.bytes); }
-
-  void on(Node node, const InputTaken& /*taken*/) {
-    if (context_.input < 0) return fleet_.send(node, Input{});
-    reading_input_ = loop_.on_readable(context_.input, [this, node] {
-      const auto bytes = read_some(context_.input);
-      if (!bytes) return;
-      reading_input_.reset();
-      fleet_.send(node, Input{*bytes});
-    });
-  }
-
+  void on(Node node, const InputTaken& taken) { streams_.on(node, taken); }
+  void on(Node node, Output& output) { streams_.on(node, std::move(output)); }
   void on(Node node, const Profiles& profiles) { profiler_.on(node, profiles); }
-  void on(Node /*node*/, const Done& /*done*/) { finish_if_done(); }
-
-  void on(Node node, Output& output) {
-    if (!output.bytes.empty()) journal_.writer().append_to(log_file(output.rank, output.stream()), output.bytes);
-    std::vector<Event> noted;
-    notes_.add(output, [&](const Event& event) { noted.push_back(event); });
-    reporter_.pass_on(node, std::move(output));
-    for (const auto& event : noted) record(node, event);
-  }
+  void on(Node /*node*/, const Done& /*done*/) { stopper_.check(); }
 
   void on(Node node, Observed& observed) {
+    if (const auto* end = std::get_if<RankEnded>(&observed.event)) streams_.settle(end->rank);
     if (auto* stacks = std::get_if<Stacks>(&observed.event)) {
       snapshots_.on(node, std::move(*stacks));
     } else if (const auto* health = std::get_if<Health>(&observed.event)) {
@@ -129,22 +107,23 @@ class LiveAttempt final : public Attempt {
     std::visit(Overloaded{
                    [&](const Launched&) { job_.manifest.is_attached() ? watch_attached() : begin_watching(); },
                    [&](const RankStarted&) { on_rank_started(); },
-                   [&](const StartFailed&) { on_start_failed(); },
-                   [&](const Dying& dying) { on_dying(node.value_or(0), dying); },
-                   [&](const RankEnded& end) { on_rank_ended(end); },
+                   [&](const StartFailed&) { fail(); },
+                   [&](const Dying& dying) { failures_.on_dying(node.value_or(0), dying); },
+                   [&](const WatchdogLine& line) { line.call ? failures_.on_watchdog_timeout() : void(); },
+                   [&](const RankEnded& end) { on_rank_ended(node, end); },
                    [&](const NodeLost&) { fail(); },
                    [&](const Evicted&) { on_eviction(); },
                    [](const auto&) {},
                },
                event);
-    finish_if_done();
+    stopper_.check();
   }
 
-  // It is watched until it is known to hang, or for long enough to have shown that.
+  // An attached job is watched until it is known to hang, or for long enough to have shown that.
   void watch_attached() {
-    say(strf("watching the job for up to {}; the evidence goes to {}", format_duration(job_.watch_for),
-             job_.shown_directory));
-    const auto end = [this] { stop({.cause = StopCause::watched}); };
+    reporter_.say(strf("watching the job for up to {}; the evidence goes to {}", format_duration(job_.watch_for),
+                       job_.shown_directory));
+    const auto end = [this] { stopper_.stop({.cause = StopCause::watched}); };
     watch_.emplace(loop_, journal_, snapshots_,
                    Watch::Handlers{
                        .on_notice = [](const std::string&) {}, .on_verdict = [](const Verdict&) {}, .on_overdue = end});
@@ -153,105 +132,57 @@ class LiveAttempt final : public Attempt {
   }
 
   void begin_watching() {
-    say(strf("starting {} on {}; the run is {}", counted(model().world_size(), "rank"),
-             counted(job_.targets.size(), "node"), job_.shown_directory));
+    reporter_.say(strf("starting {} on {}; the run is {}", counted(model().layout.world_size(), "rank"),
+                       counted(job_.targets.size(), "node"), job_.shown_directory));
     reporter_.save_report(diagnose(model()));
+    const auto end_hang = [this] {
+      stopper_.stop({.cause = StopCause::hang});
+      reporter_.show(diagnose(model()), "ending the job");
+    };
     watch_.emplace(loop_, journal_, snapshots_,
-                   Watch::Handlers{.on_notice = [this](const std::string& text) { say(text); },
+                   Watch::Handlers{.on_notice = [this](const std::string& text) { reporter_.say(text); },
                                    .on_verdict = [this](const Verdict& verdict) { reporter_.show_finding(verdict); },
-                                   .on_overdue = [this] { stop({.cause = StopCause::hang}); }});
+                                   .on_overdue = end_hang});
   }
 
   void on_rank_started() {
-    if (!job_.detach || std::ssize(model().pids) < model().world_size()) return;
+    if (!job_.detach || !have_all_started()) return;
     static_cast<void>(journal_.writer().flush(kDiskTimeout));
     after_writing_.run_all();
     context_.on_started();
   }
 
-  // Slurm may kill this process too before the ranks have gone.
+  // Slurm may kill this process too before the ranks have gone, so the report is shown at once.
   void on_eviction() {
-    if (!model().evicted) return;
-    stop({.cause = StopCause::signal, .signal = SIGTERM});
+    if (!run().evicted) return;
+    stopper_.stop({.cause = StopCause::signal, .signal = SIGTERM});
     reporter_.show(diagnose(model()), "");
   }
 
-  void on_start_failed() {
-    launch_.cancel();
-    if (!failed_at_) failed_at_ = journal_.now();
-    tick();
+  // The job has finished only if every rank that must finish has exited with 0 by itself.
+  void on_rank_ended(std::optional<Node> node, const RankEnded& end) {
+    if (end.failed()) return fail();
+    if (run().is_over()) return;
+    if (end.after_our_signal) return record(node, NodeLost{"its agent has ended its ranks"});
+    const auto serves = [&](Rank rank) { return model().layout.serves(rank); };
+    if (have_all_started() && std::all_of(run().running.begin(), run().running.end(), serves))
+      stopper_.stop({.cause = StopCause::finished});
   }
 
-  // The process waits, with its connections open, so the others are still where they were.
-  void on_dying(Node node, const Dying& dying) {
-    const auto release = [this, node, dying] { fleet_.send(node, Release{dying.pid}); };
-    if (model().stopping || (model().frozen && dying.signal == 0)) {
-      release();
-    } else if (dying.signal == 0 && snapshots_.is_taking(Occasion::failure)) {
-      held_.emplace_back(release);
-    } else {
-      snapshots_.take(Occasion::failure, "", [this, release](int /*number*/) {
-        release();
-        for (const auto& other : std::exchange(held_, {})) other();
-      });
-    }
-  }
-
-  void on_rank_ended(const RankEnded& end) {
-    if (end.failed()) {
-      fail();
-    } else if (!model().frozen && std::ssize(model().pids) == model().world_size() &&
-               std::all_of(model().running.begin(), model().running.end(),
-                           [&](Rank rank) { return model().serves(rank); })) {
-      stop({.cause = StopCause::finished});
-    }
-  }
-
-  // The survivors are looked at before they are stopped.
   void fail() {
-    if (failed_at_ || model().stopping) return;
     launch_.cancel();
-    failed_at_ = journal_.now();
-    const auto* last = model().last_snapshot(Occasion::failure);
-    const bool is_fresh = last != nullptr && !model().dying.empty() && *failed_at_ - last->time < 2 * kCulpritTimeout;
-    if (model().launched && !is_fresh) snapshots_.take(Occasion::failure, "", [this](int /*number*/) { tick(); });
+    failures_.on_failure();
+    if (!run().start_failures.empty()) stop_if_failed();
   }
 
-  [[nodiscard]] bool has_learnt_enough(Millis waited) const {
-    if (!model().start_failures.empty() || !model().launched) {
-      const auto unreachable = std::count_if(model().start_failures.begin(), model().start_failures.end(),
-                                             [](const auto& failure) { return failure.event.unreachable; });
-      return launch_.answers() + unreachable >= job_.targets.size() || waited >= kStartFailureTimeout;
-    }
-    if (snapshots_.is_taking(Occasion::failure)) return false;
-    if (std::ssize(model().ends) == model().world_size() || !model().lost_nodes.empty()) return true;
-    return waited >= kCulpritTimeout ||
-           (waited >= kSettling && !has_only_victims(model()) && !model().has_dying_rank());
+  void stop_if_failed() {
+    if (run().phase == RunPhase::failing && failures_.has_learnt_enough()) stopper_.stop({.cause = StopCause::failure});
   }
 
   void tick() {
-    fleet_.pause_output(journal_.writer().backlog() > kMostBacklog && !model().stopping);
-    if (failed_at_ && !model().stopping && has_learnt_enough(journal_.now() - *failed_at_))
-      stop({.cause = StopCause::failure});
-  }
-
-  void hurry() {
-    fleet_.send_to_all(Stop{});
-    fleet_.wind_down(1s);
-  }
-
-  void stop(const Stopping& why) {
-    if (model().stopping) return;
-    launch_.cancel();
-    stopped_at_ = journal_.now();
-    journal_.record({}, why);
-    if (why.cause == StopCause::hang) reporter_.show(diagnose(model()), "ending the job");
-    fleet_.wind_down(kStoppingTimeout);
-    fleet_.send_to_all(Stop{.grace = policy().grace,
-                            .delay = why.cause != StopCause::finished ? 0ms
-                                     : model().running.empty()        ? kLastOutput
-                                                                      : kServersTimeout});
-    finish_if_done();
+    fleet_.pause_output(journal_.writer().backlog() > kMostBacklog && !run().stopping);
+    if (!run().ended) streams_.tick();
+    stop_if_failed();
   }
 
   void serve(const std::string& request, const ControlServer::Answer& answer) {
@@ -262,18 +193,13 @@ class LiveAttempt final : public Attempt {
     };
     if (request == "stop" || request == "kill") {
       on_end_.push_back(answer);
-      stop({.cause = StopCause::signal, .signal = SIGTERM});
-      if (request == "kill") hurry();
-    } else if (request == "stacks" && model().launched && !model().stopping) {
+      stopper_.stop({.cause = StopCause::signal, .signal = SIGTERM});
+      if (request == "kill") stopper_.hurry(0ms);
+    } else if (request == "stacks" && run().launched && !run().stopping) {
       snapshots_.take(Occasion::user, "", answer_when_written);
     } else {
       answer_when_written(0);
     }
-  }
-
-  void finish_if_done() {
-    if (!model().stopping || !fleet_.is_finished() || std::exchange(finishing_, true)) return;
-    fleet_.dismiss([this] { finish(); });
   }
 
   void finish() {
@@ -282,7 +208,7 @@ class LiveAttempt final : public Attempt {
     journal_.record({}, Ended{status});
     reporter_.conclude(verdict, status);
     if (!journal_.writer().flush(kDiskTimeout))
-      say("warning: the disk is full or does not answer, so the run directory is incomplete");
+      reporter_.say("warning: the disk is full or does not answer, so the run directory is incomplete");
     after_writing_.run_all();
     control_.close();
     for (const auto& answer : on_end_) answer(std::to_string(status));
@@ -299,19 +225,17 @@ class LiveAttempt final : public Attempt {
   ControlServer control_;
   Fleet fleet_;
   Launch launch_;
-  Snapshots snapshots_;
-  Profiler profiler_;
+  Snapshots snapshots_{loop_, fleet_, launch_, journal_};
+  Profiler profiler_{loop_, fleet_, journal_};
   MpiFences mpi_fences_{fleet_, model()};
-  Subscription reading_input_;
-  OutputNotes notes_;
+  RankStreams streams_{context_, journal_, fleet_, reporter_,
+                       [this](Node node, const Event& event) { record(node, event); }};
+  FailureWatch failures_{journal_, fleet_, launch_, snapshots_, [this] { stop_if_failed(); }};
+  Stopper stopper_{journal_, fleet_, launch_, snapshots_, [this] { finish(); }};
   Subscription ticks_;
   std::optional<Watch> watch_;
   Subscription watching_;
-  std::vector<Callback> held_;
   std::vector<ControlServer::Answer> on_end_;
-  std::optional<Millis> failed_at_;
-  Millis stopped_at_{};
-  bool finishing_ = false;
 };
 
 }  // namespace

@@ -11,10 +11,10 @@
 namespace rankwatch {
 namespace {
 
-constexpr auto kOwnStarter = "rankwatch starts its own agents";
+constexpr auto kHasOwnStarter = "rankwatch starts its own agents";
 constexpr auto kFixed = "a job does not grow or shrink; --max-restarts and --spares replace lost nodes";
-constexpr auto kUnbound = "rankwatch binds no rank to processors";
-constexpr auto kFlags = std::to_array<Flag>({
+constexpr auto kCoresUnbound = "rankwatch binds no rank to processors";
+constexpr auto kDeepSpeedFlags = std::to_array<Flag>({
     {"hostfile H", 1},
     {"include i", 1},
     {"exclude e", 1},
@@ -27,9 +27,9 @@ constexpr auto kFlags = std::to_array<Flag>({
     {"no-local-rank"},
     {"ssh-port", 1},
     {"force-multi"},
-    {"launcher", 1, Use::noted, kOwnStarter},
-    {"launcher-args", 1, Use::noted, kOwnStarter},
-    {"no-ssh-check", 0, Use::noted, kOwnStarter},
+    {"launcher", 1, Use::noted, kHasOwnStarter},
+    {"launcher-args", 1, Use::noted, kHasOwnStarter},
+    {"no-ssh-check", 0, Use::noted, kHasOwnStarter},
     {"enable-each-rank-log", 1, Use::noted, "each rank's output is kept in the run directory"},
     {"log-level", 1, Use::noted, "rankwatch says little"},
     {"quiet q", 0, Use::noted, "rankwatch says little"},
@@ -40,8 +40,8 @@ constexpr auto kFlags = std::to_array<Flag>({
     {"autotuning", 1, Use::refused, "run DeepSpeed's own launcher for that"},
     {"elastic-training", 0, Use::refused, kFixed},
     {"min-elastic-nodes max-elastic-nodes", 1, Use::refused, kFixed},
-    {"bind-cores-to-rank", 0, Use::refused, kUnbound},
-    {"bind-core-list", 1, Use::refused, kUnbound},
+    {"bind-cores-to-rank", 0, Use::refused, kCoresUnbound},
+    {"bind-core-list", 1, Use::refused, kCoresUnbound},
 });
 
 struct Resource {
@@ -124,10 +124,10 @@ void add_environment_files(Strings& variables) {
 
 }  // namespace
 
-std::span<const Flag> deepspeed_flags() { return kFlags; }
+std::span<const Flag> deepspeed_flags() { return kDeepSpeedFlags; }
 
 RunArguments from_deepspeed(const Translator& translator) {
-  auto line = read_command_line(translator.words, {"deepspeed", kFlags, true, translator.values_of_ours});
+  auto line = read_command_line(translator.words, {"deepspeed", kDeepSpeedFlags, true, translator.values_of_ours});
   if (line.rest.empty()) throw Error{"the script is missing", "write `rankwatch deepspeed --num_gpus 2 train.py`, say"};
   if (line.has("module") && line.has("no-python")) throw Error{"--module and --no_python exclude each other"};
   auto run = translator.read_ours(line.ours);

@@ -14,7 +14,7 @@ namespace {
 constexpr auto kTagged = "each line always has its rank's tag";
 constexpr auto kUnbound = "rankwatch binds no rank to processors";
 constexpr auto kOwnStarter = "rankwatch starts its own agents";
-constexpr auto kFlags = std::to_array<Flag>({
+constexpr auto kMpirunFlags = std::to_array<Flag>({
     {"np n c", 1},
     {"N npernode", 1},
     {"ppn", 1},
@@ -179,13 +179,13 @@ std::pair<std::vector<Host>, bool> hosts_of(const CommandLine& line, const Comma
 
 }  // namespace
 
-std::span<const Flag> mpirun_flags() { return kFlags; }
+std::span<const Flag> mpirun_flags() { return kMpirunFlags; }
 
 RunArguments from_mpirun(const Translator& translator) {
   std::vector<CommandLine> programs;
   Strings ours;
   for (auto rest = translator.words; programs.empty() || !rest.empty();) {
-    auto& line = programs.emplace_back(read_command_line(rest, {"mpirun", kFlags, false, translator.values_of_ours}));
+    auto& line = programs.emplace_back(read_command_line(rest, {"mpirun", kMpirunFlags, false, translator.values_of_ours}));
     const auto colon = std::find(line.rest.begin(), line.rest.end(), ":");
     rest.assign(colon + (colon != line.rest.end() ? 1 : 0), line.rest.end());
     line.rest.erase(colon, line.rest.end());

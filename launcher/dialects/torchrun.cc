@@ -11,7 +11,7 @@ namespace rankwatch {
 namespace {
 
 constexpr auto kLogs = "each rank's output is shown with its tag, and kept in the run directory";
-constexpr auto kFlags = std::to_array<Flag>({
+constexpr auto kTorchrunFlags = std::to_array<Flag>({
     {"nnodes", 1},
     {"nproc-per-node", 1},
     {"node-rank", 1},
@@ -50,7 +50,7 @@ constexpr auto kFlags = std::to_array<Flag>({
 Strings with_variables(const Strings& words) {
   Strings all;
   for (const auto& [name, value] : own_environment()) {
-    for (const auto& flag : kFlags) {
+    for (const auto& flag : kTorchrunFlags) {
       auto option = split(flag.names, " ").front();
       std::replace(option.begin(), option.end(), '-', '_');
       if (lower_case(name) != "pet_" + option || (flag.values == 0 && value == "0")) continue;
@@ -135,11 +135,11 @@ MeetingPlace place_of(CommandLine& line) {
 
 }  // namespace
 
-std::span<const Flag> torchrun_flags() { return kFlags; }
+std::span<const Flag> torchrun_flags() { return kTorchrunFlags; }
 
 RunArguments from_torchrun(const Translator& translator) {
   auto line =
-      read_command_line(with_variables(translator.words), {"torchrun", kFlags, true, translator.values_of_ours});
+      read_command_line(with_variables(translator.words), {"torchrun", kTorchrunFlags, true, translator.values_of_ours});
   auto run = translator.read_ours(line.ours);
   run.dialect = Dialect::torchrun;
   run.command = command_of(line, translator);

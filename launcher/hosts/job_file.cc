@@ -33,7 +33,7 @@ std::string text_of(const Json& value, const std::string& name) {
   return value.is_string() ? value.get<std::string>() : value.dump();
 }
 
-Strings words_of(const Json& value, const std::string& name) {
+Strings command_words_of(const Json& value, const std::string& name) {
   Strings words;
   for (const auto& word : value.is_array() ? value : Json::array({value})) words.push_back(text_of(word, name));
   return words;
@@ -53,14 +53,14 @@ Entry entry_of(const Json& role, const Environment& shared, Dialect dialect) {
   Entry entry{.spec = {.role = {.name = text_of(role["name"], "\"name\"")},
                        .directory = text_of(role.value("directory", Json("")), "\"directory\""),
                        .variables = variables_of(role, shared)},
-              .hosts = parse_host_list(join(words_of(role["hosts"], "a host"), ","))};
+              .hosts = parse_host_list(join(command_words_of(role["hosts"], "a host"), ","))};
   auto& [name, command, serves] = entry.spec.role;
   if (dialect != Dialect::plain && !is_one_of(name, {"scheduler", "server", "worker"}))
     throw Error{"this preset's roles are scheduler, server and worker"};
   const auto must_finish = role.value("must_finish", Json(dialect == Dialect::plain || name == "worker"));
   if (!must_finish.is_boolean()) throw Error{"\"must_finish\" must be true or false"};
   serves = !must_finish.get<bool>();
-  if (role.contains("command")) command = words_of(role["command"], "a word of the command");
+  if (role.contains("command")) command = command_words_of(role["command"], "a word of the command");
   if (role.contains("command") && role["command"].is_string()) command.insert(command.begin(), {"sh", "-c"});
   if (command.empty() && dialect == Dialect::byteps && name != "worker")
     command = {"python3", "-c", "import byteps.server"};

@@ -8,11 +8,6 @@
 #include "common/base/strf.h"
 
 namespace rankwatch {
-namespace {
-
-constexpr int kMostRanks = 1 << 20;
-
-}  // namespace
 
 void check_pattern(const std::string& pattern) {
   if (const RE2 expression{pattern, RE2::Quiet}; !expression.ok())

@@ -6,7 +6,7 @@ void MpiFences::on(Node node, const Gather& share) {
   auto& shares = shares_[share.key];
   shares[node].push_back(share.bytes);
   const auto awaited = share.ranks.empty() ? model_.manifest.nodes.size()
-                                           : model_.nodes_of({share.ranks.begin(), share.ranks.end()}).size();
+                                           : model_.layout.nodes_of({share.ranks.begin(), share.ranks.end()}).size();
   if (shares.size() < awaited) return;
   Gathered whole{.key = share.key};
   for (const auto& [giver, given] : shares) whole.bytes += given.front();

@@ -22,7 +22,7 @@ Placement::Placement(const Job& job, const std::map<Node, Ready>& nodes)
 }
 
 Launched Placement::launched() const {
-  Launched launch;
+  Launched launch{.imports_output = true};
   for (const auto& ranks : ranks_on) launch.ranks_per_node.push_back(static_cast<int>(ranks.size()));
   if (!std::is_sorted(node_of_rank.begin(), node_of_rank.end())) launch.node_of_rank = node_of_rank;
   for (std::size_t rank = 0; role_sizes.size() > 1 && rank < seats.size(); ++rank)

@@ -4,9 +4,10 @@
 
 #include "common/base/strf.h"
 #include "diagnostics/knowledge/xids.h"
+#include "diagnostics/model/socket_fallback.h"
 #include "diagnostics/reports/json_report.h"
 #include "diagnostics/reports/text_report.h"
-#include "diagnostics/rules/nccl_evidence.h"
+#include "diagnostics/verdict/wording/names.h"
 
 namespace rankwatch {
 namespace {
@@ -39,13 +40,13 @@ void Reporter::remark_on(Node node, const Event& event) {
                  [&](const NodeBack& back) { note_silence(node, back.silence); },
                  [&](const Xid& xid) {
                    if (meaning_of(xid).blame != Blame::consequence)
-                     say_once(strf("warning: GPU {} on {} reports {}", xid.pci, model_.host_of(node), describe(xid)));
+                     say_once(strf("warning: GPU {} on {} reports {}", xid.pci, model_.layout.host_of(node), describe(xid)));
                  },
                  [&](const NcclSaid&) { warn_of_sockets(); },
                  [&](const Health& health) {
                    if (!health.ports.empty()) warn_of_sockets();
                    if (health.driver_hung)
-                     say_once(strf("warning: the GPU driver on {} does not answer", model_.host_of(node)));
+                     say_once(strf("warning: the GPU driver on {} does not answer", model_.layout.host_of(node)));
                  },
                  [&](const Warning&) { say("warning: " + model_.warnings.back()); },
                  [](const auto&) {},
@@ -54,10 +55,12 @@ void Reporter::remark_on(Node node, const Event& event) {
 }
 
 void Reporter::warn_of_sockets() {
-  if (warned_of_sockets_ || model_.nccl_transports.empty()) return;
-  const auto text = socket_fallback(model_);
-  warned_of_sockets_ = !text.empty();
-  if (!warned_of_sockets_) return;
+  if (warned_of_sockets_ || model_.setup.nccl_transports.empty()) return;
+  const auto fallback = find_socket_fallback(model_);
+  if (!fallback) return;
+  warned_of_sockets_ = true;
+  const auto text = strf("NCCL uses TCP sockets on {}, though its RDMA port {} is up ({}). Check that libibverbs or the EFA "
+      "plugin is installed, that /dev/infiniband is there, and NCCL_IB_HCA", model_.layout.host_of(fallback->node), fallback->port.name, fallback->port.rate);
   journal_.record({}, Warning{text});
   say("warning: " + text);
 }
@@ -73,12 +76,12 @@ void Reporter::tell_of_silences() {
   if (!std::exchange(telling_, nullptr)) return;
   std::string text;
   if (const auto nodes = std::exchange(fallen_silent_, {}); !nodes.empty()) {
-    text += strf("rankwatch: {} {} as lost after {}\n", model_.name_hosts(nodes),
+    text += strf("rankwatch: {} {} as lost after {}\n", name_hosts(model_.layout, nodes),
                  nodes.size() == 1 ? "does not answer; it counts" : "do not answer; they count",
                  format_duration(model_.manifest.policy.node_timeout));
   }
   if (const auto nodes = std::exchange(come_back_, {}); !nodes.empty()) {
-    text += strf("rankwatch: {} {} back after {}\n", model_.name_hosts(nodes), nodes.size() == 1 ? "is" : "are",
+    text += strf("rankwatch: {} {} back after {}\n", name_hosts(model_.layout, nodes), nodes.size() == 1 ? "is" : "are",
                  format_duration(std::exchange(longest_silence_, 0ms)));
   }
   after_writing_.then([this, text] { context_.clients.show(text); });
@@ -95,7 +98,7 @@ void Reporter::show(const Verdict& verdict, const std::string& outcome) {
   tell_of_silences();
   auto report = save_report(verdict);
   const auto before = std::exchange(shown_, verdict);
-  if (before.cause != verdict.cause || before.ranks != verdict.ranks || before.log_line != verdict.log_line) {
+  if (!before || before->cause != verdict.cause || before->ranks != verdict.ranks || before->log_line != verdict.log_line) {
     after_writing_.then([this, text = "\n" + text_report(model_, verdict) + "\n"] { context_.clients.show(text); });
     context_.notifier.send(std::move(report));
   } else if (has_output_since_report_) {
@@ -113,17 +116,17 @@ void Reporter::show_finding(const Verdict& verdict) {
                                                            shell_quoted(context_.job.shown_directory)));
     return;
   }
-  shown_ = {};
+  shown_.reset();
   context_.notifier.send(save_report(verdict));
-  say(model_.silent.empty() ? "the job moves normally again: the finding is withdrawn"
+  say(model_.run.silent.empty() ? "the job moves normally again: the finding is withdrawn"
                             : "the finding is withdrawn while a node is silent");
 }
 
 void Reporter::conclude(const Verdict& verdict, int exit_status) {
   if (model_.manifest.is_attached()) {
     save_report(verdict);
-    if (!model_.start_failures.empty()) say(strf("{}\n  {}", verdict.summary, verdict.advice));
-  } else if (verdict.cause != Cause::none) {
+    if (!model_.run.start_failures.empty()) say(strf("{}\n  {}", verdict.summary, verdict.advice));
+  } else if (verdict.cause != Cause::none || verdict.findings.front().rule == "standstill") {
     show(verdict, strf("exit status {}; the evidence is in {}", exit_status, context_.job.shown_directory));
   } else {
     context_.notifier.send(save_report(verdict));

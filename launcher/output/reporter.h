@@ -37,7 +37,7 @@ class Reporter {
   AfterWriting& after_writing_;
   std::set<std::string> said_;
   bool warned_of_sockets_ = false;
-  Verdict shown_;
+  std::optional<Verdict> shown_;
   bool has_output_since_report_ = false;
   // A switch takes many nodes with it, and they share a line.
   std::set<Node> fallen_silent_;

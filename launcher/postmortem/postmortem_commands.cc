@@ -14,6 +14,7 @@
 #include "launcher/cli/printing.h"
 #include "launcher/postmortem/log_files.h"
 #include "launcher/postmortem/run_bundle.h"
+#include "diagnostics/verdict/wording/names.h"
 
 namespace rankwatch {
 namespace {
@@ -45,7 +46,7 @@ JobModel read_run(const std::string& directory, History* history = nullptr) {
 // The culprits' first.
 std::vector<Excerpt> excerpts_of(const std::string& directory, const JobModel& model, const Verdict& verdict) {
   std::vector<Rank> ranks{verdict.ranks.begin(), verdict.ranks.end()};
-  for (Rank rank = 0; rank < model.world_size() && ranks.size() < kMostShownRanks; ++rank) {
+  for (Rank rank = 0; rank < model.layout.world_size() && ranks.size() < kMostShownRanks; ++rank) {
     if (!verdict.ranks.contains(rank)) ranks.push_back(rank);
   }
   ranks.resize(std::min(ranks.size(), kMostShownRanks));
@@ -55,7 +56,7 @@ std::vector<Excerpt> excerpts_of(const std::string& directory, const JobModel& m
       const StoredLog log{directory + "/" + log_file(rank, stream)};
       if (log.end() == 0) continue;
       excerpts.push_back(
-          {strf("{}, standard {}", model.name_ranks_and_hosts({rank}), stream == Stream::errors ? "error" : "output"),
+          {strf("{}, standard {}", name_ranks_and_hosts(model.layout, {rank}), stream == Stream::errors ? "error" : "output"),
            log.end() <= kHead + kTail ? log.text() : log.text(0, kHead) + "\n[...]\n" + log.text(log.end() - kTail)});
     }
   }
@@ -82,11 +83,11 @@ Compared subject_of(const std::string& path) {
       transcript.add(parse_number<int>(source) ? "rank " + source : "", line);
     }};
     import_logs({path}, importer);
-    auto model = importer.finish();
+    auto model = model_of(importer.finish());
     return {path, std::move(model), std::move(transcript)};
   }
   auto model = read_run(*directory);
-  for (Rank rank = 0; rank < model.world_size(); ++rank) {
+  for (Rank rank = 0; rank < model.layout.world_size(); ++rank) {
     for (const auto stream : {Stream::output, Stream::errors}) {
       const auto source = strf("rank {}{}", rank, stream == Stream::errors ? "'s standard error" : "");
       LineSplitter lines{[&](std::string_view line, bool redraws) {
@@ -123,7 +124,7 @@ void explain_command(const LookArguments& arguments) {
     return report_command(*directory, arguments);
   LogImporter importer;
   import_logs(arguments.paths, importer);
-  const auto model = importer.finish();
+  const auto model = model_of(importer.finish());
   const auto verdict = diagnose(model);
   if (arguments.format != Format::html) return print(model, verdict, arguments.format);
   print_result(html_report(model, verdict, {}, importer.excerpts()));

@@ -4,21 +4,21 @@
 #include <utility>
 
 #include "common/base/strf.h"
-#include "diagnostics/model/gpu_problems.h"
 #include "diagnostics/reports/json_report.h"
 
 namespace rankwatch {
 namespace {
 
-constexpr Millis kLongestGap = 2min;  // between the samples that are kept for the memory curve
+constexpr Millis kLongestKeptGap = 2min;  // between the samples that are kept for the memory curve
 
 }  // namespace
 
 void Journal::record(Record record) {
   const auto node = record.node;
   model_.add(record);
+  if (auto* poll = std::get_if<StackPoll>(&record.event)) add_states(*poll);
   const auto* gpus = std::get_if<GpuState>(&record.event);
-  if (const auto* snapshot = gpus != nullptr ? model_.snapshot(gpus->snapshot) : nullptr; snapshot != nullptr && node) {
+  if (const auto* snapshot = gpus != nullptr ? model_.snapshots.find(gpus->snapshot) : nullptr; snapshot != nullptr && node) {
     writer_.replace(
         {.path = blob_file(gpus->snapshot, *node, "gpus.json"), .content = json_gpus(model_, *node, *snapshot)});
   }
@@ -41,18 +41,22 @@ void Journal::record(Record record) {
   if (!is_routine || time > moved + horizon) release();
 }
 
-// What a replay needs of the readings: the first, each change for the worse, those of a failure, and some for curves.
+// Readers of the first release need these in place of the raw stacks.
+void Journal::add_states(StackPoll& poll) const {
+  for (const auto& rank : poll.stacks.ranks) {
+    if (!model_.run.is_over()) poll.ranks.push_back(*model_.timelines.of(rank.rank).latest().state);
+  }
+}
+
+// A replay needs the first reading, each one that changes a fault, those of a failure, and some more for its curves.
 bool Journal::is_news(const Record& record) {
   const auto& health = std::get<Health>(record.event);
-  auto problems = strf("{} {}", health.state.gpus.size(), health.driver_hung);
-  for (const auto& gpu : health.state.gpus) problems += join(faults_since({}, gpu), ",");
   const Node node = record.node.value_or(0);
   const auto [kept, is_first] = health_kept_.try_emplace(node);
-  if (!is_first && !model_.frozen && kept->second.second == problems &&
-      record.time - kept->second.first < std::min(record.time / 10, kLongestGap))
-    return false;
-  kept->second = {record.time, problems};
-  if (auto older = health_.extract(node); older && model_.frozen) held_.push_back(std::move(older.mapped()));
+  const bool is_due = record.time - kept->second.first >= std::min(record.time / 10, kLongestKeptGap);
+  if (!is_first && !model_.run.is_over() && !is_due && !differ_in_faults(kept->second.second, health)) return false;
+  kept->second = {record.time, health};
+  if (auto older = health_.extract(node); older && model_.run.is_over()) held_.push_back(std::move(older.mapped()));
   return true;
 }
 
@@ -60,7 +64,7 @@ bool Journal::is_worth_keeping(const Record& record) {
   const auto* sample = std::get_if<Counters>(&record.event);
   if (sample == nullptr) return false;
   auto& kept_at = sample_kept_at_[record.node.value_or(0)];
-  const bool is_due = record.time - kept_at >= std::min(record.time / 10, kLongestGap);
+  const bool is_due = record.time - kept_at >= std::min(record.time / 10, kLongestKeptGap);
   if (is_due) kept_at = record.time;
   return is_due || std::any_of(sample->ranks.begin(), sample->ranks.end(),
                                [](const RankCounters& rank) { return !rank.opened.empty() || !rank.closed.empty(); });

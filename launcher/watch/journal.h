@@ -28,6 +28,7 @@ class Journal {
   [[nodiscard]] RunWriter& writer() { return writer_; }
 
  private:
+  void add_states(StackPoll& poll) const;
   [[nodiscard]] bool is_worth_keeping(const Record& record);
   [[nodiscard]] bool is_news(const Record& record);
 
@@ -37,7 +38,7 @@ class Journal {
   std::deque<Record> held_;
   std::map<Node, Millis> sample_kept_at_;
   std::map<Node, Record> health_;  // the latest, if it is not written
-  std::map<Node, std::pair<Millis, std::string>> health_kept_;
+  std::map<Node, std::pair<Millis, Health>> health_kept_;
 };
 
 }  // namespace rankwatch

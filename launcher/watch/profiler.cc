@@ -17,25 +17,28 @@ void Profiler::tick() {
   const auto& policy = model.manifest.policy;
   const auto now = journal_.now();
   // Ranks in different roles are not expected to keep one pace.
-  if (model.frozen || !model.manifest.roles.empty() || model.world_size() < 2 ||
-      std::ssize(model.running) < model.world_size() || !model.silent.empty() || !awaited_.empty())
+  if (model.run.is_over() || !model.manifest.roles.empty() || model.layout.world_size() < 2 ||
+      std::ssize(model.run.running) < model.layout.world_size() || !model.run.silent.empty() || !awaited_.empty())
     return;
   const auto& timelines = model.timelines;
   const auto timeout =
       timelines.last_traffic() == timelines.last_moved() ? 3 * sample_interval(policy) / 2 : 2 * poll_interval(policy);
-  const bool moves = timelines.last_moved() > model.launched_at && now - timelines.last_moved() <= timeout;
-  if (!moves || now - ended_at_ < std::clamp<Millis>((now - model.launched_at) / 16, kShortestGap, kLongestGap)) return;
+  const bool moves = timelines.last_moved() > launch_time(model.run) && now - timelines.last_moved() <= timeout;
+  if (!moves || now - ended_at_ < std::clamp<Millis>((now - launch_time(model.run)) / 16, kShortestGap, kLongestGap)) return;
   awaited_ = fleet_.unfinished();
   round_ = {};
+  tabler_.emplace(round_.stacks);
   fleet_.send_to_all(TakeProfile{});
 }
 
 void Profiler::on(Node node, const Profiles& profiles) {
   const auto& model = journal_.model();
+  if (!tabler_) return;
   for (const auto& rank : profiles.ranks) {
+    tabler_->add({.rank = rank.rank, .profile = rank.profile});
     round_.ranks.push_back(summary_of(rank.rank, rank.profile.value_or(Profile{})));
     for (const auto connection : rank.profile.value_or(Profile{}).backlogged) {
-      for (const Node other : model.nodes_of(model.timelines.holders_of(connection))) {
+      for (const Node other : model.layout.nodes_of(model.timelines.holders_of(connection))) {
         if (other != node) round_.backlogs.push_back({.from = node, .to = other});
       }
     }
@@ -45,7 +48,8 @@ void Profiler::on(Node node, const Profiles& profiles) {
   // A round that ends in a pause says nothing of the pace.
   const bool has_paused = ended_at_ - model.timelines.last_traffic() > 3 * sample_interval(model.manifest.policy) / 2;
   round_.bytes_per_second = has_paused ? 0 : model.timelines.bytes_per_second();
-  journal_.record(std::nullopt, round_);
+  tabler_.reset();
+  journal_.record(std::nullopt, std::exchange(round_, {}));
 }
 
 }  // namespace rankwatch

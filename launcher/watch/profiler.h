@@ -20,6 +20,7 @@ class Profiler {
   Journal& journal_;
   std::set<Node> awaited_;
   ProfileSummary round_;
+  std::optional<StackTabler> tabler_;
   Millis ended_at_{};
   Subscription ticks_;
 };

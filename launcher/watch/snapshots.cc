@@ -8,7 +8,7 @@ namespace rankwatch {
 namespace {
 
 constexpr Millis kGpuDeadline = 3s;
-constexpr Millis kFailureDeadline = 5s;
+constexpr Millis kUrgentDeadline = 5s;
 constexpr Millis kRasDeadline = 3500ms;
 constexpr int kMostRanksInJson = 1024;  // RAS's JSON lists every rank, its text only the odd ones
 constexpr Millis kDeadline = 18s;       // longer than an agent gives its probes
@@ -16,13 +16,18 @@ constexpr Millis kDeadline = 18s;       // longer than an agent gives its probes
 }  // namespace
 
 void Snapshots::take(Occasion occasion, const std::string& stall, std::function<void(int)> on_done) {
+  ask(occasion, stall, occasion == Occasion::failure, std::move(on_done));
+}
+
+void Snapshots::take_before_signal(std::function<void(int)> on_done) { ask(Occasion::stall, "", true, std::move(on_done)); }
+
+void Snapshots::ask(Occasion occasion, const std::string& stall, bool is_urgent, std::function<void(int)> on_done) {
   const int number = ++last_number_;
   const auto nodes = fleet_.responsive();
   journal_.record(std::nullopt,
                   SnapshotAsked{.snapshot = number, .occasion = occasion, .stall = stall, .nodes = nodes});
   // A stall's snapshot is asked for ahead of time, so a long time-out leaves a slow driver longer to answer.
-  const auto ahead =
-      occasion == Occasion::failure ? 0ms : std::min<Millis>(journal_.model().manifest.policy.hang_timeout / 10, 10s);
+  const auto ahead = is_urgent ? 0ms : std::min<Millis>(journal_.model().manifest.policy.hang_timeout / 10, 10s);
   for (const Node node : nodes) {
     fleet_.send(node,
                 StackRequest{.snapshot = number,
@@ -30,26 +35,27 @@ void Snapshots::take(Occasion occasion, const std::string& stall, std::function<
                              .peers = occasion == Occasion::user ? std::vector<Peer>{} : launch_.peers_of(node),
                              .with_recorders = occasion != Occasion::user && !journal_.model().manifest.is_attached()});
   }
-  const auto deadline = nodes.empty() ? 0ms : occasion == Occasion::failure ? kFailureDeadline : kDeadline;
+  const auto deadline = nodes.empty() ? 0ms : is_urgent ? kUrgentDeadline : kDeadline;
   pending_[number] = {occasion, std::move(on_done), loop_.after(deadline, [this, number] { finish(number); })};
 }
 
 bool Snapshots::has_asked_ras(const Stall& stall) {
   const auto& model = journal_.model();
-  if (stall.snapshot == nullptr || stall.snapshot->ras || model.manifest.is_attached()) return true;
-  const int number = stall.snapshot->asked.snapshot;
+  const auto* snapshot = snapshot_of(model, stall);
+  if (snapshot == nullptr || snapshot->ras || model.manifest.is_attached()) return true;
+  const int number = snapshot->asked.snapshot;
   if (ras_snapshot_ == number) return journal_.now() - ras_asked_at_ > kRasDeadline;
   std::optional<Rank> witness;
-  for (const Rank rank : model.running) {
-    const auto& state = model.timelines.of(rank);
+  for (const Rank rank : model.run.running) {
+    const auto& state = stall.state_of(rank);
     // A query while communicators are being set up has crashed NCCL 2.26.
-    if (!state.polled || state.polled->wait == Wait::rendezvous) return true;
-    if (!witness && state.has_cuda && !state.polled->stopped) witness = rank;
+    if (state.wait == Wait::rendezvous) return true;
+    if (!witness && model.timelines.of(rank).has_cuda && !state.stopped) witness = rank;
   }
   if (!witness) return true;
   ras_snapshot_ = number;
   ras_asked_at_ = journal_.now();
-  fleet_.send(model.node_of(*witness), AskRas{.snapshot = number, .as_json = model.world_size() <= kMostRanksInJson});
+  fleet_.send(model.layout.node_of(*witness), AskRas{.snapshot = number, .as_json = model.layout.world_size() <= kMostRanksInJson});
   return false;
 }
 
@@ -63,11 +69,12 @@ void Snapshots::poll() {
 void Snapshots::on(Node node, Stacks stacks) {
   if (stacks.snapshot != 0) {
     RankSet crashed;
-    for (const auto& dying : journal_.model().dying) {
-      if (dying.node == node && dying.event.signal != 0) crashed.insert(dying.event.rank);
+    for (const auto& [rank, processes] : journal_.model().run.dying) {
+      const auto has_signal = [](const Seen<Dying>& one) { return one.event.signal != 0; };
+      if (std::any_of(processes.begin(), processes.end(), has_signal)) crashed.insert(rank);
     }
     deduplicators_[stacks.snapshot].thin(stacks, crashed);
-    std::erase_if(deduplicators_, [&](const auto& entry) { return journal_.model().snapshot(entry.first) == nullptr; });
+    std::erase_if(deduplicators_, [&](const auto& entry) { return journal_.model().snapshots.find(entry.first) == nullptr; });
     journal_.record(node, std::move(stacks));
     return;
   }
@@ -76,14 +83,15 @@ void Snapshots::on(Node node, Stacks stacks) {
     resting_until_[node] = now + std::min(now - asked.mapped(), poll_interval(journal_.model().manifest.policy));
   }
   StackPoll poll;
-  std::transform(stacks.ranks.begin(), stacks.ranks.end(), std::back_inserter(poll.ranks), state_of_rank);
+  StackTabler tabler{poll.stacks};
+  for (auto& rank : stacks.ranks) tabler.add(std::move(rank));
   journal_.record(node, std::move(poll));
 }
 
 void Snapshots::check() {
   std::vector<int> complete;
   for (const auto& [number, pending] : pending_) {
-    const auto* snapshot = journal_.model().snapshot(number);
+    const auto* snapshot = journal_.model().snapshots.find(number);
     if (snapshot == nullptr || snapshot->is_complete()) complete.push_back(number);
   }
   for (const int number : complete) finish(number);

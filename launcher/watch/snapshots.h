@@ -15,6 +15,8 @@ class Snapshots {
 
   // Calls back with its number when it is complete, or when the rest is overdue.
   void take(Occasion occasion, const std::string& stall, std::function<void(int)> on_done);
+  // The same for a job that stands still and is about to be stopped. It waits for slow nodes only briefly.
+  void take_before_signal(std::function<void(int)> on_done);
   // Whether RAS has answered for this stall, or has had its time, or is not to be asked.
   bool has_asked_ras(const Stall& stall);
   // At the nodes that are not still busy with the last one, and have rested for as long as it took.
@@ -33,6 +35,7 @@ class Snapshots {
     Subscription deadline;
   };
 
+  void ask(Occasion occasion, const std::string& stall, bool is_urgent, std::function<void(int)> on_done);
   void finish(int number);
 
   EventLoop& loop_;

@@ -1,13 +1,11 @@
 #include "launcher/watch/watch.h"
 
-#include "diagnostics/rules/hang.h"
-#include "diagnostics/rules/slowness.h"
 #include "diagnostics/verdict/diagnose.h"
 
 namespace rankwatch {
 namespace {
 
-constexpr Millis kLatestFirstPoll = 3s;
+constexpr Millis kShortestFirstGap = 3s;
 constexpr Millis kSnapshotSpacing = 2s;
 
 }  // namespace
@@ -24,10 +22,11 @@ Watch::Watch(EventLoop& loop, const Journal& journal, Snapshots& snapshots, Hand
 
 void Watch::poll_if_quiet() {
   const auto now = journal_.now();
-  const auto traffic = std::max(model_.timelines.last_traffic(), model_.launched_at);
+  const auto traffic = std::max(model_.timelines.last_traffic(), launch_time(model_.run));
   if (now - traffic < sample_interval(policy_) * 3 / 2) return;
-  const bool is_first = polled_at_ <= traffic && now - polled_at_ >= kLatestFirstPoll;
-  if (!is_first && now - polled_at_ < poll_interval(policy_)) return;
+  // The first polls of a stillness come sooner, so that `status` can soon say who waits for whom.
+  const auto quiet_at_last_poll = std::max(polled_at_ - traffic, kShortestFirstGap);
+  if (now - polled_at_ < std::min(poll_interval(policy_), quiet_at_last_poll)) return;
   polled_at_ = now;
   snapshots_.poll();
 }
@@ -37,7 +36,7 @@ bool Watch::prepare_for(const Stall& stall) {
   if (stall.identity() == snapshot_identity_) return true;
   // A rank near a threshold may change sides with every sample.
   const auto spacing = stall.is_hang() ? kSnapshotSpacing : std::max(kSnapshotSpacing, stall.lasted / 2);
-  if (stall.snapshot != nullptr && journal_.now() - snapshot_asked_at_ < spacing) return true;
+  if (snapshot_of(model_, stall) != nullptr && journal_.now() - snapshot_asked_at_ < spacing) return true;
   snapshot_identity_ = stall.identity();
   snapshot_asked_at_ = journal_.now();
   snapshots_.take(Occasion::stall, snapshot_identity_, [this](int /*number*/) { tick(); });
@@ -47,7 +46,7 @@ bool Watch::prepare_for(const Stall& stall) {
 void Watch::tick() {
   const auto start = journal_.now();
   try {
-    if (!model_.frozen) judge();
+    if (!model_.run.is_over()) judge();
   } catch (const std::exception& error) {
     if (!std::exchange(has_failed_, true))
       handlers_.on_notice(
@@ -61,21 +60,24 @@ void Watch::tick() {
 void Watch::judge() {
   poll_if_quiet();
   const auto stall = find_stall(model_);
+  const auto shown_at = stall && stall->waiters.empty() ? stall->limit : policy_.hang_timeout;
   if (stall) {
     const auto ahead = std::min<Millis>(policy_.hang_timeout / 4, 10s);
-    const auto shown_at = stall->waiters.empty() ? stall->limit : policy_.hang_timeout;
     if ((stall->is_hang() || stall->lasted >= shown_at - ahead) && !prepare_for(*stall)) return;
-    if (!stall->is_hang() && stall->lasted >= shown_at && std::exchange(noticed_stall_, stall->since) != stall->since)
-      handlers_.on_notice(describe_pause(model_, *stall));
     if (stall->is_overdue() && !snapshots_.has_asked_ras(*stall)) return;
-    if (stall->is_overdue() && policy_.on_hang != OnHang::report) {
-      handlers_.on_overdue();
-      return;
-    }
+    if (stall->is_overdue() && policy_.on_hang != OnHang::report) return handlers_.on_overdue();
   }
-  if (const auto decay = describe_decay(model_); !decay.empty() && !std::exchange(noticed_decay_, true))
-    handlers_.on_notice(decay);
-  announce(diagnose(model_));
+  const auto verdict = diagnose(model_);
+  const auto* standstill = verdict.finding_of("standstill");
+  if (stall && standstill != nullptr && stall->lasted >= shown_at && noticed_stall_ != stall->since) {
+    noticed_stall_ = stall->since;
+    handlers_.on_notice(standstill->summary);
+  }
+  if (const auto* decay = verdict.finding_of("decay"); decay != nullptr && !noticed_decay_) {
+    noticed_decay_ = true;
+    handlers_.on_notice(decay->summary);
+  }
+  announce(verdict);
 }
 
 void Watch::announce(const Verdict& verdict) {

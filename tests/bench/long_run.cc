@@ -36,7 +36,7 @@ class Replay {
   Replay(const std::string& directory, const Manifest& manifest)
       : directory_{directory}, journal_{directory, manifest, [](const std::string& why) { std::cerr << why << "\n"; }} {
     record({}, Launched{.ranks_per_node = std::vector(kNodes, MadeUpJob::kRanksOnNode)});
-    for (Rank rank = 0; rank < journal_.model().world_size(); ++rank)
+    for (Rank rank = 0; rank < journal_.model().layout.world_size(); ++rank)
       record(rank / MadeUpJob::kRanksOnNode, RankStarted{rank, 1000 + rank % MadeUpJob::kRanksOnNode});
   }
 
@@ -80,7 +80,7 @@ class Replay {
     if (now_ % 10s != 0ms) return;
     ++lines_;
     ProfileSummary pace{.bytes_per_second = 1 << 30};
-    for (Rank rank = 0; rank < journal_.model().world_size(); ++rank) {
+    for (Rank rank = 0; rank < journal_.model().layout.world_size(); ++rank) {
       journal_.writer().append_to(log_file(rank, Stream::output), strf("step {} {:.<80}\n", lines_, ""));
       pace.ranks.push_back({.rank = rank, .looks = 50, .waiting = 10});
     }
@@ -92,7 +92,8 @@ class Replay {
       step();
       for (Node node = 0; node < kNodes && now_ % 16s == 0ms; ++node) {
         StackPoll poll;
-        for (const auto& rank : job_.stacks(node, 0, busy_).ranks) poll.ranks.push_back(state_of_rank(rank));
+        StackTabler tabler{poll.stacks};
+        for (const auto& rank : job_.stacks(node, 0, busy_).ranks) tabler.add(rank);
         record(node, poll);
       }
     }

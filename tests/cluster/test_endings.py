@@ -107,7 +107,7 @@ class TestAHangThatRunsOn:
         os.kill(run.pid_of(rank), signal.SIGALRM)
         assert culprit(run.wait(1).verdict) == THE_HANG
         check_report(run)
-        assert any(rank in finding["ranks"] for finding in later_findings(run.report, "symptom"))
+        assert any(rank in finding["ranks"] for finding in later_findings(run.report, "context"))
 
     @pytest.mark.parametrize(("how", "expected"), [("stop", ("none", [])), ("sigkill", ("killed", [2]))])
     def test_it_explains_nothing_once_the_job_has_moved_again(self, here, how, expected):

@@ -1,4 +1,4 @@
-"""Stored runs are judged again, with no cluster. tests/unit/stored_runs_test.cc has more verdicts.
+"""Stored runs are judged again, with no cluster. tests/unit/verdicts/stored_runs_test.cc has more verdicts.
 
 To add a run that got a wrong verdict, see tests/bench/score.py. Never regenerate a stored run: each also shows that
 what an earlier release has stored still opens.

@@ -18,6 +18,7 @@
 #include "diagnostics/import/parsers/nvidia_smi.h"
 #include "diagnostics/import/parsers/ras_reply.h"
 #include "diagnostics/import/parsers/traceback.h"
+#include "diagnostics/import/output_importer.h"
 #include "diagnostics/reports/html/html_report.h"
 #include "diagnostics/reports/json_report.h"
 #include "diagnostics/reports/status_report.h"
@@ -128,16 +129,18 @@ void report_on(const JobModel& model, const History& history) {
   if (model.manifest.run_id.empty()) return;
   text_status(model, verdict, "run", "ended");
   json_status(model, verdict, "run", "ended");
-  if (const auto* snapshot = model.last_snapshot()) text_stacks(model, *snapshot, {});
+  if (const auto* snapshot = model.snapshots.last()) text_stacks(model, *snapshot, {});
 }
 
 void logs(std::string_view input) {
-  last_traceback(plain_lines(input));
+  OutputImporter live{[](Rank, const Event&) {}};
+  live.add(1s, 0, Stream::errors, input);
+  live.settle(2s, 0);
   LogImporter importer;
   importer.begin_file("job.log");
   if (importer.add(input.substr(0, input.size() / 2))) importer.add(input.substr(input.size() / 2));
   importer.end_file();
-  report_on(importer.finish(), {});
+  report_on(model_of(importer.finish()), {});
 }
 
 void recorders(std::string_view input) { read_flight_recorder(input); }

@@ -27,20 +27,17 @@ std::string traceback(const std::string& function, const std::string& error) {
          function + "\n    y\n" + error + "\n";
 }
 
-Traceback parsed(const std::string& text) { return last_traceback(plain_lines(text)).value(); }
+Traceback parsed(const std::string& text) { return last_traceback(split(text, "\n")).value(); }
 
 TEST_CASE("a traceback gives type, message and frames, innermost first") {
-  const auto error = parsed(
-                         "[rank1]: Traceback (most recent call last):\r\n[rank1]:   File \"\x1b[35ma.py\x1b[0m\", line "
-                         "3, in f\r\n[rank1]: a.b.Error: no: way\r\n")
-                         .chain.at(0);
+  const auto error = parsed(traceback("f", "a.b.Error: no: way")).chain.at(0);
   CHECK(error.type == "a.b.Error");
   CHECK(error.message == "no: way");
   CHECK(error.frames.at(0).file == "a.py");
   CHECK(parsed(traceback("f", "KeyError")).chain.at(0).frames.at(0).line == 2);
   CHECK(parsed("  File \"a.py\", line 1\n    def\n       ^\nSyntaxError: invalid syntax\n").chain.at(0).type ==
         "SyntaxError");
-  CHECK_FALSE(last_traceback(plain_lines("ValueError: only mentioned")));
+  CHECK_FALSE(last_traceback({"ValueError: only mentioned"}));
 }
 
 TEST_CASE("the original of a chain comes first, wherever Python prints it") {
@@ -62,18 +59,19 @@ TEST_CASE("errors that end no program yield to the one that does") {
   CHECK(parsed(traceback("g", "OSError") + fatal).chain.at(0).type == "KeyError");
   CHECK(parsed(fatal + "Exception ignored in: <function>\n" + traceback("g", "OSError")).chain.at(0).type ==
         "KeyError");
-  CHECK(parsed(fatal + "Exception in thread T:\n" + traceback("g", "OSError")).chain.at(0).type == "KeyError");
+  CHECK(parsed(fatal + "Exception in thread T:\n" + traceback("g", "OSError")).in_thread);
 }
 
 TEST_CASE("messages are told apart into causes and consequences") {
-  const auto cause = [](std::string_view message) { return meaning_of(message).value().cause; };
+  const auto signature = [](std::string_view text) { return *find_message(text, true).value().signature; };
+  const auto cause = [&](std::string_view text) { return signature(text).cause; };
   CHECK(cause("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate") == Cause::gpu_oom);
   CHECK(cause("RuntimeError: CUDA error: uncorrectable ECC error encountered") == Cause::gpu_fault);
   CHECK(cause("RuntimeError: CUDA error: device-side assert triggered") == Cause::cuda_error);
   CHECK(cause("job: error while loading shared libraries: libx.so") == Cause::environment);
-  CHECK(meaning_of("RuntimeError: Connection closed by peer [10.0.0.2]:4").value().part == MessageRole::peer_gone);
-  CHECK(meaning_of("RuntimeError: Timed out waiting 5000ms for recv operation").value().part == MessageRole::timed_out);
-  CHECK_FALSE(meaning_of("ValueError: the loss of information in banana"));
+  CHECK(signature("RuntimeError: Connection closed by peer [10.0.0.2]:4").role == MessageRole::peer_gone);
+  CHECK(signature("RuntimeError: Timed out waiting 5000ms for recv operation").role == MessageRole::timed_out);
+  CHECK_FALSE(find_message("ValueError: the loss of information in banana", true));
 }
 
 TEST_CASE("a flight recorder's pickle is read, and one that builds objects is refused") {

@@ -36,7 +36,7 @@ UniqueFd call_on_leader(const CheckOrder& check, Millis deadline) {
 std::vector<UniqueFd> meet(const CheckOrder& check, int each) {
   const auto listener = check.leads ? listen_tcp(check.port) : UniqueFd{};
   if (check.leads && !listener) throw os_error(strf("cannot listen on port {}", check.port));
-  const auto deadline = monotonic_now() + (check.subject == Subject::tcp ? 5s : check.deadline / 2);
+  const auto deadline = monotonic_now() + (check.subject == CheckSubject::tcp ? 5s : check.deadline / 2);
   std::vector<UniqueFd> sockets(static_cast<std::size_t>(each) * (check.leads ? check.followers : 1));
   for (auto& socket : sockets)
     socket = check.leads ? admit(check, listener, deadline) : call_on_leader(check, deadline);

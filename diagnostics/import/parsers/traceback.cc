@@ -36,9 +36,6 @@ class TracebackReader {
   }
 
   [[nodiscard]] std::optional<Traceback> result() const {
-    const auto main =
-        std::find_if(tracebacks_.rbegin(), tracebacks_.rend(), [](const Traceback& one) { return !one.in_thread; });
-    if (main != tracebacks_.rend()) return *main;
     return tracebacks_.empty() ? std::nullopt : std::optional{tracebacks_.back()};
   }
 
@@ -98,14 +95,6 @@ std::optional<Traceback> last_traceback(const Strings& lines) {
   TracebackReader reader;
   for (const auto& line : lines) reader.add(line);
   return reader.result();
-}
-
-Strings plain_lines(std::string_view output) {
-  static const RE2 prefix{R"(^\[rank\d+\]: ?)"};
-  auto lines = split(printable(output), "\r\n");
-  for (auto& line : lines) RE2::Replace(&line, prefix, "");
-  std::erase_if(lines, [](const std::string& line) { return trim(line).empty(); });
-  return lines;
 }
 
 }  // namespace rankwatch

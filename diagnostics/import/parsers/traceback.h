@@ -22,10 +22,7 @@ struct Traceback {
   std::size_t lines_after = 0;
 };
 
-// The last one, apart from those that Python itself says it ignored. That of the main thread is preferred.
+// The last one, apart from those that Python itself says it ignored.
 std::optional<Traceback> last_traceback(const Strings& lines);
-
-// The lines of a rank's output, without colours and PyTorch's "[rank3]: " in front.
-Strings plain_lines(std::string_view output);
 
 }  // namespace rankwatch

@@ -1,9 +1,10 @@
 #include "diagnostics/model/stacks/frames.h"
 
 #include <algorithm>
+#include <iterator>
 
 #include "common/base/strf.h"
-#include "common/base/text.h"
+#include "diagnostics/knowledge/library_calls.h"
 #include "common/records/code_origin.h"
 
 namespace rankwatch {
@@ -47,9 +48,8 @@ Frames merged_frames(const ThreadStack& thread) {
 }
 
 Frames since_fork(Frames frames) {
-  const auto fork = std::find_if(frames.begin(), frames.end(), [](const Frame& frame) {
-    return frame.function == "_bootstrap" && frame.file.ends_with("/multiprocessing/process.py");
-  });
+  const auto fork = std::find_if(frames.begin(), frames.end(),
+                                 [](const Frame& frame) { return has_trait(frame, FrameTrait::starts_child); });
   frames.erase(fork, frames.end());
   return frames;
 }
@@ -60,8 +60,13 @@ Frames own_frames(const Frames& frames) {
   return own;
 }
 
-Frames library_call(const Frames& frames) {
-  return {frames.begin(), std::find_if(frames.begin(), frames.end(), is_own_code)};
+bool is_our_handler(const Frame& frame) { return contains(frame.module, "librankwatch"); }
+
+std::pair<const Frame*, const Frame*> first_difference(const Frames& ours, const Frames& theirs) {
+  const auto [mine, other] =
+      std::mismatch(ours.rbegin(), ours.rend(), theirs.rbegin(), theirs.rend(),
+                    [](const Frame& a, const Frame& b) { return a.function == b.function && a.line == b.line; });
+  return {mine != ours.rend() ? &*mine : nullptr, other != theirs.rend() ? &*other : nullptr};
 }
 
 Fingerprint place_of(const Frames& frames, bool locals) {

@@ -13,8 +13,11 @@ Frames since_fork(Frames frames);
 
 Frames own_frames(const Frames& frames);
 
-// The library frames that the user's code has called: everything inside its innermost frame.
-Frames library_call(const Frames& frames);
+// A frame of the library that we load into ranks, which holds a dying process for its snapshot.
+bool is_our_handler(const Frame& frame);
+
+// The outermost frames in which two stacks differ. One is null where its stack has ended.
+std::pair<const Frame*, const Frame*> first_difference(const Frames& ours, const Frames& theirs);
 
 // Tells one call chain from another. With `locals`, it also tells one pass through a loop from the next.
 Fingerprint place_of(const Frames& frames, bool locals = false);

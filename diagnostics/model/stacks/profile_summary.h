@@ -1,13 +1,12 @@
-// Boils a profile of looks at a rank down to how much it waits, and where it spends the rest.
+// Classifies the stack samples of one rank: how often it waited for other ranks, and where it spent the rest.
 #pragma once
 
 #include "common/records/records.h"
 
 namespace rankwatch {
 
-RankSummary summary_of(Rank rank, const Profile& profile);
+bool is_waiting(const ProfileSample& sample);
 
-// Whether every rank was seen at work, past its start-up and outside any pause.
-bool shows_steady_work(const ProfileSummary& pace);
+RankSummary summary_of(Rank rank, const Profile& profile);
 
 }  // namespace rankwatch

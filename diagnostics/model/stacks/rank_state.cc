@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "common/base/text.h"
 #include "diagnostics/knowledge/library_calls.h"
+#include "diagnostics/knowledge/names.h"
 #include "diagnostics/model/stacks/frames.h"
 #include "diagnostics/model/stacks/threads.h"
 
@@ -13,87 +13,85 @@ namespace {
 constexpr Millis kLongestNap = 1s;
 constexpr std::size_t kMostOwnFrames = 24;
 
-// The name of the function, or of its caller, if that says that it waits.
-std::string name_for_waiting(const Frames& own) {
-  for (std::size_t depth = std::min<std::size_t>(2, own.size()); depth-- > 0;) {
-    const auto& name = own[depth].function;
-    if (contains_any(lower_case(name), {"barrier", "wait", "sync", "reduce", "gather", "exchange", "recv", "receive",
-                                        "fence", "rendezvous", "until"}))
-      return name;
-  }
-  return {};
+LibraryWait wait_of(const ThreadView& blocking, bool shares_memory) {
+  const auto& call = blocking.thread->call;
+  if (auto found = library_wait(blocking.frames, call.has_value()); found.wait != Wait::none) return found;
+  if (!call) return {};
+  if (!call->local_peers.empty()) return {Wait::local_peer, call->name};
+  if (!call->connections.empty()) return {Wait::socket, call->name};
+  if (call->on_listener) return {Wait::indirect, "accept"};
+  const auto own = own_frames(blocking.frames);
+  const bool naps = call->name == "sleep" && call->timeout.value_or(0ms) <= kLongestNap;
+  return shares_memory && naps && !own.empty() ? LibraryWait{Wait::napping, own.front().function} : LibraryWait{};
 }
 
-LibraryWait wait_of(const ThreadView& lead, bool shares_memory) {
-  const auto& call = lead.thread->call;
-  if (auto found = library_wait(lead.frames, call.has_value()); found.wait != Wait::none) return found;
-  if (call && !call->local_peers.empty()) return {Wait::local_peer, call->name};
-  if (call && !call->connections.empty()) return {Wait::socket, call->name};
-  if (call && call->on_listener) return {Wait::indirect, "accept"};
-
-  const bool naps = call && call->name == "sleep" && call->timeout.value_or(0ms) <= kLongestNap;
-  const auto own = own_frames(lead.frames);
-  if (!shares_memory || own.empty()) return {};
-  if (const auto name = name_for_waiting(own); !name.empty() && (naps || !call)) return {Wait::polling, name};
-  return naps ? LibraryWait{Wait::napping, own.front().function} : LibraryWait{};
+// A communication library's own thread, which may poll whether or not the job moves.
+bool is_library_poller(const ThreadStack& thread) {
+  return thread.python.empty() &&
+         (starts_with_listed(thread.name, "polling-threads") || any_has_trait(thread.native, FrameTrait::polls));
 }
 
-void add_thread(RankState& polled, const ThreadView& view, bool all_count) {
+// `all_count` says that any thread but a library's poller may be running the user's code.
+void add_thread(RankState& state, const ThreadView& view, bool all_count) {
   const auto& thread = *view.thread;
-  if (is_library_poller(thread) && &thread != &view.process->threads.front()) polled.library_cpu += thread.cpu;
-  polled.flushing |= thread.call && thread.call->name == "fsync";
-  if (polled.written_file.empty()) polled.written_file = view.process->written_file;
-
   const bool is_main = &thread == &view.process->threads.front();
-  const bool counts = is_main || !own_frames(view.frames).empty() || (all_count && !is_library_poller(thread));
-  if (!counts || is_on_library_timer(view.frames)) return;
-  polled.all_wakes += thread.wakes;
+  const bool polls = is_library_poller(thread);
+  if (polls && !is_main) state.library_cpu += thread.cpu;
+  state.flushing |= thread.call && thread.call->name == "fsync";
+  if (state.written_file.empty()) state.written_file = view.process->written_file;
+
+  const auto call = library_call(view.frames);
+  const bool runs_own_code = is_main || call.size() < view.frames.size() || (all_count && !polls);
+  if (!runs_own_code || any_has_trait(call, FrameTrait::wakes_on_timer)) return;
+  state.all_wakes += thread.wakes;
   if (thread.call && thread.call->timeout)
-    polled.next_timer = std::min(*thread.call->timeout, polled.next_timer.value_or(Millis::max()));
-  if (polled.wait != Wait::none || is_serving(view.frames)) return;
+    state.next_timer = std::min(*thread.call->timeout, state.next_timer.value_or(Millis::max()));
+  if (state.wait != Wait::none || is_serving(view)) return;
+  // The main thread may wait, in a way that says nothing, for another thread that is in a communication call.
   if (const auto found = library_wait(view.frames, false);
       found.wait == Wait::collective || found.wait == Wait::point_to_point) {
-    polled.wait = Wait::indirect;
-    polled.call = found.call;
+    state.wait = Wait::indirect;
+    state.call = found.call;
   }
 }
 
 }  // namespace
 
 RankState state_of_rank(const RankStacks& rank) {
-  RankState polled{.rank = rank.rank, .shared_memory = rank.shared_memory, .communicators = rank.communicators};
-  const auto chain = chain_to_blocking_thread(rank);
+  RankState state{.rank = rank.rank, .shared_memory = rank.shared_memory, .communicators = rank.communicators};
+  const auto threads = threads_of(rank);
+  const auto chain = chain_to_blocking_thread(threads);
   if (chain.empty()) {
-    polled.unreadable = true;
-    return polled;
+    state.unreadable = true;
+    return state;
   }
-  const auto& lead = chain.back();
-  polled.stopped =
+  const auto& blocking = chain.back();
+  state.stopped =
       std::any_of(chain.begin(), chain.end(), [](const ThreadView& view) { return view.thread->state == "T"; });
   // A thread that is stuck in the kernel shows no stack, but its state says enough.
-  polled.unreadable = lead.frames.empty() && !polled.stopped && lead.thread->state != "D";
-  polled.sleep = lead.thread->call;
-  polled.wakes = lead.thread->wakes;
+  state.unreadable = blocking.frames.empty() && !state.stopped && blocking.thread->state != "D";
+  state.sleep = blocking.thread->call;
+  state.wakes = blocking.thread->wakes;
   for (auto view = chain.rbegin(); view != chain.rend(); ++view) {
     for (auto& frame : own_frames(view->frames)) {
-      if (polled.own_frames.size() < kMostOwnFrames) polled.own_frames.push_back(std::move(frame));
+      if (state.own_frames.size() < kMostOwnFrames) state.own_frames.push_back(std::move(frame));
     }
   }
-  if (!polled.stopped) {
-    auto found = wait_of(lead, rank.shared_memory.has_value());
-    polled.wait = found.wait;
-    polled.call = std::move(found.call);
-    polled.peer = found.peer;
+  if (!state.stopped) {
+    auto found = wait_of(blocking, rank.shared_memory.has_value());
+    state.wait = found.wait;
+    state.call = std::move(found.call);
+    state.peer = found.peer;
   }
   // Without symbols for the user's code, any thread may be running it.
-  const bool all_count = joins(lead) || polled.own_frames.empty();
-  for (const auto& view : threads_of(rank)) add_thread(polled, view, all_count);
-  if (polled.stopped) polled.wait = Wait::none;
+  const bool all_count = joins(blocking) || state.own_frames.empty();
+  for (const auto& view : threads) add_thread(state, view, all_count);
+  if (state.stopped) state.wait = Wait::none;
   // Native variables are the only sign of a loop that replays a CUDA graph. Elsewhere they would only show polling.
-  for (auto& frame : polled.own_frames) {
-    if (!frame.module.empty() && polled.wait != Wait::device) frame.locals = 0;
+  for (auto& frame : state.own_frames) {
+    if (!frame.module.empty() && state.wait != Wait::device) frame.locals = 0;
   }
-  return polled;
+  return state;
 }
 
 }  // namespace rankwatch

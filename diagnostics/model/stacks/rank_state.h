@@ -1,4 +1,4 @@
-// Boils a rank's stacks down to what the rules need: whether it waits for other ranks, and where.
+// Classifies a rank's stacks: whether it waits for other ranks, and where.
 #pragma once
 
 #include "common/records/records.h"

@@ -33,8 +33,8 @@ Html lines_of(const Section& section) {
 }
 
 Html map_of(const JobModel& model, const Verdict& verdict) {
-  if (model.world_size() == 0) return {};
-  const auto* snapshot = model.snapshot(verdict.snapshot);
+  if (model.layout.world_size() == 0) return {};
+  const auto* snapshot = model.snapshots.find(verdict.snapshot);
   std::vector<Html> cells(model.manifest.nodes.size());
   for (const auto& [rank, state, description, status, cpu, memory, calls] : rank_statuses(model)) {
     const auto polled = snapshot != nullptr && snapshot->ranks.contains(rank)
@@ -44,9 +44,9 @@ Html map_of(const JobModel& model, const Verdict& verdict) {
                        : polled.wait != Wait::none                        ? "waiting"
                        : state == "running" || !polled.own_frames.empty() ? "running"
                                                                           : "ended";
-    cells[model.node_of(rank)].add("<i class={} title='rank {}: {}'>{}</i>", kind, rank,
+    cells[model.layout.node_of(rank)].add("<i class={} title='rank {}: {}'>{}</i>", kind, rank,
                                    polled.wait != Wait::none ? "in " + polled.call
-                                   : model.logs              ? kind
+                                   : !model.coverage.progress              ? kind
                                                              : description,
                                    rank);
   }
@@ -54,12 +54,12 @@ Html map_of(const JobModel& model, const Verdict& verdict) {
   for (Node node = 0; node < std::ssize(cells); ++node) {
     if (!cells[node].empty() || verdict.nodes.contains(node))
       nodes.add("<div class='{0}' title='{1}'>{1} {2}</div>", verdict.nodes.contains(node) ? "blamed" : "",
-                model.host_of(node), cells[node]);
+                model.layout.host_of(node), cells[node]);
   }
   return Html{}.add(
       "<div class='map {}'>{}</div>\n<small class=key><i class=culprit></i>culprit<i class=waiting></i>waiting<i "
       "class=running></i>running<i class=ended></i>{}</small>\n",
-      model.world_size() > kMostLabelledRanks ? "dense" : "", nodes, model.logs ? "other" : "ended or silent");
+      model.layout.world_size() > kMostLabelledRanks ? "dense" : "", nodes, !model.coverage.progress ? "other" : "ended or silent");
 }
 
 Html timeline_of(const JobModel& model, const Verdict& verdict, std::vector<History::Moment> moments) {
@@ -153,7 +153,7 @@ Html collectives_of(const JobModel& model, const Snapshot* snapshot, const RankS
             call.finished ? "ended" : "begun"}]
           .insert(rank);
   };
-  for (const auto& [rank, calls] : model.dumps) add(rank, calls);
+  for (const auto& [rank, calls] : model.calls.dumps) add(rank, calls);
   const Snapshot none;
   for (const auto& [rank, stacks] : (snapshot != nullptr ? *snapshot : none).ranks) {
     add(rank, snapshot->collectives_of(rank));
@@ -269,16 +269,16 @@ std::string html_report(const JobModel& model, const Verdict& verdict, const His
       add_section(rest, section.title, lines_of(section));
     }
   }
-  const auto* snapshot = verdict.snapshot != 0 ? model.snapshot(verdict.snapshot) : model.last_snapshot();
+  const auto* snapshot = verdict.snapshot != 0 ? model.snapshots.find(verdict.snapshot) : model.snapshots.last();
   auto page = header_of(document, verdict.cause == Cause::none ? "none" : "", findings);
-  if (!model.logs)
+  if (model.coverage.progress)
     page.add("<p><small>{}, started {}</small></p>\n", shell_line(model.manifest.command), model.manifest.started_at);
   add_section(page, "Nodes and ranks", map_of(model, verdict));
   add_section(page, "Timeline", timeline_of(model, verdict, history.moments));
   add_section(page, "Who waits for whom", graph_of(verdict));
   add_section(page, "Where the ranks are (outermost first)", tree_of(snapshot, verdict.ranks));
   add_section(page, "Collectives", collectives_of(model, snapshot, verdict.ranks));
-  add_section(page, "Over time", plots_of(history, model.latest));
+  add_section(page, "Over time", plots_of(history, model.run.latest));
   page.add("{}", rest);
   add_section(page, "Logs", logs_of(logs, verdict));
   return page_of("rankwatch: " + std::string{name_of(verdict.cause)}, page);

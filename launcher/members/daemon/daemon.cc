@@ -22,7 +22,7 @@
 #include "common/wire/messages.h"
 #include "diagnostics/import/parsers/nvidia_smi.h"
 #include "diagnostics/knowledge/xids.h"
-#include "diagnostics/model/gpu_problems.h"
+#include "diagnostics/verdict/wording/names.h"
 
 namespace rankwatch {
 namespace {

@@ -1,0 +1,135 @@
+// The records that the importer makes of text: a foreign log, or a stream of a live rank.
+//
+// They say what was printed and where. What it means is looked up when they are folded.
+#pragma once
+
+#include "common/records/gpus.h"
+#include "common/records/stacks.h"
+
+namespace rankwatch {
+
+struct LogPlace {
+  int file = 0;
+  std::int64_t line = 0;  // as `grep -n` counts
+  // The lines so far that show the job at work, and those that say nothing. A rank's two streams count together.
+  std::int64_t steps = 0;
+  std::int64_t plain_lines = 0;
+  std::optional<Millis> time;  // when the line arrived, in a live run
+  RANKWATCH_FIELDS(file, line, steps, plain_lines, time)
+};
+
+// Who wrote a line, as far as its stream or the launchers' tags in front of it say.
+struct LogSource {
+  std::optional<Rank> rank;
+  std::optional<int> task;   // srun's, which is a rank unless it runs a launcher
+  std::optional<int> local;  // the rank's number on its node
+  std::string host;
+  int pid = 0;
+  RANKWATCH_FIELDS(rank, task, local, host, pid)
+
+  // Fills in what is not known.
+  void complete_from(const LogSource& other);
+  // Equal for lines with equal tags; empty for a line without any.
+  [[nodiscard]] std::string key() const;
+};
+
+// How far a file or stream has been read. It replaces the last one for that file.
+struct LogRead {
+  static constexpr auto kType = "log_read";
+  LogPlace end;
+  std::string name;
+  std::optional<Rank> rank;              // whose stream it is, in a live run
+  std::optional<Millis> last_step_time;  // when that rank last printed a step
+  std::string last_line;                 // of an ended rank, unless steps have followed it
+  RANKWATCH_FIELDS(end, name, rank, last_step_time, last_line)
+};
+
+// An error or a known message, with its repetitions. It replaces the last one with the same file and number.
+struct Printed {
+  static constexpr auto kType = "printed";
+  int number = 0;
+  LogPlace place;
+  LogPlace last;  // of the latest repetition
+  int count = 1;
+  int in_a_row = 1;  // the latest repetitions, with hardly a step between them
+  LogSource source;
+  // A launcher or a bystander may name other ranks as failed, or as awaited.
+  std::vector<Rank> named_ranks;
+  std::vector<int> named_tasks;
+  std::vector<Rank> awaited;
+  std::optional<Rank> raised_on;  // where a remote call's error came from
+  std::string text;               // of a chain of errors, the original one
+  std::string error_type;         // empty for a message that is no Python error
+  Strings later_errors;           // those that the original one led to
+  Frames frames;
+  Frames outermost;        // the outer end of the last traceback, which shows how far the error rose
+  bool is_logged = false;  // a logger wrote it, so it was caught
+  bool in_thread = false;  // it ended only a thread or a child process
+  bool has_traceback = false;
+  RANKWATCH_FIELDS(number, place, last, count, in_a_row, source, named_ranks, named_tasks, awaited, raised_on, text,
+                   error_type, later_errors, frames, outermost, is_logged, in_thread, has_traceback)
+};
+
+// One process's stacks, from gdb, py-spy or faulthandler. It replaces the last one with the same file and number.
+struct PrintedStacks {
+  static constexpr auto kType = "printed_stacks";
+  int number = 0;
+  LogPlace place;
+  LogSource source;
+  ProcessStacks process;
+  std::map<std::string, std::string> lines;  // each frame as it was written, by "function:line"
+  RANKWATCH_FIELDS(number, place, source, process, lines)
+};
+
+// An Xid in a kernel's log.
+struct PrintedXid {
+  static constexpr auto kType = "printed_xid";
+  LogPlace place;
+  Xid xid;
+  RANKWATCH_FIELDS(place, xid)
+};
+
+// A line of PyTorch's NCCL watchdog: the call that timed out, or the rank's counts of calls.
+struct WatchdogLine {
+  static constexpr auto kType = "watchdog_line";
+  LogPlace place;
+  Rank rank = 0;
+  std::optional<Collective> call;
+  std::int64_t enqueued = 0;
+  std::int64_t completed = 0;
+  std::string text;
+  RANKWATCH_FIELDS(place, rank, call, enqueued, completed, text)
+};
+
+// Horovod's warning that some ranks have asked for an operation, and others have not.
+struct StallNotice {
+  static constexpr auto kType = "stall_notice";
+  LogPlace place;
+  std::vector<Rank> ranks;
+  bool lists_ready = false;  // else it lists those that are missing
+  std::string text;
+  RANKWATCH_FIELDS(place, ranks, lists_ready, text)
+};
+
+// A report that rankwatch has printed into a log, and has not withdrawn.
+struct PrintedReport {
+  static constexpr auto kType = "printed_report";
+  LogPlace place;
+  std::string cause;
+  std::string confidence;
+  std::string summary;
+  std::vector<Rank> ranks;
+  std::string run;  // the directory that it names
+  RANKWATCH_FIELDS(place, cause, confidence, summary, ranks, run)
+};
+
+// What is known only once all of a job's logs have been read.
+struct LogsEnded {
+  static constexpr auto kType = "logs_ended";
+  std::vector<Rank> unblamed;  // a launcher that names its first failed rank has watched these, and names another
+  Strings unfinished_inits;    // NCCL's "Init START" lines without an "Init COMPLETE"
+  std::string ras;             // an answer of NCCL's RAS
+  RANKWATCH_FIELDS(unblamed, unfinished_inits, ras)
+};
+
+}  // namespace rankwatch

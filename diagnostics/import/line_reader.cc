@@ -1,0 +1,222 @@
+#include "diagnostics/import/line_reader.h"
+
+#include <re2/re2.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "common/base/strf.h"
+#include "diagnostics/import/parsers/nccl_log.h"
+#include "diagnostics/import/stack_dumps.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr std::int64_t kCarefulSpan = 40;  // lines after one that matters, which may go on from it
+constexpr std::size_t kMostNotesOfFile = 1 << 15;
+constexpr std::size_t kMostAlikeInLog = 4096;
+constexpr std::size_t kMostAlikeInStream = 16;
+constexpr std::size_t kMostDumps = 4096;
+constexpr std::size_t kMostDumpedFrames = 100000;
+constexpr std::size_t kMostInDump = 64;  // threads, and frames of each
+
+}  // namespace
+
+LineReader::LineReader(ImportContext& context, int file, LogSource owner, std::int64_t careful_lines)
+    : place{.file = file},
+      context_{context},
+      owner_{std::move(owner)},
+      errors_{context.is_foreign ? kMostAlikeInLog : kMostAlikeInStream},
+      careful_until_{careful_lines} {}
+
+void LineReader::add(std::string_view line, bool redraws) {
+  if (!redraws) ++place.line;
+  const bool is_careful = place.line <= careful_until_ || context_.listener;
+  auto kind = is_careful ? LineKind::matters : context_.filter.guess(line);
+  if (kind == LineKind::matters) {
+    if (redraws && !before_redraw_.empty())
+      last_source_ = strip_tags(printable(before_redraw_), context_.rank_map.hosts).source;
+    before_redraw_.clear();
+    kind = read(line, redraws);
+    if (kind == LineKind::matters) careful_until_ = std::max(careful_until_, place.line + kCarefulSpan);
+    if (!is_careful) context_.filter.learn(line, kind);
+  } else if (!redraws) {
+    before_redraw_.assign(line.substr(0, 96));
+  }
+  if (kind == LineKind::step && !redraws) ++place.steps;
+  if (kind == LineKind::plain && !redraws) ++place.plain_lines;
+}
+
+LineKind LineReader::read(std::string_view raw, bool redraws) {
+  auto& hosts = context_.rank_map.hosts;
+  const auto clean = printable(raw);
+  auto line = strip_tags(std::string_view{clean}.substr(0, clean.find_last_not_of(' ') + 1), hosts);
+  context_.report.correct_tag(clean, line.source);
+  line.source.complete_from(redraws ? last_source_ : owner_);
+  auto kind = LineKind::plain;
+  std::string joined;
+  for (int pieces = 0; pieces < 64; ++pieces) {
+    const auto at = find_inner_tag(line.text);
+    if (at == std::string_view::npos) break;
+    auto next = strip_tags(line.text.substr(at), hosts);
+    // mpirun tags each write, so one rank's line may come in pieces.
+    if (contains(line.text.substr(at, 24), "]<std") && next.source.rank == line.source.rank) {
+      joined = std::string{line.text.substr(0, at)}.append(next.text);
+      line.text = joined;
+      continue;
+    }
+    next.source.complete_from({.task = line.source.task, .local = line.source.local, .host = line.source.host});
+    if (line.text.substr(at).starts_with("Traceback")) next = {line.source, next.text, line.is_logged};
+    line.text = line.text.substr(0, at);
+    if (read_piece(line) == LineKind::matters) kind = LineKind::matters;
+    line = next;
+  }
+  last_source_ = line.source;
+  const auto last = read_piece(line);
+  return kind == LineKind::matters ? kind : last;
+}
+
+LineKind LineReader::read_piece(TaggedLine line) {
+  if (trim(line.text).empty()) return LineKind::plain;
+  if (context_.listener) context_.listener(line.source.key(), line.text);
+  // A job may run rankwatch itself, and what a rank prints is not our word on the job.
+  const bool is_ours =
+      context_.is_foreign && !line.source.rank && context_.report.read(line.text, place, context_.rank_map);
+  if (is_ours && context_.report.latest) return LineKind::matters;
+  if ((context_.is_foreign || owner_.rank == 0) && context_.benchmark.add(line.text)) {
+    context_.has_new_benchmark = true;
+    return LineKind::matters;
+  }
+  if (read_xid(line) || read_dump(line)) return LineKind::matters;
+  const bool is_nccls = contains(line.text, "NCCL") && (read_watchdog(line) || read_nccl(line));
+  const bool names_ranks = context_.is_foreign && context_.rank_map.read(line, place.file);
+  if (read_stall(line.text) || errors_.read(line, place) || is_nccls || names_ranks || is_ours)
+    return LineKind::matters;
+  return shows_work(line.text) ? LineKind::step : LineKind::plain;
+}
+
+void LineReader::note_once(const std::string& key, Note note) {
+  if (noted_.size() < kMostNotesOfFile && noted_.insert(key).second) notes_.push_back(std::move(note));
+}
+
+// A live run hears of Xids from the driver. One that a rank prints, as with `dmesg`, may be of any age.
+bool LineReader::read_xid(const TaggedLine& line) {
+  const auto xid = contains(line.text, "NVRM: Xid") ? parse_xid(line.text) : std::nullopt;
+  if (!xid || !context_.is_foreign) return xid.has_value();
+  note_once(strf("xid {} {} {}", line.source.host, xid->pci, xid->xid), {line.source.host, PrintedXid{place, *xid}});
+  return true;
+}
+
+bool LineReader::read_dump(const TaggedLine& line) {
+  const auto key = line.source.key();
+  const auto open = open_dumps_.find(key);
+  const bool goes_on = open != open_dumps_.end() && place.line - open->second.last_line < kCarefulSpan;
+  const auto part = parse_dump_line(line.text, goes_on);
+  if (!part) return false;
+  if (part->kind == DumpLine::Kind::process || !goes_on) {
+    if (++context_.dumps > kMostDumps) return true;
+    auto source = line.source;
+    source.complete_from({.local = part->local_rank, .pid = part->pid});
+    open_dumps_[key].index = dumps_.size();
+    dumps_.push_back(
+        {.number = static_cast<int>(dumps_.size()), .place = place, .source = source, .process = {.pid = source.pid}});
+  }
+  open_dumps_[key].last_line = place.line;
+  auto& dump = dumps_[open_dumps_[key].index];
+  changed_dumps_.insert(open_dumps_[key].index);
+
+  auto& threads = dump.process.threads;
+  if (part->kind == DumpLine::Kind::process || threads.size() > kMostInDump) return true;
+  if (part->kind == DumpLine::Kind::thread || threads.empty() || (part->number == 0 && !threads.back().native.empty()))
+    threads.push_back({.name = part->is_first ? kFirstThread : ""});
+  auto& frames = part->frame.module.empty() ? threads.back().python : threads.back().native;
+  if (part->kind != DumpLine::Kind::frame || frames.size() >= kMostInDump ||
+      ++context_.dumped_frames > kMostDumpedFrames)
+    return true;
+  frames.push_back(part->frame);
+  dump.lines.emplace(strf("{}:{}", part->frame.function, part->frame.line), shortened(trim(line.text), 200));
+  return true;
+}
+
+bool LineReader::read_watchdog(TaggedLine& line) {
+  static const RE2 timeout{
+      R"(Rank (\d{1,6})\] Watchdog caught collective operation timeout: WorkNCCL\(SeqNum=(\d{1,18}), OpType=(\w+)(?:, NumelIn=(\d+))?)",
+      RE2::Latin1};
+  static const RE2 counts{
+      R"((?i)Rank (\d{1,6})\].*last enqueued (?:NCCL )?work: (\d{1,18}), last completed (?:NCCL )?work: (\d{1,18}))",
+      RE2::Latin1};
+  const re2::StringPiece text{line.text.data(), line.text.size()};
+  WatchdogLine found{.place = place};
+  int rank = 0;
+  if (Collective call{.group = "0"}; RE2::PartialMatch(text, timeout, &rank, &call.sequence, &call.call, &call.sizes)) {
+    // The watchdog's own number is the rank within a group, so the tag in front is the better one.
+    if (!line.source.rank) line.source.rank = rank;
+    // The abort repeats the message, without a tag.
+    if (contains(line.text, "what():") && has_timed_out_) return true;
+    has_timed_out_ = true;
+    found.call = call;
+    found.text = shortened(line.text.substr(line.text.find("Watchdog caught")), 300);
+  } else if (!RE2::PartialMatch(text, counts, &rank, &found.enqueued, &found.completed)) {
+    return false;
+  }
+  found.rank = line.source.rank.value_or(rank);
+  note_once(strf("watchdog {} {} {}", found.rank, found.call.has_value(), context_.is_foreign ? 0 : place.steps),
+            {"", found});
+  return true;
+}
+
+bool LineReader::read_nccl(TaggedLine& line) {
+  const auto said = parse_nccl_line(line.text);
+  if (!said) return false;
+  line.source.host = said->host;
+  line.source.pid = said->pid;
+  if (const auto transport = said->uses_sockets ? "NET/Socket" : said->transport; !transport.empty()) {
+    note_once(strf("transport {} {}", said->host, transport),
+              {said->host, NcclSaid{.rank = owner_.rank.value_or(0), .transport = transport}});
+    return !context_.is_foreign;
+  }
+  if (said->init == NcclLine::Init::none || !context_.is_foreign) return !said->warning.empty();
+  const auto key = strf("{} {} {}", said->host, said->pid, said->communicator);
+  if (said->init == NcclLine::Init::complete) context_.unfinished_inits.erase(key);
+  if (said->init == NcclLine::Init::started && context_.unfinished_inits.size() < kMostDumps)
+    context_.unfinished_inits[key] = shortened(line.text, 300);
+  if (!line.source.rank && said->size >= context_.rank_map.world_size && said->rank < kMostRanks)
+    line.source.rank = said->rank;
+  return true;
+}
+
+bool LineReader::read_stall(std::string_view text) {
+  static const RE2 listed{R"(\[(missing|ready) ranks: ([\d, ]+)\])", RE2::Latin1};
+  static const RE2 by_rank{R"(^(\d{1,6})!?: \[)", RE2::Latin1};
+  if (text.starts_with("Missing ranks:") || text.starts_with("Stalled ranks:")) missing_ranks_at_ = place.line;
+  const auto add = [&](const RankSet& ranks, bool lists_ready) {
+    if (notes_.size() >= kMostNotesOfFile) notes_.pop_back();
+    const auto shown = text.substr(contains(text, "Stalled ops") ? text.find("Stalled ops") : 0);
+    notes_.push_back({"", StallNotice{place, {ranks.begin(), ranks.end()}, lists_ready, shortened(shown, 300)}});
+  };
+  re2::StringPiece rest{text.data(), text.size()};
+  // Without another tag, the rank in front of Horovod's list looks like srun's.
+  const bool continues = place.line == missing_ranks_at_ + 1;
+  if (int rank = last_source_.task.value_or(0);
+      continues && (RE2::PartialMatch(rest, by_rank, &rank) || (text.starts_with('[') && last_source_.task))) {
+    add({rank}, false);
+    missing_ranks_at_ = place.line;
+  }
+  std::string kind;
+  for (std::string ranks; contains(text, " ranks: ") && RE2::FindAndConsume(&rest, listed, &kind, &ranks);)
+    add(ranks_in(ranks), kind == "ready");
+  return !kind.empty() || missing_ranks_at_ == place.line;
+}
+
+std::vector<LineReader::Note> LineReader::take_notes() {
+  auto notes = std::exchange(notes_, {});
+  for (auto& printed : errors_.take_changed()) notes.push_back({"", std::move(printed)});
+  for (const auto index : std::exchange(changed_dumps_, {})) {
+    auto dump = dumps_[index];
+    put_main_thread_first(dump.process);
+    notes.push_back({"", std::move(dump)});
+  }
+  return notes;
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,84 @@
+// Turns the lines of one file or stream into records. Foreign logs and a live run's output both pass through here.
+#pragma once
+
+#include <functional>
+
+#include "diagnostics/import/error_reader.h"
+#include "diagnostics/import/line_filter.h"
+#include "diagnostics/import/parsers/nccl_tests.h"
+#include "diagnostics/import/printed_report.h"
+
+namespace rankwatch {
+
+// What the readers of one job's files share.
+struct ImportContext {
+  // Gets every line without its tags, and its source's key.
+  using Listener = std::function<void(const std::string& source, std::string_view text)>;
+
+  Listener listener;
+  // In a foreign log the lines themselves must say which ranks and hosts there are. A live run knows that.
+  bool is_foreign = false;
+  LineFilter filter;
+  RankMap rank_map;
+  PrintedReportReader report;
+  NcclTestsReader benchmark;
+  bool has_new_benchmark = false;
+  std::map<std::string, std::string> unfinished_inits;  // NCCL's lines, by process and communicator
+  std::size_t dumped_frames = 0;
+  std::size_t dumps = 0;
+};
+
+class LineReader {
+ public:
+  // A record, with the host that its line names, if any.
+  struct Note {
+    std::string host;
+    Event event;
+  };
+
+  // Each of the first `careful_lines` lines is read in full. Of the later ones, most are passed over.
+  LineReader(ImportContext& context, int file, LogSource owner, std::int64_t careful_lines);
+
+  // `redraws` says that the line follows a carriage return.
+  void add(std::string_view line, bool redraws);
+
+  // What has been read since the last call.
+  std::vector<Note> take_notes();
+  [[nodiscard]] bool has_notes() const { return has_news() || errors_.has_changed() || !changed_dumps_.empty(); }
+  // Whether the notes are more than repetitions.
+  [[nodiscard]] bool has_news() const { return !notes_.empty() || errors_.has_news(); }
+
+  LogPlace place;  // of the last line
+
+ private:
+  struct OpenDump {
+    std::size_t index = 0;
+    std::int64_t last_line = 0;
+  };
+
+  LineKind read(std::string_view raw, bool redraws);
+  LineKind read_piece(TaggedLine line);
+  bool read_dump(const TaggedLine& line);
+  bool read_watchdog(TaggedLine& line);
+  bool read_nccl(TaggedLine& line);
+  bool read_stall(std::string_view text);
+  bool read_xid(const TaggedLine& line);
+  // Unless a note with this key has been made.
+  void note_once(const std::string& key, Note note);
+
+  ImportContext& context_;
+  LogSource owner_;
+  ErrorReader errors_;
+  std::int64_t careful_until_;
+  LogSource last_source_;
+  std::string before_redraw_;  // a line that was passed over, whose tags the next may need
+  std::vector<Note> notes_;
+  std::set<std::string> noted_;
+  std::vector<PrintedStacks> dumps_;
+  std::map<std::string, OpenDump> open_dumps_;  // by source
+  std::set<std::size_t> changed_dumps_;
+  std::int64_t missing_ranks_at_ = -10;
+  bool has_timed_out_ = false;
+};
+
+}  // namespace rankwatch

@@ -1,0 +1,17 @@
+// What a report tells its reader to do. The rows are in advice.txt.
+#pragma once
+
+#include "common/base/strf.h"
+
+namespace rankwatch {
+
+// Throws Error if there is no such row.
+const std::string& advice_pattern(std::string_view name);
+
+// The row's text, with the arguments in place of its "{}".
+template <typename... Arguments>
+std::string advice(std::string_view name, const Arguments&... arguments) {
+  return vstrf(advice_pattern(name), fmt::make_format_args(arguments...));
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,44 @@
+// Which ranks a job has, and where they run.
+#pragma once
+
+#include <utility>
+
+#include "diagnostics/model/seen.h"
+
+namespace rankwatch {
+
+class JobLayout {
+ public:
+  explicit JobLayout(const Manifest& manifest) : hosts_{manifest.nodes}, roles_{manifest.roles} {}
+
+  void fold(Origin origin, const Launched& event);
+  void fold(Origin origin, const RankStarted& event);
+  void fold(Origin origin, const Stacks& event);
+
+  [[nodiscard]] int world_size() const { return static_cast<int>(node_of_rank_.size()); }
+  [[nodiscard]] bool has(Rank rank) const { return rank >= 0 && rank < world_size(); }
+  [[nodiscard]] RankSet all_but(const RankSet& ranks) const;
+  [[nodiscard]] Node node_of(Rank rank) const { return has(rank) ? node_of_rank_[rank] : Node{0}; }
+  [[nodiscard]] std::set<Node> nodes_of(const RankSet& ranks) const;
+  [[nodiscard]] RankSet ranks_on(Node node) const;
+  // Empty for a host that the logs do not name.
+  [[nodiscard]] std::string host_of(Node node) const { return hosts_.at(node).name(); }
+  // Null in a job without roles.
+  [[nodiscard]] const Role* role_of(Rank rank) const;
+  [[nodiscard]] bool serves(Rank rank) const { return role_of(rank) != nullptr && role_of(rank)->serves; }
+  // The rank that a process belongs to, as far as its start and the snapshots tell.
+  [[nodiscard]] std::optional<Rank> rank_of(Node node, int pid) const;
+
+  std::map<Rank, int> pids;  // of the ranks' first processes
+
+ private:
+  std::vector<Host> hosts_;
+  std::vector<Role> roles_;
+  std::vector<Node> node_of_rank_;
+  std::vector<int> role_of_rank_;
+  std::map<std::pair<Node, int>, Rank> first_processes_;
+  std::map<std::pair<Node, int>, Rank> latest_processes_;  // of each node's last snapshot; loader workers come and go
+  bool is_launched_ = false;
+};
+
+}  // namespace rankwatch

@@ -1,0 +1,67 @@
+#include "diagnostics/model/output.h"
+
+#include "diagnostics/knowledge/library_calls.h"
+#include "diagnostics/knowledge/names.h"
+
+namespace rankwatch {
+
+bool is_before(const LogPlace& a, const LogPlace& b) {
+  return a.file == b.file ? a.line < b.line : a.time && b.time && *a.time < *b.time;
+}
+
+bool is_complaint(MessageRole role) { return role == MessageRole::peer_gone || role == MessageRole::timed_out; }
+
+RankSet culprits_of(const LogEvent& event) {
+  if (event.signature != nullptr && event.signature->blames != Signature::Blames::source) return {};
+  if (event.named_ranks.empty() && event.source.rank) return {*event.source.rank};
+  return {event.named_ranks.begin(), event.named_ranks.end()};
+}
+
+bool is_from_library(const LogEvent& event) {
+  return event.frames.empty() || starts_with_listed(event.error_type, "error-types-of-libraries") ||
+         mentions_any(lower_case(event.text), "words-of-communication-libraries") ||
+         any_has_trait(library_call(event.frames), FrameTrait::communicates);
+}
+
+void OutputModel::add(std::optional<Node> node, const Printed& printed, OwnPackages& packages) {
+  const auto reading = reading_of(printed);
+  // A message that an earlier release knew may have been dropped from the table.
+  if (reading.weight == 0) return;
+  auto& event = events[{printed.place.file, printed.number}];
+  event = {printed, reading.message.signature, reading.weight, reading.is_uncaught, node};
+  packages.learn_from(event.outermost);
+  packages.mark(event.frames);
+}
+
+void OutputModel::fold(Origin /*origin*/, const LogRead& event) {
+  files[event.end.file] = event;
+  if (event.rank) files_of_rank_[*event.rank].insert(event.end.file);
+}
+
+void OutputModel::fold(Origin /*origin*/, const PrintedStacks& event) {
+  if (!event.process.threads.empty()) stacks[{event.place.file, event.number}] = event;
+}
+
+void OutputModel::fold(Origin /*origin*/, const WatchdogLine& event) {
+  auto& lines = event.call ? timed_out_calls : watchdog_counts;
+  // In a log a rank's first line tells most. A live rank's line comes again only if the rank has worked since.
+  if (event.place.time || !lines.contains(event.rank)) lines[event.rank] = event;
+}
+
+void OutputModel::fold(Origin /*origin*/, const StallNotice& event) { add_bounded(stall_notices, event); }
+void OutputModel::fold(Origin /*origin*/, const PrintedReport& event) { report = event; }
+void OutputModel::fold(Origin /*origin*/, const LogsEnded& event) { logs = event; }
+
+const LogPlace& OutputModel::end_of(const LogPlace& place) const {
+  const auto found = files.find(place.file);
+  return found != files.end() && found->second.end.line >= place.line ? found->second.end : place;
+}
+
+std::vector<const LogRead*> OutputModel::streams_of(Rank rank) const {
+  std::vector<const LogRead*> streams;
+  if (!files_of_rank_.contains(rank)) return streams;
+  for (const int file : files_of_rank_.at(rank)) streams.insert(streams.begin(), &files.at(file));
+  return streams;
+}
+
+}  // namespace rankwatch

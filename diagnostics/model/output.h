@@ -1,0 +1,64 @@
+// What the job has printed that may matter, whether it came from a live rank or from a log.
+#pragma once
+
+#include <utility>
+
+#include "diagnostics/knowledge/own_packages.h"
+#include "diagnostics/knowledge/signatures.h"
+
+namespace rankwatch {
+
+// A printed error or message, with what it means.
+struct LogEvent : Printed {
+  [[nodiscard]] MessageRole role() const { return signature != nullptr ? signature->role : MessageRole::cause; }
+  [[nodiscard]] Cause cause() const { return signature != nullptr ? signature->cause : Cause::exception; }
+
+  const Signature* signature = nullptr;  // null for an error that no row of messages.txt knows
+  int weight = 0;
+  bool is_uncaught = false;  // as far as the text shows
+  std::optional<Node> node;  // of the host that wrote it, or that it names
+};
+
+// Lines of different files have an order only if they have times.
+bool is_before(const LogPlace& a, const LogPlace& b);
+
+// It says that its rank lost a peer or gave up waiting for one.
+bool is_complaint(MessageRole role);
+
+// The ranks that a line is about: those that it names, else the one that printed it. None for a node's or a job's
+// trouble.
+RankSet culprits_of(const LogEvent& event);
+
+// Whether a communication library raised it. Any other failed connection may lead outside the job.
+bool is_from_library(const LogEvent& event);
+
+struct OutputModel {
+  void add(std::optional<Node> node, const Printed& printed, OwnPackages& packages);
+  void fold(Origin origin, const LogRead& event);
+  void fold(Origin origin, const PrintedStacks& event);
+  void fold(Origin origin, const WatchdogLine& event);
+  void fold(Origin origin, const StallNotice& event);
+  void fold(Origin origin, const PrintedReport& event);
+  void fold(Origin origin, const LogsEnded& event);
+
+  // Where the file of that place ends, as far as it has been read.
+  [[nodiscard]] const LogPlace& end_of(const LogPlace& place) const;
+  [[nodiscard]] std::int64_t steps_after(const LogPlace& place) const { return end_of(place).steps - place.steps; }
+  // The streams of a live rank, standard error first.
+  [[nodiscard]] std::vector<const LogRead*> streams_of(Rank rank) const;
+
+  using Key = std::pair<int, int>;  // a file, and a number in it
+  std::map<int, LogRead> files;
+  std::map<Key, LogEvent> events;
+  std::map<Key, PrintedStacks> stacks;
+  std::map<Rank, WatchdogLine> timed_out_calls;
+  std::map<Rank, WatchdogLine> watchdog_counts;
+  std::vector<StallNotice> stall_notices;
+  std::optional<PrintedReport> report;
+  LogsEnded logs;
+
+ private:
+  std::map<Rank, std::set<int>> files_of_rank_;
+};
+
+}  // namespace rankwatch

@@ -1,0 +1,15 @@
+// Finds a node on which NCCL uses TCP sockets, unasked, although an RDMA port there is up.
+#pragma once
+
+#include "diagnostics/model/job_model.h"
+
+namespace rankwatch {
+
+struct SocketFallback {
+  Node node = 0;
+  RdmaPort port;
+};
+
+std::optional<SocketFallback> find_socket_fallback(const JobModel& model);
+
+}  // namespace rankwatch

@@ -1,0 +1,139 @@
+#include "diagnostics/model/survival.h"
+
+#include <algorithm>
+#include <tuple>
+
+namespace rankwatch {
+namespace {
+
+constexpr std::int64_t kStepsToSurvive = 3;
+// In a log that all ranks share, the others print a few more steps while one dies.
+constexpr std::int64_t kStepsToForget = 50;
+constexpr std::int64_t kStepsOfAnotherRun = 1000;
+constexpr std::int64_t kLinesToSurvive = 300;
+constexpr std::int64_t kStepsWithinARow = 2;
+// Output that was buffered arrives when its process exits, which may take some seconds after its last error.
+constexpr Millis kLongestFlush = 5s;
+
+class Survival {
+ public:
+  explicit Survival(const JobModel& model) : model_{model}, output_{model.output}, success_{success_in(model)} {
+    for (const auto& [key, event] : output_.events) {
+      const auto note = [&](std::map<int, std::int64_t>& lines) {
+        lines[event.last.file] = std::max(lines[event.last.file], event.last.line);
+      };
+      if (event.is_uncaught || event.role() == MessageRole::aftermath) note(last_endings_);
+      if (event.role() == MessageRole::timed_out ||
+          (event.role() == MessageRole::cause && event.weight >= kWeightOfEnding))
+        note(last_troubles_);
+    }
+  }
+
+  [[nodiscard]] bool was_survived(const LogEvent& event) const {
+    if (event.signature != nullptr && event.signature->lasts) return false;
+    if (event.signature != nullptr && event.signature->repeats > 0) return !keeps_coming(event);
+    if (event.last.time && event.source.rank && was_outlived(event, *event.source.rank, *event.last.time)) return true;
+    return seems_final(event) ? was_followed_by_another_run(event) : was_followed_by_work(event);
+  }
+
+ private:
+  // Mixed precision gives a few NaN gradients while it finds its scale, so a job that runs on needs a longer row.
+  [[nodiscard]] bool keeps_coming(const LogEvent& event) const {
+    const bool runs_on = model_.coverage.progress && !model_.run.is_over();
+    const bool has_steps_between = event.last.steps > event.place.steps;
+    return output_.steps_after(event.last) <= (has_steps_between ? kStepsWithinARow : 0) &&
+           (runs_on ? event.in_a_row >= event.signature->repeats : event.count >= 2);
+  }
+
+  [[nodiscard]] bool was_outlived(const LogEvent& event, Rank rank, Millis time) const {
+    if (model_.timelines.outlived(time, {rank})) return true;
+    if (output_.steps_after(event.last) < kStepsToSurvive) return false;
+    if (worked_after(model_, rank, time + kLongestFlush)) return true;
+    // Python exits with 1 after an uncaught error, and a pipe may turn that into 0. So with another status, or while
+    // the rank runs on, an error that looked uncaught and was followed by steps had been caught at the top level.
+    const auto end = model_.run.ends.find(rank);
+    return event.has_traceback &&
+           (end == model_.run.ends.end() || end->second.event.code > 1 || has_later_error(event));
+  }
+
+  [[nodiscard]] bool has_later_error(const LogEvent& event) const {
+    const auto first = output_.events.lower_bound({event.place.file, 0});
+    return std::any_of(first, output_.events.lower_bound({event.place.file + 1, 0}), [&](const auto& entry) {
+      return entry.second.role() == MessageRole::cause && entry.second.last.steps >= event.last.steps + kStepsToSurvive;
+    });
+  }
+
+  [[nodiscard]] static bool seems_final(const LogEvent& event) {
+    return event.is_uncaught || event.role() == MessageRole::aftermath || event.weight >= kWeightOfSystem ||
+           event.cause() == Cause::preempted;
+  }
+
+  [[nodiscard]] static bool comes_after(const std::map<int, std::int64_t>& last_lines, const LogEvent& event) {
+    return last_lines.contains(event.last.file) && last_lines.at(event.last.file) > event.last.line;
+  }
+
+  [[nodiscard]] bool was_followed_by_success(const LogEvent& event) const {
+    return success_ != nullptr && success_->last.file == event.last.file && success_->last.line > event.last.line;
+  }
+
+  // Output is buffered and files are joined, so an error that ended its process stands whatever follows it, short of a
+  // whole new run.
+  [[nodiscard]] bool was_followed_by_another_run(const LogEvent& event) const {
+    const auto steps = output_.steps_after(event.last);
+    if (!was_followed_by_success(event)) return steps >= kStepsOfAnotherRun;
+    return steps >= (comes_after(last_endings_, *success_) ? kStepsToForget : kStepsToSurvive);
+  }
+
+  [[nodiscard]] bool was_followed_by_work(const LogEvent& event) const {
+    if (was_followed_by_success(event) && !comes_after(last_endings_, event)) return true;
+    const bool is_error = event.weight >= kWeightOfLogged;
+    const auto lines = output_.end_of(event.last).line - event.last.line;
+    // A watchdog's time-out is followed by pages of stacks, and ends the job a minute later.
+    const bool may_end_later = event.last.time && event.role() == MessageRole::timed_out;
+    if (event.frames.empty() && !is_error && lines > kLinesToSurvive && last_endings_.empty() && !may_end_later)
+      return true;
+    const bool is_last_before_ending =
+        is_error && !comes_after(last_troubles_, event) && comes_after(last_endings_, event);
+    return output_.steps_after(event.last) >= (is_last_before_ending ? kStepsToForget : kStepsToSurvive);
+  }
+
+  const JobModel& model_;
+  const OutputModel& output_;
+  const LogEvent* success_;
+  // By file: the last line that says that a process ended, and the last that shows any trouble.
+  std::map<int, std::int64_t> last_endings_;
+  std::map<int, std::int64_t> last_troubles_;
+};
+
+}  // namespace
+
+const LogEvent* success_in(const JobModel& model) {
+  const LogEvent* success = nullptr;
+  for (const auto& [key, event] : model.output.events) {
+    if (event.role() == MessageRole::success && (success == nullptr || !is_before(event.last, success->last)))
+      success = &event;
+  }
+  return success;
+}
+
+bool worked_after(const JobModel& model, Rank rank, Millis time) {
+  const auto streams = model.output.streams_of(rank);
+  return model.timelines.outlived(time, {rank}) ||
+         std::any_of(streams.begin(), streams.end(),
+                     [&](const LogRead* stream) { return stream->last_step_time > time; });
+}
+
+std::vector<const LogEvent*> unsurvived_events(const JobModel& model) {
+  const Survival survival{model};
+  std::vector<const LogEvent*> events;
+  for (const auto& [key, event] : model.output.events) {
+    if (event.role() != MessageRole::noise && event.role() != MessageRole::success && !survival.was_survived(event))
+      events.push_back(&event);
+  }
+  std::stable_sort(events.begin(), events.end(), [](const LogEvent* a, const LogEvent* b) {
+    return std::tie(a->place.file, a->place.line) < std::tie(b->place.file, b->place.line);
+  });
+  return events;
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,249 @@
+#include "diagnostics/rules/exit/grouping.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "common/base/strf.h"
+#include "diagnostics/knowledge/library_calls.h"
+#include "diagnostics/knowledge/names.h"
+
+namespace rankwatch {
+namespace {
+
+using Errors = std::vector<const StandingError*>;
+
+constexpr std::size_t kMostKinds = 32;
+constexpr std::int64_t kLinesToDump = 50;  // between an error without a rank and the stacks that belong to it
+
+Signature::Blames blames_of(const LogEvent& event) {
+  return event.signature != nullptr ? event.signature->blames : Signature::Blames::source;
+}
+
+// Where all ranks fail alike, none of them is the culprit.
+void clear_if_everyone(const Situation& situation, Finding& finding) {
+  if (finding.ranks.size() < 2 || std::ssize(finding.ranks) < situation.model.layout.world_size()) return;
+  finding.witnesses = std::exchange(finding.ranks, {});
+  if (finding.nodes.size() != 1) finding.nodes.clear();
+}
+
+Fingerprint innermost_place(const Frames& frames) {
+  const auto own = own_frames(frames);
+  return own.empty() ? 0 : place_of({own.front()});
+}
+
+std::string kind_of(const StandingError& error) {
+  const auto& event = *error.event;
+  // A log may hold one error many times, quoted with other frames by each launcher and wrapper.
+  if (!error.time)
+    return strf("{} {}", name_of(event.cause()), event.cause() == Cause::exception ? event.error_type : "");
+  return strf("{} {} {}", name_of(event.cause()), event.error_type,
+              error.traceback != nullptr ? innermost_place(error.traceback->frames) : 0);
+}
+
+bool leads(const StandingError& a, const StandingError& b) {
+  if (a.time && b.time) return *a.time < *b.time;
+  return a.event->weight != b.event->weight ? a.event->weight > b.event->weight
+                                            : is_before(a.event->place, b.event->place);
+}
+
+// An error without a tag is that of the one rank which the launcher saw fail.
+RankSet lone_failure(const Situation& situation, const LogEvent& cause) {
+  RankSet ranks;
+  for (const auto* event : situation.events) {
+    if (event->place.file != cause.place.file) continue;
+    if (is_complaint(event->role()) && !event->source.rank) return {};
+    if (event->signature != nullptr && event->signature->ends && !is_before(event->place, cause.place))
+      ranks.merge(culprits_of(*event));
+  }
+  std::erase_if(ranks, [&](Rank rank) { return situation.first_complaints.contains(rank); });
+  return ranks.size() == 1 && cause.count == 1 ? ranks : RankSet{};
+}
+
+ShownStack stack_of_error(const Situation& situation, const Finding& finding, const StandingError& lead,
+                          const Errors& alike) {
+  const auto rank =
+      finding.ranks.empty()
+          ? lead.rank()
+          : std::optional{finding.ranks.contains(lead.rank().value_or(-1)) ? *lead.rank() : *finding.ranks.begin()};
+  if (lead.traceback != nullptr) return {lead.traceback->frames, rank};
+  if (lead.exit != nullptr && !lead.exit->stack.frames.empty()) return lead.exit->stack;
+  for (const auto* error : alike) {
+    if (error->traceback != nullptr) return {error->traceback->frames, rank};
+  }
+  for (const auto& [key, dump] : situation.model.output.stacks) {
+    const auto& place = lead.event->place;
+    const bool is_near = dump.place.file == place.file && std::abs(dump.place.line - place.line) < kLinesToDump;
+    if (dump.source.rank && !lead.time ? finding.ranks.contains(*dump.source.rank) : is_near)
+      return {merged_frames(dump.process.threads.front()), rank};
+  }
+  return {};
+}
+
+void add_observed_ranks(const Situation& situation, Finding& finding, const Errors& alike) {
+  for (const auto* error : alike) {
+    const auto remote = error->event->raised_on;
+    finding.ranks.insert(remote && situation.model.layout.has(*remote) ? *remote : *error->rank());
+  }
+  // Of two ranks that disagree, it is the one that notices that dies.
+  if (finding.cause == Cause::collective_mismatch) finding.witnesses = std::exchange(finding.ranks, {});
+}
+
+void add_named_ranks(const Situation& situation, Finding& finding, const LogEvent& lead, const Errors& alike) {
+  const auto blames = blames_of(lead);
+  for (const auto* error : alike) {
+    const auto& event = *error->event;
+    if (error->rank()) finding.witnesses.insert(*error->rank());
+    // Of a node's trouble, the ranks that only felt it are witnesses.
+    const bool counts =
+        blames == Signature::Blames::source || (blames == Signature::Blames::host && event.weight >= lead.weight);
+    // A launcher lists the rank that failed first, and then those that it ended itself.
+    const bool is_later_report =
+        lead.weight < kWeightOfMention && (event.weight < lead.weight || event.place.line > lead.place.line + 1);
+    if (!counts || is_later_report) continue;
+    finding.ranks.merge(culprits_of(event));
+    if (event.node && blames_of(event) != Signature::Blames::none && !situation.model.coverage.exits)
+      finding.nodes.insert(*event.node);
+  }
+  const bool is_told_by_rank = lead.weight >= kWeightOfMention || lead.cause() == Cause::exception;
+  if (finding.ranks.empty() && blames == Signature::Blames::source && is_told_by_rank)
+    finding.ranks = lone_failure(situation, lead);
+}
+
+// Only an uncaught error that Python ended with is certain. One from within a communication call may be a victim's.
+Confidence confidence_of(const StandingError& error) {
+  if (weight_of(error) < kWeightOfLogged && error.exit == nullptr) return Confidence::possible;
+  const auto& event = *error.event;
+  const bool ended_with_it =
+      error.exit != nullptr && error.exit->end->event.code == 1 && event.is_uncaught && event.has_traceback;
+  const bool may_be_victim = event.cause() == Cause::exception &&
+                             (event.signature != nullptr || library_wait(event.frames, true).wait != Wait::none);
+  return ended_with_it && !may_be_victim && error.role == MessageRole::cause && event.cause() != Cause::killed
+             ? Confidence::certain
+             : Confidence::likely;
+}
+
+Finding finding_of(const Situation& situation, const Errors& alike) {
+  const auto* lead = alike.front();
+  for (const auto* error : alike) lead = leads(*error, *lead) ? error : lead;
+  const auto& event = *lead->event;
+  Finding finding{.cause = event.cause(),
+                  .confidence = confidence_of(*lead),
+                  .weight = weight_of(*lead),
+                  .time = lead->time,
+                  .place = event.place,
+                  .is_observed_exit = lead->time.has_value(),
+                  .line = quote(event),
+                  .cites = {cite_line(event)},
+                  .details = details::Error{lead}};
+  if (lead->exit != nullptr) add_citation(finding, cite(*lead->exit->end));
+  if (lead->time) {
+    add_observed_ranks(situation, finding, alike);
+    // PyTorch's victims fail within its calls, with its own types of errors.
+    finding.is_own_doing =
+        finding.cause != Cause::exception ||
+        (situation.model.timelines.of(*lead->rank()).has_torch && finding.confidence == Confidence::certain &&
+         !starts_with_listed(event.error_type, "error-types-of-libraries"));
+    if (finding.cause == Cause::cuda_error || finding.cause == Cause::gpu_fault) finding.at_gpu = finding.ranks;
+    if (situation.snapshot != nullptr) finding.snapshot = situation.snapshot->asked.snapshot;
+  } else {
+    add_named_ranks(situation, finding, event, alike);
+  }
+  finding.stack = stack_of_error(situation, finding, *lead, alike);
+  clear_if_everyone(situation, finding);
+  return finding;
+}
+
+}  // namespace
+
+int weight_of(const StandingError& error) {
+  return error.traceback == error.event || error.traceback == nullptr ? error.event->weight
+                                                                      : std::max(error.event->weight, kWeightOfRaised);
+}
+
+bool may_lead_outside(const StandingError& error) {
+  return is_complaint(error.role) && (error.event->is_uncaught || error.exit != nullptr) &&
+         !is_from_library(*error.event);
+}
+
+bool surely_leads_outside(const Situation& situation, const StandingError& error) {
+  return may_lead_outside(error) && error.rank() && situation.model.timelines.of(*error.rank()).has_torch;
+}
+
+Findings findings_of_errors(const Situation& situation, const std::function<bool(const StandingError&)>& test) {
+  std::vector<Errors> kinds;
+  std::map<std::string, std::size_t> indices;
+  for (const auto& error : situation.errors) {
+    if (!test(error)) continue;
+    const auto [index, is_new] = indices.try_emplace(kind_of(error), kinds.size());
+    if (is_new) kinds.emplace_back();
+    kinds[index->second].push_back(&error);
+  }
+  const auto most_weight = [](const Errors& errors) {
+    int weight = 0;
+    for (const auto* error : errors) weight = std::max(weight, weight_of(*error));
+    return weight;
+  };
+  if (kinds.size() > kMostKinds) {
+    std::stable_sort(kinds.begin(), kinds.end(),
+                     [&](const Errors& a, const Errors& b) { return most_weight(a) > most_weight(b); });
+    kinds.resize(kMostKinds);
+  }
+  Findings findings;
+  for (const auto& alike : kinds) findings.push_back(finding_of(situation, alike));
+  return findings;
+}
+
+Findings findings_of_complaints(const Situation& situation, MessageRole role, int weight) {
+  Findings findings;
+  for (const auto& error : situation.errors) {
+    if (error.role != role || surely_leads_outside(situation, error)) continue;
+    if (findings.empty()) {
+      findings.push_back({.cause = error.event->cause(),
+                          .role = FindingRole::symptom,
+                          .confidence = Confidence::possible,
+                          .weight = weight,
+                          .time = error.time,
+                          .place = error.event->place,
+                          .line = quote(*error.event),
+                          .snapshot = situation.snapshot != nullptr ? situation.snapshot->asked.snapshot : 0,
+                          .details = details::Complaint{&error}});
+      if (error.exit != nullptr && error.traceback != nullptr)
+        findings.front().stack = {error.traceback->frames, error.rank()};
+    }
+    if (error.rank()) findings.front().witnesses.insert(*error.rank());
+    add_citation(findings.front(), cite_line(*error.event));
+  }
+  return findings;
+}
+
+Findings findings_of_exits(const Situation& situation, Exit::How how,
+                           const std::function<Finding(const Exit&)>& judge) {
+  Findings findings;
+  std::map<std::pair<int, Fingerprint>, std::size_t> indices;
+  for (const auto& exit : situation.exits) {
+    if (exit.how != how) continue;
+    const auto [index, is_new] =
+        indices.try_emplace({exit.signal, innermost_place(exit.stack.frames)}, findings.size());
+    if (is_new && findings.size() == kMostKinds) {
+      indices.erase(index);
+      continue;
+    }
+    if (is_new) {
+      auto& added = findings.emplace_back(judge(exit));
+      added.time = exit.time;
+      added.is_observed_exit = true;
+      added.stack = exit.stack;
+      added.snapshot = situation.snapshot != nullptr ? situation.snapshot->asked.snapshot : 0;
+      added.details = details::RankEnd{&exit};
+    }
+    auto& finding = findings[index->second];
+    finding.ranks.insert(exit.rank);
+    if (library_wait(exit.stack.frames, false).wait == Wait::device) finding.at_gpu.insert(exit.rank);
+    add_citation(finding, cite(*exit.end));
+    if (exit.crash != nullptr) add_citation(finding, cite(*exit.crash));
+  }
+  for (auto& finding : findings) clear_if_everyone(situation, finding);
+  return findings;
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,69 @@
+// Ranks have timed out, and their lines show whom they waited for.
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "diagnostics/rules/hang/waiting.h"
+#include "diagnostics/rules/rules.h"
+
+namespace rankwatch {
+namespace {
+
+using Sign = details::AwaitedAtTimeout::Sign;
+
+// Whom all that gave up say they waited for.
+RankSet named_by_all(const Situation& situation) {
+  std::set<std::vector<Rank>> answers;
+  for (const auto& error : situation.errors) {
+    if (error.role == MessageRole::timed_out)
+      answers.insert(error.event->awaited.empty() ? error.event->named_ranks : error.event->awaited);
+  }
+  return answers.size() == 1 ? RankSet{answers.begin()->begin(), answers.begin()->end()} : RankSet{};
+}
+
+// By its watchdog's counts such a rank has finished all that it has begun, and that is less than the others have begun.
+RankSet behind_the_others(const OutputModel& output) {
+  std::int64_t furthest = 0;
+  for (const auto& [rank, line] : output.watchdog_counts) furthest = std::max(furthest, line.enqueued);
+  RankSet behind;
+  for (const auto& [rank, line] : output.watchdog_counts) {
+    if (line.enqueued == line.completed && line.enqueued < furthest) behind.insert(rank);
+  }
+  return behind;
+}
+
+// The first time-out ends the job, so silence is telling only in a few ranks out of many, and only without stacks.
+RankSet without_timeout(const Situation& situation, const RankSet& waiters) {
+  const auto& layout = situation.model.layout;
+  const auto silent = layout.all_but(waiters);
+  const bool is_telling = situation.snapshot == nullptr && waiters.size() >= 2 &&
+                          std::ssize(silent) <= std::max(1, layout.world_size() / 8);
+  return is_telling ? silent : RankSet{};
+}
+
+}  // namespace
+
+Findings rules::awaited_at_timeout(const Situation& situation) {
+  const auto* timeout = first_timeout(situation);
+  if (timeout == nullptr || !may_trust_one_moment(situation) || timeout->event->cause() == Cause::network) return {};
+  RankSet waiters;
+  for (const auto& [rank, complaint] : situation.first_complaints) waiters.insert(rank);
+  auto named = named_by_all(situation);
+  if (!named.empty() && waiters.contains(*named.begin())) named.clear();
+  const std::array<std::pair<Sign, RankSet>, 3> signs{{{Sign::named, named},
+                                                       {Sign::behind, behind_the_others(situation.model.output)},
+                                                       {Sign::silent, without_timeout(situation, waiters)}}};
+  for (const auto& [sign, awaited] : signs) {
+    if (awaited.empty()) continue;
+    auto finding = waiting_finding(situation, timeout->event->cause(), awaited);
+    if (sign != Sign::behind) finding.confidence = Confidence::possible;
+    finding.line = quote(*timeout->event);
+    show_rank(situation, finding, *awaited.begin());
+    for (const Rank rank : awaited) waiters.erase(rank);
+    finding.details = details::AwaitedAtTimeout{sign, waiters};
+    return {finding};
+  }
+  return {};
+}
+
+}  // namespace rankwatch

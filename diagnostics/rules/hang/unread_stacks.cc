@@ -1,0 +1,39 @@
+// The stacks of some ranks could not be read, so a hang may go unseen, or be blamed on the wrong rank.
+#include "diagnostics/model/groups.h"
+#include "diagnostics/rules/rules.h"
+
+namespace rankwatch {
+
+Findings rules::unread_stacks(const Situation& situation) {
+  const auto& model = situation.model;
+  const auto* snapshot = model.manifest.is_attached() ? model.snapshots.last() : nullptr;
+  RankGroups by_reason;
+  if (snapshot != nullptr) {
+    for (const auto& [rank, own] : snapshot->ranks) {
+      const auto& stacks = snapshot->processes_of(rank);
+      const auto& reason = stacks.processes.empty() ? stacks.unreadable : stacks.processes.front().unreadable;
+      if (!reason.empty()) by_reason[reason].insert(rank);
+    }
+  } else if (situation.stall && !situation.stall->unread.empty()) {
+    by_reason[""] = situation.stall->unread;
+  }
+  Findings findings;
+  const auto citation = snapshot != nullptr ? cite(*snapshot) : Citation{StackPoll::kType, model.run.now};
+  for (const auto& [reason, ranks] : by_reason)
+    findings.push_back({.role = FindingRole::context,
+                        .witnesses = ranks,
+                        .cites = {citation},
+                        .details = details::UnreadStacks{reason}});
+  // All that `attach` can then say is whether the ranks exchange data.
+  const bool is_still = model.run.now - model.timelines.last_moved() >= model.policy().hang_timeout;
+  if (snapshot != nullptr && !findings.empty() && is_still && !situation.is_hung() && model.run.lost_nodes.empty()) {
+    findings.push_back({.cause = Cause::unknown,
+                        .confidence = Confidence::possible,
+                        .snapshot = snapshot->asked.snapshot,
+                        .cites = {citation},
+                        .details = details::StillWithoutStacks{}});
+  }
+  return findings;
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,67 @@
+#include "diagnostics/rules/rules.h"
+
+namespace rankwatch {
+
+std::span<const Rule> all_rules() {
+  // The rules about waiting are in the order of how directly they show the culprit.
+  static const std::vector<Rule> table{
+      {"printed-report", "exit", rules::printed_report},
+      {"start-failure", "exit", rules::start_failure},
+      {"eviction", "scheduler", rules::eviction},
+      {"node-lost", "network", rules::node_lost},
+      {"printed-error", "exit", rules::printed_error},
+      {"not-a-number", "exit", rules::not_a_number},
+      {"outside-connection", "exit", rules::outside_connection},
+      {"out-of-memory", "exit", rules::out_of_memory},
+      {"crash", "exit", rules::crash},
+      {"killed", "exit", rules::killed},
+      {"mpi-abort", "exit", rules::mpi_abort},
+      {"failed-exit", "exit", rules::failed_exit},
+      {"reported-preemption", "scheduler", rules::reported_preemption},
+      {"reported-ending", "exit", rules::reported_ending},
+      {"reported-signal", "scheduler", rules::reported_signal},
+      {"reported-failure", "exit", rules::reported_failure},
+      {"missing-ranks", "hang", rules::missing_ranks},
+      {"broken-link", "network", rules::broken_link},
+      {"recorded-mismatch", "hang", rules::recorded_mismatch},
+      {"early-exit", "exit", rules::early_exit},
+      {"awaited-rank", "hang", rules::awaited_rank},
+      {"deadlock", "hang", rules::deadlock},
+      {"different-collectives", "hang", rules::different_collectives},
+      {"wait-apart", "hang", rules::wait_apart},
+      {"different-timeouts", "hang", rules::different_timeouts},
+      {"absent-in-recorders", "hang", rules::absent_in_recorders},
+      {"horovod-stall", "hang", rules::horovod_stall},
+      {"stack-dumps", "hang", rules::stack_dumps},
+      {"ras", "hang", rules::ras},
+      {"different-tracebacks", "hang", rules::different_tracebacks},
+      {"awaited-at-timeout", "hang", rules::awaited_at_timeout},
+      {"all-stuck", "hang", rules::all_stuck},
+      {"endless-call", "hang", rules::endless_call},
+      {"all-waiting", "hang", rules::all_waiting},
+      {"unfinished-init", "hang", rules::unfinished_init},
+      {"gave-up-waiting", "exit", rules::gave_up_waiting},
+      {"lost-peer", "exit", rules::lost_peer},
+      {"slow-link", "slow", rules::slow_link},
+      {"slow-rank", "slow", rules::slow_rank},
+      {"standstill", "hang", rules::standstill},
+      {"error-before-hang", "hang", rules::error_before_hang},
+      {"stop-request", "scheduler", rules::stop_request},
+      {"xid", "device", rules::xid},
+      {"failed-gpu", "device", rules::failed_gpu},
+      {"hung-driver", "device", rules::hung_driver},
+      {"listed-problems", "device", rules::listed_problems},
+      {"memory-holders", "device", rules::memory_holders},
+      {"port-down", "network", rules::port_down},
+      {"port-errors", "network", rules::port_errors},
+      {"decay", "slow", rules::decay},
+      {"benchmark", "slow", rules::benchmark},
+      {"silent-nodes", "network", rules::silent_nodes},
+      {"unread-stacks", "hang", rules::unread_stacks},
+      {"harmless-line", "exit", rules::harmless_line},
+      {"no-failure", "exit", rules::no_failure},
+  };
+  return table;
+}
+
+}  // namespace rankwatch

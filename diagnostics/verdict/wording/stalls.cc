@@ -1,0 +1,287 @@
+// Jobs that were seen to stand still.
+#include <algorithm>
+
+#include "diagnostics/knowledge/library_calls.h"
+#include "diagnostics/rules/hang/waiting.h"
+#include "diagnostics/verdict/wording/wording.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr std::size_t kMostDescribed = 4;
+
+std::string how_long(const Situation& situation) {
+  const auto& stall = *situation.stall;
+  const auto passed = stall.is_overdue() ? stall.limit : situation.model.policy().hang_timeout;
+  return stall.lasted >= passed ? " over " + format_duration(passed) : "";
+}
+
+// "all_reduce", "recv and barrier"
+std::string name_calls(const Situation& situation) {
+  std::set<std::string> calls;
+  for (const auto& [rank, waiter] : situation.graph->waiters) {
+    const auto& state = situation.stall->state_of(rank);
+    // A rank that waits for its GPU is better described by the call that the GPU is in.
+    const bool is_own_name_better =
+        !state.call.empty() && (is_library_wait(state.wait) || !situation.nccl->pending(rank));
+    calls.insert(is_own_name_better ? state.call : name_call({waiter.call.name}));
+  }
+  return calls.size() <= 2 ? join({calls.begin(), calls.end()}, " and ") : "communication calls";
+}
+
+// "blocked in load (train.py:41)"
+std::string describe_state(const Stall& stall, Rank rank, const Frames& frames) {
+  const auto& state = stall.state_of(rank);
+  std::string text{state.stopped ? "stopped by a signal" : name_of(stall.activity)};
+  if (stall.activity == Activity::working)
+    text = strf("moving {:.0f} KiB/s{}", stall.rates.io / 1024,
+                state.written_file.empty() ? "" : strf(" ({})", printable(state.written_file)));
+  return text + in_own_code(frames);
+}
+
+std::string describe_states(const Subject& subject, const RankSet& ranks) {
+  const auto& stall = *subject.situation.stall;
+  if (by_function(stall, ranks).size() > 1) return strf("{} in different places", name_of(stall.activity));
+  return describe_state(stall, *ranks.begin(), subject.finding.stack.frames);
+}
+
+// "0-1 → all_reduce #46 → 2 → recv → 3"
+std::string chain_of(const std::vector<WaitGraph::Link>& links) {
+  std::string text;
+  for (std::size_t index = 0; index < std::min(links.size(), kMostLinks); ++index) {
+    const auto& link = links[index];
+    if (index == 0 || links[index - 1].to != link.from) text += (index == 0 ? "" : "; ") + format_ranks(link.from);
+    text += strf(" → {} → {}", name_call(link.call), link.to.empty() ? "?" : format_ranks(link.to));
+  }
+  return links.size() > kMostLinks ? text + "; ..." : text;
+}
+
+struct BlockerWords {
+  std::string chain;  // " → its loader worker 4711 → read of /data/x"
+  std::string advice;
+};
+
+BlockerWords word_system_call(const SystemCall& call, bool in_kernel) {
+  const auto path = printable(call.path);
+  if (const auto& holder = call.holder) {
+    const auto who = strf("process {} ({}){}", holder->pid, shortened(printable(holder->command), 80),
+                          holder->rank ? " of " + name_ranks({*holder->rank}) : "");
+    return {strf("the lock on {}, held by {}", path, who), advice("release-lock", who)};
+  }
+  if (!call.address.empty())
+    return {strf("{} on its connection to {}", call.name, call.address), advice("check-service", call.address)};
+  if (!path.empty())
+    return {strf("{} of {}", call.name, path), in_kernel ? advice("check-file-system") : advice("check-file", path)};
+  if (call.name == "sleep")
+    return {call.timeout ? "a sleep of " + format_duration(*call.timeout) : "a sleep", advice("check-sleep")};
+  if (call.name == "futex") return {"a lock, queue or event", advice("find-lock-holder")};
+  if (is_one_of(call.name, {"read", "write", "recv", "send"}))
+    return {call.name + " on a pipe or socket", advice("check-pipe")};
+  return {call.name, ""};
+}
+
+BlockerWords word_blocker(const Situation& situation, Rank rank) {
+  using Kind = Blocker::Helper::Kind;
+  const auto blocker = blocker_of(situation.snapshot, rank, situation.stall->state_of(rank));
+  auto words = blocker.call ? word_system_call(*blocker.call, blocker.in_kernel) : BlockerWords{};
+  std::string helpers;
+  for (const auto& helper : blocker.helpers) {
+    helpers += helper.kind == Kind::child
+                   ? strf(" → its child {} ({})", helper.id, shortened(printable(helper.command), 80))
+                   : strf(" → its {} {}", helper.kind == Kind::thread ? "thread" : "loader worker", helper.id);
+  }
+  words.chain = helpers + (words.chain.empty() ? "" : " → " + words.chain);
+  return words;
+}
+
+std::string advice_for(const Situation& situation, Rank rank, const BlockerWords& blocker) {
+  const auto& stall = *situation.stall;
+  const auto& layout = situation.model.layout;
+  if (stall.state_of(rank).stopped)
+    return advice("resume-process", layout.pids.contains(rank) ? static_cast<int>(layout.pids.at(rank)) : 0,
+                  layout.host_of(layout.node_of(rank)));
+  if (stall.activity >= Activity::computing)
+    return stall.is_overdue() ? advice("find-endless-loop") : advice("shorten-work");
+  return std::string{
+      trim(blocker.advice + " " + (stall.timed_out ? advice("raise-own-timeout") : advice("raise-hang-timeout")))};
+}
+
+// The chain to the ranks that hold the job up and on to what blocks them, the advice, and a line for each other place.
+Wording word_stuck_ranks(const Situation& situation, const RankSet& stuck) {
+  const auto& stall = *situation.stall;
+  const Rank first = *stuck.begin();
+  const auto links = situation.graph->links_to(stuck);
+  const auto blocker = word_blocker(situation, first);
+  Wording wording{.chain = chain_of(links), .advice = advice_for(situation, first, blocker)};
+  if (stall.activity == Activity::blocked && !blocker.chain.empty()) {
+    const auto alike = by_lines(stall, stuck).size() == 1 ? stuck : RankSet{first};
+    const bool goes_on = !links.empty() && links.size() <= kMostLinks && links.back().to == alike;
+    wording.chain += (goes_on ? "" : (links.empty() ? "" : "; ") + format_ranks(alike)) + blocker.chain;
+  }
+  const auto places = by_function(stall, stuck);
+  for (const auto& [function, ranks] : places) {
+    if (places.size() == 1 || wording.evidence.size() == kMostDescribed) break;
+    const Rank rank = *ranks.begin();
+    const auto frames = stack_of(situation.snapshot, rank, stall.state_of(rank)).frames;
+    wording.evidence.push_back(
+        strf("{}: {}{}", name_ranks(ranks), describe_state(stall, rank, frames), word_blocker(situation, rank).chain));
+  }
+  return wording;
+}
+
+void add_stillness(Wording& wording, const Situation& situation, const RankSet& culprits) {
+  const auto& stall = *situation.stall;
+  wording.evidence.push_back(
+      strf("nothing has passed between the ranks since {} into the run", format_duration(stall.since)));
+  // A stall that is known only from a snapshot has no rates.
+  if (stall.activity != Activity::stopped && !culprits.empty() && stall.lasted > 0ms) {
+    wording.evidence.push_back(strf("{} used {:.0f}% of a core and moved {:.0f} KiB/s, children included",
+                                    name_ranks(culprits), 100 * stall.rates.cpu, stall.rates.io / 1024));
+  }
+}
+
+// For waiters that hold the job up by waiting for the wrong thing.
+Wording word_strays(const Subject& subject, const std::string& how) {
+  const auto& situation = subject.situation;
+  const auto& finding = subject.finding;
+  const auto shown = finding.ranks.size() == 1 ? "" : strf(" rank {}", *finding.stack.rank);
+  return {.summary = strf("{}; {} {}{}", describe_waiting(situation), subject.who(), how,
+                          subject.where().empty() ? "" : "," + shown + subject.where()),
+          .chain = chain_of(situation.graph->links_to({})),
+          .evidence = {strf("all ranks wait, and nothing has passed between them since {} into the run",
+                            format_duration(situation.stall->since))},
+          .advice = advice("match-sends-and-receives")};
+}
+
+}  // namespace
+
+std::string describe_waiting(const Situation& situation) {
+  const auto count = situation.stall->waiters.size();
+  return strf("{} {} waited{} in {}", counted(count, "rank"), count == 1 ? "has" : "have", how_long(situation),
+              name_calls(situation));
+}
+
+Wording word(const Subject& subject, const details::AwaitedRanks& values) {
+  const auto& situation = subject.situation;
+  const auto& suspects = situation.stall->suspects;
+  auto wording = word_stuck_ranks(situation, suspects);
+  wording.summary =
+      strf("{} for {}, which {}{} {}", describe_waiting(situation), name_ranks_and_hosts(subject.layout(), suspects),
+           values.never_joined ? "never joined and " : "", suspects.size() == 1 ? "is" : "are",
+           describe_states(subject, suspects));
+  add_stillness(wording, situation, suspects);
+  return wording;
+}
+
+Wording word(const Subject& subject, const details::AllStuck& values) {
+  const auto& situation = subject.situation;
+  auto wording = word_stuck_ranks(situation, values.shown);
+  wording.summary = strf("{} {} been {}{}", name_ranks_and_hosts(subject.layout(), values.shown),
+                         values.shown.size() == 1 ? "has" : "have", describe_states(subject, values.shown),
+                         how_long(situation).empty() ? "" : " for" + how_long(situation));
+  wording.evidence.emplace_back(
+      "no rank has computed, moved data or left its line in that time, and none is in a communication call");
+  return wording;
+}
+
+Wording word(const Subject& subject, const details::Deadlock& values) {
+  auto wording = word_strays(
+      subject, subject.finding.ranks.size() == 1 ? "waits for ranks that wait for it" : "wait for each other");
+  if (!values.other_ends.empty()) {
+    wording.evidence.push_back(
+        strf("a receive too many looks the same as a send too few, so {} may be at fault instead",
+             name_ranks(values.other_ends)));
+  }
+  return wording;
+}
+
+Wording word(const Subject& subject, const details::WaitApart& /*values*/) {
+  return word_strays(subject,
+                     subject.finding.ranks.size() == 1 ? "waits apart from the rest" : "wait apart from the rest");
+}
+
+Wording word(const Subject& subject, const details::EndlessCall& values) {
+  return {.summary =
+              strf("all {} ranks have launched the same calls, up to {}, and have waited{} for their GPUs to end them",
+                   subject.situation.stall->waiters.size(), name_call(values.call), how_long(subject.situation)),
+          .evidence = {"no rank is behind, and operations, sizes and types agree"},
+          .advice = advice("find-kernel-or-link")};
+}
+
+Wording word(const Subject& subject, const details::AllWaiting& /*values*/) {
+  Wording wording{
+      .summary = describe_waiting(subject.situation) + ", and the evidence singles out none of them",
+      .advice = subject.finding.cause == Cause::rendezvous ? advice("check-master-address") : advice("compare-calls")};
+  add_stillness(wording, subject.situation, {});
+  return wording;
+}
+
+Wording word(const Subject& subject, const details::Standstill& /*values*/) {
+  const auto& situation = subject.situation;
+  const auto& stall = *situation.stall;
+  const auto& run = subject.model().run;
+  const bool is_past = run.is_over() && !subject.model().manifest.is_attached();
+  const bool is_one = stall.suspects.size() == 1;
+  const auto* are = is_past ? (is_one ? "was" : "were") : (is_one ? "is" : "are");
+
+  auto wording = stall.suspects.empty() ? Wording{} : word_stuck_ranks(situation, stall.suspects);
+  std::string waits;
+  if (!stall.waiters.empty()) {
+    const auto* verb = is_past ? "waited" : (stall.waiters.size() == 1 ? "waits" : "wait");
+    waits = strf("{} {} in {}", counted(stall.waiters.size(), "rank"), verb, name_calls(situation));
+  }
+  if (!stall.suspects.empty()) {
+    const auto who = name_ranks_and_hosts(subject.layout(), stall.suspects);
+    waits += strf("{} {} {}", stall.waiters.empty() ? who : strf(" for {}, which", who), are,
+                  describe_states(subject, stall.suspects));
+  }
+  const auto lasted = format_duration(stall.lasted);
+  if (!is_past) {
+    const auto outlook = stall.activity == Activity::working
+                             ? "That is work, not a hang"
+                             : "That counts as a hang after " + format_duration(stall.limit);
+    wording.summary = strf("the job has stood still for {}: {}. {}", lasted, waits, outlook);
+    wording.advice.clear();
+  } else if (subject.is_verdict() && run.stopping) {
+    wording.summary = strf("{} after it had stood still for {}: {}; no rank had failed",
+                           describe_stop(run.stopping->event), lasted, waits);
+    wording.advice = stall.activity <= Activity::blocked ? advice("check-standstill-first") : "";
+  } else {
+    wording.summary = strf("the job had stood still for {}: {}", lasted, waits);
+  }
+  // Before any death the other ranks wait for a moment, which is not worth a line.
+  wording.is_worth_a_line = !subject.verdict.is_observed_exit || subject.verdict.cause == Cause::killed;
+  return wording;
+}
+
+Wording word(const Subject& subject, const details::ErrorBeforeHang& values) {
+  const auto& event = *values.event;
+  const auto rank = name_ranks({*event.source.rank});
+  return {.summary = strf("before that, {} {} {}{}", event.in_thread ? "a thread or child of " + rank : rank,
+                          event.in_thread ? "raised" : "caught", shortened(event.text, 200), in_own_code(event.frames)),
+          .advice = advice("fix-error-of-thread"),
+          .improves_advice = event.in_thread && subject.verdict.cause == Cause::hang};
+}
+
+Wording word(const Subject& subject, const details::UnreadStacks& values) {
+  return {.summary = strf("the stacks of {} could not be read{}", name_ranks(subject.finding.witnesses),
+                          values.reason.empty() ? "" : ": " + values.reason)};
+}
+
+Wording word(const Subject& subject, const details::MissingRanks& values) {
+  const auto missing = "not running on these hosts: " + name_ranks(values.ranks);
+  if (subject.finding.cause == Cause::none) return {.summary = missing};
+  return {.summary = strf("all the ranks that were found wait, and {} {} not among them", name_ranks(values.ranks),
+                          values.ranks.size() == 1 ? "is" : "are"),
+          .evidence = {missing},
+          .advice = advice("name-all-hosts")};
+}
+
+Wording word(const Subject& subject, const details::StillWithoutStacks& /*values*/) {
+  const auto& run = subject.model().run;
+  return {.summary = strf("no traffic passed between the ranks in {}, and without their stacks nothing says why",
+                          format_duration(run.now - launch_time(run))),
+          .advice = advice("attach-as-root")};
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,33 @@
+// The ranks' standard streams: their output is stored, read for evidence and shown, and rank 0 gets our input.
+#pragma once
+
+#include <functional>
+
+#include "diagnostics/import/output_importer.h"
+#include "launcher/members/fleet.h"
+#include "launcher/output/reporter.h"
+
+namespace rankwatch {
+
+class RankStreams {
+ public:
+  using Recorder = std::function<void(Node, const Event&)>;
+
+  RankStreams(const Context& context, Journal& journal, Fleet& fleet, Reporter& reporter, const Recorder& record);
+
+  void on(Node node, Output output);
+  void on(Node node, const InputTaken& taken);
+  void tick() { importer_.tick(journal_.now()); }
+  // Records what the rank has printed so far, before its end is judged.
+  void settle(Rank rank) { importer_.settle(journal_.now(), rank); }
+
+ private:
+  const Context& context_;
+  Journal& journal_;
+  Fleet& fleet_;
+  Reporter& reporter_;
+  OutputImporter importer_;
+  Subscription reading_input_;
+};
+
+}  // namespace rankwatch

@@ -1,0 +1,62 @@
+// One test for each rule of diagnostics/rules/network. Each has a twin in which the rule must find nothing.
+#include <doctest/doctest.h>
+
+#include "tests/unit/scene.h"
+
+namespace rankwatch {
+namespace {
+
+Health with_port(bool active, std::map<std::string, std::int64_t> errors = {}) {
+  return {.ports = {{.name = "mlx5_0:1", .active = active, .errors = std::move(errors)}}};
+}
+
+TEST_CASE("broken-link: the agents of two nodes cannot reach each other, so different calls are no mismatch") {
+  Scene scene;
+  scene.actors[3] = in_collective("broadcast");
+  scene.stand_still(11);
+  scene.add(1, Reach{.snapshot = 1});
+  CHECK(scene.found("broken-link").empty());
+  scene.add(0, Reach{.snapshot = 1, .unreachable = {1}});
+  CHECK(scene.found("broken-link") == "network");
+  CHECK(scene.outcome() == "network");
+  CHECK(scene.verdict().nodes == std::set<Node>{0, 1});
+}
+
+TEST_CASE("node-lost: a silent node is lost once ranks on the others have failed") {
+  Scene scene;
+  scene.add(1, NodeSilent{});
+  CHECK(scene.found("node-lost").empty());
+  scene.end(0, {.code = 1}, lost_peer());
+  CHECK(scene.found("node-lost") == "node-lost 2-3");
+}
+
+TEST_CASE("port-down: a port has gone down during the job, and was not down all along") {
+  Scene scene;
+  scene.add(0, with_port(false));
+  scene.add(0, with_port(false));
+  scene.add(1, with_port(true));
+  CHECK(scene.found("port-down").empty());
+  scene.add(1, with_port(false));
+  CHECK(scene.found("port-down") == "network");
+}
+
+TEST_CASE("port-errors: a port's errors are told of only when ranks wait in vain") {
+  Scene scene;
+  scene.add(1, with_port(true));
+  scene.add(1, with_port(true, {{"symbol_error", 12}}));
+  CHECK(scene.found("port-errors").empty());
+  scene.stand_still(11);
+  CHECK(scene.found("port-errors") == "none");
+  CHECK(scene.verdict().cause == Cause::hang);
+}
+
+TEST_CASE("silent-nodes: a node is told of while it does not answer") {
+  Scene scene;
+  scene.add(1, NodeSilent{});
+  CHECK(scene.found("silent-nodes") == "none");
+  scene.add(1, NodeBack{});
+  CHECK(scene.found("silent-nodes").empty());
+}
+
+}  // namespace
+}  // namespace rankwatch
