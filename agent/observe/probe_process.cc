@@ -11,7 +11,7 @@ void ProbeProcess::start(const std::vector<int>& inherited, OnFrame on_frame, Ca
   auto program = program_;
   program.input = channel.theirs.get();
   program.inherited = inherited;
-  pid_ = children_.start(program, [this](ExitStatus) {
+  pid_ = children_.start(program, [this](const ExitStatus&) {
     if (on_gone_) std::exchange(on_gone_, nullptr)();
   });
   writer_.emplace(loop_, channel.ours.get());

@@ -54,7 +54,7 @@ void serve_checks() {
       answer(check.subject == CheckSubject::gpus         ? check_gpus()
              : check.subject == CheckSubject::all_reduce ? check_all_reduce(check)
              : check.subject == CheckSubject::tcp        ? check_tcp(check)
-                                                    : check_node(check));
+                                                         : check_node(check));
     } catch (const Error& error) {
       answer(CheckAnswer{.failure = error.what()});
     }

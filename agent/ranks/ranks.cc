@@ -84,7 +84,7 @@ void Ranks::start_one(Program program, Rank rank) {
   for (const auto& pipe : pipes) ::fcntl(pipe.read_end.get(), F_SETPIPE_SZ, kPipeSize);
   program.output = pipes[0].write_end.get();
   program.errors = pipes[1].write_end.get();
-  const int pid = children_.start(program, [this, rank](ExitStatus status) { on_exit(rank, status); });
+  const int pid = children_.start(program, [this, rank](const ExitStatus& status) { on_exit(rank, status); });
   auto& process = ranks_[rank];
   process.pid = pid;
   process.program = std::move(program);
@@ -107,7 +107,8 @@ void Ranks::listen(Rank rank, bool errors) {
     const auto before = ranks_[rank].output_bytes;
     if (!read_once(rank, errors)) return;
     const auto now = monotonic_now();
-    source.is_waiting = now - std::exchange(source.read_at, now) <= 2 * kBatchTime && ranks_[rank].output_bytes - before < kBatch;
+    source.is_waiting =
+        now - std::exchange(source.read_at, now) <= 2 * kBatchTime && ranks_[rank].output_bytes - before < kBatch;
     if (source.is_waiting) source.readable = loop_.after(kBatchTime, [this, rank, errors] { listen(rank, errors); });
   });
 }
@@ -146,7 +147,7 @@ void Ranks::close(Rank rank, bool errors) {
   handlers_.on_output({.rank = rank, .errors = errors, .after_stop = stopping_});
 }
 
-void Ranks::on_exit(Rank rank, ExitStatus status) {
+void Ranks::on_exit(Rank rank, const ExitStatus& status) {
   drain(rank);
   auto& process = ranks_[rank];
   const int pid = std::exchange(process.pid, 0);
@@ -159,7 +160,8 @@ void Ranks::on_exit(Rank rank, ExitStatus status) {
                                .signal = status.signal,
                                .after_our_signal = stopping_,
                                .last_errors = says_nothing ? "" : std::move(process.last_errors),
-                               .oom = has_failed ? oom_.sign_for(pid) : OomSign::none});
+                               .oom = has_failed ? oom_.sign_for(pid) : OomSign::none,
+                               .process_name = status.process_name});
 }
 
 void Ranks::read_dump(Rank rank) {

@@ -71,7 +71,7 @@ class Ranks {
   void listen(Rank rank, bool errors);
   bool read_once(Rank rank, bool errors);
   void close(Rank rank, bool errors);
-  void on_exit(Rank rank, ExitStatus status);
+  void on_exit(Rank rank, const ExitStatus& status);
   void read_dump(Rank rank);
 
   EventLoop& loop_;

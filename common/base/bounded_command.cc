@@ -42,8 +42,8 @@ void BoundedCommand::run(Program program, bool with_errors, Millis deadline, OnD
     auto pipe = make_pipe();
     program.output = pipe.write_end.get();
     if (with_errors) program.errors = program.output;
-    pid_ = children_.start(program,
-                           [attempt](ExitStatus status) { attempt->finish(status.ok() ? "" : status.describe()); });
+    pid_ = children_.start(
+        program, [attempt](const ExitStatus& status) { attempt->finish(status.ok() ? "" : status.describe()); });
     attempt->pipe = std::move(pipe.read_end);
     attempt->reading = loop_.on_readable(attempt->pipe.get(), [attempt] { attempt->drain(); });
     attempt->deadline = loop_.after(deadline, [this, attempt, deadline, pid = pid_] {

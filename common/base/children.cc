@@ -4,6 +4,10 @@
 
 #include <csignal>
 
+#include "common/base/files.h"
+#include "common/base/strf.h"
+#include "common/base/text.h"
+
 namespace rankwatch {
 
 Children::Children(EventLoop& loop) {
@@ -24,11 +28,15 @@ void Children::kill(pid_t pid) {
 }
 
 void Children::reap() {
-  int status = 0;
-  for (pid_t pid = 0; (pid = ::waitpid(-1, &status, WNOHANG)) > 0;) {
-    if (WIFSTOPPED(status)) continue;  // ptrace stops are reported unasked
-    if (auto child = running_.extract(pid); child && child.mapped())
-      child.mapped()(ExitStatus::from_wait_status(status));
+  // A child's name can be read only until it is reaped, so it is first looked at with WNOWAIT.
+  for (siginfo_t info{}; ::waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT) == 0 && info.si_pid != 0; info = {}) {
+    const pid_t pid = info.si_pid;
+    const auto name = is_running(pid) ? read_file(strf("/proc/{}/comm", pid)) : std::nullopt;
+    int status = 0;
+    if (::waitpid(pid, &status, WNOHANG) <= 0 || WIFSTOPPED(status)) continue;  // ptrace stops are reported unasked
+    auto ending = ExitStatus::from_wait_status(status);
+    ending.process_name = trim(name.value_or(""));
+    if (auto child = running_.extract(pid); child && child.mapped()) child.mapped()(ending);
   }
 }
 

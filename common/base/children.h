@@ -11,7 +11,7 @@ namespace rankwatch {
 
 class Children {
  public:
-  using OnExit = std::function<void(ExitStatus)>;
+  using OnExit = std::function<void(const ExitStatus&)>;
 
   // Before any thread is started: it blocks SIGCHLD.
   explicit Children(EventLoop& loop);

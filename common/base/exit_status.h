@@ -16,6 +16,7 @@ constexpr int kExitSignalBase = 128;
 struct ExitStatus {
   int code = 0;
   int signal = 0;
+  std::string process_name;  // as `ps` showed it at the end; empty where that is not known
 
   static ExitStatus from_wait_status(int status);
   [[nodiscard]] bool ok() const { return code == 0 && signal == 0; }

@@ -50,8 +50,10 @@ using Identity = std::tuple<std::size_t, int, int>;
 // For a record that a later one may replace, what the two have in common.
 std::optional<Identity> identity_of(const Event& event) {
   if (const auto* read = std::get_if<LogRead>(&event)) return Identity{event.index(), read->end.file, 0};
-  if (const auto* error = std::get_if<Printed>(&event)) return Identity{event.index(), error->place.file, error->number};
-  if (const auto* dump = std::get_if<PrintedStacks>(&event)) return Identity{event.index(), dump->place.file, dump->number};
+  if (const auto* error = std::get_if<Printed>(&event))
+    return Identity{event.index(), error->place.file, error->number};
+  if (const auto* dump = std::get_if<PrintedStacks>(&event))
+    return Identity{event.index(), dump->place.file, dump->number};
   return std::nullopt;
 }
 

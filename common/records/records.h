@@ -78,8 +78,9 @@ struct RankEnded {
   bool after_our_signal = false;
   std::string last_errors;  // the end of its standard error, up to our first signal
   OomSign oom = OomSign::none;
-  bool aborted = false;  // it has called MPI_Abort with that code, and waits to be ended
-  RANKWATCH_FIELDS(rank, code, signal, after_our_signal, last_errors, oom, aborted)
+  bool aborted = false;      // it has called MPI_Abort with that code, and waits to be ended
+  std::string process_name;  // of its first process at the end, which may have replaced the command's program
+  RANKWATCH_FIELDS(rank, code, signal, after_our_signal, last_errors, oom, aborted, process_name)
 
   [[nodiscard]] ExitStatus status() const { return {.code = code, .signal = signal}; }
   [[nodiscard]] bool failed() const { return !after_our_signal && !status().ok(); }
@@ -206,7 +207,7 @@ struct Place {
 // What the stack samples of one profile say about a rank.
 struct RankSummary {
   Rank rank = 0;
-  int looks = 0;  // samples
+  int looks = 0;              // samples
   int waiting = 0;            // in how many of them it waited for other ranks
   std::vector<Place> places;  // where else it was most often
   Millis queued{};
@@ -343,7 +344,8 @@ struct Ended {
 using Event = std::variant<Launched, StartFailed, RankStarted, RankGone, Dying, RankEnded, Dumped, Counters, StackPoll,
                            ProfileSummary, Limited, Inventory, SnapshotAsked, Stacks, GpuState, Reach, NodeSilent,
                            NodeBack, NodeLost, Health, Xid, LastCalls, NcclSaid, RasAnswer, NcclBenchmark, Evicted,
-                           Stopping, SignalPassed, Warning, Ended, LogRead, Printed, PrintedStacks, PrintedXid, WatchdogLine, StallNotice, PrintedReport, LogsEnded>;
+                           Stopping, SignalPassed, Warning, Ended, LogRead, Printed, PrintedStacks, PrintedXid,
+                           WatchdogLine, StallNotice, PrintedReport, LogsEnded>;
 
 struct Record {
   Millis time{};  // of receipt, since the run began, by the coordinator's monotonic clock

@@ -20,7 +20,7 @@ struct Frame {
   bool entry = false;                  // Python: native code called the interpreter for this frame
   Fingerprint locals = 0;              // changes when a local variable does
   std::optional<int> second_argument;  // Python, in torch.distributed, if it is a number: a send's or receive's peer
-  bool in_own_package = false;  // not stored: the model sets it for the user's program in site-packages
+  bool in_own_package = false;         // not stored: the model sets it for the user's program in site-packages
   RANKWATCH_FIELDS(function, file, line, module, entry, locals, second_argument)
 };
 using Frames = std::vector<Frame>;

@@ -52,8 +52,8 @@ inline std::string notice_line(std::string_view notice) {
 }
 
 // Only a run has a command. To attach, the agent finds the ranks that are running.
-enum class Purpose { run, attach, visit };
-constexpr std::array<std::string_view, 3> names_of(Purpose /*unused*/) { return {"run", "attach", "visit"}; }
+enum class Purpose { run, attach, no_job };
+constexpr std::array<std::string_view, 3> names_of(Purpose /*unused*/) { return {"run", "attach", "no_job"}; }
 
 enum class MpiMode { automatic, pmix, pmi1, none };
 constexpr std::array<std::string_view, 4> names_of(MpiMode /*unused*/) { return {"auto", "pmix", "pmi1", "none"}; }

@@ -6,10 +6,10 @@
 #include <utility>
 
 #include "common/base/strf.h"
+#include "common/records/code_origin.h"
 #include "diagnostics/import/parsers/traceback.h"
 #include "diagnostics/import/rank_map.h"
 #include "diagnostics/knowledge/own_packages.h"
-#include "common/records/code_origin.h"
 
 namespace rankwatch {
 namespace {

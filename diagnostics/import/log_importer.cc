@@ -4,13 +4,13 @@
 #include <utility>
 #include <variant>
 
+#include "common/base/error.h"
 #include "common/base/strf.h"
 #include "common/records/flight_recorder.h"
 #include "diagnostics/import/line_reader.h"
 #include "diagnostics/import/line_splitter.h"
 #include "diagnostics/import/parsers/nvidia_smi.h"
 #include "diagnostics/import/parsers/ras_reply.h"
-#include "common/base/error.h"
 
 namespace rankwatch {
 namespace {

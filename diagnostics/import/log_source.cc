@@ -10,7 +10,6 @@
 namespace rankwatch {
 namespace {
 
-
 std::optional<int> rank_in(const std::string& digits) {
   const auto number = parse_number<int>(digits);
   return number < kMostRanks ? number : std::nullopt;

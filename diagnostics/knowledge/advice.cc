@@ -1,7 +1,7 @@
 #include "diagnostics/knowledge/advice.h"
 
-#include "diagnostics/knowledge/table.h"
 #include "common/base/error.h"
+#include "diagnostics/knowledge/table.h"
 
 namespace rankwatch {
 

@@ -6,11 +6,11 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "common/base/error.h"
 #include "common/base/strf.h"
+#include "common/records/code_origin.h"
 #include "diagnostics/knowledge/table.h"
 #include "diagnostics/knowledge/xids.h"
-#include "common/base/error.h"
-#include "common/records/code_origin.h"
 
 namespace rankwatch {
 

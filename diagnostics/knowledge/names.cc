@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "common/base/error.h"
 #include "common/base/strf.h"
 #include "diagnostics/knowledge/table.h"
-#include "common/base/error.h"
 
 namespace rankwatch {
 

@@ -6,11 +6,11 @@
 #include <algorithm>
 #include <memory>
 
+#include "common/base/error.h"
 #include "common/base/strf.h"
 #include "diagnostics/knowledge/library_calls.h"
 #include "diagnostics/knowledge/names.h"
 #include "diagnostics/knowledge/table.h"
-#include "common/base/error.h"
 
 namespace rankwatch {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "common/base/strf.h"
 #include "common/base/error.h"
+#include "common/base/strf.h"
 
 namespace rankwatch {
 

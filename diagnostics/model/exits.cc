@@ -38,7 +38,7 @@ const LogEvent* last_of(const Events& events, Test test) {
   return last;
 }
 
-// The weightiest, and of those the first.
+// The event with the highest weight. On a tie the first one wins.
 template <typename Test>
 const LogEvent* best_of(const Events& events, Test test) {
   const LogEvent* best = nullptr;
@@ -72,6 +72,15 @@ const LogEvent* final_traceback(const Events& events) {
   if (found != nullptr && (last == nullptr || !last->is_uncaught || found->place.file == last->place.file))
     return found;
   return last != nullptr ? last : last_of(events, [](const LogEvent& one) { return !one.error_type.empty(); });
+}
+
+// An error of the user's that was caught yields to another reason that the rank gave after it.
+bool was_superseded(const LogEvent& traceback, const Events& events) {
+  return !traceback.is_uncaught && !starts_with_listed(traceback.error_type, "error-types-of-libraries") &&
+         std::any_of(events.begin(), events.end(), [&](const LogEvent* later) {
+           return later->error_type.empty() && later->role() == MessageRole::cause &&
+                  later->cause() != traceback.cause() && is_before(traceback.last, later->place);
+         });
 }
 
 const LogEvent* most_telling(const Events& events, const LogEvent* traceback) {
@@ -154,14 +163,13 @@ Millis first_sign_of(const JobModel& model, const Exit& exit) {
 }
 
 // Python's own status cannot be 0 after an uncaught error. That of a script around it can, as with `python x.py | tee`.
-bool may_hide_status(const JobModel& model, Rank rank) {
-  const auto* role = model.layout.role_of(rank);
-  const auto& command = role != nullptr ? role->command : model.manifest.command;
-  return !command.empty() && !base_name(command.front()).starts_with("python");
+bool may_hide_status(const RankEnded& end) {
+  const auto& name = end.process_name;
+  return !name.empty() && !starts_with_listed(name, "names-of-python-processes") && !name.ends_with(".py");
 }
 
 Exit::How how_with_status_0(const JobModel& model, const Exit& exit) {
-  if (!may_hide_status(model, exit.rank)) return Exit::How::clean;
+  if (!may_hide_status(exit.end->event)) return Exit::How::clean;
   const bool is_told = exit.error != nullptr && exit.error->cause() == Cause::crash;
   // The process that a script runs is its child. A helper that crashes at a healthy job's end is further down.
   const auto* snapshot =
@@ -214,6 +222,7 @@ Exit classify_exit(const JobModel& model, const Seen<RankEnded>& end, const Even
   Exit exit{.rank = end.event.rank, .end = &end, .signal = signal_of(end.event)};
   const auto words = last_words(model, end, events);
   exit.traceback = final_traceback(words);
+  if (exit.traceback != nullptr && was_superseded(*exit.traceback, words)) exit.traceback = nullptr;
   exit.error = most_telling(words, exit.traceback);
   exit.crash = crash_of(model, exit);
   if (exit.crash != nullptr) exit.stack = stack_at(model, exit.crash->event);

@@ -12,7 +12,7 @@ enum class RunPhase {
   starting,
   running,
   failing,   // a rank has failed, a node is lost or Slurm ends the job; the survivors are looked at
-  stopping,  // the ranks have been told to end
+  stopping,  // rankwatch is ending the ranks
   ended,
 };
 

@@ -51,7 +51,8 @@ Facts facts_of(const JobModel& model) {
   if (model.layout.world_size() > 0) facts[{kHosts, "ranks"}] = std::to_string(model.layout.world_size());
   for (Node node = 0; node < std::ssize(manifest.nodes); ++node) {
     if (!model.layout.host_of(node).empty())
-      facts[{kHosts, model.layout.host_of(node)}] = !model.coverage.progress ? "there" : counted(model.layout.ranks_on(node).size(), "rank");
+      facts[{kHosts, model.layout.host_of(node)}] =
+          !model.coverage.progress ? "there" : counted(model.layout.ranks_on(node).size(), "rank");
     const auto gpus = model.devices.gpus_on(node, model.snapshots.last()).state;
     if (!gpus.driver_version.empty()) add_inventory(facts, "driver", gpus.driver_version);
     for (const auto& gpu : gpus.gpus) add_inventory(facts, "GPU", gpu.name);
@@ -74,12 +75,16 @@ void add_pace(Comparison& result, const JobModel& a, const JobModel& b) {
     if (first > 0 && second > 0 && std::min(first, second) < kSamePace * std::max(first, second))
       result.differences.push_back({kTopics[kPace], name, describe(first), describe(second)});
   };
-  const auto length = [](const JobModel& one) { return static_cast<double>((one.run.now - launch_time(one.run)).count()); };
+  const auto length = [](const JobModel& one) {
+    return static_cast<double>((one.run.now - launch_time(one.run)).count());
+  };
   const auto rate = [](const JobModel& one) {
     const auto& rates = one.profiles.rates;
     return rates.empty() ? 0 : static_cast<double>(rates[rates.size() / 2].bytes_per_second);
   };
-  const auto bus = [](const JobModel& one) { return one.setup.nccl_benchmark ? one.setup.nccl_benchmark->event.bus_bandwidth : 0; };
+  const auto bus = [](const JobModel& one) {
+    return one.setup.nccl_benchmark ? one.setup.nccl_benchmark->event.bus_bandwidth : 0;
+  };
   if (std::abs(length(a) - length(b)) >= 1000)
     add("time", length(a), length(b), [](double time) { return format_duration(Millis{static_cast<long>(time)}); });
   add("traffic between ranks", rate(a), rate(b), [](double bytes) { return strf("{:.0f} KiB/s", bytes / 1024); });

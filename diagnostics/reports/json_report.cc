@@ -49,15 +49,17 @@ Json json_of(const JobModel& model, const Verdict& verdict) {
           {"location", verdict.location ? json_of(*verdict.location) : Json{}},
           {"stack", verdict.stack.empty() ? Json{} : json_of(verdict.stack)},
           {"log_line", or_null(verdict.log_line)},
-          {"log_place", verdict.log_place ? Json{{"file", verdict.log_place->file}, {"line", verdict.log_place->line}} : Json{}},
-{"advice", verdict.advice},
+          {"log_place",
+           verdict.log_place ? Json{{"file", verdict.log_place->file}, {"line", verdict.log_place->line}} : Json{}},
+          {"advice", verdict.advice},
           {"chain", or_null(verdict.chain)},
           {"evidence", verdict.evidence}};
 }
 
 Json json_of(const JobModel& model, const Citation& citation) {
   Json object{{"type", citation.type}};
-  if (model.coverage.progress) object["seconds"] = static_cast<double>(citation.time.count()) / 1000;
+  if (model.coverage.progress && citation.time > 0ms)
+    object["seconds"] = static_cast<double>(citation.time.count()) / 1000;
   if (citation.node) object["host"] = or_null(model.layout.host_of(*citation.node));
   const auto file = citation.line ? model.output.files.find(citation.line->file) : model.output.files.end();
   if (file != model.output.files.end() && !file->second.name.empty()) {
@@ -72,8 +74,12 @@ Json findings_of(const JobModel& model, const Verdict& verdict) {
   for (const auto& finding : verdict.findings) {
     auto records = Json::array();
     for (const auto& citation : finding.cites) records.push_back(json_of(model, citation));
-    findings.push_back({{"rule", finding.rule}, {"class", name_of(finding.cause)}, {"role", name_of(finding.role)}, {"ranks", finding.ranks},
-                        {"summary", finding.summary}, {"records", records}});
+    findings.push_back({{"rule", finding.rule},
+                        {"class", name_of(finding.cause)},
+                        {"role", name_of(finding.role)},
+                        {"ranks", finding.ranks},
+                        {"summary", finding.summary},
+                        {"records", records}});
   }
   return findings;
 }
@@ -126,14 +132,15 @@ Json json_of(const JobModel& model, Node node, const Snapshot* snapshot) {
     if (xid.seen.node == node) xids.push_back(json_of(xid.seen.event));
   }
   const auto transports = model.setup.nccl_transports.find(node);
-  return {{"host", or_null(model.layout.host_of(node))},
-          {"driver_version", or_null(state.driver_version)},
-          {"gpus", gpus},
-          {"xids", xids},
-          {"gpu_problem", or_null(problem)},
-          {"rdma_ports",
-           json_of(model.devices.nodes.contains(node) ? model.devices.nodes.at(node).latest.ports : std::vector<RdmaPort>{})},
-          {"nccl_transports", transports != model.setup.nccl_transports.end() ? Json(transports->second) : Json::array()}};
+  return {
+      {"host", or_null(model.layout.host_of(node))},
+      {"driver_version", or_null(state.driver_version)},
+      {"gpus", gpus},
+      {"xids", xids},
+      {"gpu_problem", or_null(problem)},
+      {"rdma_ports", json_of(model.devices.nodes.contains(node) ? model.devices.nodes.at(node).latest.ports
+                                                                : std::vector<RdmaPort>{})},
+      {"nccl_transports", transports != model.setup.nccl_transports.end() ? Json(transports->second) : Json::array()}};
 }
 
 Json nodes_of(const JobModel& model, const Snapshot* snapshot) {
@@ -227,7 +234,7 @@ Json exit_status_of(const JobModel& model) { return model.run.ended ? Json(model
 std::string json_report(const JobModel& model, const Verdict& verdict) {
   const auto* snapshot = verdict.snapshot != 0 ? model.snapshots.find(verdict.snapshot) : model.snapshots.last();
   return versioned({{"verdict", json_of(model, verdict)},
-{"findings", findings_of(model, verdict)},
+                    {"findings", findings_of(model, verdict)},
                     {"nodes", nodes_of(model, snapshot)},
                     {"differences", differences_of(model)},
                     {"shaping", limits_of(model)},
@@ -263,15 +270,16 @@ std::string json_status(const JobModel& model, const Verdict& verdict, const std
                         std::string_view state) {
   auto ranks = Json::array();
   for (const auto& rank : rank_statuses(model)) {
-    ranks.push_back({{"rank", rank.rank},
-                     {"host", model.layout.host_of(model.layout.node_of(rank.rank))},
-                     {"pid", model.layout.pids.contains(rank.rank) ? Json(model.layout.pids.at(rank.rank)) : Json{}},
-                     {"role", model.layout.role_of(rank.rank) != nullptr ? or_null(model.layout.role_of(rank.rank)->name) : Json{}},
-                     {"state", rank.state},
-                     {"exit_status", or_null(rank.exit_status)},
-                     {"cpu_percent", or_null(rank.cpu_percent)},
-                     {"memory_mib", or_null(rank.memory_mib)},
-                     {"nccl_calls", rank.nccl_calls ? Json(*rank.nccl_calls) : Json{}}});
+    ranks.push_back(
+        {{"rank", rank.rank},
+         {"host", model.layout.host_of(model.layout.node_of(rank.rank))},
+         {"pid", model.layout.pids.contains(rank.rank) ? Json(model.layout.pids.at(rank.rank)) : Json{}},
+         {"role", model.layout.role_of(rank.rank) != nullptr ? or_null(model.layout.role_of(rank.rank)->name) : Json{}},
+         {"state", rank.state},
+         {"exit_status", or_null(rank.exit_status)},
+         {"cpu_percent", or_null(rank.cpu_percent)},
+         {"memory_mib", or_null(rank.memory_mib)},
+         {"nccl_calls", rank.nccl_calls ? Json(*rank.nccl_calls) : Json{}}});
   }
   return versioned({{"run", directory},
                     {"state", state},
@@ -279,7 +287,7 @@ std::string json_status(const JobModel& model, const Verdict& verdict, const std
                     {"exit_status", exit_status_of(model)},
                     {"command", model.manifest.command},
                     {"verdict", json_of(model, verdict)},
-{"findings", findings_of(model, verdict)},
+                    {"findings", findings_of(model, verdict)},
                     {"ranks", ranks},
                     {"nodes", nodes_of(model, nullptr)}});
 }

@@ -24,7 +24,7 @@ std::vector<RankStatus> rank_statuses(const JobModel& model) {
     added.nccl_calls = timelines.nccl_calls;
   }
   for (const auto& [rank, seen] : model.run.ends) {
-const auto& end = seen.event;
+    const auto& end = seen.event;
     if (end.rank < 0 || end.rank >= model.layout.world_size()) continue;
     states[end.rank] = {.rank = end.rank,
                         .state = "ended",

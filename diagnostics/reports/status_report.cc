@@ -93,8 +93,8 @@ std::string text_status(const JobModel& model, const Verdict& verdict, const std
   auto text = strf("Run:     {}\nCommand: {}\nState:   {} {} {}{}\nVerdict: {}: {}\n", directory,
                    printable(shell_line(model.manifest.command)), state,
                    state == "running" || state == "starting" ? "for" : "after", format_duration(model.run.latest),
-                   model.run.ended ? strf(", exit status {}", model.run.ended->exit_status) : "", name_of(verdict.cause),
-                   verdict.summary);
+                   model.run.ended ? strf(", exit status {}", model.run.ended->exit_status) : "",
+                   name_of(verdict.cause), verdict.summary);
   for (const auto& note : verdict.cause == Cause::none ? verdict.evidence : Strings{})
     text += strf("Note:    {}\n", note);
   std::map<Rank, Strings> gpus_of_rank;
@@ -105,8 +105,8 @@ std::string text_status(const JobModel& model, const Verdict& verdict, const std
       const auto& gpu = seen.gpus[index];
       const auto users = users_of(model.layout, node, gpu);
       for (const Rank rank : users) gpus_of_rank[rank].push_back(std::to_string(index));
-      gpus.push_back({model.layout.host_of(node), std::to_string(index), gpu.name, users.empty() ? "" : format_ranks(users),
-                      cell(gpu.utilization_percent, "%"),
+      gpus.push_back({model.layout.host_of(node), std::to_string(index), gpu.name,
+                      users.empty() ? "" : format_ranks(users), cell(gpu.utilization_percent, "%"),
                       cell(gpu.memory_used_mib, "/") + cell(gpu.memory_total_mib, " MiB"), cell(gpu.power_watts, " W"),
                       cell(gpu.temperature_celsius, " C"), join(problems_of(gpu), ", ")});
     }
@@ -168,9 +168,10 @@ std::string prometheus_status(const JobModel& model, const Verdict& verdict, std
                   model.devices.nodes.at(node).latest.driver_hung ? 1 : 0);
   }
   for (const auto& [xid, place] : model.devices.xids) {
-    metrics.set("xid_seconds", "When in the run the Xid last came.",
-                {{"host", model.layout.host_of(xid.node)}, {"pci", xid.event.pci}, {"xid", std::to_string(xid.event.xid)}},
-                seconds(xid.time));
+    metrics.set(
+        "xid_seconds", "When in the run the Xid last came.",
+        {{"host", model.layout.host_of(xid.node)}, {"pci", xid.event.pci}, {"xid", std::to_string(xid.event.xid)}},
+        seconds(xid.time));
   }
   return metrics.text();
 }

@@ -85,7 +85,8 @@ bool reaches_by_gpu(const JobModel& model, const Finding& fault, const Finding& 
 bool reaches(const JobModel& model, const Finding& cause, const Finding& effect, CausePair::Reach reach) {
   switch (reach) {
     case CausePair::Reach::moved_on:
-      return share_a_rank(cause, effect) && !was_raised_where_it_hung(cause, effect);
+      return cause.confidence != Confidence::possible && share_a_rank(cause, effect) &&
+             !was_raised_where_it_hung(cause, effect);
     case CausePair::Reach::gpu:
       return cause.cause == Cause::gpu_fault && reaches_by_gpu(model, cause, effect);
     case CausePair::Reach::any_gpu:

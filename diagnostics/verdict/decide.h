@@ -2,8 +2,8 @@
 //
 // 1. A finding that the job has survived explains nothing.
 // 2. A explains B if diagnostics/knowledge/causes.txt allows the pair, A began no later, and A reaches B's subject.
-// 3. The verdict is the earliest cause that nothing explains. Where there are no times, it is the weightiest, and of
-//    those the first. A device's fault takes its place if it explains it.
+// 3. The verdict is the earliest cause that nothing explains. Where there are no times, the highest weight wins, and on
+// a tie the first line. A device's fault takes its place if it explains it.
 #pragma once
 
 #include "diagnostics/rules/rules.h"

@@ -42,7 +42,7 @@ void AgentSession::on_reply(Node node, const Reply& reply) {
     fleet_.send(node, Prepare{.directory = job_.manifest.directory,
                               .variables = job_.variables,
                               .defaults = job_.defaults,
-                              .purpose = Purpose::visit});
+                              .purpose = Purpose::no_job});
     return;
   }
   if (const auto* answer = std::get_if<Ready>(&reply)) {

@@ -123,7 +123,8 @@ CLI::App* add_attach(CLI::App& app, RunArguments& run, std::optional<Millis>& bu
   })->required();
   add(command, "--hang-timeout", "T", "Standing still this long, with the culprit blocked, is a hang (default: 10s)",
       [&](const auto& text) { run.policy.hang_timeout = positive_duration(text); });
-  add(command, "--busy-timeout", "T", "Watch this long, and take a culprit that computes all the while for hung",
+  add(command, "--busy-timeout", "T",
+      "Watch this long. Report a hang if one rank computes the whole time while the others wait",
       [&](const auto& text) { busy_timeout = positive_duration(text); });
   add(command, "--out", "DIR", "Where the evidence goes (default: a new directory under TMPDIR)",
       [&](const auto& text) { run.out = text; });

@@ -116,23 +116,26 @@ class RunView {
     return model;
   }
 
-  // A job that Slurm has ended has no snapshot of its standstill. The last polls make one.
+  // Slurm signals the ranks itself, so a job that it has ended has no snapshot of its standstill. The last polls make
+  // one.
   void add_last_polls(JobModel& model) const {
+    const auto since = model.timelines.last_moved();
     const auto* last = model.snapshots.last();
-    const auto since = std::max(model.timelines.last_moved(), last != nullptr ? last->time : 0ms);
-    const int number = model.snapshots.all().empty() ? 1 : model.snapshots.all().rbegin()->first + 1;
-    std::map<Node, Record> polls;
+    if (last != nullptr && last->time >= since && (!model.run.evicted || last->asked.occasion != Occasion::failure))
+      return;
+    std::map<Rank, RankStacks> polled;
     read_records(directory_, model.manifest, [&](const Record& record) {
       const auto* poll = std::get_if<StackPoll>(&record.event);
-      if (poll != nullptr && !poll->stacks.ranks.empty() && record.time > since) polls[record.node.value_or(0)] = record;
+      if (poll == nullptr || record.time <= since || record.time > model.run.now) return;
+      for_each_rank(poll->stacks, [&](const RankStacks& rank) {
+        if (!rank.processes.empty()) polled[rank.rank] = rank;
+      });
     });
-    if (polls.empty() || (last != nullptr && last->time >= model.timelines.last_moved())) return;
-    model.add({.time = polls.begin()->second.time, .event = SnapshotAsked{.snapshot = number}});
-    for (const auto& [node, record] : polls) {
-      Stacks stacks{.snapshot = number};
-      for_each_rank(std::get<StackPoll>(record.event).stacks, [&](RankStacks& rank) { stacks.ranks.push_back(std::move(rank)); });
-      model.add({record.time, node, std::move(stacks)});
-    }
+    if (polled.empty()) return;
+    const int number = model.snapshots.all().empty() ? 1 : model.snapshots.all().rbegin()->first + 1;
+    model.add({.time = model.run.now, .event = SnapshotAsked{.snapshot = number}});
+    for (const auto& [rank, stacks] : polled)
+      model.add({model.run.now, model.layout.node_of(rank), Stacks{number, {stacks}}});
   }
 
   [[nodiscard]] Error out_of_reach() const {
@@ -144,8 +147,8 @@ class RunView {
 
   RankSet chosen_ranks(const JobModel& model) const {  // NOLINT(modernize-use-nodiscard): it also checks them
     if (!arguments_.ranks.empty() && *arguments_.ranks.rbegin() >= model.layout.world_size()) {
-      throw Error{
-          strf("there is no rank {}: the run has {}", *arguments_.ranks.rbegin(), counted(model.layout.world_size(), "rank"))};
+      throw Error{strf("there is no rank {}: the run has {}", *arguments_.ranks.rbegin(),
+                       counted(model.layout.world_size(), "rank"))};
     }
     auto ranks = arguments_.ranks;
     for (Rank rank = 0; arguments_.ranks.empty() && rank < model.layout.world_size(); ++rank) ranks.insert(rank);

@@ -9,7 +9,7 @@ namespace rankwatch {
 // `followers` are the other nodes of a joined run. Throws Error.
 Job plan_job(const RunArguments& arguments, std::vector<Follower> followers = {});
 
-// For the commands that visit the nodes without a job.
+// For the commands that run agents on the nodes without a job.
 Job plan_session(const RunArguments& arguments);
 
 std::string text_plan(const Job& job);

@@ -185,7 +185,8 @@ RunArguments from_mpirun(const Translator& translator) {
   std::vector<CommandLine> programs;
   Strings ours;
   for (auto rest = translator.words; programs.empty() || !rest.empty();) {
-    auto& line = programs.emplace_back(read_command_line(rest, {"mpirun", kMpirunFlags, false, translator.values_of_ours}));
+    auto& line =
+        programs.emplace_back(read_command_line(rest, {"mpirun", kMpirunFlags, false, translator.values_of_ours}));
     const auto colon = std::find(line.rest.begin(), line.rest.end(), ":");
     rest.assign(colon + (colon != line.rest.end() ? 1 : 0), line.rest.end());
     line.rest.erase(colon, line.rest.end());

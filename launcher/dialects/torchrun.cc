@@ -138,8 +138,8 @@ MeetingPlace place_of(CommandLine& line) {
 std::span<const Flag> torchrun_flags() { return kTorchrunFlags; }
 
 RunArguments from_torchrun(const Translator& translator) {
-  auto line =
-      read_command_line(with_variables(translator.words), {"torchrun", kTorchrunFlags, true, translator.values_of_ours});
+  auto line = read_command_line(with_variables(translator.words),
+                                {"torchrun", kTorchrunFlags, true, translator.values_of_ours});
   auto run = translator.read_ours(line.ours);
   run.dialect = Dialect::torchrun;
   run.command = command_of(line, translator);

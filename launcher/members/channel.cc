@@ -72,7 +72,7 @@ void Channel::start_process(const Strings& command) {
                                                .output = far.stream.get(),
                                                .errors = far.errors.get(),
                                                .dies_with_us = target_.has_value()},
-                                              [](ExitStatus) {});
+                                              [](const ExitStatus&) {});
     if (target_) ssh_process_ = pid;
   } catch (const Error& error) {
     end({error});

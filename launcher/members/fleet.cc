@@ -9,6 +9,7 @@ namespace rankwatch {
 namespace {
 
 constexpr Millis kTick = 500ms;
+constexpr Millis kLastPackets = 200ms;
 constexpr Millis kSilentAfter = 4s;
 constexpr Millis kRejoinAfter = 2s;
 constexpr Millis kRejoinTimeout = 30s;
@@ -105,7 +106,7 @@ void Fleet::on_channel_end(Node node, const Channel::Ending& ending) {
   if (member.stage == Stage::connecting) {
     give_up(node, StartFailed{.what = ending.error.what(), .hint = ending.error.hint(), .unreachable = true});
   } else if (member.stage == Stage::present && ending.node_lost) {
-    give_up(node, NodeLost{ending.error.what()});
+    member.loss = {monotonic_now(), NodeLost{ending.error.what()}};
   }
 }
 
@@ -163,6 +164,11 @@ void Fleet::check(Node node, Millis now) {
   if (member.stage == Stage::present || member.stage == Stage::done) member.link.beat();
   if (member.stage != Stage::present) return;
 
+  // The agent's last packets may still be on their way, and may say that its ranks have finished.
+  if (member.loss) {
+    if (heard_until_ - member.loss->first >= kLastPackets) give_up(node, member.loss->second);
+    return;
+  }
   const auto silence = heard_until_ - member.heard_at;
   if (silence >= std::min(kSilentAfter, timeout_) && !std::exchange(member.silent, true))
     on_reply_(node, Observed{NodeSilent{silence}});

@@ -54,6 +54,7 @@ class Fleet {
     Millis heard_at{};
     Millis opened_at{};
     bool silent = false;
+    std::optional<std::pair<Millis, NodeLost>> loss;  // when its channel told of it
   };
 
   [[nodiscard]] Bootstrap bootstrap_of(Node node) const;

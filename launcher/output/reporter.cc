@@ -35,23 +35,24 @@ void Reporter::pass_on(Node node, Output output) {
 }
 
 void Reporter::remark_on(Node node, const Event& event) {
-  std::visit(Overloaded{
-                 [&](const NodeSilent&) { note_silence(node, std::nullopt); },
-                 [&](const NodeBack& back) { note_silence(node, back.silence); },
-                 [&](const Xid& xid) {
-                   if (meaning_of(xid).blame != Blame::consequence)
-                     say_once(strf("warning: GPU {} on {} reports {}", xid.pci, model_.layout.host_of(node), describe(xid)));
-                 },
-                 [&](const NcclSaid&) { warn_of_sockets(); },
-                 [&](const Health& health) {
-                   if (!health.ports.empty()) warn_of_sockets();
-                   if (health.driver_hung)
-                     say_once(strf("warning: the GPU driver on {} does not answer", model_.layout.host_of(node)));
-                 },
-                 [&](const Warning&) { say("warning: " + model_.warnings.back()); },
-                 [](const auto&) {},
-             },
-             event);
+  std::visit(
+      Overloaded{
+          [&](const NodeSilent&) { note_silence(node, std::nullopt); },
+          [&](const NodeBack& back) { note_silence(node, back.silence); },
+          [&](const Xid& xid) {
+            if (meaning_of(xid).blame != Blame::consequence)
+              say_once(strf("warning: GPU {} on {} reports {}", xid.pci, model_.layout.host_of(node), describe(xid)));
+          },
+          [&](const NcclSaid&) { warn_of_sockets(); },
+          [&](const Health& health) {
+            if (!health.ports.empty()) warn_of_sockets();
+            if (health.driver_hung)
+              say_once(strf("warning: the GPU driver on {} does not answer", model_.layout.host_of(node)));
+          },
+          [&](const Warning&) { say("warning: " + model_.warnings.back()); },
+          [](const auto&) {},
+      },
+      event);
 }
 
 void Reporter::warn_of_sockets() {
@@ -59,8 +60,10 @@ void Reporter::warn_of_sockets() {
   const auto fallback = find_socket_fallback(model_);
   if (!fallback) return;
   warned_of_sockets_ = true;
-  const auto text = strf("NCCL uses TCP sockets on {}, though its RDMA port {} is up ({}). Check that libibverbs or the EFA "
-      "plugin is installed, that /dev/infiniband is there, and NCCL_IB_HCA", model_.layout.host_of(fallback->node), fallback->port.name, fallback->port.rate);
+  const auto text = strf(
+      "NCCL uses TCP sockets on {}, though its RDMA port {} is up ({}). Check that libibverbs or the EFA "
+      "plugin is installed, that /dev/infiniband is there, and NCCL_IB_HCA",
+      model_.layout.host_of(fallback->node), fallback->port.name, fallback->port.rate);
   journal_.record({}, Warning{text});
   say("warning: " + text);
 }
@@ -98,7 +101,8 @@ void Reporter::show(const Verdict& verdict, const std::string& outcome) {
   tell_of_silences();
   auto report = save_report(verdict);
   const auto before = std::exchange(shown_, verdict);
-  if (!before || before->cause != verdict.cause || before->ranks != verdict.ranks || before->log_line != verdict.log_line) {
+  if (!before || before->cause != verdict.cause || before->ranks != verdict.ranks ||
+      before->log_line != verdict.log_line) {
     after_writing_.then([this, text = "\n" + text_report(model_, verdict) + "\n"] { context_.clients.show(text); });
     context_.notifier.send(std::move(report));
   } else if (has_output_since_report_) {
@@ -119,7 +123,7 @@ void Reporter::show_finding(const Verdict& verdict) {
   shown_.reset();
   context_.notifier.send(save_report(verdict));
   say(model_.run.silent.empty() ? "the job moves normally again: the finding is withdrawn"
-                            : "the finding is withdrawn while a node is silent");
+                                : "the finding is withdrawn while a node is silent");
 }
 
 void Reporter::conclude(const Verdict& verdict, int exit_status) {

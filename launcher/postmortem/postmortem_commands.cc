@@ -11,10 +11,10 @@
 #include "diagnostics/reports/json_report.h"
 #include "diagnostics/reports/text_report.h"
 #include "diagnostics/verdict/diagnose.h"
+#include "diagnostics/verdict/wording/names.h"
 #include "launcher/cli/printing.h"
 #include "launcher/postmortem/log_files.h"
 #include "launcher/postmortem/run_bundle.h"
-#include "diagnostics/verdict/wording/names.h"
 
 namespace rankwatch {
 namespace {
@@ -56,7 +56,8 @@ std::vector<Excerpt> excerpts_of(const std::string& directory, const JobModel& m
       const StoredLog log{directory + "/" + log_file(rank, stream)};
       if (log.end() == 0) continue;
       excerpts.push_back(
-          {strf("{}, standard {}", name_ranks_and_hosts(model.layout, {rank}), stream == Stream::errors ? "error" : "output"),
+          {strf("{}, standard {}", name_ranks_and_hosts(model.layout, {rank}),
+                stream == Stream::errors ? "error" : "output"),
            log.end() <= kHead + kTail ? log.text() : log.text(0, kHead) + "\n[...]\n" + log.text(log.end() - kTail)});
     }
   }

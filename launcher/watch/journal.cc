@@ -18,7 +18,8 @@ void Journal::record(Record record) {
   model_.add(record);
   if (auto* poll = std::get_if<StackPoll>(&record.event)) add_states(*poll);
   const auto* gpus = std::get_if<GpuState>(&record.event);
-  if (const auto* snapshot = gpus != nullptr ? model_.snapshots.find(gpus->snapshot) : nullptr; snapshot != nullptr && node) {
+  if (const auto* snapshot = gpus != nullptr ? model_.snapshots.find(gpus->snapshot) : nullptr;
+      snapshot != nullptr && node) {
     writer_.replace(
         {.path = blob_file(gpus->snapshot, *node, "gpus.json"), .content = json_gpus(model_, *node, *snapshot)});
   }

@@ -24,7 +24,8 @@ void Profiler::tick() {
   const auto timeout =
       timelines.last_traffic() == timelines.last_moved() ? 3 * sample_interval(policy) / 2 : 2 * poll_interval(policy);
   const bool moves = timelines.last_moved() > launch_time(model.run) && now - timelines.last_moved() <= timeout;
-  if (!moves || now - ended_at_ < std::clamp<Millis>((now - launch_time(model.run)) / 16, kShortestGap, kLongestGap)) return;
+  if (!moves || now - ended_at_ < std::clamp<Millis>((now - launch_time(model.run)) / 16, kShortestGap, kLongestGap))
+    return;
   awaited_ = fleet_.unfinished();
   round_ = {};
   tabler_.emplace(round_.stacks);

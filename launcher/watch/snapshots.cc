@@ -19,7 +19,9 @@ void Snapshots::take(Occasion occasion, const std::string& stall, std::function<
   ask(occasion, stall, occasion == Occasion::failure, std::move(on_done));
 }
 
-void Snapshots::take_before_signal(std::function<void(int)> on_done) { ask(Occasion::stall, "", true, std::move(on_done)); }
+void Snapshots::take_before_signal(std::function<void(int)> on_done) {
+  ask(Occasion::stall, "", true, std::move(on_done));
+}
 
 void Snapshots::ask(Occasion occasion, const std::string& stall, bool is_urgent, std::function<void(int)> on_done) {
   const int number = ++last_number_;
@@ -55,7 +57,8 @@ bool Snapshots::has_asked_ras(const Stall& stall) {
   if (!witness) return true;
   ras_snapshot_ = number;
   ras_asked_at_ = journal_.now();
-  fleet_.send(model.layout.node_of(*witness), AskRas{.snapshot = number, .as_json = model.layout.world_size() <= kMostRanksInJson});
+  fleet_.send(model.layout.node_of(*witness),
+              AskRas{.snapshot = number, .as_json = model.layout.world_size() <= kMostRanksInJson});
   return false;
 }
 
@@ -74,7 +77,8 @@ void Snapshots::on(Node node, Stacks stacks) {
       if (std::any_of(processes.begin(), processes.end(), has_signal)) crashed.insert(rank);
     }
     deduplicators_[stacks.snapshot].thin(stacks, crashed);
-    std::erase_if(deduplicators_, [&](const auto& entry) { return journal_.model().snapshots.find(entry.first) == nullptr; });
+    std::erase_if(deduplicators_,
+                  [&](const auto& entry) { return journal_.model().snapshots.find(entry.first) == nullptr; });
     journal_.record(node, std::move(stacks));
     return;
   }

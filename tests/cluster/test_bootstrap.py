@@ -63,7 +63,6 @@ def test_a_place_that_cannot_hold_the_agent_is_passed_over(lab, options):
 
 
 def test_banners_and_chatty_start_up_files_do_no_harm(lab):
-    """Complaint 10."""
     (lab.home / ".bashrc").write_text("echo Welcome; echo 10.0.0.9 >&2; printf 'no line end'\n")
     for node in lab.nodes:
         lab.start_sshd(node, f"Banner={lab.script('banner', 'Authorised use only')}")

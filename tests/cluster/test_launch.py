@@ -1,4 +1,4 @@
-"""Starting ranks. A number in a test's docstring is that of a complaint in docs/launching.md."""
+"""Starting ranks."""
 
 import json
 import os
@@ -26,7 +26,6 @@ def test_ranks_fill_the_hosts_in_order_with_torchruns_variables(lab):
 
 
 def test_arguments_and_values_arrive_as_they_were(lab):
-    """Complaints 6 and 7."""
     words = ["two words", "", "$HOME;`id`", 'it\'s "so"', "a\nb", "--", "é"]
     values = {"A": "64(x2)", "B": '{"lr": [1, 2]}\n'}
     for hosts in ("", "-H n1,n2"):
@@ -35,7 +34,6 @@ def test_arguments_and_values_arrive_as_they_were(lab):
 
 
 def test_paths_are_forwarded_and_shown_but_other_variables_are_not(lab):
-    """Complaint 8."""
     values = {"VIRTUAL_ENV": "/v", "LD_LIBRARY_PATH": "/l", "NCCL_DEBUG": "INFO", "PRIVATE": "x"}
     [rank] = seen_by_ranks(lab, "-H n1", env=values)
     assert [rank.get(name) for name in values] == ["/v", "/l", "INFO", None]
@@ -51,7 +49,6 @@ def test_paths_are_forwarded_and_shown_but_other_variables_are_not(lab):
     ],
 )
 def test_a_command_that_one_node_lacks_starts_no_rank(lab, command, status, cause):
-    """Complaint 9."""
     lab.script("only-here/tool", "#!/bin/sh\ntouch started\n")
     lab.script("only-here/job.py", "open('started', 'w')\n")
     lab.start_sshd("n2", mounts=[f"-t tmpfs none {lab.work}/only-here"])
@@ -63,7 +60,6 @@ def test_a_command_that_one_node_lacks_starts_no_rank(lab, command, status, caus
 
 
 def test_a_missing_working_directory_is_named(lab):
-    """Complaint 9."""
     run = lab.run("-H n1,n2 --chdir /absent", "true", status=125)
     assert "cannot start on n1, n2: cannot enter the working directory /absent" in run.errors
 
@@ -74,7 +70,6 @@ def test_a_file_that_cannot_be_run_gives_126(here):
 
 
 def test_a_nodes_own_list_of_gpus_is_kept_and_counted(lab):
-    """Complaint 11."""
     lab.start_sshd("n2", variables="CUDA_VISIBLE_DEVICES=4,5")
     ranks = seen_by_ranks(lab, "-H n1,n2", env={"CUDA_VISIBLE_DEVICES": "0"})
     assert [(rank["CUDA_VISIBLE_DEVICES"], rank["LOCAL_RANK"]) for rank in ranks] == [
@@ -85,7 +80,6 @@ def test_a_nodes_own_list_of_gpus_is_kept_and_counted(lab):
 
 
 def test_two_jobs_on_the_same_nodes_get_different_ports(lab):
-    """Complaint 12."""
     runs = [lab.start("-H n1,n2", "python3", lab.jobs / "lockstep.py") for _ in range(2)]
     assert len({run.await_text("in step", 2).events("launched")[0]["event"]["master_port"] for run in runs}) == 2
     (lab.work / "finish").touch()
@@ -102,7 +96,6 @@ def test_a_chosen_master_port_that_is_in_use_is_named(here):
 
 
 def test_gloo_works_where_names_resolve_to_loopback_and_interfaces_differ(lab):
-    """Complaints 13, 14 and 15."""
     for node in lab.nodes:
         lab.ip(node, "link add docker0 type bridge", "addr add 172.17.0.1/16 dev docker0", "link set docker0 up")
         hosts = lab.script(f"hosts-{node}", f"127.0.0.1 localhost\n127.0.1.1 {node}\n")
@@ -126,7 +119,6 @@ def test_the_master_address_is_one_that_the_peers_can_reach(lab):
 
 
 def test_ranks_are_bound_to_no_processor(lab):
-    """Complaint 18."""
     run = lab.run("-H n1:2", "python3", "-c", "import os; print(sorted(os.sched_getaffinity(0)))")
     assert run.lines == [f"[n1:{rank}] {sorted(os.sched_getaffinity(0))}" for rank in (0, 1)]
 

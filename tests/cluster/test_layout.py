@@ -20,7 +20,7 @@ ALLOWED = {
     "agent": [*WIRE, "netshape", "agent"],
     "launcher": [*WIRE, "diagnostics", "launcher"],
 }
-INPUT_AND_OUTPUT = re.compile(r"(files|sockets|event_loop|spawn|stream|run_writer)\.h|<(fstream|iostream|unistd\.h)>")
+INPUT_AND_OUTPUT = re.compile(r"/(files|sockets|event_loop|spawn|stream|run_writer)\.h|<(fstream|iostream|unistd\.h)>")
 
 
 def sources():
@@ -69,7 +69,7 @@ def test_each_rule_has_a_file_a_test_and_a_line_in_the_docs():
 def test_rules_and_the_model_write_no_advice_and_rules_no_sentence():
     for name, text in sources().items():
         if name.startswith(("diagnostics/rules/", "diagnostics/model/")):
-            assert "diagnostics/verdict/" not in text and "knowledge/advice.h" not in text, name
+            assert not re.search(r'#include "diagnostics/(verdict/|knowledge/advice)', text), name
         if name.startswith("diagnostics/rules/"):
             code = re.sub(r"//.*", "", text)
             sentences = [one for one in re.findall(r'"([^"\n]*)"', code) if re.search(r"[a-z]+ [a-z]+", one)]
@@ -79,7 +79,9 @@ def test_rules_and_the_model_write_no_advice_and_rules_no_sentence():
 def test_the_tables_have_the_rows_that_are_asked_for_and_no_others():
     code = "".join(sources().values())
     advice = set(re.findall(r"^name: (\S+)", table("advice.txt"), re.MULTILINE))
-    asked = set(re.findall(r'\badvice\(\s*"([a-z-]+)"', code)) | set(re.findall(r"^action: (\S+)$", table("xids.txt"), re.MULTILINE))
+    asked = set(re.findall(r'\badvice\(\s*"([a-z-]+)"', code)) | set(
+        re.findall(r"^action: (\S+)$", table("xids.txt"), re.MULTILINE)
+    )
     assert asked == advice
     lists = set(re.findall(r"^list: (\S+)", table("names.txt"), re.MULTILINE))
     assert set(re.findall(r'(?:is_listed|starts_with_listed|mentions_any)\([^;"]*"([a-z-]+)"', code)) == lists

@@ -15,7 +15,6 @@ for number in range(4000):
 
 
 def test_lines_arrive_whole_tagged_and_in_order(lab):
-    """Complaint 19."""
     lines = lab.run("-H n1:2,n2:2", "python3", "-c", WRITER).output.splitlines()
     assert len(lines) == 16000
     for rank in range(4):

@@ -84,7 +84,6 @@ def test_the_users_configuration_gives_name_port_user_and_key(lab):
 
 @pytest.mark.parametrize("kind", ["ed25519", "rsa"])
 def test_the_chosen_port_holds_for_every_connection(lab, kind):
-    """Complaint 20."""
     replace_key(lab, f"id_{kind}", kind)
     for node in lab.nodes:
         lab.start_sshd(node, "Port=2200")

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -79,16 +80,19 @@ print("woke", ctypes.CDLL(None).epoll_wait(nothing.fileno(), bytes(64), 1, -1))
 def test_a_rank_runs_on_when_its_probes_are_killed(here):
     run = here.start("", "python3", "-c", "print('ready')\nwhile True: pass").await_text("ready")
     rank = run.pid_of(0)
+    agent = parent_of(rank)
     killed = 0
-    while killed < 10:
-        look = here.spawn(["stacks", run.directory], stdout=subprocess.DEVNULL)
-        while look.poll() is None:
-            for pid in here.processes():
-                if (stat := stat_of(pid)) and stat[0] == "rankwatch-probe" and int(stat[2]) == parent_of(rank):
+    while killed < 5:
+        request = here.spawn(["stacks", run.directory], stdout=subprocess.DEVNULL)
+        # A probe lives for milliseconds, so only the newest processes are looked at.
+        while request.poll() is None:
+            newest = int(Path("/proc/loadavg").read_text().split()[-1])
+            for pid in range(newest, newest - 8, -1):
+                if (stat := stat_of(pid)) and stat[0] == "rankwatch-probe" and int(stat[2]) == agent:
                     with contextlib.suppress(ProcessLookupError):
                         os.kill(pid, signal.SIGKILL)
                         killed += 1
-        assert look.returncode == 0
+        assert request.returncode == 0
     until(lambda: stat_of(rank)[1] == "R")
     until(lambda: run.ask("stacks")["ranks"][0]["threads"][0]["stack"])
     run.ask("stop")

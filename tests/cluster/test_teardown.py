@@ -59,7 +59,6 @@ def test_agent_and_keeper_killed_together_are_cleared_up_after(lab):
 
 
 def test_a_failed_rank_ends_all_nodes_after_a_snapshot_and_gives_its_status(lab):
-    """Complaints 1, 3 and 4."""
     run = lab.run("-H n1:2,n2:2 --grace 1s", "sh", "-c", TREE + "[ $RANK = 3 ] && exit 7; sleep 1000", status=7)
     assert is_clean(lab)
     assert (run.verdict["ranks"], run.verdict["hosts"]) == ([3], ["n2"])
@@ -67,7 +66,6 @@ def test_a_failed_rank_ends_all_nodes_after_a_snapshot_and_gives_its_status(lab)
 
 
 def test_leftover_children_do_not_keep_the_launcher(lab):
-    """Complaint 5."""
     lab.run("-H n1,n2 --grace 1s", "sh", "-c", TREE)
     assert is_clean(lab)
 
@@ -78,7 +76,6 @@ def test_no_exit_is_missed_of_ranks_that_end_at_once(here):
 
 
 def test_ending_one_job_leaves_its_twin_alone(lab):
-    """Complaint 2."""
     first, second = started(lab), started(lab)
     first.process.send_signal(signal.SIGINT)
     first.wait(130)
@@ -89,7 +86,6 @@ def test_ending_one_job_leaves_its_twin_alone(lab):
 
 
 def test_under_nohup_a_closed_terminal_ends_nothing(here):
-    """Complaint 16."""
     program = "trap 'exit 0' USR1; echo ready; while :; do sleep 0.1; done"
     run = here.start("", "sh", "-c", program, before=["nohup"]).await_text("ready")
     run.process.send_signal(signal.SIGHUP)
@@ -98,7 +94,6 @@ def test_under_nohup_a_closed_terminal_ends_nothing(here):
 
 
 def test_user_signals_are_passed_on_and_the_grace_lets_a_checkpoint_finish(lab):
-    """Complaint 17."""
     program = """trap 'echo one' USR1; trap 'echo two' USR2
         trap 'echo saving; until [ -e saved ]; do sleep 0.05; done; echo saved; exit' TERM
         echo ready; while :; do sleep 0.05; done"""

@@ -190,7 +190,7 @@ void Scene::snapshot(Occasion occasion) {
 
 void Scene::print(Rank rank, const std::string& text, Stream stream) { output_.add(now_, rank, stream, text); }
 
-void Scene::end(Rank rank, ExitStatus status, const std::string& errors) {
+void Scene::end(Rank rank, const ExitStatus& status, const std::string& errors) {
   end({.rank = rank, .code = status.code, .signal = status.signal}, errors);
 }
 

@@ -59,7 +59,7 @@ class Scene {
   void stand_still(int seconds);
   void snapshot(Occasion occasion);
   void print(Rank rank, const std::string& text, Stream stream = Stream::errors);
-  void end(Rank rank, ExitStatus status, const std::string& errors = "");
+  void end(Rank rank, const ExitStatus& status, const std::string& errors = "");
   void end(const RankEnded& end, const std::string& errors = "");
 
   [[nodiscard]] Verdict verdict() const { return diagnose(model); }

@@ -4,8 +4,8 @@
 #include <iterator>
 
 #include "common/base/strf.h"
-#include "diagnostics/knowledge/library_calls.h"
 #include "common/records/code_origin.h"
+#include "diagnostics/knowledge/library_calls.h"
 
 namespace rankwatch {
 namespace {

@@ -45,10 +45,10 @@ Html map_of(const JobModel& model, const Verdict& verdict) {
                        : state == "running" || !polled.own_frames.empty() ? "running"
                                                                           : "ended";
     cells[model.layout.node_of(rank)].add("<i class={} title='rank {}: {}'>{}</i>", kind, rank,
-                                   polled.wait != Wait::none ? "in " + polled.call
-                                   : !model.coverage.progress              ? kind
-                                                             : description,
-                                   rank);
+                                          polled.wait != Wait::none  ? "in " + polled.call
+                                          : !model.coverage.progress ? kind
+                                                                     : description,
+                                          rank);
   }
   Html nodes;
   for (Node node = 0; node < std::ssize(cells); ++node) {
@@ -59,7 +59,8 @@ Html map_of(const JobModel& model, const Verdict& verdict) {
   return Html{}.add(
       "<div class='map {}'>{}</div>\n<small class=key><i class=culprit></i>culprit<i class=waiting></i>waiting<i "
       "class=running></i>running<i class=ended></i>{}</small>\n",
-      model.layout.world_size() > kMostLabelledRanks ? "dense" : "", nodes, !model.coverage.progress ? "other" : "ended or silent");
+      model.layout.world_size() > kMostLabelledRanks ? "dense" : "", nodes,
+      !model.coverage.progress ? "other" : "ended or silent");
 }
 
 Html timeline_of(const JobModel& model, const Verdict& verdict, std::vector<History::Moment> moments) {

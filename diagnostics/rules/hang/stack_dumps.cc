@@ -31,10 +31,10 @@ std::vector<const PrintedStacks*> latest_dumps(const OutputModel& output) {
   return dumps;
 }
 
-// The line of the call that waits, or else of the first frame that is more than a lock or a queue.
+// The line of the innermost call that waits, or else of the first frame that is more than a lock or a queue.
 QuotedLine telling_line(const PrintedStacks& dump, const Frames& frames, const std::string& call) {
   const auto telling = std::find_if(frames.begin(), frames.end(), [&](const Frame& frame) {
-    if (!call.empty()) return frame.function == call;
+    if (!call.empty()) return !frame.function.empty() && library_wait({frame}, true).wait != Wait::none;
     return is_own_code(frame) || (frame.module.empty() && !has_trait(frame, FrameTrait::synchronizes));
   });
   const auto line =

@@ -73,7 +73,7 @@ BlockerWords word_system_call(const SystemCall& call, bool in_kernel) {
   if (!path.empty())
     return {strf("{} of {}", call.name, path), in_kernel ? advice("check-file-system") : advice("check-file", path)};
   if (call.name == "sleep")
-    return {call.timeout ? "a sleep of " + format_duration(*call.timeout) : "a sleep", advice("check-sleep")};
+    return {call.timeout >= 1s ? "a sleep of " + format_duration(*call.timeout) : "a sleep", advice("check-sleep")};
   if (call.name == "futex") return {"a lock, queue or event", advice("find-lock-holder")};
   if (is_one_of(call.name, {"read", "write", "recv", "send"}))
     return {call.name + " on a pipe or socket", advice("check-pipe")};

@@ -86,9 +86,9 @@ Verdict word_verdict(const Situation& situation, const std::vector<RankedFinding
     const bool is_first = &finding == &first;
     // The finding that nothing is wrong is of no use beside another.
     if (!is_first && std::holds_alternative<details::NoFailure>(finding.details)) continue;
+    const bool names_culprits = !finding.ranks.empty() || (is_first && finding.role != FindingRole::context);
     verdict.findings.push_back({finding.rule->name, finding.cause, finding.role,
-                                is_first || !finding.ranks.empty() ? finding.ranks : finding.witnesses, wording.summary,
-                                finding.cites});
+                                names_culprits ? finding.ranks : finding.witnesses, wording.summary, finding.cites});
     if (is_first) {
       verdict.summary = wording.summary;
       verdict.summary_has_line = wording.summary_has_line;

@@ -1,6 +1,7 @@
 #include "diagnostics/verdict/wording/wording.h"
 
 #include <algorithm>
+
 #include "common/records/code_origin.h"
 
 namespace rankwatch {

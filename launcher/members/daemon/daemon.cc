@@ -100,11 +100,12 @@ class Daemon {
 
   void watch_gpus(const std::string& bundle) {
     auto sockets = make_socket_pair();
-    children_.start({.command = agent_command(bundle, "gpu-monitor"),
-                     .environment = own_environment(),
-                     .input = sockets.theirs.get(),
-                     .output = sockets.theirs.get()},
-                    [](ExitStatus status) { log("GPUs are no longer watched: the watcher " + status.describe()); });
+    children_.start(
+        {.command = agent_command(bundle, "gpu-monitor"),
+         .environment = own_environment(),
+         .input = sockets.theirs.get(),
+         .output = sockets.theirs.get()},
+        [](const ExitStatus& status) { log("GPUs are no longer watched: the watcher " + status.describe()); });
     gpu_monitor_ = std::move(sockets.ours);
     listening_ = read_stream(loop_, gpu_monitor_.get(), [this, frames = FrameReader{}](std::string_view bytes) mutable {
       frames.add(bytes);

@@ -37,7 +37,7 @@ TEST_CASE("failed-exit: a status other than 0 is a failure even without a word")
 
 TEST_CASE("gave-up-waiting: a time-out counts unless the job has worked on after it") {
   const std::string line = "[rank0]: RuntimeError: [gloo] Timed out waiting 5000ms for recv operation\n";
-  CHECK(found_by(explained(steps(5) + line), "gave-up-waiting") == "hang 0");
+  CHECK(found_by(explained(steps(5) + line), "gave-up-waiting") == "hang");
   CHECK(found_by(explained(line + steps(5)), "gave-up-waiting").empty());
 }
 
@@ -62,7 +62,7 @@ TEST_CASE("lost-peer: a broken connection counts if the rank ended with it") {
   scene.work(10);
   CHECK(scene.found("lost-peer").empty());
   scene.end(1, {.code = 1}, lost_peer());
-  CHECK(scene.found("lost-peer") == "network 1");
+  CHECK(scene.found("lost-peer") == "network");
 }
 
 TEST_CASE("mpi-abort: MPI_Abort is told from an exit with the same status") {
@@ -94,7 +94,7 @@ TEST_CASE("not-a-number: a loss that stays NaN counts, and one that recovers doe
   scene.print(0, steps(5) + steps(5, "nan"), Stream::output);
   scene.work(2);
   CHECK(scene.outcome() == "numeric");
-  CHECK(scene.found("not-a-number") == "numeric 0");
+  CHECK(scene.found("not-a-number") == "numeric");
   scene.print(0, steps(10), Stream::output);
   scene.work(2);
   CHECK(scene.found("not-a-number").empty());

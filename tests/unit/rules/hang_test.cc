@@ -197,7 +197,7 @@ TEST_CASE("standstill: a wait that is too short for a hang is told of, and accus
   scene.stand_still(5);
   CHECK(scene.found("standstill") == "none 2");
   CHECK(scene.verdict().cause == Cause::none);
-  CHECK(scene.verdict().ranks.empty());
+  CHECK(contains(scene.verdict().summary, "for rank 2 on n2"));
 }
 
 TEST_CASE("unfinished-init: NCCL began to set up a communicator and never finished") {

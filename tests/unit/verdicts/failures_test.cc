@@ -39,8 +39,8 @@ TEST_CASE("the first rank to die is not blamed if it only lost a peer") {
   }
   SUBCASE("that was still dying when we stopped it") {
     scene.print(2, raised("save", "OSError: [Errno 28] No space left on device"));
- scene.add({}, Stopping{.cause = StopCause::failure});
- scene.end({.rank = 2, .signal = SIGTERM, .after_our_signal = true});
+    scene.add({}, Stopping{.cause = StopCause::failure});
+    scene.end({.rank = 2, .signal = SIGTERM, .after_our_signal = true});
     CHECK(scene.outcome() == "storage 2 save");
   }
   SUBCASE("and with no other sign, no rank is") {

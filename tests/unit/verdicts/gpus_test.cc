@@ -28,17 +28,17 @@ TEST_CASE("a call that seems never to end is no hang where a CUDA graph hides th
 
 TEST_CASE("a rank whose own GPU keeps it behind gets the busy time-out") {
   Scene scene;
-put_in_step(scene);
+  put_in_step(scene);
   scene.actors[2] = waiting_for_gpu(2, {kReduce});
   scene.stand_still(14);
-CHECK(scene.verdict().cause == Cause::none);
+  CHECK(scene.verdict().cause == Cause::none);
   scene.stand_still(50);
   CHECK(scene.outcome() == "hang 2 step");
 }
 
 TEST_CASE("a rank with a call too many is the culprit, not the ranks that seem behind") {
   Scene scene;
-put_in_step(scene);
+  put_in_step(scene);
   scene.actors[1] = waiting_for_gpu(1, {kReduce, {"Broadcast from 0", 1, "Int8"}, kReduce});
   CHECK(outcome_after_stall(scene) == "collective-mismatch 1 step");
 }
@@ -46,7 +46,7 @@ put_in_step(scene);
 TEST_CASE("equal bytes suffice for a call that only moves data, and not for one that adds") {
   for (const std::string call : {"AllGather", "AllReduce"}) {
     Scene scene;
-put_in_step(scene);
+    put_in_step(scene);
     for (Rank rank = 0; rank < 4; ++rank)
       scene.actors[rank] = waiting_for_gpu(rank, {{call, rank == 3 ? 128 : 64, rank == 3 ? "Float16" : "Float32"}});
     CHECK(outcome_after_stall(scene) == (call == "AllGather" ? "hang step" : "collective-mismatch 3 step"));
@@ -55,7 +55,7 @@ put_in_step(scene);
 
 TEST_CASE("a receive without its send points at the sender") {
   Scene scene;
-put_in_step(scene);
+  put_in_step(scene);
   const auto calls = scene.actors[3].communicators;
   scene.actors[3] = blocked_in("load");
   scene.actors[3].communicators = calls;

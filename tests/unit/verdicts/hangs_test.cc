@@ -23,7 +23,8 @@ TEST_CASE("a stall is blamed on the blocked rank that the others wait for") {
   SUBCASE("unless those are only a GPU job's keep-alive messages") {
     scene.has_cuda = true;
     for (int second = 0; second < 11; ++second) {
-      scene.add(0, Counters{.interval = 1s, .ranks = {{.traffic = {{.connection = 7, .bytes = 100}}, .has_cuda = true}}});
+      scene.add(0,
+                Counters{.interval = 1s, .ranks = {{.traffic = {{.connection = 7, .bytes = 100}}, .has_cuda = true}}});
       scene.stand_still(1);
     }
     CHECK(scene.outcome() == "hang 2 load_shard");

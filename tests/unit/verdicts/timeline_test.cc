@@ -119,15 +119,15 @@ TEST_CASE("a child's crash that the rank survived explains no later error") {
 }
 
 TEST_CASE("an error on standard output counts, also where a pipe has hidden the status") {
-  const auto ended_with = [](int code, const Strings& command) {
-    Scene scene{4, {.command = command, .nodes = {{"n1"}, {"n2"}}}};
+  const auto ended_with = [](int code, const std::string& process_name) {
+    Scene scene;
     scene.print(1, raised("forward", "torch.OutOfMemoryError: CUDA out of memory."), Stream::output);
-    scene.end(1, {.code = code});
+    scene.end({.rank = 1, .code = code, .process_name = process_name});
     return scene.outcome();
   };
-  CHECK(ended_with(1, {"python", "job.py"}) == "gpu-oom 1 forward");
-  CHECK(ended_with(0, {"sh", "-c", "python job.py | tee log"}) == "gpu-oom 1 forward");
-  CHECK(ended_with(0, {"python", "job.py"}) == "none");
+  CHECK(ended_with(1, "python3") == "gpu-oom 1 forward");
+  CHECK(ended_with(0, "bash") == "gpu-oom 1 forward");
+  CHECK(ended_with(0, "python3") == "none");
 }
 
 TEST_CASE("the model keeps only the latest rounds of profiles, and the latest snapshots") {
