@@ -75,7 +75,7 @@ Communicator communicator_of(const Ring& ring, std::size_t most) {
 
 }  // namespace
 
-void NcclReader::adopt(Rank rank, int pid, int descriptor) {
+void NcclReader::adopt(Rank rank, Pid pid, int descriptor) {
   const auto path = proc_path(pid, strf("fd/{}", descriptor));
   if (!read_link(path).starts_with("/memfd:" RANKWATCH_RINGS_NAME)) return;
   if (files_.count(rank) >= kMostFiles) files_.erase(files_.lower_bound(rank));

@@ -19,7 +19,7 @@ class NcclReader {
   static constexpr std::size_t kAllCalls = SIZE_MAX;
 
   // Opens the ring buffers of NCCL calls that a process of the rank holds under that descriptor.
-  void adopt(Rank rank, int pid, int descriptor);
+  void adopt(Rank rank, Pid pid, int descriptor);
 
   // Nothing for a rank that has not used NCCL.
   [[nodiscard]] std::optional<std::int64_t> calls_of(Rank rank) const;

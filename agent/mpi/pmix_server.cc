@@ -99,7 +99,7 @@ int on_fence(const Proc* procs, std::size_t count, const Info* /*options*/, std:
              std::size_t length, OnData on_data, void* state) {
   RankSet ranks;
   for (const auto* proc = procs; proc < procs + count; ++proc)
-    ranks.insert(proc->rank <= kHighestRank ? static_cast<Rank>(proc->rank) : -1);
+    ranks.insert(proc->rank <= kHighestRank ? static_cast<int>(proc->rank) : -1);
   if (ranks.contains(-1)) ranks.clear();
   const Gather gather{"pmix " + format_ranks(ranks, SIZE_MAX),
                       {ranks.begin(), ranks.end()},

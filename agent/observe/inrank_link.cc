@@ -110,7 +110,7 @@ void InrankLink::read_recorders(std::function<void(const Recorders&)> on_read) {
   deadline_ = loop_.after(awaited_.empty() ? 0ms : kRecorderDeadline, [this] { finish_reading(); });
 }
 
-void InrankLink::take_dumps(int pid, std::string_view dumps) {
+void InrankLink::take_dumps(Pid pid, std::string_view dumps) {
   const auto awaited = awaited_.extract(pid);
   if (!awaited) return;
   auto& calls = recorders_[awaited.mapped()];
@@ -138,7 +138,7 @@ void InrankLink::finish_reading() {
   for (const auto& reader : std::exchange(readers_, {})) reader(recorders);
 }
 
-void InrankLink::release(int pid) {
+void InrankLink::release(Pid pid) {
   connections_.remove_if([&](const Connection& connection) { return connection.held && connection.pid == pid; });
 }
 

@@ -24,7 +24,7 @@ class InrankLink {
   // Calls back with the recorders that have answered, when all have or their time is up.
   void read_recorders(std::function<void(const Recorders&)> on_read);
 
-  void release(int pid);
+  void release(Pid pid);
   // Releases all dying processes, and holds none from now on. Returns whether any was held.
   bool close();
 
@@ -34,7 +34,7 @@ class InrankLink {
  private:
   struct Connection {
     UniqueFd socket;
-    int pid = 0;
+    Pid pid = 0;
     std::string bytes;
     bool held = false;
     Subscription reading;
@@ -42,7 +42,7 @@ class InrankLink {
 
   void accept();
   void on_bytes(std::list<Connection>::iterator connection, std::string_view bytes);
-  void take_dumps(int pid, std::string_view dumps);
+  void take_dumps(Pid pid, std::string_view dumps);
   void finish_reading();
 
   EventLoop& loop_;
@@ -53,7 +53,7 @@ class InrankLink {
   Subscription accepting_;
   std::list<Connection> connections_;
   std::map<Rank, int> child_deaths_;
-  std::map<int, Rank> awaited_;
+  std::map<Pid, Rank> awaited_;
   Recorders recorders_;
   std::vector<std::function<void(const Recorders&)>> readers_;
   Subscription deadline_;

@@ -21,7 +21,7 @@ constexpr Millis kStopTimeout = 1s;          // a thread must get a processor be
 constexpr long kRestartUnlessHandled = 514;  // the kernel's ERESTARTNOHAND
 
 struct Target {
-  int pid;
+  Pid pid;
   int memory;
   Mappings mappings;
 };
@@ -126,7 +126,7 @@ RankCapture capture_states(Rank rank, const std::vector<ProcessInfo>& processes)
 
 void capture_stacks(RankCapture& rank, Depth depth, std::vector<UniqueFd>& descriptors) {
   for (auto& process : rank.processes) {
-    const int pid = process.process.pid;
+    const Pid pid = process.process.pid;
     auto memory = open_file(proc_path(pid, "mem"), O_RDONLY);
     if (!memory) {
       process.process.unreadable = why_unreadable(errno);

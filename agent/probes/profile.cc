@@ -18,7 +18,7 @@ constexpr int kSamplesPerSocketTable = 5;
 constexpr std::size_t kLongestSymbol = 512;
 constexpr std::size_t kFirstMappings = 2048;
 
-Millis time_queued(int pid) {
+Millis time_queued(Pid pid) {
   const auto words = split(read_file(proc_path(pid, "schedstat")).value_or(""), " ");
   return Millis{words.size() < 2 ? 0 : parse_number<std::int64_t>(words[1]).value_or(0) / 1000000};
 }
@@ -76,7 +76,7 @@ class SampledRank {
 
  private:
   Rank rank_;
-  int pid_ = 0;
+  Pid pid_ = 0;
   std::optional<PythonReader> python_;
   UniqueFd wchan_;
   Millis queued_before_{};

@@ -18,7 +18,7 @@ constexpr int kPipeSize = 256 << 10;
 constexpr std::int64_t kBatch = 60 << 10;  // less than the smallest pipe, so that a full one is read at once
 constexpr Millis kBatchTime = 2ms;
 
-bool catches(int pid, int signal) {
+bool catches(Pid pid, int signal) {
   return ((field_of(read_file(proc_path(pid, "status")).value_or(""), "SigCgt", 16) >> (signal - 1)) & 1U) != 0;
 }
 
@@ -84,7 +84,7 @@ void Ranks::start_one(Program program, Rank rank) {
   for (const auto& pipe : pipes) ::fcntl(pipe.read_end.get(), F_SETPIPE_SZ, kPipeSize);
   program.output = pipes[0].write_end.get();
   program.errors = pipes[1].write_end.get();
-  const int pid = children_.start(program, [this, rank](const ExitStatus& status) { on_exit(rank, status); });
+  const Pid pid = children_.start(program, [this, rank](const ExitStatus& status) { on_exit(rank, status); });
   auto& process = ranks_[rank];
   process.pid = pid;
   process.program = std::move(program);
@@ -150,7 +150,7 @@ void Ranks::close(Rank rank, bool errors) {
 void Ranks::on_exit(Rank rank, const ExitStatus& status) {
   drain(rank);
   auto& process = ranks_[rank];
-  const int pid = std::exchange(process.pid, 0);
+  const Pid pid = std::exchange(process.pid, 0);
   if (process.has_aborted) return;
   const bool has_failed = !status.ok() && !stopping_;
   if (has_failed) read_dump(rank);

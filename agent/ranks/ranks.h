@@ -59,7 +59,7 @@ class Ranks {
     bool is_waiting = false;  // for a batch to fill
   };
   struct RankProcess {
-    int pid = 0;
+    Pid pid = 0;
     std::array<Source, 2> sources;  // output, errors
     std::int64_t output_bytes = 0;
     std::string last_errors;

@@ -37,6 +37,8 @@ class Writer {
       value ? add(*value) : static_cast<void>(text += "null");
     } else if constexpr (std::is_same_v<Value, Millis>) {
       add(value.count());
+    } else if constexpr (kIs<Value, Id>) {
+      add(static_cast<int>(value));
     } else if constexpr (std::is_enum_v<Value>) {
       append_string(text, names_of(value).at(static_cast<std::size_t>(value)));
     } else if constexpr (std::is_same_v<Value, bool>) {
@@ -125,6 +127,10 @@ void load(const Source& source, Value& value) {
     load(source, *(value = typename Value::value_type{}));
   } else if constexpr (std::is_same_v<Value, Millis>) {
     value = Millis{std::clamp(source.template as<std::int64_t>(), -kLargest >> 10, kLargest >> 10)};
+  } else if constexpr (kIs<Value, Id>) {
+    int number = 0;
+    load(source, number);
+    value = number;
   } else if constexpr (std::is_enum_v<Value>) {
     const auto& names = names_of(value);
     const auto found = std::find(names.begin(), names.end(), source.template as<std::string_view>());

@@ -72,6 +72,8 @@ class Unpacker {
       value = Millis{static_cast<Millis::rep>(number())};
     } else if constexpr (std::is_same_v<Value, double>) {
       value = std::bit_cast<double>(number());
+    } else if constexpr (kIs<Value, Id>) {
+      value = static_cast<int>(number());
     } else if constexpr (std::is_enum_v<Value>) {
       value = static_cast<Value>(number_below(names_of(Value{}).size()));
     } else {

@@ -4,9 +4,10 @@
 #include <set>
 #include <string>
 
+#include "common/base/ids.h"
+
 namespace rankwatch {
 
-using Rank = int;
 // No job has so many. A larger number in a log or a stored run is not a rank.
 constexpr int kMostRanks = 1 << 20;
 using RankSet = std::set<Rank>;

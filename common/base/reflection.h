@@ -8,6 +8,7 @@
 
 #include "common/base/duration.h"
 #include "common/base/error.h"
+#include "common/base/ids.h"
 #include "common/base/text.h"
 
 namespace rankwatch {

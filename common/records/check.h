@@ -53,7 +53,7 @@ struct Room {
 
 struct Leftover {
   std::string run;
-  int pid = 0;
+  Pid pid = 0;
   std::string name;
   RANKWATCH_FIELDS(run, pid, name)
 };

@@ -9,8 +9,8 @@
 namespace rankwatch {
 
 struct ForeignProcess {
-  int pid = 0;
-  int parent = 0;
+  Pid pid = 0;
+  Pid parent = 0;
   std::string command;
   std::optional<Rank> rank;  // none if its variables cannot be read
   int nesting = 0;           // of the launcher that numbered it: srun may start mpirun, and either may start torchrun

@@ -14,7 +14,7 @@
 namespace rankwatch {
 
 struct GpuProcess {
-  int pid = 0;
+  Pid pid = 0;
   std::string command;
   std::optional<int> memory_mib;
   std::optional<Rank> rank;

@@ -7,6 +7,7 @@
 #include "common/base/duration.h"
 #include "common/base/environment.h"
 #include "common/base/fields.h"
+#include "common/base/ids.h"
 #include "common/base/text.h"
 
 namespace rankwatch {
@@ -38,9 +39,6 @@ struct Host {
   bool operator==(const Host&) const = default;
 };
 
-// A node is an index into Manifest::nodes.
-using Node = int;
-
 // One of a job's several programs.
 struct Role {
   std::string name;
@@ -53,7 +51,7 @@ struct Role {
 struct PastAttempt {
   std::string cause;
   std::string summary;
-  std::vector<int> ranks;
+  std::vector<Rank> ranks;
   Strings hosts;
   std::string error;  // an exception's type and line
   Millis length{};

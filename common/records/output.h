@@ -24,7 +24,7 @@ struct LogSource {
   std::optional<int> task;   // srun's, which is a rank unless it runs a launcher
   std::optional<int> local;  // the rank's number on its node
   std::string host;
-  int pid = 0;
+  Pid pid = 0;
   RANKWATCH_FIELDS(rank, task, local, host, pid)
 
   // Fills in what is not known.

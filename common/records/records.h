@@ -41,7 +41,7 @@ struct StartFailed {
 struct RankStarted {
   static constexpr auto kType = "rank_started";
   Rank rank = 0;
-  int pid = 0;
+  Pid pid = 0;
   RANKWATCH_FIELDS(rank, pid)
 };
 
@@ -56,7 +56,7 @@ struct RankGone {
 struct Dying {
   static constexpr auto kType = "dying";
   Rank rank = 0;
-  int pid = 0;
+  Pid pid = 0;
   int tid = 0;
   int signal = 0;                        // 0: it exits with an error
   std::optional<std::uint64_t> address;  // that it could not access

@@ -27,7 +27,7 @@ using Frames = std::vector<Frame>;
 
 // Who holds a file lock.
 struct LockHolder {
-  int pid = 0;
+  Pid pid = 0;
   std::string command;
   std::optional<Rank> rank;
   RANKWATCH_FIELDS(pid, command, rank)
@@ -40,7 +40,7 @@ struct SystemCall {
   std::vector<Fingerprint> connections;  // the TCP connections that it waits on; see RankCounters
   std::string address;                   // the other end of the first of them
   std::vector<Rank> local_peers;         // other ranks that share the pipe, Unix socket or futex that it waits on
-  std::vector<int> helpers;              // the same for other processes of this rank
+  std::vector<Pid> helpers;              // the same for other processes of this rank
   bool on_listener = false;              // it waits for someone to connect
   std::string path;                      // the file that it works on
   std::optional<LockHolder> holder;
@@ -61,8 +61,8 @@ struct ThreadStack {
 };
 
 struct ProcessStacks {
-  int pid = 0;
-  int parent = 0;
+  Pid pid = 0;
+  Pid parent = 0;
   std::string name;
   std::string command;  // the start of its command line, for processes other than the rank's first
   std::string python_version;

@@ -182,7 +182,7 @@ struct Gathered {
 // Lets a process that was reported as Dying go on.
 struct Release {
   static constexpr auto kType = "release";
-  int pid = 0;
+  Pid pid = 0;
   RANKWATCH_FIELDS(pid)
 };
 

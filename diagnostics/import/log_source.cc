@@ -49,7 +49,11 @@ class Tags {
     if (RE2::Consume(&rest_, mpirun, &number)) {
       source.rank = rank_in(number);
     } else if (RE2::Consume(&rest_, numbered, &name, &number)) {
-      (name.empty() || name == "rank" ? source.rank : source.local) = rank_in(number);
+      if (name.empty() || name == "rank") {
+        source.rank = rank_in(number);
+      } else {
+        source.local = rank_in(number);
+      }
     } else if (RE2::Consume(&rest_, process, &source.host, &number)) {
       source.pid = parse_number<int>(number).value_or(0);
     } else {
@@ -66,7 +70,7 @@ class Tags {
     std::string inner;
     if (!RE2::Consume(&rest_, ray, &inner)) return false;
     if (int number = 0; RE2::PartialMatch(inner, rank, &number)) line_.source.rank = number;
-    RE2::PartialMatch(inner, pid, &line_.source.pid);
+    if (int number = 0; RE2::PartialMatch(inner, pid, &number)) line_.source.pid = number;
     RE2::PartialMatch(inner, address, &line_.source.host);
     return true;
   }

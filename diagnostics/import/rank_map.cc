@@ -61,7 +61,8 @@ bool RankMap::read_launcher(std::string_view text, const LogSource& source, int 
   } else if (contains(text, " : ") && finds(text, rank, &number, &other)) {
     who.rank = number;
     who.local = other;
-  } else if (contains(text, " : ") && finds(text, exit, &who.pid)) {
+  } else if (contains(text, " : ") && finds(text, exit, &number)) {
+    who.pid = number;
     closed_pids_.insert(who.pid);
     note(who);
     if (who.rank && failures_.size() < kMostEntries)
@@ -138,10 +139,10 @@ bool RankMap::read(const TaggedLine& line, int file) {
 }
 
 void RankMap::finish() {
-  int highest = -1;
+  Rank highest = -1;
   for (const auto& [file, who, node_size] : failures_) {
     const Rank base = *who.rank - *who.local;
-    for (Rank rank = std::max(base, 0); rank < base + std::max(node_size, *who.local + 1); ++rank) {
+    for (Rank rank = std::max(base, Rank{0}); rank < base + std::max(node_size, *who.local + 1); ++rank) {
       note({.rank = rank, .host = who.host});
       highest = std::max(highest, rank);
       // The node has more ranks than torchrun saw fail or had to stop.
@@ -181,7 +182,7 @@ void RankMap::complete(LogSource& source, int file) const {
     for (const auto& [rank, host] : host_of_rank) {
       if (bases.empty() && host == source.host) bases.insert(rank);
     }
-    if (bases.size() <= 1 && !source.task) source.rank = (bases.empty() ? 0 : *bases.begin()) + *source.local;
+    if (bases.size() <= 1 && !source.task) source.rank = (bases.empty() ? Rank{0} : *bases.begin()) + *source.local;
   }
   if (!source.rank && !has_launcher(file)) source.rank = source.task;
   if (source.host.empty() && source.rank && host_of_rank.contains(*source.rank))

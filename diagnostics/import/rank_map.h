@@ -40,8 +40,8 @@ class RankMap {
   std::set<int> files_with_launcher_;
   std::vector<Failure> failures_;
   Failure next_failure_;
-  std::set<int> closed_pids_;  // by the torchrun whose table comes next
-  std::multimap<int, LogSource> processes_;
+  std::set<Pid> closed_pids_;  // by the torchrun whose table comes next
+  std::multimap<Pid, LogSource> processes_;
   std::map<int, LogSource> owners_;  // of files
   std::map<int, std::string> host_of_task_;
   bool in_package_list_ = false;

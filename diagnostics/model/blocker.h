@@ -9,7 +9,7 @@ namespace rankwatch {
 struct ShownStack {
   Frames frames;
   std::optional<Rank> rank;
-  int pid = 0;
+  Pid pid = 0;
   int tid = 0;  // 0 for the main thread too
   bool at_crash = false;
 };

@@ -61,7 +61,7 @@ const Role* JobLayout::role_of(Rank rank) const {
   return role < roles_.size() ? &roles_[role] : nullptr;
 }
 
-std::optional<Rank> JobLayout::rank_of(Node node, int pid) const {
+std::optional<Rank> JobLayout::rank_of(Node node, Pid pid) const {
   for (const auto* processes : {&first_processes_, &latest_processes_}) {
     if (const auto found = processes->find({node, pid}); found != processes->end()) return found->second;
   }

@@ -27,17 +27,17 @@ class JobLayout {
   [[nodiscard]] const Role* role_of(Rank rank) const;
   [[nodiscard]] bool serves(Rank rank) const { return role_of(rank) != nullptr && role_of(rank)->serves; }
   // The rank that a process belongs to, as far as its start and the snapshots tell.
-  [[nodiscard]] std::optional<Rank> rank_of(Node node, int pid) const;
+  [[nodiscard]] std::optional<Rank> rank_of(Node node, Pid pid) const;
 
-  std::map<Rank, int> pids;  // of the ranks' first processes
+  std::map<Rank, Pid> pids;  // of the ranks' first processes
 
  private:
   std::vector<Host> hosts_;
   std::vector<Role> roles_;
   std::vector<Node> node_of_rank_;
   std::vector<int> role_of_rank_;
-  std::map<std::pair<Node, int>, Rank> first_processes_;
-  std::map<std::pair<Node, int>, Rank> latest_processes_;  // of each node's last snapshot; loader workers come and go
+  std::map<std::pair<Node, Pid>, Rank> first_processes_;
+  std::map<std::pair<Node, Pid>, Rank> latest_processes_;  // of each node's last snapshot; loader workers come and go
   bool is_launched_ = false;
 };
 

@@ -42,7 +42,7 @@ Attachment choose_ranks(const std::map<Node, std::vector<ForeignProcess>>& found
     throw Error{strf("no rank's command line matches '{}'", pattern),
                 "a rank is a process with RANK, OMPI_COMM_WORLD_RANK, PMI_RANK or SLURM_PROCID among its variables"};
 
-  std::set<std::pair<Node, int>> pids;
+  std::set<std::pair<Node, Pid>> pids;
   for (const auto& [node, process] : matches) pids.emplace(node, process.pid);
   for (const auto& [node, process] : matches) {
     if (process.job != matches.front().second.job)

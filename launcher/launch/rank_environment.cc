@@ -60,7 +60,7 @@ Environment variables_of_rank(const Job& job, const Placement& placement, Rank r
   set(variables, {"LOCAL_WORLD_SIZE"},
       is_named ? placement.role_nodes[seat.block->role].at(seat.block->node) : neighbours);
   if (job.dialect != Dialect::mpirun && job.dialect != Dialect::deepspeed) {
-    set(variables, {"ROLE_RANK"}, is_named ? seat.in_role : rank);
+    set(variables, {"ROLE_RANK"}, is_named ? seat.in_role : static_cast<int>(rank));
     set(variables, {"ROLE_WORLD_SIZE"}, is_named ? placement.role_sizes[seat.block->role] : world_size);
     if (is_named) variables["ROLE_NAME"] = role.name;
   }

@@ -19,7 +19,7 @@ class Clients {
   void show(const std::string& text) { send_to_all({.bytes = text}); }
   void send_to_all(const FeedItem& item);
   // To its node's own command, if that has one.
-  void send(const FeedItem& item) { feeds_[feeds_.size() > 1 ? item.node : 0].send(item); }
+  void send(const FeedItem& item) { feeds_[feeds_.size() > 1 ? item.node : Node{0}].send(item); }
   void close(int exit_status, const Callback& on_closed);
 
  private:

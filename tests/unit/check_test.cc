@@ -12,7 +12,7 @@ TEST_CASE("narrowing finds any one or two bad nodes in few rounds, and none amon
     std::vector<Node> nodes(count);
     std::iota(nodes.begin(), nodes.end(), 0);
     for (Node first = -1; first < count; ++first) {
-      for (Node second = first; second <= (count >= 6 && first >= 0 ? count - 1 : first); ++second) {
+      for (Node second = first; second <= (count >= 6 && first >= 0 ? Node{count - 1} : first); ++second) {
         for (const bool fails : {false, true}) {
           const auto bad = first < 0 ? std::set<Node>{} : std::set<Node>{first, second};
           Narrowing narrowing{nodes};

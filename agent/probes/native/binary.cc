@@ -181,7 +181,7 @@ void Binary::add_lines(Address address, Frames& frames) {
   std::free(scopes);
 }
 
-Binary& Binaries::of(int pid, const Mapping& mapping, const Memory& memory) {
+Binary& Binaries::of(Pid pid, const Mapping& mapping, const Memory& memory) {
   auto& binary = open_[mapping.file + mapping.path];
   if (binary) return *binary;
   UniqueFd file;
@@ -196,7 +196,7 @@ Binary& Binaries::of(int pid, const Mapping& mapping, const Memory& memory) {
   return *binary;
 }
 
-std::optional<Binaries::Place> Binaries::locate(int pid, const Mapping& mapping, const Memory& memory,
+std::optional<Binaries::Place> Binaries::locate(Pid pid, const Mapping& mapping, const Memory& memory,
                                                 Address address) {
   auto& binary = of(pid, mapping, memory);
   const auto own = binary.address_at_offset(address - mapping.start + mapping.offset);

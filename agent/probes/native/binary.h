@@ -57,9 +57,9 @@ class Binaries {
     Address address = 0;
   };
 
-  Binary& of(int pid, const Mapping& mapping, const Memory& memory);
+  Binary& of(Pid pid, const Mapping& mapping, const Memory& memory);
   // Where an address of the process lies in its binary.
-  std::optional<Place> locate(int pid, const Mapping& mapping, const Memory& memory, Address address);
+  std::optional<Place> locate(Pid pid, const Mapping& mapping, const Memory& memory, Address address);
 
  private:
   std::map<std::string, std::unique_ptr<Binary>> open_;

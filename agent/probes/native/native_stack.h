@@ -7,7 +7,7 @@
 namespace rankwatch {
 
 struct AddressSpace {
-  int pid;
+  Pid pid;
   Memory memory;
   Mappings mappings;
   Binaries& binaries;

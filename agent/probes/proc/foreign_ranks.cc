@@ -27,7 +27,7 @@ constexpr auto kConventions = std::to_array<Convention>({
 });
 
 // Any user may read this, unlike /proc/PID/ns/net.
-ino_t network_of(int pid) {
+ino_t network_of(Pid pid) {
   struct stat status {};
   return ::stat(proc_path(pid, "net/dev").c_str(), &status) == 0 ? status.st_ino : 0;
 }

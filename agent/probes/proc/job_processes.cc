@@ -6,7 +6,7 @@
 
 namespace rankwatch {
 
-std::optional<RankRoot> root_above(int pid, const LocalJob& job) {
+std::optional<RankRoot> root_above(Pid pid, const LocalJob& job) {
   for (auto process = read_process(pid); process && process->pid != job.agent;
        process = read_process(process->parent)) {
     for (const auto& root : job.roots) {
@@ -18,7 +18,7 @@ std::optional<RankRoot> root_above(int pid, const LocalJob& job) {
 
 std::map<Rank, std::vector<ProcessInfo>> processes_by_rank(const LocalJob& job) {
   std::map<Rank, std::vector<ProcessInfo>> ranks;
-  std::map<int, Rank> owners;
+  std::map<Pid, Rank> owners;
   for (const auto& root : job.roots) {
     const auto process = read_process(root.pid);
     if (!process || process->is_dead()) continue;
@@ -36,7 +36,7 @@ std::map<Rank, std::vector<ProcessInfo>> processes_by_rank(const LocalJob& job) 
     } else if (owners.contains(process.session)) {
       rank = owners[process.session];
     } else if (!variable_in(process.pid, kRunVariable).empty()) {
-      rank = parse_number<Rank>(variable_in(process.pid, kRankVariable));
+      rank = parse_number<int>(variable_in(process.pid, kRankVariable));
     }
     if (!rank || !ranks.contains(*rank)) continue;
     owners[process.pid] = *rank;

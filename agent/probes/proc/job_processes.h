@@ -17,7 +17,7 @@ constexpr auto kNodeVariable = "RANKWATCH_NODE";
 
 struct RankRoot {
   Rank rank = 0;
-  int pid = 0;
+  Pid pid = 0;
   RANKWATCH_FIELDS(rank, pid)
 };
 
@@ -30,7 +30,7 @@ struct LocalJob {
 };
 
 // The rank that a process belongs to, as far as its ancestors and session tell. It never waits.
-std::optional<RankRoot> root_above(int pid, const LocalJob& job);
+std::optional<RankRoot> root_above(Pid pid, const LocalJob& job);
 
 // Each rank's first process, its descendants, then its orphans. It may wait forever on a stuck orphan.
 std::map<Rank, std::vector<ProcessInfo>> processes_by_rank(const LocalJob& job);

@@ -15,7 +15,7 @@ std::uint64_t kills_in(const std::string& file) {
 }
 
 // A line of /proc/PID/cgroup is "4:memory:/path" in version 1, and "0::/path" in version 2.
-std::string counter_file_of(int pid) {
+std::string counter_file_of(Pid pid) {
   std::string file;
   for (const auto& line : split(read_file(proc_path(pid, "cgroup")).value_or(""), "\n")) {
     const auto path = line.substr(line.find(':', line.find(':') + 1) + 1);
@@ -39,7 +39,7 @@ void OomWatch::note(const std::vector<RankRoot>& ranks) {
   }
 }
 
-OomSign OomWatch::sign_for(int pid) {
+OomSign OomWatch::sign_for(Pid pid) {
   kills_logged_ += join(kernel_log_.lines_with("Killed process "), "\n");
   if (contains(kills_logged_, strf("Killed process {} ", pid))) return OomSign::kernel_log;
   const auto has_risen = [&](const std::string& file) {

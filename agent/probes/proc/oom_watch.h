@@ -17,7 +17,7 @@ class OomWatch {
   OomWatch();
   // Call it every kInterval: a rank's control group cannot be read once it has died.
   void note(const std::vector<RankRoot>& ranks);
-  OomSign sign_for(int pid);
+  OomSign sign_for(Pid pid);
 
  private:
   // A loader's worker dies a few seconds before its rank does, so a kill counts for this many readings.

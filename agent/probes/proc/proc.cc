@@ -20,7 +20,7 @@ std::vector<int> numbers_in(const Strings& words) {
   return numbers;
 }
 
-std::vector<int> listed_children(int pid) {
+std::vector<int> listed_children(Pid pid) {
   std::string text;
   for (const int tid : threads_of(pid)) text += read_file(task_path(pid, tid, "children")).value_or("");
   return numbers_in(split(text, " \n"));
@@ -31,7 +31,7 @@ std::function<std::vector<int>(int)> children_finder() {
   if (file_exists(task_path(::getpid(), ::getpid(), "children"))) return listed_children;
   std::map<int, std::vector<int>> children;
   for (const auto& process : all_processes()) children[process.parent].push_back(process.pid);
-  return [children](int pid) mutable { return children[pid]; };
+  return [children](Pid pid) mutable { return children[pid]; };
 }
 
 std::string_view take_until(std::string_view& text, char separator) {
@@ -42,8 +42,8 @@ std::string_view take_until(std::string_view& text, char separator) {
 
 }  // namespace
 
-std::string proc_path(int pid, std::string_view entry) { return strf("/proc/{}/{}", pid, entry); }
-std::string task_path(int pid, int tid, std::string_view entry) { return strf("/proc/{}/task/{}/{}", pid, tid, entry); }
+std::string proc_path(Pid pid, std::string_view entry) { return strf("/proc/{}/{}", pid, entry); }
+std::string task_path(Pid pid, int tid, std::string_view entry) { return strf("/proc/{}/task/{}/{}", pid, tid, entry); }
 
 std::optional<ProcessInfo> parse_stat(std::string_view text) {
   const auto open = text.find(" (");
@@ -68,20 +68,20 @@ std::optional<ProcessInfo> parse_stat(std::string_view text) {
                      .start_time = static_cast<std::uint64_t>(field(22))};
 }
 
-std::optional<ProcessInfo> read_process(int pid) { return parse_stat(read_file(proc_path(pid, "stat")).value_or("")); }
+std::optional<ProcessInfo> read_process(Pid pid) { return parse_stat(read_file(proc_path(pid, "stat")).value_or("")); }
 
 std::vector<ProcessInfo> all_processes() {
   std::vector<ProcessInfo> processes;
-  for (const int pid : numbers_in(list_directory("/proc"))) {
+  for (const Pid pid : numbers_in(list_directory("/proc"))) {
     if (auto process = read_process(pid)) processes.push_back(std::move(*process));
   }
   return processes;
 }
 
-std::vector<ProcessInfo> descendants_of(int pid) {
+std::vector<ProcessInfo> descendants_of(Pid pid) {
   const auto children_of = children_finder();
   std::vector<ProcessInfo> found;
-  const auto add_children = [&](int parent) {
+  const auto add_children = [&](Pid parent) {
     for (const int child : children_of(parent)) {
       auto process = read_process(child);
       if (process && !process->is_dead() && (process->parent == parent || process->parent == pid)) {
@@ -94,7 +94,7 @@ std::vector<ProcessInfo> descendants_of(int pid) {
   return found;
 }
 
-std::vector<int> threads_of(int pid) {
+std::vector<int> threads_of(Pid pid) {
   auto tids = numbers_in(list_directory(proc_path(pid, "task")));
   std::sort(tids.begin(), tids.end(), [pid](int a, int b) { return std::pair{a != pid, a} < std::pair{b != pid, b}; });
   return tids;
@@ -110,7 +110,7 @@ std::uint64_t field_of(std::string_view text, std::string_view key, int base) {
   return 0;
 }
 
-std::string variable_in(int pid, std::string_view name) {
+std::string variable_in(Pid pid, std::string_view name) {
   const auto content = read_file(proc_path(pid, "environ")).value_or("");
   for (std::string_view text = content; !text.empty();) {
     auto entry = take_until(text, '\0');
@@ -119,11 +119,11 @@ std::string variable_in(int pid, std::string_view name) {
   return {};
 }
 
-std::string command_of(int pid) {
+std::string command_of(Pid pid) {
   return join(split(read_file(proc_path(pid, "cmdline"), 4096).value_or(""), std::string_view{"\0\n", 2}), " ");
 }
 
-std::vector<OpenFile> open_files_of(int pid) {
+std::vector<OpenFile> open_files_of(Pid pid) {
   std::vector<OpenFile> files;
   for (const int fd : numbers_in(list_directory(proc_path(pid, "fd")))) {
     files.push_back({.fd = fd, .target = read_link(proc_path(pid, strf("fd/{}", fd)))});
@@ -136,7 +136,7 @@ std::uint64_t socket_inode(std::string_view target) {
   return parse_number<std::uint64_t>(target.substr(8, target.size() - 9)).value_or(0);
 }
 
-Mappings mappings_of(int pid, std::size_t most_bytes) {
+Mappings mappings_of(Pid pid, std::size_t most_bytes) {
   auto content = read_file(proc_path(pid, "maps"), most_bytes).value_or("");
   content.resize(content.rfind('\n') + 1);
   Mappings mappings;

@@ -7,16 +7,17 @@
 #include <vector>
 
 #include "common/base/duration.h"
+#include "common/base/ids.h"
 
 namespace rankwatch {
 
-std::string proc_path(int pid, std::string_view entry);
-std::string task_path(int pid, int tid, std::string_view entry);
+std::string proc_path(Pid pid, std::string_view entry);
+std::string task_path(Pid pid, int tid, std::string_view entry);
 
 // Reading this never waits for the process's memory lock, which a stuck driver may hold.
 struct ProcessInfo {
-  int pid = 0;
-  int parent = 0;
+  Pid pid = 0;
+  Pid parent = 0;
   int session = 0;
   char state = '?';
   std::string name;
@@ -32,25 +33,25 @@ struct ProcessInfo {
 };
 
 std::optional<ProcessInfo> parse_stat(std::string_view text);
-std::optional<ProcessInfo> read_process(int pid);
+std::optional<ProcessInfo> read_process(Pid pid);
 std::vector<ProcessInfo> all_processes();
 // The living descendants, parents before their children.
-std::vector<ProcessInfo> descendants_of(int pid);
+std::vector<ProcessInfo> descendants_of(Pid pid);
 // The main thread comes first.
-std::vector<int> threads_of(int pid);
+std::vector<int> threads_of(Pid pid);
 
 // The number after "key:" in a file such as status or io; 0 if there is none.
 std::uint64_t field_of(std::string_view text, std::string_view key, int base = 10);
 
 // These two can wait forever on a stuck process.
-std::string variable_in(int pid, std::string_view name);
-std::string command_of(int pid);
+std::string variable_in(Pid pid, std::string_view name);
+std::string command_of(Pid pid);
 
 struct OpenFile {
   int fd = 0;
   std::string target;  // a path, "pipe:[7]", "socket:[9]"
 };
-std::vector<OpenFile> open_files_of(int pid);
+std::vector<OpenFile> open_files_of(Pid pid);
 // 0 if `target` is no socket.
 std::uint64_t socket_inode(std::string_view target);
 
@@ -66,7 +67,7 @@ struct Mapping {
 using Mappings = std::vector<Mapping>;
 // The mappings at the lowest addresses, from the first `most_bytes` of the list. The kernel takes milliseconds to list
 // all of PyTorch's.
-Mappings mappings_of(int pid, std::size_t most_bytes = SIZE_MAX);
+Mappings mappings_of(Pid pid, std::size_t most_bytes = SIZE_MAX);
 const Mapping* mapping_at(const Mappings& mappings, std::uint64_t address);
 
 }  // namespace rankwatch

@@ -11,7 +11,7 @@ constexpr std::size_t kMostConnectionChanges = 1024;  // the rest follow in late
 constexpr std::size_t kMostTraffic = 16;
 
 // A read from a mapped file shows only in read_bytes, and one from the page cache only in rchar.
-std::int64_t file_bytes_of(int pid) {
+std::int64_t file_bytes_of(Pid pid) {
   const auto io = read_file(proc_path(pid, "io")).value_or("");
   return static_cast<std::int64_t>(std::max(field_of(io, "rchar"), field_of(io, "read_bytes")) +
                                    std::max(field_of(io, "wchar"), field_of(io, "write_bytes")));

@@ -44,7 +44,7 @@ Sharing::Sharing(const Capture& capture) : unix_peers_{unix_socket_peers()} {
   for (auto& socket : tcp_sockets()) tcp_[socket.inode] = std::move(socket);
   for (const auto& rank : capture.ranks) {
     for (const auto& process : rank.processes) {
-      const int pid = process.process.pid;
+      const Pid pid = process.process.pid;
       ranks_[pid] = rank.rank;
       for (const auto& file : open_files_of(pid)) {
         files_[pid][file.fd] = file.target;
@@ -59,11 +59,11 @@ Sharing::Sharing(const Capture& capture) : unix_peers_{unix_socket_peers()} {
   }
 }
 
-std::optional<Rank> Sharing::rank_of(int pid) const {
+std::optional<Rank> Sharing::rank_of(Pid pid) const {
   return ranks_.contains(pid) ? std::optional{ranks_.at(pid)} : std::nullopt;
 }
 
-std::string Sharing::target_of(int pid, int fd) const {
+std::string Sharing::target_of(Pid pid, int fd) const {
   return files_.contains(pid) && files_.at(pid).contains(fd) ? files_.at(pid).at(fd) : "";
 }
 
@@ -72,14 +72,14 @@ const TcpSocket* Sharing::tcp_socket(std::string_view target) const {
   return found != tcp_.end() && found->first != 0 ? &found->second : nullptr;
 }
 
-std::set<int> Sharing::other_ends(const std::string& target) const {
+std::set<Pid> Sharing::other_ends(const std::string& target) const {
   const auto peer = unix_peers_.find(socket_inode(target));
   const auto found = holders_.find(peer != unix_peers_.end() ? strf("socket:[{}]", peer->second) : target);
-  return found != holders_.end() ? found->second : std::set<int>{};
+  return found != holders_.end() ? found->second : std::set<Pid>{};
 }
 
-std::set<int> Sharing::sharers(const Mapping& mapping) const {
-  return mapping.shared ? other_ends(mapping.file) : std::set<int>{};
+std::set<Pid> Sharing::sharers(const Mapping& mapping) const {
+  return mapping.shared ? other_ends(mapping.file) : std::set<Pid>{};
 }
 
 std::optional<Fingerprint> Sharing::shared_content(const RankCapture& rank) {
@@ -87,7 +87,7 @@ std::optional<Fingerprint> Sharing::shared_content(const RankCapture& rank) {
   for (const auto& process : rank.processes) {
     for (const auto& mapping : mappings(process.process.pid)) {
       const auto pids = sharers(mapping);
-      const auto in_other_rank = [&](int pid) { return rank_of(pid) != rank.rank; };
+      const auto in_other_rank = [&](Pid pid) { return rank_of(pid) != rank.rank; };
       if (std::none_of(pids.begin(), pids.end(), in_other_rank) || !is_plain_memory(mapping)) continue;
       hash = hash.value_or(0);
       if (hashed_.insert(strf("{}+{}", mapping.file, mapping.offset)).second)
@@ -97,7 +97,7 @@ std::optional<Fingerprint> Sharing::shared_content(const RankCapture& rank) {
   return hash;
 }
 
-void Sharing::add_unanswered(int pid, std::vector<Fingerprint>& connections) const {
+void Sharing::add_unanswered(Pid pid, std::vector<Fingerprint>& connections) const {
   if (!files_.contains(pid)) return;
   for (const auto& [fd, target] : files_.at(pid)) {
     if (const auto* socket = tcp_socket(target); socket != nullptr && socket->unanswered)
@@ -105,7 +105,7 @@ void Sharing::add_unanswered(int pid, std::vector<Fingerprint>& connections) con
   }
 }
 
-std::string Sharing::written_file(int pid) const {
+std::string Sharing::written_file(Pid pid) const {
   if (!files_.contains(pid)) return {};
   std::string furthest;
   std::uint64_t furthest_offset = 0;

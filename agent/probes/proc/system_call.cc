@@ -151,11 +151,11 @@ class CallReader {
     return std::max(length_of(*time) - length_of(now), 0ms);
   }
 
-  void add_processes(const std::set<int>& pids) {
-    const auto add = [](std::vector<int>& list, int value) {
+  void add_processes(const std::set<Pid>& pids) {
+    const auto add = [](auto& list, auto value) {
       if (std::find(list.begin(), list.end(), value) == list.end()) list.push_back(value);
     };
-    for (const int pid : pids) {
+    for (const Pid pid : pids) {
       const auto rank = sharing_.rank_of(pid);
       if (pid == pid_ || !rank) continue;
       if (rank == sharing_.rank_of(pid_)) {
@@ -232,7 +232,7 @@ class CallReader {
     for (const auto& line : split(read_file("/proc/locks").value_or(""), "\n")) {
       const auto words = split(line, " ");
       if (words.size() < 6 || words[1] == "->" || !words[5].ends_with(strf(":{}", status->st_ino))) continue;
-      const int pid = parse_number<int>(words[4]).value_or(0);
+      const Pid pid = parse_number<int>(words[4]).value_or(0);
       if (pid <= 0) continue;
       call_.holder = {.pid = pid, .command = shortened(command_of(pid), 120), .rank = sharing_.rank_of(pid)};
       add_processes({pid});
@@ -240,7 +240,7 @@ class CallReader {
     }
   }
 
-  int pid_;
+  Pid pid_;
   Memory memory_;
   const std::vector<std::uint64_t>& words_;
   const Sharing& sharing_;

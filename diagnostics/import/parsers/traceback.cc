@@ -62,7 +62,7 @@ class TracebackReader {
     if (link == Link::none || tracebacks_.empty()) tracebacks_.push_back({.in_thread = in_thread_});
     auto& traceback = tracebacks_.back();
     traceback.lines_after = 0;
-    Rank rank = 0;
+    int rank = 0;
     quotes_remote_ = RE2::PartialMatch(error.message, worker, &rank);
     if (quotes_remote_) traceback.raised_on = rank;
     latest_ = link == Link::precedes ? 0 : traceback.chain.size();
@@ -72,7 +72,7 @@ class TracebackReader {
   void add_detail(const std::string& line) {
     static const RE2 worker{R"(On WorkerInfo\(id=(\d+))"};
     if (tracebacks_.empty() || tracebacks_.back().lines_after >= kNear) return;
-    if (Rank rank = 0; tracebacks_.back().lines_after == 1 && RE2::PartialMatch(line, worker, &rank)) {
+    if (int rank = 0; tracebacks_.back().lines_after == 1 && RE2::PartialMatch(line, worker, &rank)) {
       tracebacks_.back().raised_on = rank;
       quotes_remote_ = true;
     }

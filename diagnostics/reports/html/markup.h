@@ -31,7 +31,7 @@ class Html {
   static auto safe(const Value& value) {
     if constexpr (std::is_same_v<Value, Html>) {
       return value.text_;
-    } else if constexpr (std::is_arithmetic_v<Value>) {
+    } else if constexpr (std::is_convertible_v<Value, double>) {
       return value;
     } else {
       return escaped(value);

@@ -98,7 +98,7 @@ std::string advice_for(const Situation& situation, Rank rank, const BlockerWords
   const auto& stall = *situation.stall;
   const auto& layout = situation.model.layout;
   if (stall.state_of(rank).stopped)
-    return advice("resume-process", layout.pids.contains(rank) ? static_cast<int>(layout.pids.at(rank)) : 0,
+    return advice("resume-process", layout.pids.contains(rank) ? layout.pids.at(rank) : Pid{},
                   layout.host_of(layout.node_of(rank)));
   if (stall.activity >= Activity::computing)
     return stall.is_overdue() ? advice("find-endless-loop") : advice("shorten-work");

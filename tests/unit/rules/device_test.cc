@@ -21,7 +21,7 @@ TEST_CASE("failed-gpu: a new ECC error is a fault, and one from before the job i
 
 TEST_CASE("hung-driver: a driver counts as hung until it answers again") {
   Scene scene;
-  scene.add(1, Health{.problem = "NVML did not answer in 10s", .driver_hung = true});
+  scene.add(Node{1}, Health{.problem = "NVML did not answer in 10s", .driver_hung = true});
   CHECK(scene.found("hung-driver") == "gpu-fault");
   scene.add(1, with_ecc_errors(0));
   CHECK(scene.found("hung-driver").empty());
