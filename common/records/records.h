@@ -111,6 +111,13 @@ struct NcclSaid {
   RANKWATCH_FIELDS(rank, transport, warning)
 };
 
+// NCCL's own monitor, RAS, is about to be asked. It collects its answer over the ranks' own connections.
+struct RasAsked {
+  static constexpr auto kType = "ras_asked";
+  int snapshot = 0;
+  RANKWATCH_FIELDS(snapshot)
+};
+
 // The answer of NCCL's own monitor, RAS, after a stall's snapshot.
 struct RasAnswer {
   static constexpr auto kType = "ras_answer";
@@ -345,7 +352,7 @@ using Event = std::variant<Launched, StartFailed, RankStarted, RankGone, Dying, 
                            ProfileSummary, Limited, Inventory, SnapshotAsked, Stacks, GpuState, Reach, NodeSilent,
                            NodeBack, NodeLost, Health, Xid, LastCalls, NcclSaid, RasAnswer, NcclBenchmark, Evicted,
                            Stopping, SignalPassed, Warning, Ended, LogRead, Printed, PrintedStacks, PrintedXid,
-                           WatchdogLine, StallNotice, PrintedReport, LogsEnded>;
+                           WatchdogLine, StallNotice, PrintedReport, LogsEnded, RasAsked>;
 
 struct Record {
   Millis time{};  // of receipt, since the run began, by the coordinator's monotonic clock

@@ -41,6 +41,7 @@ void JobModel::fold_into_parts(const Record& record, const Event& event) {
   };
   fold_into(layout);
   fold_into(run);
+  fold_into(timelines);
   fold_into(snapshots);
   fold_into(calls);
   fold_into(output);

@@ -46,7 +46,9 @@ void ProfileHistory::add(Millis time, const ProfileSummary& event, OwnPackages& 
   if (rounds.size() == kKeptRounds) rounds.pop_front();
   rounds.push_back(std::move(round));
   add_bounded(rates, {time, event.bytes_per_second});
-  if (usual_waits.size() < kMostOfAKind) usual_waits.merge(waits);
+  // A round may have caught the start of a hang, so its waits count only once the job is seen at work again.
+  if (usual_waits.size() < kMostOfAKind) usual_waits.merge(latest_waits);
+  latest_waits = std::move(waits);
 }
 
 }  // namespace rankwatch

@@ -36,6 +36,7 @@ struct ProfileHistory {
   std::deque<ProfileRound> rounds;  // the last few: each is as large as the job
   std::vector<TrafficRate> rates;   // of the whole run
   std::set<Fingerprint> usual_waits;
+  std::set<Fingerprint> latest_waits;
 };
 
 }  // namespace rankwatch

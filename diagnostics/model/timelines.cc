@@ -9,6 +9,7 @@ namespace {
 constexpr double kGpuJobChatter = 1024;   // bytes a second: NCCL's keep-alive messages stay below this
 constexpr std::uint64_t kStrayWakes = 4;  // from signals and the like
 constexpr std::size_t kKeptSpans = 3;
+constexpr Millis kLongestRasQuery = 6s;  // RAS waits five seconds for a rank that does not answer
 
 // A rank that shares memory with others may wait for them in a loop of its own, such as `while flag[0] < step: pass`.
 // It is then found on any line of that loop, while its variables and its callers stay the same.
@@ -87,13 +88,22 @@ std::uint64_t Timelines::bytes_to_other_ranks(const RankCounters& counters) cons
   return bytes;
 }
 
+void Timelines::fold(Origin origin, const RasAsked& /*event*/) {
+  ras_talks_until_ = origin.time + kLongestRasQuery + delay_;
+}
+
+void Timelines::fold(Origin origin, const RasAnswer& event) {
+  if (!event.reply.empty()) ras_talks_until_ = origin.time + delay_;
+}
+
 void Timelines::add(Millis time, const Counters& counters) {
   for (const auto& own : counters.ranks) {
     for (const auto connection : own.opened) holders_[connection].insert(own.rank);
   }
   for (const auto& own : counters.ranks) {
     auto& rank = ranks_[own.rank];
-    const auto bytes = bytes_to_other_ranks(own);
+    auto bytes = bytes_to_other_ranks(own);
+    if (time < ras_talks_until_) rank.ras_bytes_ += static_cast<std::int64_t>(std::exchange(bytes, 0));
     const double chatter = own.has_cuda ? kGpuJobChatter * static_cast<double>(counters.interval.count()) / 1000 : 0;
     // A launch counts too, since a rank can launch only so many calls before the first of them must have ended.
     if (static_cast<double>(bytes) > chatter || rank.nccl_calls != own.nccl_calls)
@@ -103,7 +113,7 @@ void Timelines::add(Millis time, const Counters& counters) {
     rank.has_cuda = own.has_cuda;
     rank.memory_mib = own.memory_mib;
     rank.nccl_calls = own.nccl_calls;
-    remember(rank.totals_, {.time = time, .cpu = own.cpu, .io_bytes = own.io_bytes});
+    remember(rank.totals_, {.time = time, .cpu = own.cpu, .io_bytes = own.io_bytes - rank.ras_bytes_});
     rank.traffic_.emplace_back(counters.interval, bytes);
     while (std::ssize(rank.traffic_) > std::max<std::int64_t>(2, kProfileLength / std::max(counters.interval, 1ms)))
       rank.traffic_.pop_front();

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "common/records/records.h"
+#include "diagnostics/model/seen.h"
 
 namespace rankwatch {
 
@@ -51,6 +52,7 @@ class RankTimeline {
     std::int64_t io_bytes = 0;
   };
 
+  std::int64_t ras_bytes_ = 0;
   std::deque<Totals> totals_;
   std::deque<Totals> library_totals_;
   std::deque<std::pair<Millis, std::uint64_t>> traffic_;  // each reading's interval and bytes
@@ -63,6 +65,9 @@ class Timelines {
 
   void add(Millis time, const Counters& counters);
   void add(Millis time, RankState state);
+  // The traffic with which NCCL's RAS answers our query is not the job's.
+  void fold(Origin origin, const RasAsked& event);
+  void fold(Origin origin, const RasAnswer& event);
   // For what counts as movement without being seen here: the launch, a rank's clean end, a node's return.
   void note_movement(Millis time) { last_moved_ = std::max(last_moved_, time); }
 
@@ -86,6 +91,7 @@ class Timelines {
   Millis delay_;  // by which a reading may report traffic late
   Millis last_moved_{};
   Millis last_traffic_{};
+  Millis ras_talks_until_{};
   std::map<Rank, RankTimeline> ranks_;
   std::map<Fingerprint, RankSet> holders_;
   std::map<Rank, Millis> changed_gpu_wait_at_;

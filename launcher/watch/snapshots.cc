@@ -57,6 +57,7 @@ bool Snapshots::has_asked_ras(const Stall& stall) {
   if (!witness) return true;
   ras_snapshot_ = number;
   ras_asked_at_ = journal_.now();
+  journal_.record(std::nullopt, RasAsked{number});
   fleet_.send(model.layout.node_of(*witness),
               AskRas{.snapshot = number, .as_json = model.layout.world_size() <= kMostRanksInJson});
   return false;

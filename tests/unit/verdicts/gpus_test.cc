@@ -64,6 +64,31 @@ TEST_CASE("a receive without its send points at the sender") {
   CHECK(contains(scene.verdict().chain, "0 → Recv → 3"));
 }
 
+TEST_CASE("the traffic with which RAS answers our query does not end a hang, and later traffic does") {
+  Scene scene;
+  put_in_step(scene);
+  scene.actors[2] = blocked_in("load");
+  REQUIRE(outcome_after_stall(scene) == "hang 2 load");
+  scene.add({}, RasAsked{1});
+  scene.add(0, RasAnswer{1, "Communicators..."});
+  scene.work(1);
+  CHECK(scene.outcome() == "hang 2 load");
+  scene.work(2);
+  CHECK(scene.outcome() == "none");
+}
+
+TEST_CASE("a rank that has left is not taken for hung because RAS gets no answer from it") {
+  Scene scene;
+  scene.end(2, {});
+  scene.stand_still(11);
+  scene.add(
+      0,
+      RasAnswer{
+          1, "Missing communicator data\n#0-0 (1) INCOMPLETE\n  Rank 2 -- GPU 0 managed by process 102 on node n2\n"});
+  REQUIRE(scene.found("ras") == "hang 2");
+  CHECK(scene.outcome() == "early-exit 2");
+}
+
 TEST_CASE("an Xid is the cause only if it was not survived, and is of a GPU that the job uses") {
   Scene scene;
   scene.add(1, Health{.state = {.gpus = {{.pci = "00000000:9B:00.0", .ranks = {3}}, {.pci = "00000000:9C:00.0"}}}});
