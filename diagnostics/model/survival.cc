@@ -18,7 +18,8 @@ constexpr Millis kLongestFlush = 5s;
 class Survival {
  public:
   explicit Survival(const JobModel& model) : model_{model}, output_{model.output}, success_{success_in(model)} {
-    for (const auto& [key, event] : output_.events) {
+    for (const auto& entry : output_.events) {
+      const LogEvent& event = entry.second;
       const auto note = [&](std::map<int, std::int64_t>& lines) {
         lines[event.last.file] = std::max(lines[event.last.file], event.last.line);
       };

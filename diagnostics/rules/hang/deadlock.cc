@@ -14,7 +14,7 @@ RankSet strays_in(const Situation& situation, const RankSet& cycle) {
   RankGroups calls;
   for (const auto& [rank, waiter] : situation.graph->waiters)
     calls[strf("{} {} {}", waiter.call.name, waiter.call.sequence, waiter.call.group)].insert(rank);
-  const auto odd_places = minority_of(by_lines(stall, stall.waiters));
+  auto odd_places = minority_of(by_lines(stall, stall.waiters));
   if (calls.size() == 1 && odd_places.size() == 1 && cycle.contains(*odd_places.begin())) return odd_places;
   const auto minority = minority_of(calls);
   auto strays = cycle;

@@ -18,7 +18,7 @@ namespace rankwatch {
 namespace {
 
 constexpr std::string_view kGreeting = "rankwatch/1\n";
-constexpr std::size_t kLongestMessage = 4 << 20;
+constexpr std::size_t kLongestSealedMessage = 4 << 20;
 constexpr char kStream = 'o';
 constexpr char kErrors = 'e';
 
@@ -97,7 +97,7 @@ bool SecureSocket::send(std::string_view message) {
 std::optional<std::string> SecureSocket::receive() {
   std::uint32_t length = 0;
   if (const auto head = read_exactly(fd(), sizeof length)) std::memcpy(&length, head->data(), sizeof length);
-  const auto longest = received_ == 0 ? crypto_secretbox_MACBYTES : kLongestMessage;
+  const auto longest = received_ == 0 ? crypto_secretbox_MACBYTES : kLongestSealedMessage;
   const auto box = length >= crypto_secretbox_MACBYTES && length <= longest ? read_exactly(fd(), length) : std::nullopt;
   if (!box) return std::nullopt;
   std::string message(length - crypto_secretbox_MACBYTES, '\0');
