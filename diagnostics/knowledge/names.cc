@@ -1,6 +1,7 @@
 #include "diagnostics/knowledge/names.h"
 
 #include <algorithm>
+#include <map>
 
 #include "common/base/error.h"
 #include "common/base/strf.h"

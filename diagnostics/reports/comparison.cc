@@ -80,7 +80,8 @@ void add_pace(Comparison& result, const JobModel& a, const JobModel& b) {
   };
   const auto rate = [](const JobModel& one) {
     const auto& rates = one.profiles.rates;
-    return rates.empty() ? 0 : static_cast<double>(rates[rates.size() / 2].bytes_per_second);
+    const auto middle = rates.size() / 2;
+    return rates.empty() ? 0 : static_cast<double>(rates[middle].bytes_per_second);
   };
   const auto bus = [](const JobModel& one) {
     return one.setup.nccl_benchmark ? one.setup.nccl_benchmark->event.bus_bandwidth : 0;

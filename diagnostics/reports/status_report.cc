@@ -35,7 +35,7 @@ std::string cell(std::optional<Number> value, const char* unit = "") {
 }
 
 // Stacks are read only while the job is quiet.
-std::string place_of(const JobModel& model, Rank rank) {
+std::string polled_place_of(const JobModel& model, Rank rank) {
   const auto& span = model.timelines.of(rank).latest();
   if (span.until == 0ms || span.until < model.timelines.last_traffic()) return {};
   const auto& polled = *span.state;
@@ -120,7 +120,7 @@ std::string text_status(const JobModel& model, const Verdict& verdict, const std
                      model.layout.host_of(model.layout.node_of(rank.rank)),
                      pid != model.layout.pids.end() ? std::to_string(pid->second) : "", rank.description,
                      cell(rank.cpu_percent, "%"), cell(rank.memory_mib, " MiB"), join(gpus_of_rank[rank.rank], ","),
-                     cell(rank.nccl_calls), rank.state == "running" ? place_of(model, rank.rank) : ""});
+                     cell(rank.nccl_calls), rank.state == "running" ? polled_place_of(model, rank.rank) : ""});
   }
   return printable(text + table_of(ranks) + table_of(gpus));
 }
