@@ -1,6 +1,7 @@
 #include "agent/core/uplink.h"
 
 #include <algorithm>
+#include <thread>
 
 #include "agent/core/rejoin.h"
 #include "common/base/environment.h"
@@ -158,12 +159,15 @@ void Uplink::report_lost(const std::string& why) {
 }
 
 void Uplink::close() {
+  // ZeroMQ's thread needs a moment to put the last messages where a paused coordinator will find them.
+  if (has_outlasted_lease_) std::this_thread::sleep_for(kBeat);
   if (lost_because_.empty() || !bootstrap_.local_endpoint.empty() || link_.all_acknowledged()) return;
   static_cast<void>(write_all(STDERR_FILENO, notice_line(strf("{}{}", kLostNotice, lost_because_))));
 }
 
 void Uplink::abandon(bool dead) {
   ticks_.reset();
+  has_outlasted_lease_ = !dead;
   handlers_.on_abandoned(dead);
 }
 

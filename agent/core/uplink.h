@@ -54,6 +54,7 @@ class Uplink {
   std::optional<Splice> tunnel_;
   UniqueFd rejoin_socket_;
   bool ever_heard_ = false;
+  bool has_outlasted_lease_ = false;
   Millis heard_at_ = monotonic_now();
   Millis ticked_at_ = monotonic_now();
   Millis dialled_at_{};
