@@ -1,5 +1,7 @@
 #include "agent/core/node_setup.h"
 
+#include <sys/socket.h>
+
 #include <algorithm>
 #include <thread>
 
@@ -106,6 +108,8 @@ void NodeSetup::reserve_master_port(int wanted) {
     master_claim_ = listen_unix(strf("@rankwatch-port-{}", ready_.master_port));
     if (master_claim_) master_socket_ = listen_tcp(ready_.master_port);
   }
+  // It stays bound, and takes no connection: a rank on a quicker node would take it for rank 0's, and then be reset.
+  if (master_socket_) ::shutdown(master_socket_.get(), SHUT_RD);
   if (!master_socket_) {
     ready_.failure = {.what = strf("cannot use the master port {}: {}", ready_.master_port, errno_text()),
                       .hint = "leave the port unstated, and a free one is picked",

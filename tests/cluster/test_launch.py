@@ -7,6 +7,7 @@ import socket
 import pytest
 
 from lab import system
+from runs import until
 
 PRINT = "import json, os, sys; print(json.dumps({**os.environ, 'argv': sys.argv[1:], 'cwd': os.getcwd()}))"
 
@@ -125,3 +126,13 @@ def test_ranks_are_bound_to_no_processor(lab):
 
 def test_a_slurm_allocation_gives_the_hosts(lab):
     assert lab.run("", "hostname", env={"SLURM_JOB_NODELIST": "n[1-2]"}).lines == ["[n1:0] n1", "[n2:1] n2"]
+
+
+def test_the_master_port_takes_no_connection_before_rank_0_does(lab):
+    (lab.home / ".bashrc").write_text(f"[ $HOSTNAME = n1 ] || until [ -e {lab.work}/go ]; do sleep 0.05; done\n")
+    run = lab.start("-H n1,n2 --master-port 23456", "true")
+    # The agent opens its port for connect probes after it has reserved the master port.
+    until(lambda: "rankwatch-agent" in system(*lab.on("n1", ["ss", "-Htlnp", "sport != 23456"])))
+    assert not system(*lab.on("n1", ["ss", "-Htln", "sport = 23456"]))
+    (lab.work / "go").touch()
+    run.wait(0)
