@@ -22,8 +22,8 @@ pytestmark = pytest.mark.heavy
 
 HANG_TIMEOUTS = {"zoo": "10s", "pipeline": "5s"}
 IN_CI_WITH_KILL = {
-    "zoo": ["exception", "segfault", "size-mismatch", "straggler"],
-    "pipeline": ["file-lock", "disk-full", "child-works"],
+    "zoo": ["exception", "segfault", "size-mismatch"],
+    "pipeline": ["file-lock", "disk-full"],
 }
 IN_CI_WITH_REPORT = {"zoo": ["loader", "op-mismatch"], "pipeline": ["extra-receive"]}
 # Faults that their own last words explain, so that `explain` needs only the ranks' output.

@@ -174,8 +174,8 @@ def test_every_form_of_gpu_output_is_read(here):
     ("launcher", "fault"),
     [
         ("torchrun", "exception"),
-        ("torchrun", "segfault"),
-        ("torchrun", "sleep"),
+        pytest.param("torchrun", "segfault", marks=pytest.mark.slow),
+        pytest.param("torchrun", "sleep", marks=pytest.mark.slow),
         ("mpirun", "sigkill"),
         ("mpirun", "ring-abort"),
     ],

@@ -32,7 +32,7 @@ def unpacked(lab, generator):
     return target / "usr"
 
 
-@pytest.mark.parametrize("generator", ["DEB", "TGZ"])
+@pytest.mark.parametrize("generator", [pytest.param("DEB", marks=pytest.mark.slow), "TGZ"])
 def test_a_package_runs_the_main_job(lab, generator):
     lab.program = unpacked(lab, generator) / "bin/rankwatch"
     job = ["python3", lab.jobs / "zoo/train.py", "--fault", "deadlock", "--at-rank", "3", "--at-step", "20"]

@@ -53,7 +53,7 @@ def test_a_job_that_is_stopped_or_cannot_start_is_not_restarted(here):
     assert here.run("--max-restarts 3", "absent", status=127).report["attempts"] == []
 
 
-@pytest.mark.parametrize("lost", ["n1", "n2"])
+@pytest.mark.parametrize("lost", ["n1", pytest.param("n2", marks=pytest.mark.slow)])
 def test_a_job_whose_node_is_cut_off_finishes_on_a_spare_with_the_same_weights(make_lab, lost):
     lab = make_lab(3)
 

@@ -40,7 +40,7 @@ def test_a_stuck_rank_is_named_while_the_job_hangs_and_after_it_is_stopped(gpus,
     assert run.ask("report") == run.report
 
 
-@pytest.mark.parametrize("case", ["watchdog", "watchdog-full-queue"])
+@pytest.mark.parametrize("case", ["watchdog", pytest.param("watchdog-full-queue", marks=pytest.mark.slow)])
 def test_a_stuck_rank_is_named_after_pytorchs_watchdog_has_ended_the_job(gpus, case):
     run = gpus.start(case).wait()
     assert run.status not in (0, 124), run.errors
