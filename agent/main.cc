@@ -10,6 +10,7 @@
 #include "common/base/error.h"
 #include "common/base/files.h"
 #include "common/base/heap.h"
+#include "common/base/own_limits.h"
 #include "common/base/strf.h"
 
 int main(int argc, char** argv) {
@@ -17,6 +18,7 @@ int main(int argc, char** argv) {
   try {
     // Slurm's --signal goes to every process of a job.
     for (const int signal : {SIGPIPE, SIGUSR1, SIGUSR2}) std::signal(signal, SIG_IGN);
+    loosen_own_limits();
     const std::string role = argc == 2 ? argv[1] : "";
     if (role == "keep") {
       keep_freed_buffers();

@@ -10,6 +10,7 @@
 #include "agent/core/teardown.h"
 #include "agent/observe/counter_taker.h"
 #include "agent/observe/observer.h"
+#include "agent/probes/thread_pause.h"
 #include "common/base/error.h"
 
 namespace rankwatch {
@@ -52,6 +53,7 @@ class Agent {
       // The exception may have cut short the reaping of children, and their SIGCHLD does not come again.
       loop_.poster()([this] { children_.reap(); });
     }
+    end_all_pauses();
     uplink_.close();
     ::_exit(0);  // threads that are stuck on a dead file system still refer to this object
   }

@@ -44,9 +44,11 @@ void adopt_orphans_as(const char* name) {
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
 }
 
-ExitStatus await_agent(pid_t agent, const sigset_t& signals) {
+ExitStatus await_agent(pid_t agent, const sigset_t& signals, const std::function<void()>& every_hour) {
+  constexpr timespec kHour{.tv_sec = 3600};
   while (true) {
-    const int signal = ::sigwaitinfo(&signals, nullptr);
+    const int signal = ::sigtimedwait(&signals, nullptr, &kHour);
+    if (signal < 0) every_hour();
     if (signal == SIGTERM || signal == SIGINT) ::kill(agent, signal);
     int status = 0;
     for (pid_t pid = 0; (pid = ::waitpid(-1, &status, WNOHANG)) > 0;) {
@@ -64,9 +66,13 @@ int keep(const std::string& program) {
   std::signal(SIGCHLD, SIG_DFL);
   if (::chdir("/") != 0) throw os_error("cannot enter /");
   const auto bootstrap = read_bootstrap();
+  if (bootstrap.clears_up) return clear_up(bootstrap);
   if (bootstrap.rejoin) return rejoin(bootstrap);
   const auto bundle = program.substr(0, program.rfind('/'));
-  if (bootstrap.local_endpoint.empty()) touch_files(bundle);
+  const auto keep_bundle = [&] {
+    if (bootstrap.local_endpoint.empty()) touch_files(bundle);
+  };
+  keep_bundle();
 
   sigset_t signals;
   sigemptyset(&signals);
@@ -82,7 +88,7 @@ int keep(const std::string& program) {
     run_agent(bootstrap, bundle, lifeline.read_end.get());
   }
 
-  const auto status = await_agent(agent, signals);
+  const auto status = await_agent(agent, signals, keep_bundle);
   Sweep{[] { return descendants_of(::getpid()); }, status.ok() ? 0ms : std::min(bootstrap.grace, Sweep::kShortGrace)}
       .run_to_end();
   while (::waitpid(-1, nullptr, WNOHANG) > 0) {

@@ -1,6 +1,9 @@
 #include "agent/core/rejoin.h"
 
+#include <sys/socket.h>
+
 #include <algorithm>
+#include <csignal>
 
 #include "agent/core/scratch.h"
 #include "agent/core/shaping.h"
@@ -24,6 +27,28 @@ std::vector<ProcessInfo> strays_of(const Bootstrap& bootstrap) {
   return processes;
 }
 
+// Returns the processes that SIGKILL did not end.
+std::vector<ProcessInfo> remove_remains(const Bootstrap& bootstrap, Millis grace) {
+  Sweep sweep{[&] { return strays_of(bootstrap); }, grace};
+  sweep.run_to_end();
+  remove_scratch(bootstrap);
+  undo_limits_of(bootstrap);
+  return sweep.survivors();
+}
+
+void tell_of_loss(std::string_view why) {
+  static_cast<void>(write_all(STDERR_FILENO, notice_line(strf("{}{}", kLostNotice, why))));
+}
+
+// An agent that still waits for its coordinator. It is the process that listens on the rejoin socket.
+std::optional<ProcessInfo> agent_of(const Bootstrap& bootstrap) {
+  const auto socket = connect_unix(rejoin_socket_of(bootstrap));
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  if (!socket || ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) return std::nullopt;
+  return peer.uid == ::geteuid() ? read_process(peer.pid) : std::nullopt;
+}
+
 }  // namespace
 
 std::string rejoin_socket_of(const Bootstrap& bootstrap) {
@@ -33,17 +58,25 @@ std::string rejoin_socket_of(const Bootstrap& bootstrap) {
 int rejoin(const Bootstrap& bootstrap) {
   const auto rejoin_socket = connect_unix(rejoin_socket_of(bootstrap));
   if (!rejoin_socket) {
-    Sweep{[&] { return strays_of(bootstrap); }, std::min(bootstrap.grace, Sweep::kShortGrace)}.run_to_end();
-    remove_scratch(bootstrap);
-    undo_limits_of(bootstrap);
-    static_cast<void>(write_all(
-        STDERR_FILENO, notice_line(strf("{}its agent is gone: it was killed, or the node restarted", kLostNotice))));
+    remove_remains(bootstrap, std::min(bootstrap.grace, Sweep::kShortGrace));
+    tell_of_loss("its agent is gone: it was killed, or the node restarted");
     return kExitOurFailure;
   }
   EventLoop loop;
   const auto stop = [&] { loop.stop(); };
   const Splice splice{loop, STDIN_FILENO, STDOUT_FILENO, rejoin_socket.get(), stop, stop};
   loop.run();
+  return 0;
+}
+
+// The ranks come first, since they would die with the agent and get no grace. Its keeper then ends the processes that
+// have cleared their environment.
+int clear_up(const Bootstrap& bootstrap) {
+  const auto survivors = remove_remains(bootstrap, bootstrap.grace);
+  if (const auto agent = agent_of(bootstrap)) signal_process(*agent, SIGKILL);
+  tell_of_loss(survivors.empty()
+                   ? std::string{kClearedUp}
+                   : strf("process {} ({}) outlived SIGKILL", survivors.front().pid, survivors.front().name));
   return 0;
 }
 

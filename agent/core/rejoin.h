@@ -12,4 +12,7 @@ std::string rejoin_socket_of(const Bootstrap& bootstrap);
 // job on this node and reports the node lost.
 int rejoin(const Bootstrap& bootstrap);
 
+// For a run whose coordinator has died: ends its processes and its agent, and undoes its limits.
+int clear_up(const Bootstrap& bootstrap);
+
 }  // namespace rankwatch

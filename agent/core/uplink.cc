@@ -19,7 +19,6 @@ constexpr Millis kPingDeadline = 250ms;
 constexpr Millis kConnectDeadline = 1500ms;
 constexpr Millis kHandshakeDeadline = 5s;
 constexpr Millis kRedialAfter = 3s;  // TCP would back off for minutes after an outage
-constexpr Millis kRejoinTimeout = 15s;
 
 }  // namespace
 
@@ -131,7 +130,6 @@ void Uplink::discount_own_pause(Millis now) {
   const auto pause = std::max(now - ticked_at_ - 2 * kBeat, 0ms);
   ticked_at_ = now;
   heard_at_ = std::min(now, heard_at_ + pause);
-  if (channel_closed_at_) channel_closed_at_ = std::min(now, *channel_closed_at_ + pause);
 }
 
 void Uplink::tick() {
@@ -140,12 +138,7 @@ void Uplink::tick() {
   discount_own_pause(now);
   if (now - heard_at_ > std::max(bootstrap_.lease, ever_heard_ ? 0ms : 60s)) {
     abandon(false);
-  } else if (address_.empty()) {
-    // A tunnel that closes after a long silence has timed out. Only one that carried packets until it closed suggests
-    // that the coordinator has died.
-    const bool closed_by_peer = channel_closed_at_ && *channel_closed_at_ - heard_at_ < kRedialAfter;
-    if (closed_by_peer && now - *channel_closed_at_ > kRejoinTimeout) abandon(true);
-  } else if (ever_heard_ && now - heard_at_ > kBeat * 3 / 2) {
+  } else if (!address_.empty() && ever_heard_ && now - heard_at_ > kBeat * 3 / 2) {
     if (channel_closed_at_) see_if_dead();
     const bool in_tunnel = tunnel_ && !channel_closed_at_;
     if (!in_tunnel && now - std::max(heard_at_, dialled_at_) > kRedialAfter)

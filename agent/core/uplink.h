@@ -1,6 +1,7 @@
 // The agent's connection to the coordinator: direct where the network allows, else through the SSH channel.
 //
-// Uplink also decides when the coordinator is gone. A closed channel alone is no proof, since SSH connections drop.
+// Uplink also decides when the coordinator is gone. A closed channel alone is no proof, since SSH connections drop and
+// sshd restarts. An agent that has only the tunnel therefore waits for the whole lease.
 #pragma once
 
 #include <memory>

@@ -5,11 +5,13 @@
  * PyTorch's loader workers do, end in ours. */
 #include <dlfcn.h>
 #include <errno.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
 
 #include "agent/inrank/agent_link.h"
 
 static const int kFatal[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT};
-static char spare_stack[64 << 10]; /* for when the main thread has overflowed its own */
+enum { kGuardSize = 64 << 10, kLargestSpareStack = 1 << 30 };
 
 static int real_sigaction(int number, const struct sigaction* action, struct sigaction* old) {
   static int (*next)(int, const struct sigaction*, struct sigaction*);
@@ -54,6 +56,19 @@ EXPORTED sighandler_t signal(int number, sighandler_t handler) {
              : SIG_ERR;
 }
 
+/* Our handler runs on this stack when the main thread has overflowed its own. The job's handlers with SA_ONSTACK then
+ * run on it too, so it is as large as the stack that they would have had. Its pages cost nothing until they are used.
+ */
+static void add_spare_stack(void) {
+  stack_t old;
+  struct rlimit limit;
+  if (sigaltstack(NULL, &old) != 0 || (old.ss_flags & SS_DISABLE) == 0) return;
+  if (getrlimit(RLIMIT_STACK, &limit) != 0 || limit.rlim_cur > kLargestSpareStack) return;
+  char* start = mmap(NULL, kGuardSize + limit.rlim_cur, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (start != MAP_FAILED && mprotect(start + kGuardSize, limit.rlim_cur, PROT_READ | PROT_WRITE) == 0)
+    sigaltstack(&(stack_t){.ss_sp = start + kGuardSize, .ss_size = limit.rlim_cur}, NULL);
+}
+
 __attribute__((constructor)) static void install_crash_handler(void) {
   if (!has_agent()) return;
   const int saved = errno;
@@ -63,8 +78,6 @@ __attribute__((constructor)) static void install_crash_handler(void) {
     if (real_sigaction(kFatal[index], NULL, &old) == 0 && old.sa_handler == SIG_DFL)
       real_sigaction(kFatal[index], &kOurs, NULL);
   }
-  stack_t old;
-  if (sigaltstack(NULL, &old) == 0 && (old.ss_flags & SS_DISABLE) != 0)
-    sigaltstack(&(stack_t){.ss_sp = spare_stack, .ss_size = sizeof spare_stack}, NULL);
+  add_spare_stack();
   errno = saved;
 }

@@ -1,10 +1,10 @@
 /* Tells the agent, as a process exits, that it has used MPI. If it never spoke to the agent, it was rank 0 of 1. */
 #include <dlfcn.h>
-#include <link.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "agent/inrank/agent_link.h"
+#include "agent/inrank/libraries.h"
 
 struct Search {
   const char* mpi;
@@ -23,7 +23,7 @@ static int note_library(struct dl_phdr_info* library, size_t size, void* data) {
 /* A PyTorch job has its own way to find its peers, and may start MPI merely by importing a package. */
 __attribute__((destructor)) static void tell_of_mpi(void) {
   struct Search search = {NULL, 0};
-  if (has_agent()) dl_iterate_phdr(note_library, &search);
+  if (has_agent()) search_libraries(note_library, &search);
   void* library = search.mpi != NULL && !search.has_torch ? dlopen(search.mpi, RTLD_LAZY | RTLD_NOLOAD) : NULL;
   if (library == NULL) return;
   int (*initialized)(int*);

@@ -3,7 +3,6 @@
  * The thread starts only when a process that has loaded PyTorch starts one of its own, since a second thread changes
  * what fork and unshare do. It holds no descriptor while it waits. */
 #include <dlfcn.h>
-#include <link.h>
 #include <pthread.h>
 #include <setjmp.h>
 #include <stdlib.h>
@@ -13,6 +12,7 @@
 #include <unwind.h>
 
 #include "agent/inrank/agent_link.h"
+#include "agent/inrank/libraries.h"
 
 #pragma weak on_exit /* musl has none */
 
@@ -119,7 +119,8 @@ __attribute__((constructor)) static void find_create_thread(void) {
 EXPORTED int pthread_create(pthread_t* thread, const pthread_attr_t* attributes, void* (*start)(void*),
                             void* argument) {
   if (create_thread == NULL) find_create_thread();
-  if (started_in == 0 && has_agent() && dl_iterate_phdr(is_torch, NULL) != 0 &&
+  note_new_thread();
+  if (started_in == 0 && has_agent() && search_libraries(is_torch, NULL) != 0 &&
       __sync_bool_compare_and_swap(&started_in, 0, getpid()))
     start_recorder_thread();
   return create_thread(thread, attributes, start, argument);

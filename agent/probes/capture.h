@@ -2,8 +2,7 @@
 // opening its memory, and copying registers and stacks. Everything else is left to the probe process.
 //
 // A sleeping thread is never interrupted, since that would cut short or prolong its system call. A running one is held
-// for as long as the copy takes. Call this on a thread made for the purpose: when that thread ends, the kernel lets go
-// of whatever it still holds, so no rank stays stopped even if the agent is killed.
+// for as long as the copy takes; see thread_pause.h.
 #pragma once
 
 #include <vector>

@@ -23,6 +23,7 @@
 
 #include "common/base/error.h"
 #include "common/base/files.h"
+#include "common/base/own_limits.h"
 
 namespace rankwatch {
 namespace {
@@ -51,6 +52,7 @@ struct ChildSetup {
       for (int fd = 3; fd < 4096; ++fd) ::fcntl(fd, F_SETFD, FD_CLOEXEC);
     }
     for (const int fd : program.inherited) ::fcntl(fd, F_SETFD, 0);
+    restore_users_limits();
 
     return program.directory.empty() || ::chdir(program.directory.c_str()) == 0 ? 0 : errno;
   }

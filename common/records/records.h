@@ -193,6 +193,7 @@ struct RankState {
   std::string written_file;
   std::optional<Fingerprint> shared_memory;
   std::vector<Communicator> communicators;
+  std::string why_unreadable;  // not stored: the raw stacks have it
   RANKWATCH_FIELDS(rank, communicators, unreadable, stopped, wait, call, peer, own_frames, sleep, wakes, all_wakes,
                    next_timer, flushing, library_cpu, written_file, shared_memory)
 };

@@ -8,13 +8,13 @@
 
 #include "common/base/error.h"
 #include "common/base/files.h"
+#include "common/base/own_limits.h"
 #include "common/records/compaction.h"
 #include "common/records/stored_log.h"
 
 namespace rankwatch {
 namespace {
 
-constexpr std::size_t kMostOpenFiles = 256;
 constexpr std::uint64_t kLongestEnd = 256 << 20;  // of a log that is cut: copying more would hold up the others
 constexpr std::uint64_t kShortestLog = 32 << 10;  // that is worth cutting
 
@@ -23,7 +23,7 @@ constexpr std::uint64_t kShortestLog = 32 << 10;  // that is worth cutting
 void RunFiles::append(const StoredFile& file) {
   auto* log = file.path.starts_with("logs/") ? &logs_[file.path] : nullptr;
   const auto path = directory_ + "/" + (log != nullptr && log->is_cut ? tail_of(file.path) : file.path);
-  if (open_.size() >= kMostOpenFiles && !open_.contains(path)) open_.clear();
+  if (!open_.contains(path) && open_.size() >= most_open_files() / 4) open_.clear();
   auto& target = open_[path];
   if (!target && make_directories(path.substr(0, path.rfind('/')), 0700))
     target = open_file(path, O_WRONLY | O_CREAT | O_APPEND);

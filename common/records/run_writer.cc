@@ -33,9 +33,11 @@ void archive_attempt(const std::string& directory, const Manifest& manifest) {
   const auto archive = directory + "/attempts/" + std::to_string(manifest.attempts.size());
   if (!make_directories(archive, 0700)) throw os_error("cannot make " + archive);
   // The manifest is copied, so that the directory is a run at every moment.
-  replace_file(archive + "/" + kManifestFile, read_file(directory + "/" + kManifestFile).value_or(""));
+  if (!file_exists(archive + "/" + kManifestFile))
+    replace_file(archive + "/" + kManifestFile, read_file(directory + "/" + kManifestFile).value_or(""));
   for (const std::string name : {kEventsFile, "logs", "blobs", "profiles", kReportFile}) {
-    if (::rename(join({directory, name}, "/").c_str(), join({archive, name}, "/").c_str()) != 0 && errno != ENOENT)
+    const auto target = join({archive, name}, "/");
+    if (!file_exists(target) && ::rename(join({directory, name}, "/").c_str(), target.c_str()) != 0 && errno != ENOENT)
       throw os_error("cannot move " + name);
     if (name == kEventsFile) replace_file(directory + "/" + kEventsFile, "");
   }
@@ -51,8 +53,8 @@ class RunWriter::Worker {
     std::function<void()> on_reached;  // in place of a file
   };
 
-  Worker(RunFiles files, std::function<void(std::string)> on_failure)
-      : files_{std::move(files)}, on_failure_{std::move(on_failure)} {}
+  Worker(RunFiles files, std::function<void(std::string)> on_failure, std::function<void()> prepare)
+      : files_{std::move(files)}, on_failure_{std::move(on_failure)}, prepare_{std::move(prepare)} {}
 
   void add(Write write) {
     const std::scoped_lock lock{mutex_};
@@ -114,6 +116,8 @@ class RunWriter::Worker {
     }
     bool is_written = false;
     try {
+      if (prepare_) prepare_();
+      prepare_ = nullptr;
       write.append ? files_.append(write.file) : files_.replace(write.file);
       is_written = true;
       files_.make_room();
@@ -126,6 +130,7 @@ class RunWriter::Worker {
 
   RunFiles files_;
   std::function<void(std::string)> on_failure_;
+  std::function<void()> prepare_;
   bool has_failed_ = false;
   bool has_dropped_ = false;
 
@@ -137,10 +142,11 @@ class RunWriter::Worker {
   bool closed_ = false;
 };
 
-RunWriter::RunWriter(std::string directory, const Policy& policy, std::function<void(std::string)> on_failure)
+RunWriter::RunWriter(std::string directory, const Policy& policy, std::function<void(std::string)> on_failure,
+                     std::function<void()> prepare)
     : worker_{std::make_shared<Worker>(
           RunFiles{std::move(directory), static_cast<std::uint64_t>(policy.max_bytes / (policy.max_restarts + 1))},
-          std::move(on_failure))} {
+          std::move(on_failure), std::move(prepare))} {
   std::thread{[worker = worker_] { worker->run(); }}.detach();
 }
 

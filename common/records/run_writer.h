@@ -11,12 +11,15 @@ namespace rankwatch {
 void create_run_directory(const std::string& directory, const Manifest& manifest);
 
 // Moves the last attempt's evidence to attempts/N, and leaves the directory ready for the one in `manifest`.
+// If it throws, it can be called again.
 void archive_attempt(const std::string& directory, const Manifest& manifest);
 
 class RunWriter {
  public:
   // `on_failure` is called on the writer's thread, for the first write that fails and the first that is given up.
-  RunWriter(std::string directory, const Policy& policy, std::function<void(std::string)> on_failure);
+  // `prepare` is called there too, until it does not throw, and nothing is written before that.
+  RunWriter(std::string directory, const Policy& policy, std::function<void(std::string)> on_failure,
+            std::function<void()> prepare = {});
   RunWriter(const RunWriter&) = delete;
   RunWriter& operator=(const RunWriter&) = delete;
   ~RunWriter();

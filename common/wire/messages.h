@@ -36,17 +36,19 @@ struct Bootstrap {
   int port = 0;
   Millis lease{};  // the agent ends its ranks if it hears nothing for this long
   Millis grace{};
-  bool shapes = false;  // there may be limits to undo
-  bool rejoin = false;  // start no agent: join this SSH channel to the one that is running
-  Strings slurm_nodes;  // srun gives all agents the same line, so each finds its node by name
+  bool shapes = false;     // there may be limits to undo
+  bool rejoin = false;     // start no agent: join this SSH channel to the one that is running
+  bool clears_up = false;  // start no agent: end all that is left of the run on this node
+  Strings slurm_nodes;     // srun gives all agents the same line, so each finds its node by name
   RANKWATCH_FIELDS(run_id, node, slurm_nodes, coordinator_key, public_key, secret_key, local_endpoint, addresses, port,
-                   lease, grace, shapes, rejoin)
+                   lease, grace, shapes, rejoin, clears_up)
 };
 
 // Lines on the SSH channel that start with this are ours; anything else is a banner or a start-up file's chatter.
 constexpr std::string_view kMarker = "@@rankwatch:";
 constexpr std::string_view kTunnelNotice = "tunnel";  // on standard output: ZeroMQ's stream follows
 constexpr std::string_view kLostNotice = "lost ";     // on standard error, with the reason: the node's ranks are gone
+constexpr std::string_view kClearedUp = "it has been cleared up";  // the reason, in answer to `clears_up`
 inline std::string notice_line(std::string_view notice) {
   return std::string{"\n"}.append(kMarker).append(notice) + "\n";
 }

@@ -4,6 +4,7 @@ namespace rankwatch {
 namespace {
 
 constexpr Millis kEvictionTime = 3s;
+constexpr Millis kLongestResendGap = 2min;  // Linux's TCP_RTO_MAX
 constexpr std::size_t kMostDyingProcesses = 16;
 
 }  // namespace
@@ -40,13 +41,17 @@ void RunCourse::fold(Origin origin, const RankEnded& event) {
   if (!is_over()) running.erase(event.rank);
 }
 
-void RunCourse::fold(Origin origin, const NodeSilent& /*event*/) {
+void RunCourse::fold(Origin origin, const NodeSilent& event) {
+  last_heard[origin.node] = origin.time - event.silence;
   (is_over() ? silent_later : silent).insert(origin.node);
 }
 
-void RunCourse::fold(Origin origin, const NodeBack& /*event*/) {
+// TCP doubles the gap between its tries, so the next may be as far off as the outage was long.
+void RunCourse::fold(Origin origin, const NodeBack& event) {
   silent_later.erase(origin.node);
-  if (!is_over()) silent.erase(origin.node);
+  if (is_over()) return;
+  silent.erase(origin.node);
+  resends_until = std::max(resends_until, origin.time + std::min(event.silence, kLongestResendGap));
 }
 
 void RunCourse::fold(Origin origin, const NodeLost& event) {

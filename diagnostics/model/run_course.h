@@ -40,7 +40,9 @@ struct RunCourse {
   Millis now{};     // the same, until the run is over
   RankSet running;
   std::set<Node> silent;
-  std::set<Node> silent_later;  // found silent or lost only after the failure
+  std::map<Node, Millis> last_heard;  // of each node that has fallen silent
+  Millis resends_until{};             // after an outage, TCP may not try again before this
+  std::set<Node> silent_later;        // found silent or lost only after the failure
 
   std::optional<Seen<Launched>> launched;
   std::vector<Seen<StartFailed>> start_failures;

@@ -176,9 +176,16 @@ class StallFinder {
             .io = std::max(whole.io, lately.value_or(whole).io)};
   }
 
+  // A rank may have stopped one of its processes, and go on in another.
+  [[nodiscard]] bool works_lately(Rank rank) const {
+    const auto start = std::max(stall_.since, now_ - 4 * sample_interval(policy_));
+    const auto rates = model_.timelines.of(rank).rates_since(start).value_or(Rates{});
+    return rates.cpu > kComputingCores || rates.io > kWorkingBytes;
+  }
+
   [[nodiscard]] Activity activity_of(Rank rank, const Rates& rates) const {
     const auto& state = state_of(rank);
-    if (state.stopped) return Activity::stopped;
+    if (state.stopped && !works_lately(rank)) return Activity::stopped;
     if (rates.io > kWorkingBytes) return Activity::working;
     // A rank that waits for its GPU spins, so its CPU time is not progress.
     const bool computes =
@@ -282,6 +289,7 @@ std::optional<Stall> find_stall(const JobModel& model, std::optional<Rank> gave_
     add_state(stall, model, rank, timeline.latest().state);
   }
   auto found = StallFinder{model, std::move(stall), gave_up}.find();
+  if (found) found->limit += std::max(model.run.resends_until - found->since, 0ms);
   return found && gave_up && found->waiters.empty() ? std::nullopt : found;
 }
 

@@ -10,6 +10,8 @@
 namespace rankwatch {
 namespace {
 
+constexpr std::size_t kMostWarningsInStatus = 5;  // the latest; the report has all
+
 // The first row is the heading. Columns without a value are left out.
 std::string table_of(const std::vector<Strings>& rows) {
   std::vector<std::size_t> widths(rows.front().size());
@@ -97,6 +99,10 @@ std::string text_status(const JobModel& model, const Verdict& verdict, const std
                    name_of(verdict.cause), verdict.summary);
   for (const auto& note : verdict.cause == Cause::none ? verdict.evidence : Strings{})
     text += strf("Note:    {}\n", note);
+  const auto& warnings = model.warnings;
+  for (auto index = warnings.size() - std::min(warnings.size(), kMostWarningsInStatus); index < warnings.size();
+       ++index)
+    text += strf("Warning: {}\n", warnings[index]);
   std::map<Rank, Strings> gpus_of_rank;
   std::vector<Strings> gpus{{"HOST", "GPU", "NAME", "RANKS", "BUSY", "MEMORY", "POWER", "TEMP", "PROBLEMS"}};
   for (Node node = 0; node < std::ssize(model.manifest.nodes); ++node) {

@@ -213,6 +213,8 @@ struct LostNode {
   std::string why;  // empty if it only fell silent
 };
 
+struct LauncherCutOff {};
+
 // ---- The scheduler and the user
 
 struct Eviction {
@@ -234,6 +236,6 @@ using Details =
                  details::SilentNodes, details::SlowRank, details::SlowLink, details::Decay, details::Benchmark,
                  details::GpuXid, details::FailedGpu, details::HungDriver, details::ListedProblems,
                  details::MemoryHolders, details::Port, details::BrokenLink, details::LostNode, details::Eviction,
-                 details::StopRequest>;
+                 details::StopRequest, details::LauncherCutOff>;
 
 }  // namespace rankwatch

@@ -16,7 +16,8 @@ RestartPlan plan_restart(const JobModel& model, const Verdict& verdict, bool has
   if (!model.run.start_failures.empty() && (plan.at_fault.empty() || !has_spares))
     return {.refusal = "it would fail to start in the same way"};
   // A hang and a silent node are found late; a death is heard of at once.
-  const bool stood_still = cause == StopCause::hang || verdict.cause == Cause::node_lost;
+  const bool stood_still =
+      cause == StopCause::hang || verdict.cause == Cause::node_lost || !model.run.lost_nodes.empty();
   PastAttempt attempt{.cause = std::string{name_of(verdict.cause)},
                       .summary = verdict.summary,
                       .ranks = {verdict.ranks.begin(), verdict.ranks.end()},

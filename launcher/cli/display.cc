@@ -1,5 +1,6 @@
 #include "launcher/cli/display.h"
 
+#include <fcntl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -14,19 +15,55 @@
 namespace rankwatch {
 namespace {
 
+constexpr int kBlockedSeconds = 3;
+
 int signal_socket = -1;
+int null_device = -1;
+volatile std::sig_atomic_t is_stopping = 0;
+volatile std::sig_atomic_t fd_being_written = -1;
+volatile std::sig_atomic_t has_written_lately = 0;
+
+// Once the job is being stopped, a reader that takes nothing must not keep this command alive. The blocked write is
+// restarted, and then goes to /dev/null.
+void give_up_blocked_write(int /*signal*/) {
+  const int saved = errno;
+  if (has_written_lately == 0 && fd_being_written >= 0) ::dup2(null_device, fd_being_written);
+  has_written_lately = 0;
+  ::alarm(kBlockedSeconds);
+  errno = saved;
+}
+
+bool write_watched(int fd, std::string_view text) {
+  constexpr std::size_t kPiece = 64 << 10;
+  bool is_written = true;
+  for (; is_written && !text.empty(); text.remove_prefix(std::min(text.size(), kPiece))) {
+    has_written_lately = 1;
+    fd_being_written = fd;
+    is_written = write_all(fd, text.substr(0, kPiece));
+    fd_being_written = -1;
+  }
+  return is_written;
+}
 
 // From the handler itself, so that a signal gets through while this process waits for a slow terminal.
 void pass_on(int signal) {
   const int saved = errno;
   const auto byte = static_cast<char>(signal);
-  if (::send(signal_socket, &byte, 1, MSG_NOSIGNAL | MSG_DONTWAIT) < 0 && signal != SIGUSR1 && signal != SIGUSR2)
-    ::_exit(kExitSignalBase + signal);
+  const bool stops_job = signal != SIGUSR1 && signal != SIGUSR2;
+  if (::send(signal_socket, &byte, 1, MSG_NOSIGNAL | MSG_DONTWAIT) < 0 && stops_job) ::_exit(kExitSignalBase + signal);
+  if (stops_job && is_stopping == 0) {
+    is_stopping = 1;
+    has_written_lately = 0;
+    ::alarm(kBlockedSeconds);
+  }
   errno = saved;
 }
 
 void pass_signals_to(int socket) {
   signal_socket = socket;
+  static const auto null = open_file("/dev/null", O_WRONLY);
+  null_device = null.get();
+  std::signal(SIGALRM, give_up_blocked_write);
   for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2}) {
     struct sigaction action {};
     ::sigaction(signal, nullptr, &action);
@@ -68,7 +105,7 @@ void Display::show(const FeedItem& item) {
     (is_output ? output_ : errors_).add(text_, item.number, hosts_.at(item.node), item.bytes, monotonic_now());
   }
   // A reader that has gone, as `head` does, is no reason to end a job.
-  if (!text_.empty() && !write_all(is_output ? output_fd_ : STDERR_FILENO, text_) && is_output &&
+  if (!text_.empty() && !write_watched(is_output ? output_fd_ : STDERR_FILENO, text_) && is_output &&
       !std::exchange(output_failed_, true))
     print_message("cannot write to standard output: " + errno_text() +
                   "; the job goes on, and `rankwatch logs` has its output");

@@ -9,14 +9,13 @@
 #include "common/records/run_directory.h"
 #include "common/records/stored_log.h"
 #include "diagnostics/reports/json_report.h"
-#include "diagnostics/reports/run_state.h"
-#include "diagnostics/reports/status_report.h"
 #include "diagnostics/reports/text_report.h"
-#include "diagnostics/verdict/diagnose.h"
+#include "launcher/cli/clear_up.h"
 #include "launcher/cli/latest_run.h"
 #include "launcher/cli/printing.h"
 #include "launcher/cli/tagged_lines.h"
 #include "launcher/coordinator/control.h"
+#include "launcher/coordinator/status_request.h"
 #include "launcher/postmortem/postmortem_commands.h"
 #include "launcher/postmortem/run_bundle.h"
 
@@ -25,6 +24,7 @@ namespace {
 
 constexpr Millis kTimeout = 40s;
 constexpr Millis kFollowInterval = 100ms;
+constexpr auto kBehindText = "the disk is full or does not answer, so the run directory lacks the latest evidence";
 
 class RunView {
  public:
@@ -40,15 +40,19 @@ class RunView {
   }
 
   void status() const {
+    const StatusRequest request{std::string{name_of(arguments_.format)}, directory_};
     while (true) {
-      const bool is_live = sync();
-      const auto model = read();
-      const auto state = run_state(model, is_live);
+      auto text = ask_for_status(request, kTimeout);
+      const bool is_live = text || sync();
+      bool is_interrupted = false;
+      if (!text) {
+        const auto model = read();
+        text = status_of(model, request, is_live);
+        is_interrupted = !is_live && !model.run.ended;
+      }
       if (arguments_.watch && ::isatty(STDOUT_FILENO) != 0) print_result("\x1b[H\x1b[2J");
-      print_result(arguments_.format == Format::prometheus
-                       ? prometheus_status(model, diagnose(model), state)
-                       : (is_json() ? json_status : text_status)(model, diagnose(model), directory_, state));
-      if (state == "interrupted") print_message(out_of_reach().what());
+      print_result(*text);
+      if (is_interrupted) print_message(out_of_reach().what());
       if (!arguments_.watch || !is_live) return;
       std::this_thread::sleep_for(2s);
     }
@@ -56,14 +60,19 @@ class RunView {
 
   void stop() const {
     if (!ask_coordinator(directory_, arguments_.now ? "kill" : "stop", manifest_.policy.grace + kTimeout)) {
-      if (!read().run.ended) throw out_of_reach();
-      print_message("the run had already ended");
+      if (read().run.ended) {
+        print_message("the run had already ended");
+      } else if (!clear_up_after(directory_, arguments_.now ? 0ms : manifest_.policy.grace)) {
+        throw out_of_reach();
+      }
     }
     status();
   }
 
   void stacks() const {
-    const int number = parse_number<int>(ask_coordinator(directory_, "stacks", kTimeout).value_or("")).value_or(0);
+    const auto answer = ask_coordinator(directory_, "stacks", kTimeout).value_or("");
+    if (answer == kDiskIsBehind) throw Error{kBehindText, "`rankwatch status` does not need the disk"};
+    const int number = parse_number<int>(answer).value_or(0);
     auto model = read();
     if (number == 0) add_last_polls(model);
     const auto* snapshot = number != 0 ? model.snapshots.find(number) : model.snapshots.last();
@@ -106,9 +115,11 @@ class RunView {
   }
 
   // Whether the run is live.
-  bool sync() const {
-    return ask_coordinator(directory_, "sync", kTimeout).has_value();
-  }  // NOLINT(modernize-use-nodiscard)
+  bool sync() const {  // NOLINT(modernize-use-nodiscard)
+    const auto answer = ask_coordinator(directory_, "sync", kTimeout);
+    if (answer == kDiskIsBehind && !std::exchange(has_warned_, true)) print_message(strf("warning: {}", kBehindText));
+    return answer.has_value();
+  }
 
   [[nodiscard]] JobModel read() const {
     JobModel model{read_manifest(directory_)};  // a restart changes it
@@ -178,6 +189,7 @@ class RunView {
   Manifest manifest_;
   std::map<std::pair<Rank, Stream>, std::uint64_t> offsets_;
   std::map<Stream, TaggedLines> lines_;
+  mutable bool has_warned_ = false;
 };
 
 }  // namespace

@@ -1,7 +1,6 @@
 #include "launcher/cli/run_command.h"
 
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -10,10 +9,12 @@
 #include <thread>
 
 #include "common/base/framing.h"
+#include "common/base/own_limits.h"
 #include "common/base/sockets.h"
 #include "common/records/run_writer.h"
 #include "diagnostics/reports/json_report.h"
 #include "launcher/cli/check_command.h"
+#include "launcher/cli/clear_up.h"
 #include "launcher/cli/display.h"
 #include "launcher/cli/follower.h"
 #include "launcher/cli/latest_run.h"
@@ -27,6 +28,8 @@
 namespace rankwatch {
 namespace {
 
+constexpr Millis kGraceAfterDeath = 500ms;
+
 [[noreturn]] void become_coordinator(const Job& job, UniqueFd feed, UniqueFd input) {
   ::setsid();
   ::prctl(PR_SET_NAME, "rankwatch-coord");
@@ -38,11 +41,6 @@ namespace {
   for (const auto& follower : job.followers) kept.insert(follower.connection->fd());
   for (const auto& name : list_directory("/proc/self/fd")) {
     if (const int fd = parse_number<int>(name).value_or(0); fd > STDERR_FILENO && !kept.contains(fd)) ::close(fd);
-  }
-  // Each node takes about ten descriptors. Local ranks would inherit a raised limit, so it is raised only for need.
-  if (rlimit files{}; ::getrlimit(RLIMIT_NOFILE, &files) == 0 && files.rlim_cur < 16 * job.targets.size() + 512) {
-    files.rlim_cur = files.rlim_max;
-    ::setrlimit(RLIMIT_NOFILE, &files);
   }
   const auto last_resort = duplicate(feed.get());
   try {
@@ -75,11 +73,12 @@ int run_command(const RunArguments& arguments) {
   for (const auto& note : arguments.notes) print_message("note: " + note);
   auto job = plan_job(arguments);
   if (arguments.dry_run) {
-    print_result(arguments.format == Format::json ? json_plan(job.manifest) : text_plan(job));
+    print_result(arguments.format == Format::json ? json_plan(job.manifest) : printable(text_plan(job)));
     return 0;
   }
   const auto bundle = Bundle::installed();
   std::signal(SIGPIPE, SIG_IGN);
+  loosen_own_limits();  // each node takes about ten descriptors, and each rank two
   if (arguments.check) check_before_run(arguments);
   if (const auto& place = arguments.meeting) {
     if (arguments.detach || !arguments.spares.empty()) throw Error{"--detach and --spares need -H"};
@@ -91,7 +90,10 @@ int run_command(const RunArguments& arguments) {
   job.bundle = bundle;
   create_run_directory(job.run_directory, job.manifest);
   try {
-    if (!job.manifest.is_attached()) remember_latest_run(job.run_directory);
+    if (!job.manifest.is_attached()) {
+      note_access_to_nodes(job);
+      remember_latest_run(job.run_directory);
+    }
   } catch (const Error& error) {
     print_message(std::string{"warning: "} + error.what());
   }
@@ -118,8 +120,12 @@ int run_command(const RunArguments& arguments) {
   }
   int status = 0;
   ::waitpid(coordinator, &status, 0);
-  if (!last)
-    throw Error{"the coordinator " + ExitStatus::from_wait_status(status).describe(), "the nodes end their own ranks"};
+  if (!last) {
+    print_message("the coordinator " + ExitStatus::from_wait_status(status).describe());
+    // An agent whose stream goes through SSH cannot tell that from an outage, and would wait for --node-timeout.
+    static_cast<void>(clear_up_after(job.run_directory, std::min(job.manifest.policy.grace, kGraceAfterDeath)));
+    return job.manifest.is_attached() ? kExitNoResult : kExitOurFailure;
+  }
   if (!job.manifest.is_attached()) return last->number;
   if (last->number != 0) return kExitNoResult;
   look_command({.command = LookArguments::Command::report, .run = job.run_directory, .format = arguments.format});

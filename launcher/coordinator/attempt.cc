@@ -8,6 +8,7 @@
 #include "diagnostics/import/parsers/nvidia_smi.h"
 #include "diagnostics/verdict/diagnose.h"
 #include "launcher/coordinator/control.h"
+#include "launcher/coordinator/status_request.h"
 #include "launcher/coordinator/stopper.h"
 #include "launcher/launch/mpi_fences.h"
 #include "launcher/output/rank_streams.h"
@@ -22,6 +23,7 @@ constexpr Millis kDiskTimeout = 10s;
 constexpr Millis kWriteTimeout = 1s;  // before output is shown that is not yet stored
 constexpr Millis kShortGrace = 500ms;
 constexpr Millis kRepeatedSignal = 200ms;  // `timeout` and some shells deliver one signal twice
+constexpr std::size_t kMostOwnErrors = 8;  // that are told of
 constexpr std::size_t kMostBacklog = 64 << 20;
 
 // Hands each message, signal and request to the part that deals with it. How far the run has come is the model's
@@ -33,7 +35,8 @@ class LiveAttempt final : public Attempt {
         journal_{job_.run_directory, job_.manifest,
                  [this, post = loop_.poster(lifetime_)](const std::string& why) {
                    post([this, why] { record({}, Warning{why}); });
-                 }},
+                 },
+                 context_.prepare_directory},
         control_{loop_, job_.run_directory,
                  [this](const std::string& request, const ControlServer::Answer& answer) { serve(request, answer); }},
         fleet_{loop_,
@@ -67,7 +70,16 @@ class LiveAttempt final : public Attempt {
   }
 
   void lose(Node node, const std::string& why) override { fleet_.lose(node, why); }
-  void give_up() override { stopper_.stop({.cause = StopCause::our_failure}); }
+
+  bool survive(const std::string& error) override {
+    if (run().phase != RunPhase::running || !have_all_started()) {
+      stopper_.stop({.cause = StopCause::our_failure});
+      return false;
+    }
+    if (own_errors_.size() < kMostOwnErrors && own_errors_.insert(error).second)
+      record({}, Warning{"a task of the coordinator failed, which may cost evidence but not the job: " + error});
+    return true;
+  }
 
  private:
   [[nodiscard]] const JobModel& model() const { return journal_.model(); }
@@ -164,6 +176,10 @@ class LiveAttempt final : public Attempt {
     if (end.failed()) return fail();
     if (run().is_over()) return;
     if (end.after_our_signal) return record(node, NodeLost{"its agent has ended its ranks"});
+    stop_if_finished();
+  }
+
+  void stop_if_finished() {
     const auto serves = [&](Rank rank) { return model().layout.serves(rank); };
     if (have_all_started() && std::all_of(run().running.begin(), run().running.end(), serves))
       stopper_.stop({.cause = StopCause::finished});
@@ -181,6 +197,8 @@ class LiveAttempt final : public Attempt {
 
   void tick() {
     fleet_.pause_output(journal_.writer().backlog() > kMostBacklog && !run().stopping);
+    // An error of ours may have cut short the handling of the last rank's end.
+    if (!own_errors_.empty() && run().phase == RunPhase::running) stop_if_finished();
     if (!run().ended) streams_.tick();
     stop_if_failed();
   }
@@ -188,8 +206,9 @@ class LiveAttempt final : public Attempt {
   void serve(const std::string& request, const ControlServer::Answer& answer) {
     const auto answer_when_written = [this, answer](int number) {
       journal_.release();
-      static_cast<void>(journal_.writer().flush(1s));
-      answer(std::to_string(number));
+      after_writing_.then([this, answer, number] {
+        answer(after_writing_.is_stalled() ? std::string{kDiskIsBehind} : std::to_string(number));
+      });
     };
     if (request == "stop" || request == "kill") {
       on_end_.push_back(answer);
@@ -197,6 +216,9 @@ class LiveAttempt final : public Attempt {
       if (request == "kill") stopper_.hurry(0ms);
     } else if (request == "stacks" && run().launched && !run().stopping) {
       snapshots_.take(Occasion::user, "", answer_when_written);
+    } else if (const auto status = answer_status_request(model(), request)) {
+      journal_.release();
+      after_writing_.then([answer, status] { answer(*status); });
     } else {
       answer_when_written(0);
     }
@@ -236,6 +258,7 @@ class LiveAttempt final : public Attempt {
   std::optional<Watch> watch_;
   Subscription watching_;
   std::vector<ControlServer::Answer> on_end_;
+  std::set<std::string> own_errors_;
 };
 
 }  // namespace

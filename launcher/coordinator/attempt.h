@@ -16,7 +16,8 @@ struct Context {
   const Job& job;
   Clients& clients;
   Notifier& notifier;
-  int input = -1;  // for rank 0
+  int input = -1;              // for rank 0
+  Callback prepare_directory;  // see RunWriter
   Callback on_started;
   std::function<void(int exit_status, const RestartPlan&)> on_end;
 };
@@ -28,8 +29,8 @@ class Attempt {
   // 0: the command that started the job is gone.
   virtual void on_signal(int signal) = 0;
   virtual void lose(Node node, const std::string& why) = 0;
-  // After an error of our own.
-  virtual void give_up() = 0;
+  // After an error of our own. A job whose ranks run goes on, and the result is true. Any other is given up.
+  virtual bool survive(const std::string& error) = 0;
 };
 
 std::unique_ptr<Attempt> start_attempt_of(Context context);

@@ -17,6 +17,7 @@ namespace rankwatch {
 namespace {
 
 constexpr auto kSocketFile = "control.sock";
+constexpr std::size_t kLongestNumber = 8;
 
 // A socket's path may have about 100 bytes; the directory's may have more.
 std::string socket_in(const UniqueFd& directory) { return strf("/proc/self/fd/{}/{}", directory.get(), kSocketFile); }
@@ -54,11 +55,19 @@ void ControlServer::accept() {
     if (!bytes.empty() && !contains(bytes, "\n")) return;
     const auto whole = std::move(*client);
     clients_.erase(client);
-    // A client that has gone needs no answer.
-    on_request_(std::string{trim(whole.request)}, [socket = whole.socket](const std::string& answer) {
-      static_cast<void>(write_all(socket->get(), answer + "\n"));
-    });
+    on_request_(std::string{trim(whole.request)},
+                [this, socket = whole.socket](const std::string& answer) { send(std::exchange(*socket, {}), answer); });
   });
+}
+
+// A client that does not read must not hold up the coordinator. The connection closes with the writer.
+void ControlServer::send(const UniqueFd& socket, const std::string& answer) {
+  const auto drop_finished = [this] {
+    answers_.remove_if([](const StreamWriter& writer) { return !writer.backlogged(); });
+  };
+  answers_.emplace_back(loop_, socket.get(), [this, drop_finished] { dropping_ = loop_.after(0ms, drop_finished); })
+      .write(answer + "\n");
+  drop_finished();
 }
 
 std::optional<std::string> ask_coordinator(const std::string& directory, const std::string& request, Millis timeout) {
@@ -67,11 +76,17 @@ std::optional<std::string> ask_coordinator(const std::string& directory, const s
   if (!socket) socket = connect_unix(stand_in_for(folder));
   const auto line = request + "\n";
   if (!socket || ::send(socket.get(), line.data(), line.size(), MSG_NOSIGNAL) < 0) return std::nullopt;
-  if (!await_readable(socket.get(), timeout)) {
-    throw Error{strf("the run's coordinator did not answer in {}", format_duration(timeout)),
-                "it may be stopped, or its disk may hang"};
+  std::string answer;
+  for (bool has_more = true; has_more;) {
+    if (!await_readable(socket.get(), timeout)) {
+      throw Error{strf("the run's coordinator did not answer in {}", format_duration(timeout)),
+                  "it may be stopped, or its disk may hang"};
+    }
+    const auto bytes = read_some(socket.get());
+    answer += bytes.value_or("");
+    // The coordinator of the first release may hang up only much later. Its answer is one short line.
+    has_more = (!bytes || !bytes->empty()) && !(answer.size() < kLongestNumber && answer.ends_with('\n'));
   }
-  const auto answer = read_some(socket.get()).value_or("");
   return answer.empty() ? std::nullopt : std::optional{std::string{trim(answer)}};
 }
 

@@ -1,8 +1,9 @@
 // The private socket in a run directory, through which other commands reach a live run. Where the directory's file
 // system cannot hold a socket, an abstract one stands in.
 //
-// A client sends one word and a line end, and gets one line back: for "sync" once all evidence is on disk, for "stacks"
-// the number of a new snapshot, for "stop" and "kill" once the job has ended.
+// A client sends one line, and reads until the coordinator hangs up. The answer to "sync" comes once all evidence is on
+// disk, that to "stacks" is the number of a new snapshot, and that to "stop" and "kill" comes once the job has ended.
+// status_request.h has one more request.
 #pragma once
 
 #include <list>
@@ -11,6 +12,9 @@
 #include "common/base/stream.h"
 
 namespace rankwatch {
+
+// The answer to "sync" and "stacks" if the disk has not taken all evidence.
+constexpr std::string_view kDiskIsBehind = "behind";
 
 class ControlServer {
  public:
@@ -29,6 +33,7 @@ class ControlServer {
   };
 
   void accept();
+  void send(const UniqueFd& socket, const std::string& answer);
 
   EventLoop& loop_;
   OnRequest on_request_;
@@ -36,6 +41,8 @@ class ControlServer {
   UniqueFd listener_;
   Subscription accepting_;
   std::list<Client> clients_;
+  std::list<StreamWriter> answers_;  // that their clients have not read yet
+  Subscription dropping_;
 };
 
 // Nothing if no coordinator serves the directory. Throws Error if one does, and does not answer in time.

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <thread>
 
 #include "common/base/error.h"
 #include "common/base/strf.h"
@@ -24,20 +25,22 @@ class Coordinator {
   }
 
   [[noreturn]] void run() {
-    for (int errors = 0;; ++errors) {
+    for (int errors = 0;;) {
       try {
         loop_.run();
         ::_exit(0);  // connection threads may still be waiting for dead nodes
       } catch (const std::exception& error) {
+        // A descriptor whose callback throws before it reads stays readable, and would take a whole processor.
+        std::this_thread::sleep_for(10ms);
+        if (attempt_ && attempt_->survive(error.what())) continue;
         clients_.say(strf("internal error: {}", error.what()));
-        if (errors >= 3 || !attempt_) ::_exit(kExitOurFailure);
-        attempt_->give_up();
+        if (++errors > 3 || !attempt_) ::_exit(kExitOurFailure);
       }
     }
   }
 
  private:
-  void start_attempt() {
+  void start_attempt(const Callback& prepare_directory = {}) {
     Strings names;
     for (const auto& node : job_.manifest.nodes) names.push_back(node.name());
     clients_.send_to_all({.kind = FeedItem::Kind::hosts, .bytes = join(names, "\n")});
@@ -47,6 +50,7 @@ class Coordinator {
                                  .clients = clients_,
                                  .notifier = notifier_,
                                  .input = input_.get(),
+                                 .prepare_directory = prepare_directory,
                                  .on_started = [this] { on_started(); },
                                  .on_end =
                                      [this](int status, const RestartPlan& plan) {
@@ -94,9 +98,18 @@ class Coordinator {
     for (const Node node : plan.at_fault) {
       if (!job_.spares.empty()) replace(node);
     }
-    archive_attempt(job_.run_directory, manifest);
+    // On a full disk the job restarts all the same. The next attempt's writer tries again before it writes anything.
+    std::function<void()> archive = [directory = job_.run_directory, manifest] {
+      archive_attempt(directory, manifest);
+    };
+    try {
+      archive();
+      archive = nullptr;
+    } catch (const Error& error) {
+      clients_.say(strf("warning: {}; the job restarts, and its record waits for room", error.what()));
+    }
     attempt_.reset();
-    start_attempt();
+    start_attempt(archive);
   }
 
   void replace(Node node) {

@@ -62,6 +62,14 @@ Item parse_item(std::string_view written) {
 
 class Tally {
  public:
+  // Every item is read through this, so that no input expands without bound.
+  Item read(std::string_view pattern) {
+    auto item = parse_item(pattern);
+    names_read_ += item.names.size();
+    if (names_read_ > kMostMentions) throw Error{strf("hosts are named over {} times", kMostMentions)};
+    return item;
+  }
+
   void add(const Item& item, std::optional<int> slots = {}) {
     for (const auto& name : item.names) {
       const auto host = item.user.empty() ? name : item.user + "@" + name;
@@ -96,6 +104,7 @@ class Tally {
 
   std::vector<Mention> mentions_;
   std::map<std::string, std::size_t> places_;
+  std::size_t names_read_ = 0;
   bool bare_names_count_ = false;
 };
 
@@ -133,7 +142,7 @@ void add_line(Tally& tally, std::string_view line) {
   const auto words = words_of(line);
   if (words.empty()) return;
   std::vector<Item> items;
-  for (const auto& pattern : split_host_patterns(words.front())) items.push_back(parse_item(pattern));
+  for (const auto& pattern : split_host_patterns(words.front())) items.push_back(tally.read(pattern));
   if (items.empty()) throw Error{"a host name is missing"};
   const auto slots = slots_of(words);
   for (auto& item : items) {
@@ -147,7 +156,7 @@ void add_line(Tally& tally, std::string_view line) {
 
 std::vector<Host> parse_host_list(std::string_view list) {
   Tally tally;
-  for (const auto& pattern : split_host_patterns(list)) tally.add(parse_item(pattern));
+  for (const auto& pattern : split_host_patterns(list)) tally.add(tally.read(pattern));
   if (tally.hosts().empty()) throw Error{"the host list is empty"};
   return tally.hosts();
 }

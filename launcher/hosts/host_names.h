@@ -6,6 +6,8 @@
 namespace rankwatch {
 
 constexpr std::size_t kMostHosts = 100000;
+// A host may be named once for each of its ranks.
+constexpr std::size_t kMostMentions = 1 << 20;
 
 // At the commas outside brackets.
 Strings split_host_patterns(std::string_view list);

@@ -6,6 +6,7 @@
 #include "common/base/json.h"
 #include "common/base/strf.h"
 #include "launcher/hosts/host_list.h"
+#include "launcher/hosts/host_names.h"
 
 namespace rankwatch {
 namespace {
@@ -95,10 +96,13 @@ JobFile job_of(const Json& whole) {
   if (!whole.contains("roles") || !whole["roles"].is_array()) throw Error{"it needs a list of \"roles\""};
   std::vector<Entry> entries;
   std::set<std::string> names;
+  std::size_t mentions = 0;
   for (const auto& role : whole["roles"]) {
     try {
       auto entry = entry_of(role, variables_of(whole, {}), job.dialect);
       if (!names.insert(entry.spec.role.name).second) throw Error{"an earlier role has that name"};
+      mentions += entry.hosts.size();
+      if (mentions > kMostMentions) throw Error{strf("the roles name hosts over {} times", kMostMentions)};
       entries.push_back(std::move(entry));
     } catch (const Error& error) {
       throw Error{strf("role {}: {}", entries.size() + 1, error.what())};

@@ -1,6 +1,7 @@
 // Which ranks run what, and where.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -31,6 +32,7 @@ struct Layout {
   std::vector<Host> nodes;  // in the order of their first ranks
   std::vector<RoleSpec> roles;
   std::vector<Block> blocks;
+  std::map<std::string, Node> node_of_host;  // kept by `add`
 
   // Adds ranks after all that there are.
   void add(const Host& host, int role, std::optional<int> count, Environment variables = {});

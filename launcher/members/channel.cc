@@ -6,6 +6,7 @@
 #include "common/base/sockets.h"
 #include "common/base/strf.h"
 #include "common/wire/bundle.h"
+#include "launcher/launch/job.h"
 #include "launcher/members/daemon/daemon.h"
 #include "launcher/members/ssh/ssh_client.h"
 #include "launcher/members/ssh/system_ssh.h"
@@ -19,6 +20,16 @@ constexpr std::size_t kMostKeptText = 16384;
 constexpr Millis kLastWordsTimeout = 100ms;
 
 }  // namespace
+
+Starter starter_for(EventLoop& loop, Children& children, const Job& job) {
+  return {.loop = loop,
+          .children = children,
+          .bundle = job.bundle,
+          .ssh_options = job.ssh_options,
+          .router_socket = strf("@rankwatch-{}-router", job.attempt_id()),
+          .daemon_port = job.via == Via::daemon ? job.daemon_port : 0,
+          .identity = job.identity};
+}
 
 Channel::Channel(Starter& starter, Host host, std::optional<SshTarget> target, Bootstrap bootstrap, OnEnd on_end)
     : starter_{starter},

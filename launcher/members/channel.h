@@ -26,6 +26,9 @@ struct Starter {
   int proxy_handshakes = 0;
 };
 
+struct Job;
+Starter starter_for(EventLoop& loop, Children& children, const Job& job);
+
 class Channel {
  public:
   struct Ending {

@@ -27,13 +27,7 @@ Fleet::Fleet(EventLoop& loop, Children& children, const Job& job, OnReply on_rep
       on_reply_{std::move(on_reply)},
       summon_{std::move(summon)},
       when_stored_{std::move(when_stored)},
-      starter_{.loop = loop,
-               .children = children,
-               .bundle = job.bundle,
-               .ssh_options = job.ssh_options,
-               .router_socket = strf("@rankwatch-{}-router", job.attempt_id()),
-               .daemon_port = job.via == Via::daemon ? job.daemon_port : 0,
-               .identity = job.identity},
+      starter_{starter_for(loop, children, job)},
       router_{loop, keys_, agent_keys_.public_key,
               [this](const std::string& peer, std::string_view packet) { on_packet(peer, packet); }},
       timeout_{job.manifest.policy.node_timeout},
@@ -123,8 +117,14 @@ void Fleet::on_packet(const std::string& peer, std::string_view packet) {
   if (!message) return;
   auto reply = decode_reply(*message);
   if (std::holds_alternative<Done>(reply)) member.stage = Stage::done;
-  on_reply_(node, std::move(reply));
-  when_stored_([&link = member.link, size = message->size()] { link.acknowledge(size); });
+  const auto acknowledge = [&link = member.link, size = message->size()] { link.acknowledge(size); };
+  try {
+    on_reply_(node, std::move(reply));
+  } catch (const std::exception&) {
+    when_stored_(acknowledge);  // or the agent would keep its last message for ever
+    throw;
+  }
+  when_stored_(acknowledge);
 }
 
 void Fleet::give_up(Node node, Event why) {

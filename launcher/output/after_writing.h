@@ -16,6 +16,8 @@ class AfterWriting {
   // Callbacks run in order, once what the writer has been given by now is written.
   void then(Callback callback);
   void run_all();
+  // Whether the disk has taken nothing for the time-out, and is no longer waited for.
+  [[nodiscard]] bool is_stalled() const { return is_stalled_; }
 
  private:
   void ask();

@@ -21,8 +21,11 @@ class ArchiveReader {
   [[nodiscard]] std::int64_t consumed() const;
 
  private:
+  void open(bool may_be_tar);
   [[noreturn]] void fail() const;
 
+  int fd_;
+  std::int64_t start_;  // negative for a pipe
   std::shared_ptr<void> handle_;
   std::string name_;
   std::string buffer_;

@@ -17,6 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t kMostFiles = 200000;
+constexpr std::string_view kTwoNulls{"\0\0", 2};  // UTF-16 text may start with one
 
 Strings files_under(const Strings& paths) {
   Strings files;
@@ -83,7 +84,16 @@ std::string import_member(ArchiveReader& archive, const std::string& name, LogIm
   std::string why = "empty";
   importer.begin_file(name);
   try {
+    bool is_at_start = true;
+    bool has_skipped = false;
     for (std::string_view bytes; !(bytes = archive.read()).empty(); progress.show(archive.consumed())) {
+      // A log that was truncated while its writer had it open has null bytes in place of its old text.
+      if (is_at_start && (bytes.starts_with(kTwoNulls) || has_skipped)) {
+        bytes.remove_prefix(std::min(bytes.size(), bytes.find_first_not_of('\0')));
+        has_skipped = true;
+        if (bytes.empty()) continue;
+      }
+      is_at_start = false;
       if (!importer.add(bytes)) {
         why = "binary, not a log";
         break;

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <pwd.h>
 #include <sys/stat.h>
+#include <zlib.h>
 
 #include <algorithm>
 #include <filesystem>
@@ -89,14 +90,27 @@ void pack(const std::string& directory, int output, const std::string& file) {
   check(archive_write_close(packer.get()) == ARCHIVE_OK);
 }
 
+// libarchive does not verify gzip's checksum.
+void verify_checksum(const std::string& path) {
+  const std::unique_ptr<gzFile_s, int (*)(gzFile)> file{gzopen(path.c_str(), "rbe"), gzclose};
+  if (!file) throw os_error("cannot read " + path);
+  std::string buffer(1 << 16, '\0');
+  while (gzread(file.get(), buffer.data(), buffer.size()) > 0) {
+  }
+  int code = Z_OK;
+  gzerror(file.get(), &code);
+  if (code != Z_OK) throw Error{path + " is damaged: its checksum does not match", "copy it again, or make it anew"};
+}
+
 }  // namespace
 
 std::shared_ptr<const std::string> redacted_run(const std::string& directory) {
   const auto manifest = read_manifest(directory);
   auto everyone = manifest;
   for (std::size_t attempt = 1; attempt <= manifest.attempts.size(); ++attempt) {
-    for (const auto& node : read_manifest(strf("{}/attempts/{}", directory, attempt)).nodes)
-      everyone.nodes.push_back(node);
+    const auto folder = strf("{}/attempts/{}", directory, attempt);
+    if (!file_exists(folder + "/" + kManifestFile)) continue;  // the disk was full
+    for (const auto& node : read_manifest(folder).nodes) everyone.nodes.push_back(node);
   }
   Redactor redactor{everyone, owner_of(directory)};
   auto folder = temporary_folder();
@@ -142,6 +156,7 @@ std::shared_ptr<const std::string> open_run(const std::string& path) {
     }
   }
   if (!file_exists(*folder + "/" + kManifestFile)) throw Error{not_a_bundle};
+  verify_checksum(path);
   return folder;
 }
 

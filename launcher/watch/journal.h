@@ -13,8 +13,9 @@ namespace rankwatch {
 
 class Journal {
  public:
-  Journal(const std::string& directory, const Manifest& manifest, std::function<void(std::string)> on_failure)
-      : writer_{directory, manifest.policy, std::move(on_failure)}, model_{manifest} {}
+  Journal(const std::string& directory, const Manifest& manifest, std::function<void(std::string)> on_failure,
+          std::function<void()> prepare = {})
+      : writer_{directory, manifest.policy, std::move(on_failure), std::move(prepare)}, model_{manifest} {}
 
   void record(std::optional<Node> node, Event event) {
     record({.time = now(), .node = node, .event = std::move(event)});

@@ -77,6 +77,10 @@ void Watch::judge() {
     noticed_decay_ = true;
     handlers_.on_notice(decay->summary);
   }
+  if (const auto* unread = verdict.finding_of("unread-stacks"); unread != nullptr && !noticed_unread_stacks_) {
+    noticed_unread_stacks_ = true;
+    handlers_.on_notice("warning: a hang could go unseen, since " + unread->summary);
+  }
   announce(verdict);
 }
 

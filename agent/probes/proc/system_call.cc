@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/sysmacros.h>
 
 #include <algorithm>
 #include <array>
@@ -233,7 +234,12 @@ class CallReader {
       const auto words = split(line, " ");
       if (words.size() < 6 || words[1] == "->" || !words[5].ends_with(strf(":{}", status->st_ino))) continue;
       const Pid pid = parse_number<int>(words[4]).value_or(0);
-      if (pid <= 0) continue;
+      // Some file systems show another device here than to stat(2), so a holder of the same path counts too.
+      const auto files = open_files_of(pid);
+      const bool is_same_file =
+          words[5].starts_with(strf("{:02x}:{:02x}:", major(status->st_dev), minor(status->st_dev))) ||
+          std::any_of(files.begin(), files.end(), [&](const OpenFile& file) { return file.target == call_.path; });
+      if (pid <= 0 || !is_same_file) continue;
       call_.holder = {.pid = pid, .command = shortened(command_of(pid), 120), .rank = sharing_.rank_of(pid)};
       add_processes({pid});
       return;

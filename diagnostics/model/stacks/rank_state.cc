@@ -63,6 +63,7 @@ RankState state_of_rank(const RankStacks& rank) {
   const auto chain = chain_to_blocking_thread(threads);
   if (chain.empty()) {
     state.unreadable = true;
+    state.why_unreadable = rank.unreadable;
     return state;
   }
   const auto& blocking = chain.back();
@@ -70,6 +71,7 @@ RankState state_of_rank(const RankStacks& rank) {
       std::any_of(chain.begin(), chain.end(), [](const ThreadView& view) { return view.thread->state == "T"; });
   // A thread that is stuck in the kernel shows no stack, but its state says enough.
   state.unreadable = blocking.frames.empty() && !state.stopped && blocking.thread->state != "D";
+  if (state.unreadable) state.why_unreadable = blocking.process->unreadable;
   state.sleep = blocking.thread->call;
   state.wakes = blocking.thread->wakes;
   for (auto view = chain.rbegin(); view != chain.rend(); ++view) {

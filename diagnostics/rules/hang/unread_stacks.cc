@@ -1,8 +1,27 @@
 // The stacks of some ranks could not be read, so a hang may go unseen, or be blamed on the wrong rank.
+#include <algorithm>
+
 #include "diagnostics/model/groups.h"
 #include "diagnostics/rules/rules.h"
 
 namespace rankwatch {
+namespace {
+
+// The running ranks that the last two polls of this stillness have both failed to read.
+RankGroups unread_in_polls(const JobModel& model) {
+  RankGroups by_reason;
+  for (const Rank rank : model.run.running) {
+    const auto& spans = model.timelines.of(rank).spans;
+    const auto has_failed = [&](const Span& span) {
+      return span.until > model.timelines.last_traffic() && !span.state->why_unreadable.empty();
+    };
+    if (spans.size() >= 2 && std::all_of(spans.end() - 2, spans.end(), has_failed))
+      by_reason[spans.back().state->why_unreadable].insert(rank);
+  }
+  return by_reason;
+}
+
+}  // namespace
 
 Findings rules::unread_stacks(const Situation& situation) {
   const auto& model = situation.model;
@@ -14,8 +33,10 @@ Findings rules::unread_stacks(const Situation& situation) {
       const auto& reason = stacks.processes.empty() ? stacks.unreadable : stacks.processes.front().unreadable;
       if (!reason.empty()) by_reason[reason].insert(rank);
     }
-  } else if (situation.stall && !situation.stall->unread.empty()) {
-    by_reason[""] = situation.stall->unread;
+  } else {
+    by_reason = unread_in_polls(model);
+    if (by_reason.empty() && situation.stall && !situation.stall->unread.empty())
+      by_reason[""] = situation.stall->unread;
   }
   Findings findings;
   const auto citation = snapshot != nullptr ? cite(*snapshot) : Citation{StackPoll::kType, model.run.now};

@@ -2,6 +2,20 @@
 #include "diagnostics/rules/rules.h"
 
 namespace rankwatch {
+namespace {
+
+constexpr Millis kSameMoment = 3s;
+
+// The node and the others that are silent since the same moment. They are lost a moment later, when the job has ended.
+std::set<Node> silent_with(const RunCourse& run, Node node) {
+  std::set<Node> nodes{node};
+  for (const Node other : run.silent.contains(node) ? run.silent : std::set<Node>{}) {
+    if (std::chrono::abs(run.last_heard.at(other) - run.last_heard.at(node)) <= kSameMoment) nodes.insert(other);
+  }
+  return nodes;
+}
+
+}  // namespace
 
 Findings rules::node_lost(const Situation& situation) {
   const auto& run = situation.model.run;
@@ -10,7 +24,7 @@ Findings rules::node_lost(const Situation& situation) {
                   .weight = kWeightOfSystem,
                   .details = details::LostNode{}};
   for (const auto& lost : run.lost_nodes) {
-    finding.nodes.insert(lost.node);
+    finding.nodes.merge(silent_with(run, lost.node));
     add_citation(finding, cite(lost));
   }
   if (!run.lost_nodes.empty()) {
@@ -22,6 +36,14 @@ Findings rules::node_lost(const Situation& situation) {
     for (const Node node : finding.nodes) add_citation(finding, {NodeSilent::kType, run.now, node});
   }
   if (finding.nodes.empty()) return {};
+  // If no node at all is heard, the fault is more likely on the launcher's side.
+  if (finding.nodes.size() > 1 && finding.nodes == run.silent &&
+      finding.nodes.size() == situation.model.manifest.nodes.size()) {
+    finding.cause = Cause::network;
+    finding.confidence = Confidence::likely;
+    finding.nodes.clear();
+    finding.details = details::LauncherCutOff{};
+  }
   for (const Node node : finding.nodes) finding.ranks.merge(situation.model.layout.ranks_on(node));
   return {finding};
 }

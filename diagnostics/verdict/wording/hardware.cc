@@ -122,6 +122,16 @@ Wording word(const Subject& subject, const details::LostNode& values) {
           .advice = advice("check-node")};
 }
 
+Wording word(const Subject& subject, const details::LauncherCutOff& /*values*/) {
+  const auto& manifest = subject.model().manifest;
+  return {.summary =
+              strf("all {} nodes fell silent at the same moment, so the launcher's machine, {}, was probably cut off",
+                   manifest.nodes.size(), printable(manifest.launcher_host)),
+          .evidence = {strf("no node was heard for {}, after which each ends its own ranks",
+                            format_duration(manifest.policy.node_timeout))},
+          .advice = advice("check-launchers-network")};
+}
+
 Wording word(const Subject& subject, const details::SilentNodes& /*values*/) {
   const auto& nodes = subject.model().run.silent;
   return {.summary = name_hosts(subject.layout(), nodes) + (nodes.size() == 1 ? " does not answer" : " do not answer")};

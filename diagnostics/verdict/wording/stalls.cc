@@ -33,6 +33,7 @@ std::string name_calls(const Situation& situation) {
 std::string describe_state(const Stall& stall, Rank rank, const Frames& frames) {
   const auto& state = stall.state_of(rank);
   std::string text{state.stopped ? "stopped by a signal" : name_of(stall.activity)};
+  if (state.stopped && stall.activity == Activity::computing) text = "computing beside a stopped process";
   if (stall.activity == Activity::working)
     text = strf("moving {:.0f} KiB/s{}", stall.rates.io / 1024,
                 state.written_file.empty() ? "" : strf(" ({})", printable(state.written_file)));

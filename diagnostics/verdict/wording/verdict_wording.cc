@@ -63,6 +63,11 @@ std::string line_about(const RankedFinding& other, const Wording& wording, const
   return is_second_view ? wording.summary : "";
 }
 
+bool hides_trouble(const RankedFinding& finding) {
+  return std::holds_alternative<details::UnreadStacks>(finding.details) ||
+         std::holds_alternative<details::SilentNodes>(finding.details);
+}
+
 }  // namespace
 
 Verdict word_verdict(const Situation& situation, const std::vector<RankedFinding>& findings) {
@@ -78,6 +83,7 @@ Verdict word_verdict(const Situation& situation, const std::vector<RankedFinding
   if (const auto* error = std::get_if<details::Error>(&first.details))
     verdict.error_type = error->error->event->error_type;
 
+  bool is_said_to_be_well = std::holds_alternative<details::NoFailure>(first.details);
   RankSet followers;
   std::size_t other_lines = 0;
   for (const auto& finding : findings) {
@@ -98,6 +104,14 @@ Verdict word_verdict(const Situation& situation, const std::vector<RankedFinding
       continue;
     }
     borrow_from(verdict, model, finding);
+    // That nothing was found says little about ranks that cannot be seen.
+    if (hides_trouble(finding) && is_said_to_be_well && !model.run.is_over()) {
+      verdict.summary = "a hang could go unseen, since " + wording.summary;
+      verdict.findings.front().summary = verdict.summary;
+      verdict.confidence = Confidence::possible;
+      is_said_to_be_well = false;
+      continue;
+    }
     if (wording.improves_advice) verdict.advice = wording.advice;
     if (const auto line = line_about(finding, wording, first); !line.empty() && ++other_lines <= kMostOtherFindings)
       verdict.evidence.push_back(line);

@@ -82,6 +82,7 @@ Wording word(const Subject& subject, const details::MemoryHolders& values);
 Wording word(const Subject& subject, const details::Port& values);
 Wording word(const Subject& subject, const details::BrokenLink& values);
 Wording word(const Subject& subject, const details::LostNode& values);
+Wording word(const Subject& subject, const details::LauncherCutOff& values);
 Wording word(const Subject& subject, const details::Eviction& values);
 Wording word(const Subject& subject, const details::StopRequest& values);
 

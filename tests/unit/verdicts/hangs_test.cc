@@ -64,6 +64,10 @@ TEST_CASE("a rank that computes is hung only at the busy time-out, and a stopped
   scene.work(1);
   scene.actors[1].thread.state = "T";
   scene.stand_still(2);
+  CHECK(scene.outcome() == "none");  // another of its processes still computes
+  scene.work(1);
+  scene.actors[1].cpu = 0;
+  scene.stand_still(2);
   CHECK(scene.outcome() == "hang 1 evaluate");
 }
 

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstdint>
+#include <tuple>
 #include <vector>
 
 namespace rankwatch {
@@ -26,5 +27,21 @@ inline std::vector<std::uint64_t> in_dwarf_order(const user_regs_struct& r) {
 inline std::uint64_t system_call_number(const user_regs_struct& r) { return r.orig_rax; }
 inline long system_call_result(const user_regs_struct& r) { return static_cast<long>(r.rax); }
 inline void set_system_call_result(user_regs_struct& r, long result) { r.rax = result; }
+
+// A 32-bit program numbers its system calls differently.
+inline bool is_64_bit(const user_regs_struct& r) { return r.cs == 0x33; }
+
+using SystemCallArguments = std::array<std::uint64_t, 6>;
+inline SystemCallArguments system_call_arguments(const user_regs_struct& r) {
+  return {r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9};
+}
+
+// The registers with which a thread that has just left a system call goes back to its `syscall` instruction.
+inline user_regs_struct before_system_call(user_regs_struct r, std::uint64_t number, const SystemCallArguments& words) {
+  r.rip -= 2;
+  r.rax = number;
+  std::tie(r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9) = std::tuple_cat(words);
+  return r;
+}
 
 }  // namespace rankwatch
