@@ -5,6 +5,7 @@
 #include "launcher/cli/check_command.h"
 #include "launcher/cli/look_commands.h"
 #include "launcher/cli/printing.h"
+#include "launcher/cli/resume_command.h"
 #include "launcher/cli/run_command.h"
 #include "launcher/cli/shape_commands.h"
 #include "launcher/members/daemon/daemon.h"
@@ -30,7 +31,12 @@ int main(int argc, char** argv) {
       if (run->verb == Verb::keygen || run->verb == Verb::daemon) return 0;
       return run->verb == Verb::shape_sweep ? sweep_command(*run) : shape_command(*run);
     }
-    look_command(std::get<LookArguments>(arguments));
+    const auto& look = std::get<LookArguments>(arguments);
+    if (look.command == LookArguments::Command::resume) {
+      failure = kExitOurFailure;
+      return resume_command(look);
+    }
+    look_command(look);
     return 0;
   } catch (const Error& error) {
     print_error(error);

@@ -9,12 +9,15 @@
 #include "agent/core/shaping.h"
 #include "agent/core/teardown.h"
 #include "agent/observe/counter_taker.h"
-#include "agent/observe/observer.h"
+#include "agent/observe/unasked_stacks.h"
 #include "agent/probes/thread_pause.h"
 #include "common/base/error.h"
 
 namespace rankwatch {
 namespace {
+
+constexpr Millis kEndlessLease = Millis::max();
+constexpr Millis kLongestWaitWithEndings = 7 * 24h;
 
 // Stop leads from the first two stages to `stopping`, and Leave or the loss of the coordinator to `leaving`.
 enum class Stage {
@@ -42,7 +45,9 @@ class Agent {
                 bootstrap,
                 {.on_order = [this](const Order& order) { dispatch(order); },
                  .on_credit = [this] { outbox_.flush(); },
-                 .on_abandoned = [this](bool dead) { on_abandoned(dead); }}} {
+                 .on_abandoned = [this](bool dead) { on_abandoned(dead); },
+                 .on_unheard = [this] { on_unheard(); },
+                 .on_takeover = [this] { on_takeover(); }}} {
     evidence_.send(Hello{});
   }
 
@@ -103,7 +108,10 @@ class Agent {
   void obey(const Input& order) {
     ranks_.feed(order.bytes, [this] { evidence_.send(InputTaken{}); });
   }
-  void obey(const Gathered& order) { mpi_.on(order); }
+  void obey(const Gathered& order) {
+    evidence_.note_answer(order);
+    mpi_.on(order);
+  }
   void obey(const FindRoutes& order) { connect_probes_.find_routes(order); }
   void obey(const PassSignal& order) { ranks_.pass_signal(order.signal); }
   void obey(const AskRas& order) { observer_.ask_ras(order); }
@@ -124,6 +132,8 @@ class Agent {
   void obey(const Start& order) {
     if (is_ending()) return;
     master_port_ = order.master_port;
+    as_peer_ = order.as_peer;
+    if (bootstrap_.outlives) uplink_.outlive_coordinator(bootstrap_.keeps_running ? kEndlessLease : bootstrap_.lease);
     setup_.release_master_port();
     counters_.start(order.sample_interval);
     observer_.watch_health(std::clamp<Millis>(5 * order.sample_interval, 1s, 5s));
@@ -160,6 +170,7 @@ class Agent {
       teardown_.shorten_grace(grace);
       return;
     }
+    if (bootstrap_.keeps_running && stage_ == Stage::running) uplink_.outlive_coordinator(bootstrap_.lease);
     stage_ = next;
     counters_.stop();
     observer_.stop();
@@ -207,6 +218,19 @@ class Agent {
     leave(is_dead ? short_grace() : bootstrap_.grace);
   }
 
+  void on_unheard() {
+    if (stage_ != Stage::running) return;
+    unasked_stacks_.check();
+    if (bootstrap_.keeps_running && ranks_.have_all_ended() && !std::exchange(waits_with_endings_, true))
+      uplink_.outlive_coordinator(uplink_.silence() + kLongestWaitWithEndings);
+  }
+
+  // A new sampler tells of every connection, and the new coordinator may know none.
+  void on_takeover() {
+    counters_.forget_connections();
+    evidence_.greet_new_coordinator({.now = monotonic_now(), .ready = setup_.ready(), .as_peer = as_peer_});
+  }
+
   void leave(Millis grace) {
     if (stage_ == Stage::stopped) loop_.stop();
     stop(grace, 0ms, Stage::leaving);
@@ -217,6 +241,8 @@ class Agent {
   std::string bundle_;
   Stage stage_ = Stage::preparing;
   int master_port_ = 0;
+  std::optional<Peer> as_peer_;
+  bool waits_with_endings_ = false;
 
   // Children and LocalStops block signals, so they come before Uplink, which starts ZeroMQ's threads.
   EventLoop loop_;
@@ -241,9 +267,11 @@ class Agent {
                                                       }}};
   Teardown teardown_{loop_, [this](const std::vector<Warning>& warnings) { on_processes_ended(warnings); }};
 
-  CounterTaker counters_{loop_, children_, bundle_, job_source(), reporter()};
-  InrankLink inrank_{loop_, bootstrap_, job_source(), reporter()};
+  CounterTaker counters_{loop_, children_, bundle_,
+                         [this] { return uplink_.is_unheard() ? LocalJob{} : job_source()(); }, reporter()};
+  InrankLink inrank_{loop_, fail_soft_, bootstrap_, job_source(), reporter()};
   Observer observer_{loop_, children_, fail_soft_, bundle_, setup_, connect_probes_, inrank_, job_source(), sender()};
+  UnaskedStacks unasked_stacks_{inrank_, observer_};
   OneWorldCheck one_world_{inrank_.mpi_users, mpi_};
   EvidenceSender evidence_{{.uplink = uplink_,
                             .outbox = outbox_,

@@ -1,13 +1,48 @@
 #include "agent/core/evidence_sender.h"
 
+#include <algorithm>
+
 namespace rankwatch {
+namespace {
+
+constexpr std::size_t kMostKeptEvidence = 32 << 20;  // while no coordinator answers
+
+}  // namespace
 
 void EvidenceSender::send(Reply reply) {
   if (auto* observed = std::get_if<Observed>(&reply)) {
     report(std::move(observed->event));
   } else {
-    transmit(reply);
+    if (const auto* share = std::get_if<Gather>(&reply)) unanswered_.push_back(*share);
+    parts_.uplink.send(encode(reply));
   }
+}
+
+void EvidenceSender::note_answer(const Gathered& order) {
+  const auto share =
+      std::find_if(unanswered_.begin(), unanswered_.end(), [&](const Gather& one) { return one.key == order.key; });
+  if (share != unanswered_.end()) unanswered_.erase(share);
+}
+
+void EvidenceSender::greet_new_coordinator(const TakenOver& greeting) {
+  for (const auto& message : starts_and_ends_) parts_.uplink.send(message);
+  parts_.uplink.send(encode(Reply{greeting}));
+  for (const auto& share : unanswered_) parts_.uplink.send(encode(Reply{share}));
+  parts_.outbox.repeat_done();
+}
+
+// The first reading after a silence shows the faults that GPUs and ports have had meanwhile.
+bool EvidenceSender::is_worth_keeping(const Event& event) const {
+  return !parts_.uplink.is_unheard() ||
+         (!std::holds_alternative<Health>(event) && parts_.uplink.backlog() < kMostKeptEvidence);
+}
+
+void EvidenceSender::transmit(Event event) {
+  const bool is_start_or_end = std::holds_alternative<RankStarted>(event) || std::holds_alternative<RankEnded>(event);
+  if (!is_start_or_end && !is_worth_keeping(event)) return;
+  auto message = encode(Reply{Observed{std::move(event), monotonic_now()}});
+  if (is_start_or_end) starts_and_ends_.push_back(message);
+  parts_.uplink.send(std::move(message));
 }
 
 void EvidenceSender::report(Event event) {
@@ -17,9 +52,9 @@ void EvidenceSender::report(Event event) {
   if (std::holds_alternative<Dying>(event) || std::holds_alternative<RankEnded>(event)) parts_.outbox.flush();
   if (const auto* end = std::get_if<RankEnded>(&event); end != nullptr && !end->after_our_signal) {
     report_last_calls(*end);
-    if (const auto failure = parts_.one_world.failure_of(end->rank)) transmit(Observed{*failure});
+    if (const auto failure = parts_.one_world.failure_of(end->rank)) transmit(*failure);
   }
-  transmit(Observed{std::move(event)});
+  transmit(std::move(event));
 }
 
 // A hung rank may go on printing, so its own output must not count as I/O.
@@ -40,7 +75,7 @@ void EvidenceSender::complete(Stacks& stacks) const {
 void EvidenceSender::report_last_calls(const RankEnded& end) {
   try {
     auto calls = parts_.nccl.communicators_of(end.rank, end.failed() ? NcclReader::kAllCalls : NcclReader::kPollCalls);
-    if (!calls.empty()) transmit(Observed{LastCalls{end.rank, std::move(calls)}});
+    if (!calls.empty()) transmit(LastCalls{end.rank, std::move(calls)});
   } catch (const std::exception& error) {
     // RankEnded must still be sent, or the coordinator would wait for this rank forever.
     parts_.fail_soft.warn("reading a rank's last NCCL calls", error.what());

@@ -29,13 +29,20 @@ class EvidenceSender {
   // Any reply but Observed is sent as it is.
   void send(Reply reply);
 
+  void note_answer(const Gathered& order);
+  // Ends the backlog for a new coordinator, and repeats what the old one may have had only in its memory.
+  void greet_new_coordinator(const TakenOver& greeting);
+
  private:
   void complete(Counters& counters) const;
   void complete(Stacks& stacks) const;
   void report_last_calls(const RankEnded& end);
-  void transmit(const Reply& reply) { parts_.uplink.send(encode(reply)); }
+  [[nodiscard]] bool is_worth_keeping(const Event& event) const;
+  void transmit(Event event);
 
   Parts parts_;
+  Strings starts_and_ends_;  // of the ranks, encoded
+  std::vector<Gather> unanswered_;
 };
 
 }  // namespace rankwatch

@@ -1,14 +1,13 @@
 #include "agent/core/keeper.h"
 
-#include <fcntl.h>
 #include <sys/prctl.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <algorithm>
 #include <csignal>
 
 #include "agent/core/agent.h"
+#include "agent/core/bundle_cache.h"
 #include "agent/core/rejoin.h"
 #include "agent/core/scratch.h"
 #include "agent/core/shaping.h"
@@ -25,6 +24,10 @@ Bootstrap read_bootstrap() {
   std::string line;
   for (char byte = 0; ::read(STDIN_FILENO, &byte, 1) == 1 && byte != '\n';) line += byte;
   auto bootstrap = decode_bootstrap(line);
+  if (const auto ssh = split(own_variable("SSH_CONNECTION"), " "); !ssh.empty()) {
+    std::erase(bootstrap.addresses, ssh.front());
+    bootstrap.addresses.insert(bootstrap.addresses.begin(), ssh.front());
+  }
   const auto& names = bootstrap.slurm_nodes;
   if (names.empty()) return bootstrap;
   bootstrap.node = static_cast<Node>(
@@ -33,22 +36,16 @@ Bootstrap read_bootstrap() {
   return bootstrap;
 }
 
-// This keeps cleaners of /tmp away from a bundle in use.
-void touch_files(const std::string& bundle) {
-  for (const auto& name : list_directory(bundle))
-    ::utimensat(AT_FDCWD, strf("{}/{}", bundle, name).c_str(), nullptr, 0);
-}
-
 void adopt_orphans_as(const char* name) {
   ::prctl(PR_SET_NAME, name);
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
 }
 
-ExitStatus await_agent(pid_t agent, const sigset_t& signals, const std::function<void()>& every_hour) {
+ExitStatus await_agent(pid_t agent, const sigset_t& signals, const std::string& bundle) {
   constexpr timespec kHour{.tv_sec = 3600};
   while (true) {
     const int signal = ::sigtimedwait(&signals, nullptr, &kHour);
-    if (signal < 0) every_hour();
+    if (signal < 0) touch_bundle(bundle);
     if (signal == SIGTERM || signal == SIGINT) ::kill(agent, signal);
     int status = 0;
     for (pid_t pid = 0; (pid = ::waitpid(-1, &status, WNOHANG)) > 0;) {
@@ -68,11 +65,10 @@ int keep(const std::string& program) {
   const auto bootstrap = read_bootstrap();
   if (bootstrap.clears_up) return clear_up(bootstrap);
   if (bootstrap.rejoin) return rejoin(bootstrap);
+  if (!bootstrap.earlier_run_id.empty()) end_earlier_attempt(bootstrap);
   const auto bundle = program.substr(0, program.rfind('/'));
-  const auto keep_bundle = [&] {
-    if (bootstrap.local_endpoint.empty()) touch_files(bundle);
-  };
-  keep_bundle();
+  touch_bundle(bundle);
+  remove_unused_bundles(bundle);
 
   sigset_t signals;
   sigemptyset(&signals);
@@ -88,7 +84,7 @@ int keep(const std::string& program) {
     run_agent(bootstrap, bundle, lifeline.read_end.get());
   }
 
-  const auto status = await_agent(agent, signals, keep_bundle);
+  const auto status = await_agent(agent, signals, bundle);
   Sweep{[] { return descendants_of(::getpid()); }, status.ok() ? 0ms : std::min(bootstrap.grace, Sweep::kShortGrace)}
       .run_to_end();
   while (::waitpid(-1, nullptr, WNOHANG) > 0) {

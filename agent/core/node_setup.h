@@ -20,6 +20,7 @@ class NodeSetup {
   void release_master_port() { master_socket_.reset(); }
 
   // The values below are known once Ready has been sent.
+  [[nodiscard]] const Ready& ready() const { return ready_; }
   [[nodiscard]] const Program& rank_program() const { return rank_program_; }  // of the first role here
   // The ranks' programs, before the preloaded library, the profiler and MPI's variables are added.
   [[nodiscard]] std::vector<RankProgram> rank_programs(const Start& order) const;

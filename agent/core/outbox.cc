@@ -1,5 +1,6 @@
 #include "agent/core/outbox.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "common/base/strf.h"
@@ -12,15 +13,32 @@ Outbox::Outbox(Uplink& uplink, NsysReports& nsys_reports)
       }} {}
 
 void Outbox::push(Output output) {
-  spool_.push(encode(Reply{std::move(output)}));
+  output.noted_at = monotonic_now();
+  if (spool_.empty() && uplink_.has_credit()) {
+    send(std::move(output));
+  } else {
+    spool_.push(encode(Reply{std::move(output)}));
+  }
   flush();
+}
+
+// Only here is it known which bytes come before it, since the spool may drop some.
+void Outbox::send(Output output) {
+  auto& sent = sent_[{output.rank, output.stream()}];
+  output.offset = std::exchange(sent.bytes, sent.bytes + output.bytes.size());
+  output.lines = std::exchange(sent.lines, sent.lines + std::count(output.bytes.begin(), output.bytes.end(), '\n'));
+  uplink_.send(encode(Reply{std::move(output)}));
+}
+
+void Outbox::repeat_done() {
+  if (stage_ == Stage::closed) uplink_.send(encode(Reply{Done{}}));
 }
 
 void Outbox::flush() {
   while (uplink_.has_credit()) {
-    auto message = spool_.pop();
+    const auto message = spool_.pop();
     if (!message) break;
-    uplink_.send(std::move(*message));
+    send(std::get<Output>(decode_reply(*message)));
   }
   if (!spool_.empty()) return;
   for (const auto& [rank, bytes] : std::exchange(dropped_bytes_, {})) {

@@ -20,16 +20,25 @@ class Outbox {
   void flush();
   // Call it when no more output can come. The reports and Done then follow the last output.
   void close();
+  // For a new coordinator, which may not know that the old one has had Done.
+  void repeat_done();
 
  private:
   enum class Stage { open, closing, closed };
 
+  struct Sent {
+    std::uint64_t bytes = 0;
+    std::int64_t lines = 0;
+  };
+
+  void send(Output output);
   void note_dropped(const std::string& message);
 
   Uplink& uplink_;
   NsysReports& nsys_reports_;
   Spool spool_;
   std::map<Rank, std::size_t> dropped_bytes_;
+  std::map<std::pair<Rank, Stream>, Sent> sent_;
   Stage stage_ = Stage::open;
 };
 

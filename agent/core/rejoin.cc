@@ -62,6 +62,7 @@ int rejoin(const Bootstrap& bootstrap) {
     tell_of_loss("its agent is gone: it was killed, or the node restarted");
     return kExitOurFailure;
   }
+  if (!write_all(rejoin_socket.get(), encode(bootstrap))) return kExitOurFailure;
   EventLoop loop;
   const auto stop = [&] { loop.stop(); };
   const Splice splice{loop, STDIN_FILENO, STDOUT_FILENO, rejoin_socket.get(), stop, stop};
@@ -78,6 +79,15 @@ int clear_up(const Bootstrap& bootstrap) {
                    ? std::string{kClearedUp}
                    : strf("process {} ({}) outlived SIGKILL", survivors.front().pid, survivors.front().name));
   return 0;
+}
+
+void end_earlier_attempt(Bootstrap bootstrap) {
+  bootstrap.run_id = bootstrap.earlier_run_id;
+  const auto agent = agent_of(bootstrap);
+  if (!agent) return;
+  remove_remains(bootstrap, Sweep::kShortGrace);
+  const auto is_left = [&] { return agent_of(bootstrap) ? std::vector{*agent} : std::vector<ProcessInfo>{}; };
+  Sweep{is_left, 0ms}.run_to_end();
 }
 
 }  // namespace rankwatch

@@ -1,4 +1,4 @@
-// A second SSH session to a node, opened when the first has closed and the node is silent.
+// A later session to a node: after the first has closed and the node is silent, or from a new coordinator.
 #pragma once
 
 #include "common/wire/messages.h"
@@ -14,5 +14,7 @@ int rejoin(const Bootstrap& bootstrap);
 
 // For a run whose coordinator has died: ends its processes and its agent, and undoes its limits.
 int clear_up(const Bootstrap& bootstrap);
+// The same for `earlier_run_id`, before a new attempt starts on this node.
+void end_earlier_attempt(Bootstrap bootstrap);
 
 }  // namespace rankwatch

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <thread>
 
-#include "agent/core/rejoin.h"
-#include "common/base/environment.h"
 #include "common/base/error.h"
 #include "common/base/files.h"
 #include "common/base/random.h"
@@ -19,6 +17,12 @@ constexpr Millis kPingDeadline = 250ms;
 constexpr Millis kConnectDeadline = 1500ms;
 constexpr Millis kHandshakeDeadline = 5s;
 constexpr Millis kRedialAfter = 3s;  // TCP would back off for minutes after an outage
+constexpr Millis kUnheardAfter = 2s;
+constexpr Millis kDecisionTimeout = 5s;
+
+void refuse(const UniqueFd& socket, std::string_view why) {
+  static_cast<void>(write_all(socket.get(), notice_line(strf("{}{}", kRefusedNotice, why))));
+}
 
 }  // namespace
 
@@ -29,26 +33,61 @@ Uplink::Uplink(EventLoop& loop, const Bootstrap& bootstrap, Handlers handlers)
       link_{[this](std::string_view packet) {
         if (dealer_) dealer_->send(packet);
       }},
-      untried_{bootstrap.addresses},
-      rejoin_socket_{listen_unix(rejoin_socket_of(bootstrap))} {
-  if (!rejoin_socket_) throw os_error("cannot listen on a Unix socket");
-  accepting_ = loop.on_readable(rejoin_socket_.get(), [this] {
-    if (const auto channel = accept_own_user(rejoin_socket_.get())) tunnel_through(channel.get(), channel.get());
-  });
-  channel_ = read_stream(loop, STDIN_FILENO, [this](std::string_view bytes) {
+      listener_{loop, bootstrap,
+                [this](const Bootstrap& offer, UniqueFd socket) { on_offer(offer, std::move(socket)); }},
+      ticks_{loop.every(kBeat, [this] { tick(); })} {
+  connect(duplicate(STDIN_FILENO), duplicate(STDOUT_FILENO));
+}
+
+void Uplink::connect(UniqueFd input, UniqueFd output) {
+  channel_input_ = std::move(input);
+  channel_output_ = std::move(output);
+  channel_closed_at_.reset();
+  channel_ = read_stream(loop_, channel_input_.get(), [this](std::string_view bytes) {
     if (bytes.empty()) on_channel_closed();
   });
-  ticks_ = loop.every(kBeat, [this] { tick(); });
+  untried_ = bootstrap_.addresses;
+  bootstrap_.local_endpoint.empty() ? try_next_address() : dial(bootstrap_.local_endpoint);
+}
 
-  if (!bootstrap.local_endpoint.empty()) {
-    dial(bootstrap.local_endpoint);
-    return;
-  }
-  if (const auto ssh = split(own_variable("SSH_CONNECTION"), " "); !ssh.empty()) {
-    std::erase(untried_, ssh.front());
-    untried_.insert(untried_.begin(), ssh.front());
-  }
-  try_next_address();
+void Uplink::outlive_coordinator(Millis lease) {
+  outlives_ = true;
+  bootstrap_.lease = lease;
+}
+
+bool Uplink::is_unheard() const { return outlives_ && silence() >= kUnheardAfter; }
+
+void Uplink::on_offer(const Bootstrap& offer, UniqueFd socket) {
+  if (offer.coordinator_key == bootstrap_.coordinator_key) return tunnel_through(socket.get(), socket.get());
+  if (offer.term <= bootstrap_.term) return refuse(socket, "another coordinator has taken the job over");
+  const auto decide = [this, offer, session = std::make_shared<UniqueFd>(std::move(socket)),
+                       deadline = monotonic_now() + kDecisionTimeout] {
+    if (silence() >= kUnheardAfter) {
+      change_to(offer, *session);
+    } else if (monotonic_now() >= deadline) {
+      refuse(*session, "the job's coordinator still answers its nodes");
+    } else {
+      return;
+    }
+    deciding_.reset();
+  };
+  deciding_ = loop_.every(50ms, decide);
+}
+
+void Uplink::change_to(const Bootstrap& offer, const UniqueFd& socket) {
+  if (!ticks_) return;
+  if (!outlives_) return abandon(true);  // it has no ranks yet
+  const auto lease = bootstrap_.lease;
+  bootstrap_ = offer;
+  bootstrap_.lease = lease;
+  heard_at_ = monotonic_now();
+  address_.clear();
+  for (auto* pending : {&attempt_, &connect_probe_, &awaiting_answer_}) pending->reset();
+  tunnel_.reset();
+  dealer_.reset();
+  link_.restart();
+  handlers_.on_takeover();
+  connect(duplicate(socket.get()), duplicate(socket.get()));
 }
 
 void Uplink::make_dealer() {
@@ -67,7 +106,7 @@ void Uplink::dial(const std::string& endpoint) {
 void Uplink::try_next_address() {
   address_.clear();
   if (untried_.empty()) {
-    tunnel_through(STDIN_FILENO, STDOUT_FILENO);
+    tunnel_through(channel_input_.get(), channel_output_.get());
     return;
   }
   const auto address = untried_.front();
@@ -108,6 +147,7 @@ void Uplink::on_packet(std::string_view packet) {
 
 void Uplink::on_channel_closed() {
   channel_closed_at_ = monotonic_now();
+  if (outlives_) return;
   if (!ever_heard_ || !bootstrap_.local_endpoint.empty()) return abandon(true);
   if (address_.empty() || !ticks_) return;
   link_.ping();
@@ -120,7 +160,7 @@ void Uplink::on_channel_closed() {
 // has closed and the coordinator is silent as well.
 void Uplink::see_if_dead() {
   connect_probe_ = probe_connect(loop_, address_, bootstrap_.port, kBeat, [this](int error) {
-    if (error == ECONNREFUSED) abandon(true);
+    if (error == ECONNREFUSED && !outlives_) abandon(true);
   });
 }
 
@@ -139,11 +179,14 @@ void Uplink::tick() {
   if (now - heard_at_ > std::max(bootstrap_.lease, ever_heard_ ? 0ms : 60s)) {
     abandon(false);
   } else if (!address_.empty() && ever_heard_ && now - heard_at_ > kBeat * 3 / 2) {
-    if (channel_closed_at_) see_if_dead();
+    if (channel_closed_at_ && !outlives_) see_if_dead();
     const bool in_tunnel = tunnel_ && !channel_closed_at_;
     if (!in_tunnel && now - std::max(heard_at_, dialled_at_) > kRedialAfter)
       dial(tcp_endpoint(address_, bootstrap_.port));
+  } else if (is_unheard() && !bootstrap_.local_endpoint.empty() && now - dialled_at_ > 1h) {
+    dial(bootstrap_.local_endpoint);  // the old socket has queued every beat
   }
+  if (is_unheard()) handlers_.on_unheard();
 }
 
 void Uplink::report_lost(const std::string& why) {

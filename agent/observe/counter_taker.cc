@@ -27,6 +27,11 @@ void CounterTaker::stop() {
   probe_.stop();
 }
 
+void CounterTaker::forget_connections() {
+  probe_.stop();
+  asked_at_.reset();
+}
+
 void CounterTaker::ask() {
   if (asked_at_) {
     if (monotonic_now() - *asked_at_ > kDeadline) give_up("the probe did not answer in " + format_duration(kDeadline));

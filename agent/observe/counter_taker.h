@@ -14,6 +14,8 @@ class CounterTaker {
 
   void start(Millis interval);
   void stop();
+  // The next sample has all connections as opened.
+  void forget_connections();
 
  private:
   void ask();

@@ -24,9 +24,10 @@ constexpr std::size_t kLargestDump = 256 << 20;
 
 }  // namespace
 
-InrankLink::InrankLink(EventLoop& loop, const Bootstrap& bootstrap, std::function<LocalJob()> job,
+InrankLink::InrankLink(EventLoop& loop, FailSoft& fail_soft, const Bootstrap& bootstrap, std::function<LocalJob()> job,
                        std::function<void(Event)> on_event)
     : loop_{loop},
+      fail_soft_{fail_soft},
       name_{strf("rankwatch-{}-ranks-{}", bootstrap.run_id, bootstrap.node)},
       job_{std::move(job)},
       on_event_{std::move(on_event)},
@@ -67,7 +68,7 @@ void InrankLink::on_bytes(std::list<Connection>::iterator connection, std::strin
   if (bytes.empty() || connection->bytes.size() > kLargestDump) {
     const auto whole = std::move(*connection);
     connections_.erase(connection);
-    if (notice.kind == kNoticeRecorder) take_dumps(whole.pid, std::string_view{whole.bytes}.substr(sizeof notice));
+    if (notice.kind == kNoticeRecorder) take_dumps(whole.pid, whole.bytes.substr(sizeof notice));
     if (const auto root = notice.kind == kNoticeRings ? root_above(whole.pid, job_()) : std::nullopt)
       nccl.adopt(root->rank, whole.pid, notice.code);
     return;
@@ -110,36 +111,67 @@ void InrankLink::read_recorders(std::function<void(const Recorders&)> on_read) {
   deadline_ = loop_.after(awaited_.empty() ? 0ms : kRecorderDeadline, [this] { finish_reading(); });
 }
 
-void InrankLink::take_dumps(Pid pid, std::string_view dumps) {
+// A dump may have hundreds of megabytes, so it is not parsed on the loop.
+void InrankLink::take_dumps(Pid pid, std::string dumps) {
   const auto awaited = awaited_.extract(pid);
   if (!awaited) return;
-  auto& calls = recorders_[awaited.mapped()];
-  for (const auto& dump : split(dumps, {"\0", 1})) {
-    try {
-      // A group with two backends numbers each backend's calls separately, so the two must not share a name.
-      std::set<std::string> taken;
-      for (const auto& call : calls) taken.insert(call.group);
-      for (auto& call : read_flight_recorder(dump)) {
-        if (taken.contains(call.group)) call.group += " (NCCL)";
-        calls.push_back(std::move(call));
+  ++being_parsed_;
+  const auto settle = [this] {
+    if (--being_parsed_ == 0 && awaited_.empty()) finish_reading();
+  };
+  auto parse = [this, settle, rank = awaited.mapped(), dumps = std::move(dumps)]() -> Callback {
+    std::vector<std::vector<Collective>> recorders;
+    std::string problem;
+    for (const auto& dump : split(dumps, {"\0", 1})) {
+      try {
+        recorders.push_back(read_flight_recorder(dump));
+      } catch (const Error& error) {
+        problem = shortened(error.what(), 160);
       }
-    } catch (const Error& error) {
-      on_event_(Warning{
-          strf("rank {}'s flight recorder cannot be read: {}", awaited.mapped(), shortened(error.what(), 160))});
+    }
+    return [this, settle, rank, recorders, problem] {
+      if (!problem.empty()) on_event_(Warning{strf("rank {}'s flight recorder cannot be read: {}", rank, problem)});
+      add_calls(rank, recorders);
+      settle();
+    };
+  };
+  fail_soft_.in_background("reading a flight recorder", std::move(parse), [settle](const std::string&) { settle(); });
+}
+
+// A group with two backends numbers each backend's calls separately, so the two must not share a name.
+void InrankLink::add_calls(Rank rank, const std::vector<std::vector<Collective>>& recorders) {
+  auto& calls = recorders_[rank];
+  for (const auto& recorder : recorders) {
+    std::set<std::string> taken;
+    for (const auto& call : calls) taken.insert(call.group);
+    for (auto call : recorder) {
+      if (taken.contains(call.group)) call.group += " (NCCL)";
+      calls.push_back(std::move(call));
     }
   }
-  if (awaited_.empty()) finish_reading();
 }
 
 void InrankLink::finish_reading() {
   deadline_.reset();
   awaited_.clear();
+  if (being_parsed_ > 0) return;
   const auto recorders = std::exchange(recorders_, {});
   for (const auto& reader : std::exchange(readers_, {})) reader(recorders);
 }
 
 void InrankLink::release(Pid pid) {
   connections_.remove_if([&](const Connection& connection) { return connection.held && connection.pid == pid; });
+}
+
+std::map<Pid, int> InrankLink::held() const {
+  std::map<Pid, int> signals;
+  for (const auto& connection : connections_) {
+    if (!connection.held) continue;
+    Notice notice{};
+    std::memcpy(&notice, connection.bytes.data(), sizeof notice);
+    signals[connection.pid] = notice.signal;
+  }
+  return signals;
 }
 
 bool InrankLink::close() {

@@ -50,30 +50,32 @@ void Observer::ask_ras(const AskRas& order) {
   fail_soft_.in_background("asking NCCL's RAS", ask, [answer](const std::string& /*why*/) { answer(""); });
 }
 
-void Observer::take(const StackRequest& request) {
-  if (request.snapshot != 0) {
+void Observer::take(const StackRequest& request, const Callback& on_sent) {
+  if (request.snapshot > 0) {
     gpus_.take(setup_.gpu_tool(), request.snapshot, request.gpu_deadline);
     const auto on_read = [this, request] { add_to_gpu_state(request.snapshot, nullptr); };
     health_ ? health_->read(request.gpu_deadline, on_read) : on_read();
     connect_probes_.try_peers(request);
     note_inventory([job = job_()] { return loaded_libraries(job); });
   }
-  stacks_.take(request.snapshot == 0 ? Depth::poll : Depth::full, [this, request](std::vector<RankStacks> ranks) {
-    const auto answer = [this, stacks = Stacks{.snapshot = request.snapshot, .ranks = std::move(ranks)}](
-                            const InrankLink::Recorders& recorders) mutable {
-      for (auto& rank : stacks.ranks) {
-        if (recorders.contains(rank.rank)) rank.collectives = recorders.at(rank.rank);
-        rank.communicators = inrank_.nccl.communicators_of(
-            rank.rank, stacks.snapshot == 0 ? NcclReader::kPollCalls : NcclReader::kAllCalls);
-      }
-      send_(Observed{std::move(stacks)});
-    };
-    if (request.with_recorders) {
-      inrank_.read_recorders(answer);
-    } else {
-      std::function{answer}({});
-    }
-  });
+  stacks_.take(
+      request.snapshot == 0 ? Depth::poll : Depth::full, [this, request, on_sent](std::vector<RankStacks> ranks) {
+        const auto answer = [this, on_sent, stacks = Stacks{.snapshot = request.snapshot, .ranks = std::move(ranks)}](
+                                const InrankLink::Recorders& recorders) mutable {
+          for (auto& rank : stacks.ranks) {
+            if (recorders.contains(rank.rank)) rank.collectives = recorders.at(rank.rank);
+            rank.communicators = inrank_.nccl.communicators_of(
+                rank.rank, stacks.snapshot == 0 ? NcclReader::kPollCalls : NcclReader::kAllCalls);
+          }
+          send_(Observed{std::move(stacks)});
+          if (on_sent) on_sent();
+        };
+        if (request.with_recorders) {
+          inrank_.read_recorders(answer);
+        } else {
+          std::function{answer}({});
+        }
+      });
 }
 
 void Observer::take_profile() {

@@ -16,7 +16,8 @@ class Observer {
            ConnectProbes& connect_probes, InrankLink& inrank, const std::function<LocalJob()>& job,
            std::function<void(Reply)> send);
 
-  void take(const StackRequest& request);
+  // `on_sent` is called once the stacks have been sent.
+  void take(const StackRequest& request, const Callback& on_sent = {});
   void take_profile();
   void ask_ras(const AskRas& order);
   void watch_health(Millis interval);

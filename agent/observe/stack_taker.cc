@@ -4,6 +4,7 @@
 
 #include "agent/probes/probe_protocol.h"
 #include "agent/probes/stack_probe.h"
+#include "common/base/strf.h"
 #include "common/wire/bundle.h"
 
 namespace rankwatch {
@@ -74,6 +75,10 @@ void StackTaker::capture(const AttemptPtr& attempt, std::vector<RankCapture> sta
   RankSet alive;
   for (auto& rank : states) {
     alive.insert(rank.rank);
+    if (rank.has_more_processes) {
+      fail_soft_.warn("reading all stacks of a rank",
+                      strf("it has over {} processes, and the rest are left out", rank.processes.size()));
+    }
     attempt->states[rank.rank] = rank;
     if (!being_captured_.insert(rank.rank).second) continue;
     attempt->awaited.insert(rank.rank);

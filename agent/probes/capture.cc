@@ -60,7 +60,7 @@ std::string why_unreadable(int error) {
 }  // namespace
 
 RankCapture capture_states(Rank rank, const std::vector<ProcessInfo>& processes) {
-  RankCapture capture{.rank = rank};
+  RankCapture capture{.rank = rank, .has_more_processes = processes.size() > kMostProcesses};
   for (const auto& info : processes) {
     if (capture.processes.size() == kMostProcesses) break;
     auto& process = capture.processes.emplace_back();

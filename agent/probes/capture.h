@@ -33,6 +33,7 @@ struct ProcessCapture {
 struct RankCapture {
   Rank rank = 0;
   std::vector<ProcessCapture> processes;
+  bool has_more_processes = false;  // than are captured
   RANKWATCH_FIELDS(rank, processes)
 };
 

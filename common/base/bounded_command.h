@@ -19,6 +19,8 @@ class BoundedCommand {
   // `on_done` is called once, later. No second program is started while the last one lives, stuck in the kernel, say:
   // that is reported as the problem.
   void run(Program program, bool with_errors, Millis deadline, OnDone on_done);
+  // Of the last program; 0 if none has started.
+  [[nodiscard]] pid_t process_group() const { return pid_; }
 
  private:
   struct Attempt;

@@ -5,6 +5,7 @@
 
 #include <bit>
 #include <cstdint>
+#include <set>
 #include <unordered_map>
 
 #include "common/base/reflection.h"
@@ -26,7 +27,7 @@ class Packer {
     } else if constexpr (kIs<Value, std::pair>) {
       add(value.first);
       add(value.second);
-    } else if constexpr (kIs<Value, std::vector> || kIs<Value, std::map>) {
+    } else if constexpr (kIs<Value, std::vector> || kIs<Value, std::map> || kIs<Value, std::set>) {
       add_number(value.size());
       for (const auto& element : value) add(element);
     } else if constexpr (std::is_same_v<Value, std::string>) {
@@ -64,6 +65,10 @@ class Unpacker {
       if (number_below(2) == 1) take(*(value = typename Value::value_type{}));
     } else if constexpr (kIs<Value, std::vector>) {
       for (auto left = number(); left > 0; --left) take(value.emplace_back());
+    } else if constexpr (kIs<Value, std::set>) {
+      std::vector<typename Value::value_type> elements;
+      take(elements);
+      value.insert(elements.begin(), elements.end());
     } else if constexpr (kIs<Value, std::map>) {
       for (auto left = number(); left > 0; --left) take(value[std::string{text()}]);
     } else if constexpr (std::is_same_v<Value, std::string>) {

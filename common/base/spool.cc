@@ -1,7 +1,10 @@
 #include "common/base/spool.h"
 
 #include <fcntl.h>
+#include <sys/vfs.h>
 
+#include <algorithm>
+#include <array>
 #include <cstdlib>
 
 #include "common/base/environment.h"
@@ -14,9 +17,25 @@ namespace {
 
 constexpr std::size_t kOverhead = sizeof(std::string);  // so that tiny messages fill the queue too
 
+// A write to a network file system whose server is gone never returns, and a spool's owner must not stop.
+const Strings& local_folders() {
+  // The magic numbers of NFS, Lustre, GPFS, BeeGFS, Ceph, CIFS, SMB2, PanFS, Weka and FUSE.
+  static constexpr std::array<std::uint32_t, 10> kRemote{0x6969,     0x0BD00BD0, 0x47504653, 0x19830326, 0x00C36400,
+                                                         0xFF534D42, 0xFE534D42, 0xAAD7AAEA, 0x18031977, 0x65735546};
+  static const Strings folders = [] {
+    Strings found{own_variable("TMPDIR"), "/var/tmp", "/tmp"};
+    std::erase_if(found, [](const std::string& folder) {
+      struct statfs status {};
+      return ::statfs(folder.c_str(), &status) != 0 ||
+             std::find(kRemote.begin(), kRemote.end(), static_cast<std::uint32_t>(status.f_type)) != kRemote.end();
+    });
+    return found;
+  }();
+  return folders;
+}
+
 UniqueFd nameless_file() {
-  for (const auto& folder : {own_variable("TMPDIR"), std::string{"/var/tmp"}, std::string{"/tmp"}}) {
-    if (folder.empty()) continue;
+  for (const auto& folder : local_folders()) {
     auto path = folder + "/rankwatch-spool-XXXXXX";
     UniqueFd file{::mkostemp(path.data(), O_CLOEXEC)};
     if (!file) continue;
@@ -27,6 +46,10 @@ UniqueFd nameless_file() {
 }
 
 }  // namespace
+
+Spool::Spool(OnDrop on_drop, SpoolLimits limits) : on_drop_{std::move(on_drop)}, limits_{limits} {
+  local_folders();  // now, and not when a file system may have died
+}
 
 void Spool::Queue::push(std::string message) {
   bytes += message.size() + kOverhead;

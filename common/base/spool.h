@@ -1,7 +1,7 @@
 // A queue of messages whose writer never waits for its reader.
 //
-// A backlog goes to memory, then to a nameless temporary file. When that is full too, the oldest messages (the head)
-// and the newest (the tail) are kept, and those between are handed to `on_drop`.
+// A backlog goes to memory, then to a nameless file on a local disk. When that is full too, the oldest messages (the
+// head) and the newest (the tail) are kept, and those between are handed to `on_drop`.
 #pragma once
 
 #include <deque>
@@ -22,7 +22,7 @@ class Spool {
  public:
   using OnDrop = std::function<void(const std::string&)>;
 
-  explicit Spool(OnDrop on_drop, SpoolLimits limits = {}) : on_drop_{std::move(on_drop)}, limits_{limits} {}
+  explicit Spool(OnDrop on_drop, SpoolLimits limits = {});
 
   void push(std::string message);
   std::optional<std::string> pop();

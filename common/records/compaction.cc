@@ -11,6 +11,7 @@
 #include "common/base/error.h"
 #include "common/base/files.h"
 #include "common/base/strf.h"
+#include "common/records/dropped_samples.h"
 #include "common/records/run_directory.h"
 
 namespace rankwatch {
@@ -103,38 +104,18 @@ class Compactor {
                          (sample != nullptr && last_moves_[key.second] == number);
     if (is_kept) kept_at_[key] = record.time;
     if (sample == nullptr) return is_kept ? line : "";
-    for (auto& rank : sample->ranks) carry_connections(rank, is_kept);
+    is_kept ? dropped_.complete(*sample) : dropped_.drop(*sample);
     return is_kept ? stored_form(record).line : "";
   }
 
  private:
   using Key = std::pair<std::size_t, Node>;
 
-  struct Changes {
-    std::set<Fingerprint> opened;
-    std::set<Fingerprint> closed;
-  };
-
   static Key key_of(const Record& record) { return {record.event.index(), record.node.value_or(0)}; }
 
   template <typename... Types>
   static bool is_any(const Event& event) {
     return (std::holds_alternative<Types>(event) || ...);
-  }
-
-  // Who holds which connection is known only from all changes, so those of a dropped sample go into the next.
-  void carry_connections(RankCounters& rank, bool is_kept) {
-    auto& [opened, closed] = changes_[rank.rank];
-    for (const auto connection : rank.opened) {
-      if (closed.erase(connection) == 0) opened.insert(connection);
-    }
-    for (const auto connection : rank.closed) {
-      if (opened.erase(connection) == 0) closed.insert(connection);
-    }
-    if (!is_kept) return;
-    rank.opened.assign(opened.begin(), opened.end());
-    rank.closed.assign(closed.begin(), closed.end());
-    changes_.erase(rank.rank);
   }
 
   std::map<Occasion, std::set<int>> snapshots_;
@@ -146,7 +127,7 @@ class Compactor {
   std::map<Rank, std::optional<std::int64_t>> nccl_calls_;
   std::map<Key, int> repeats_;
   std::map<Key, Millis> kept_at_;
-  std::map<Rank, Changes> changes_;
+  DroppedSamples dropped_;
 };
 
 }  // namespace

@@ -26,7 +26,8 @@ struct Policy {
   OnHang on_hang = OnHang::report;
   int max_restarts = 0;
   std::int64_t max_bytes = std::int64_t{20} << 30;  // of the run directory
-  RANKWATCH_FIELDS(hang_timeout, busy_timeout, node_timeout, grace, on_hang, max_restarts, max_bytes)
+  bool keeps_running = false;                       // losing the coordinator never ends the ranks
+  RANKWATCH_FIELDS(hang_timeout, busy_timeout, node_timeout, grace, on_hang, max_restarts, max_bytes, keeps_running)
 };
 
 struct Host {

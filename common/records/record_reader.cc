@@ -1,4 +1,5 @@
 // Reads events.jsonl, with a parser that is fast enough for a large job's.
+#include <fcntl.h>
 #include <simdjson.h>
 
 #include <algorithm>
@@ -81,12 +82,8 @@ void check_ranges(const Record& record, const Manifest& manifest) {
   }
 }
 
-}  // namespace
-
-Record parse_record(std::string_view line) { return parsed<Record>(line); }
-
-void read_records(const std::string& directory, const Manifest& manifest,
-                  const std::function<void(const Record&)>& take) {
+void read_while(const std::string& directory, const Manifest& manifest,
+                const std::function<bool(const Record&)>& take) {
   const auto path = directory + "/" + kEventsFile;
   std::ifstream events{path};
   if (!events) throw os_error("cannot read " + path);
@@ -105,8 +102,44 @@ void read_records(const std::string& directory, const Manifest& manifest,
       record = {.event =
                     Warning{strf("line {} of {} was skipped: {}", number, kEventsFile, shortened(error.what(), 160))}};
     }
-    take(record);
+    if (!take(record)) return;
   }
+}
+
+}  // namespace
+
+Record parse_record(std::string_view line) { return parsed<Record>(line); }
+
+void read_records(const std::string& directory, const Manifest& manifest,
+                  const std::function<void(const Record&)>& take) {
+  read_while(directory, manifest, [&](const Record& record) {
+    take(record);
+    return true;
+  });
+}
+
+bool has_ended(const std::string& directory) {
+  constexpr std::uint64_t kLastBytes = 1 << 20;  // only a few warnings can follow the end
+  const auto path = directory + "/" + kEventsFile;
+  const auto size = file_size(path);
+  const auto last = read_at(open_file(path, O_RDONLY).get(), size - std::min(size, kLastBytes), kLastBytes);
+  const auto lines = split(last, "\n");
+  return std::any_of(lines.rbegin(), lines.rend(), [](const std::string& line) {
+    try {
+      return std::holds_alternative<Ended>(parse_record(line).event);
+    } catch (const Error&) {
+      return false;
+    }
+  });
+}
+
+std::optional<Record> read_launch(const std::string& directory, const Manifest& manifest) {
+  std::optional<Record> launch;
+  read_while(directory, manifest, [&](const Record& record) {
+    if (std::holds_alternative<Launched>(record.event)) launch = record;
+    return !launch;
+  });
+  return launch;
 }
 
 }  // namespace rankwatch

@@ -310,6 +310,18 @@ struct NodeLost {
   RANKWATCH_FIELDS(why)
 };
 
+// The run's coordinator died some time after this. The records from here to Resumed are what the agents have kept.
+struct CoordinatorLost {
+  static constexpr auto kType = "coordinator_lost";
+  RANKWATCH_FIELDS()
+};
+
+struct Resumed {
+  static constexpr auto kType = "resumed";
+  std::string host;  // of the new coordinator
+  RANKWATCH_FIELDS(host)
+};
+
 // Slurm is ending the job.
 struct Evicted {
   static constexpr auto kType = "evicted";
@@ -353,7 +365,7 @@ using Event = std::variant<Launched, StartFailed, RankStarted, RankGone, Dying, 
                            ProfileSummary, Limited, Inventory, SnapshotAsked, Stacks, GpuState, Reach, NodeSilent,
                            NodeBack, NodeLost, Health, Xid, LastCalls, NcclSaid, RasAnswer, NcclBenchmark, Evicted,
                            Stopping, SignalPassed, Warning, Ended, LogRead, Printed, PrintedStacks, PrintedXid,
-                           WatchdogLine, StallNotice, PrintedReport, LogsEnded, RasAsked>;
+                           WatchdogLine, StallNotice, PrintedReport, LogsEnded, RasAsked, CoordinatorLost, Resumed>;
 
 struct Record {
   Millis time{};  // of receipt, since the run began, by the coordinator's monotonic clock

@@ -43,5 +43,9 @@ Record parse_record(std::string_view line);
 // In order. A torn last line and unknown types are skipped; any other damage comes as a Warning record.
 void read_records(const std::string& directory, const Manifest& manifest,
                   const std::function<void(const Record&)>& take);
+// Whether the last lines of events.jsonl hold the run's end.
+bool has_ended(const std::string& directory);
+// Reads no further than the launch, so it is quick in a run of any length. Nothing if there has been none.
+std::optional<Record> read_launch(const std::string& directory, const Manifest& manifest);
 
 }  // namespace rankwatch

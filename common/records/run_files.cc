@@ -15,10 +15,43 @@
 namespace rankwatch {
 namespace {
 
-constexpr std::uint64_t kLongestEnd = 256 << 20;  // of a log that is cut: copying more would hold up the others
-constexpr std::uint64_t kShortestLog = 32 << 10;  // that is worth cutting
+constexpr std::uint64_t kLongestEnd = 256 << 20;       // of a log that is cut: copying more would hold up the others
+constexpr std::uint64_t kShortestLog = 32 << 10;       // that is worth cutting
+constexpr std::uint64_t kRecordBytesOfNode = 4 << 20;  // a quarter of it holds about ten minutes of a stall
+constexpr std::uint64_t kLeastRecordBytes = 256 << 20;
+
+void remove_torn_line(const std::string& path) {
+  constexpr std::uint64_t kPiece = 64 << 10;
+  const auto file = open_file(path, O_RDWR);
+  auto size = file ? file_size(path) : 0;
+  for (bool is_whole = false; size > 0 && !is_whole;) {
+    const auto start = size - std::min(size, kPiece);
+    const auto last = read_at(file.get(), start, size - start).rfind('\n');
+    is_whole = last != std::string::npos;
+    size = is_whole ? start + last + 1 : start;
+  }
+  if (file && ::ftruncate(file.get(), static_cast<off_t>(size)) != 0) throw os_error("cannot mend " + path);
+}
 
 }  // namespace
+
+RunFiles::RunFiles(std::string directory, const Manifest& manifest)
+    : directory_{std::move(directory)},
+      max_bytes_{static_cast<std::uint64_t>(manifest.policy.max_bytes / (manifest.policy.max_restarts + 1))},
+      max_record_bytes_{
+          std::min(max_bytes_ / 3, std::max(kLeastRecordBytes, kRecordBytesOfNode * manifest.nodes.size()))} {}
+
+void RunFiles::take_stock() {
+  remove_torn_line(directory_ + "/" + kEventsFile);
+  record_bytes_ = size_of_records(directory_);
+  for (const auto& name : list_directory(directory_ + "/logs")) {
+    if (!name.ends_with(".out") && !name.ends_with(".err")) continue;
+    const auto path = directory_ + "/logs/" + name;
+    const Log log{.size = file_size(path) + file_size(tail_of(path)), .is_cut = file_exists(tail_of(path))};
+    logs_["logs/" + name] = log;
+    log_bytes_ += log.size;
+  }
+}
 
 void RunFiles::append(const StoredFile& file) {
   auto* log = file.path.starts_with("logs/") ? &logs_[file.path] : nullptr;
@@ -46,10 +79,10 @@ void RunFiles::replace(const StoredFile& file) {
 void RunFiles::make_room() {
   if (log_bytes_ > std::max(max_bytes_ / 2, kShortestLog * logs_.size())) cut_longest_log();
   // What cannot be made smaller is not tried again at once.
-  if (record_bytes_ <= std::max(max_bytes_ / 3, compacted_bytes_ + max_bytes_ / 10)) return;
+  if (record_bytes_ <= std::max(max_record_bytes_, compacted_bytes_ + max_record_bytes_ * 3 / 10)) return;
   open_.clear();
   compacted_bytes_ = record_bytes_;
-  compact_records(directory_, max_bytes_ / 12);
+  compact_records(directory_, max_record_bytes_ / 4);
   compacted_bytes_ = record_bytes_ = size_of_records(directory_);
 }
 

@@ -1,5 +1,5 @@
 // The files of a run directory, kept within a size: half of it is for the logs, and a third for the records.
-// The rest is room for making them smaller.
+// The rest is room for making them smaller. The records stay far below a large share, so that a replay is quick.
 #pragma once
 
 #include <map>
@@ -11,7 +11,10 @@ namespace rankwatch {
 
 class RunFiles {
  public:
-  RunFiles(std::string directory, std::uint64_t max_bytes) : directory_{std::move(directory)}, max_bytes_{max_bytes} {}
+  RunFiles(std::string directory, const Manifest& manifest);
+
+  // Call it before the first write. The directory may hold what a killed coordinator has written.
+  void take_stock();
 
   // These write all or nothing, and throw Error.
   void append(const StoredFile& file);
@@ -28,6 +31,7 @@ class RunFiles {
 
   std::string directory_;
   std::uint64_t max_bytes_;
+  std::uint64_t max_record_bytes_;
   std::map<std::string, UniqueFd> open_;
   std::map<std::string, Log> logs_;
   std::uint64_t log_bytes_ = 0;

@@ -117,7 +117,8 @@ class RunWriter::Worker {
     bool is_written = false;
     try {
       if (prepare_) prepare_();
-      prepare_ = nullptr;
+      if (!has_taken_stock_) files_.take_stock();
+      has_taken_stock_ = true;
       write.append ? files_.append(write.file) : files_.replace(write.file);
       is_written = true;
       files_.make_room();
@@ -131,6 +132,7 @@ class RunWriter::Worker {
   RunFiles files_;
   std::function<void(std::string)> on_failure_;
   std::function<void()> prepare_;
+  bool has_taken_stock_ = false;
   bool has_failed_ = false;
   bool has_dropped_ = false;
 
@@ -142,11 +144,10 @@ class RunWriter::Worker {
   bool closed_ = false;
 };
 
-RunWriter::RunWriter(std::string directory, const Policy& policy, std::function<void(std::string)> on_failure,
+RunWriter::RunWriter(std::string directory, const Manifest& manifest, std::function<void(std::string)> on_failure,
                      std::function<void()> prepare)
-    : worker_{std::make_shared<Worker>(
-          RunFiles{std::move(directory), static_cast<std::uint64_t>(policy.max_bytes / (policy.max_restarts + 1))},
-          std::move(on_failure), std::move(prepare))} {
+    : worker_{std::make_shared<Worker>(RunFiles{std::move(directory), manifest}, std::move(on_failure),
+                                       std::move(prepare))} {
   std::thread{[worker = worker_] { worker->run(); }}.detach();
 }
 

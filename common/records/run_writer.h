@@ -17,8 +17,8 @@ void archive_attempt(const std::string& directory, const Manifest& manifest);
 class RunWriter {
  public:
   // `on_failure` is called on the writer's thread, for the first write that fails and the first that is given up.
-  // `prepare` is called there too, until it does not throw, and nothing is written before that.
-  RunWriter(std::string directory, const Policy& policy, std::function<void(std::string)> on_failure,
+  // `prepare` is called there before each write, which is put off if it throws.
+  RunWriter(std::string directory, const Manifest& manifest, std::function<void(std::string)> on_failure,
             std::function<void()> prepare = {});
   RunWriter(const RunWriter&) = delete;
   RunWriter& operator=(const RunWriter&) = delete;

@@ -44,7 +44,9 @@ struct SystemCall {
   bool on_listener = false;              // it waits for someone to connect
   std::string path;                      // the file that it works on
   std::optional<LockHolder> holder;
-  RANKWATCH_FIELDS(name, timeout, connections, address, local_peers, helpers, on_listener, path, holder)
+  bool may_await_alarm = false;  // it waits for a signal, and its process handles a timer's
+  RANKWATCH_FIELDS(name, timeout, connections, address, local_peers, helpers, on_listener, path, holder,
+                   may_await_alarm)
 };
 
 struct ThreadStack {

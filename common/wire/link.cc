@@ -29,6 +29,12 @@ void Link::beat() { transmit(acknowledged_ + unacknowledged_.size(), {}); }
 
 void Link::ping() { transmit(acknowledged_ + unacknowledged_.size(), {}, 0, true); }
 
+void Link::restart() {
+  acknowledged_ = received_ = settled_ = 0;
+  round_ = 1;
+  paused_by_peer_ = false;
+}
+
 std::optional<std::string> Link::receive(std::string_view packet) {
   auto message = receive_unacknowledged(packet);
   if (message) acknowledge(message->size());

@@ -33,10 +33,14 @@ class Link {
   // A beat that the peer answers at once.
   void ping();
 
+  // For a new peer, whose Link is new. It gets every message that the old one has not acknowledged.
+  void restart();
+
   // Whether the peer should be sent bulk data now: it is not far behind, and has not asked for a pause.
   [[nodiscard]] bool has_credit() const { return unacknowledged_bytes_ < kWindow && !paused_by_peer_; }
   void pause_peer(bool pause) { pause_peer_ = pause; }
 
+  [[nodiscard]] std::size_t unacknowledged_bytes() const { return unacknowledged_bytes_; }
   [[nodiscard]] bool all_acknowledged() const { return unacknowledged_.empty(); }
 
  private:

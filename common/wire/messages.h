@@ -15,6 +15,8 @@
 //   Release
 //   Stop                   ->   Done
 //   Leave
+//
+// To a coordinator that has taken the job over, an agent sends its backlog and then TakenOver, in place of Hello.
 #pragma once
 
 #include "common/base/environment.h"
@@ -36,18 +38,23 @@ struct Bootstrap {
   int port = 0;
   Millis lease{};  // the agent ends its ranks if it hears nothing for this long
   Millis grace{};
-  bool shapes = false;     // there may be limits to undo
-  bool rejoin = false;     // start no agent: join this SSH channel to the one that is running
-  bool clears_up = false;  // start no agent: end all that is left of the run on this node
-  Strings slurm_nodes;     // srun gives all agents the same line, so each finds its node by name
+  bool shapes = false;         // there may be limits to undo
+  bool outlives = false;       // the ranks run on for the lease even if the coordinator is known to be dead
+  bool keeps_running = false;  // they run on for as long as they take
+  std::int64_t term = 0;       // is larger for each coordinator that takes the job over
+  bool rejoin = false;         // start no agent: join this SSH channel to the one that is running
+  bool clears_up = false;      // start no agent: end all that is left of the run on this node
+  std::string earlier_run_id;  // of an attempt that may have outlived its coordinator here, and is to be ended first
+  Strings slurm_nodes;         // srun gives all agents the same line, so each finds its node by name
   RANKWATCH_FIELDS(run_id, node, slurm_nodes, coordinator_key, public_key, secret_key, local_endpoint, addresses, port,
-                   lease, grace, shapes, rejoin, clears_up)
+                   lease, grace, shapes, outlives, keeps_running, term, rejoin, clears_up, earlier_run_id)
 };
 
 // Lines on the SSH channel that start with this are ours; anything else is a banner or a start-up file's chatter.
 constexpr std::string_view kMarker = "@@rankwatch:";
 constexpr std::string_view kTunnelNotice = "tunnel";  // on standard output: ZeroMQ's stream follows
 constexpr std::string_view kLostNotice = "lost ";     // on standard error, with the reason: the node's ranks are gone
+constexpr std::string_view kRefusedNotice = "refused ";  // on standard output, with the reason: another coordinator
 constexpr std::string_view kClearedUp = "it has been cleared up";  // the reason, in answer to `clears_up`
 inline std::string notice_line(std::string_view notice) {
   return std::string{"\n"}.append(kMarker).append(notice) + "\n";
@@ -119,6 +126,14 @@ struct RankOrder {
 // In a rank's arguments this is replaced by its local rank, as under torchrun.
 constexpr std::string_view kLocalRankMacro = "${local_rank}";
 
+// Where another node's agent answers a connect probe.
+struct Peer {
+  Node node = 0;
+  std::string address;
+  int port = 0;
+  RANKWATCH_FIELDS(node, address, port)
+};
+
 struct Start {
   static constexpr auto kType = "start";
   std::vector<RankOrder> ranks;
@@ -133,17 +148,13 @@ struct Start {
   Millis sample_interval{};
   bool preload = false;
   std::vector<ForeignProcess> foreign;  // ranks to watch, and never to signal
+  std::optional<Peer> as_peer;          // the agent keeps it for TakenOver
   RANKWATCH_FIELDS(ranks, expands_macro, has_input, hosts, node_of_rank, master_port, variables, defaults,
-                   sample_interval, preload, foreign)
+                   sample_interval, preload, foreign, as_peer)
 };
 
-// Where another node's agent answers a connect probe.
-struct Peer {
-  Node node = 0;
-  std::string address;
-  int port = 0;
-  RANKWATCH_FIELDS(node, address, port)
-};
+// In place of a snapshot's number, for stacks that an agent has taken of a dying rank while no coordinator answered.
+constexpr int kUnaskedSnapshot = -1;
 
 struct StackRequest {
   static constexpr auto kType = "stack_request";
@@ -261,7 +272,8 @@ struct Shaped {
 struct Observed {
   static constexpr auto kType = "observed";
   Event event;
-  RANKWATCH_FIELDS(event)
+  Millis noted_at{};  // by the node's monotonic clock; 0 if the coordinator has noted it
+  RANKWATCH_FIELDS(event, noted_at)
 };
 
 struct Profiles {
@@ -278,7 +290,11 @@ struct Output {
   // The bytes were read after the agent began to end the ranks. What a rank prints in answer to our signal is no
   // evidence of why the job ended.
   bool after_stop = false;
-  RANKWATCH_FIELDS(rank, errors, bytes, after_stop)
+  Millis noted_at{};
+  // What has been sent of the stream before this. A new coordinator may have stored some of these bytes already.
+  std::uint64_t offset = 0;
+  std::int64_t lines = 0;
+  RANKWATCH_FIELDS(rank, errors, bytes, after_stop, noted_at, offset, lines)
 
   [[nodiscard]] Stream stream() const { return errors ? Stream::errors : Stream::output; }
 };
@@ -311,8 +327,16 @@ struct Done {
   RANKWATCH_FIELDS()
 };
 
+struct TakenOver {
+  static constexpr auto kType = "taken_over";
+  Millis now{};  // by the node's monotonic clock
+  Ready ready;
+  std::optional<Peer> as_peer;
+  RANKWATCH_FIELDS(now, ready, as_peer)
+};
+
 using Reply = std::variant<Hello, Ready, Routes, Shaped, CheckAnswer, Observed, Profiles, Output, InputTaken, Gather,
-                           NsysPiece, Done>;
+                           NsysPiece, Done, TakenOver>;
 
 std::string encode(const Bootstrap& bootstrap);  // one line, with its end
 std::string encode(const Order& order);

@@ -23,8 +23,6 @@ constexpr std::int64_t kMostCountedLines = 2048;
 constexpr std::int64_t kStepsThatOutdateALine = 3;
 constexpr int kMostBenchmarkRows = 100;  // a looping benchmark prints rows without end
 
-int file_of(Rank rank, Stream stream) { return 2 * rank + (stream == Stream::errors ? 1 : 0); }
-
 // The stream says whose line it is. Numbers in the text belong to a launcher that the rank itself has started.
 void attribute(Event& event, Rank rank) {
   if (auto* printed = std::get_if<Printed>(&event)) printed->source = {.rank = rank};
@@ -63,6 +61,7 @@ class StreamReader {
   Millis unread_at{};
   std::string last_line;  // that was no step
   std::int64_t steps_at_last_line = 0;
+  int first_number = 0;
 };
 
 }  // namespace
@@ -71,6 +70,17 @@ class OutputImporter::RankOutput {
  public:
   RankOutput(ImportContext& context, Rank rank)
       : rank_{rank}, output_{context, rank, Stream::output}, errors_{context, rank, Stream::errors} {}
+
+  void continue_after(Stream stream, const LogPlace& end, int first_number) {
+    auto& reader = reader_of(stream);
+    reader.lines.place.line = std::max(reader.lines.place.line, end.line);
+    reader.first_number = std::max(reader.first_number, first_number);
+    steps_ = std::max(steps_, end.steps);
+    plain_lines_ = std::max(plain_lines_, end.plain_lines);
+    recorded_ = {.steps = steps_, .plain_lines = plain_lines_};
+    if (first_number > 0) at_last_error_ = recorded_;
+    if (first_number == 0 && end.time) last_step_time_ = end.time;
+  }
 
   void put_off(Millis time, Stream stream, std::string_view bytes) {
     plain_lines_ += reader_of(stream).put_off(bytes);
@@ -116,7 +126,11 @@ class OutputImporter::RankOutput {
     for (auto* reader : {&output_, &errors_}) {
       for (auto& note : reader->lines.take_notes()) {
         attribute(notes.emplace_back(std::move(note.event)), rank_);
-        if (const auto* printed = std::get_if<Printed>(&notes.back())) at_last_error_ = printed->last;
+        if (auto* dump = std::get_if<PrintedStacks>(&notes.back())) dump->number += reader->first_number;
+        if (auto* printed = std::get_if<Printed>(&notes.back())) {
+          printed->number += reader->first_number;
+          at_last_error_ = printed->last;
+        }
       }
     }
     recorded_ = {.steps = steps_, .plain_lines = plain_lines_};
@@ -174,6 +188,7 @@ struct OutputImporter::State {
   }
 
   void earn_bytes(Millis time) {
+    time = std::max(time, earned_at);
     saved_bytes = std::min(kMostSavedBytes, saved_bytes + (time - earned_at).count() * (kBytesPerSecond / 1000));
     earned_at = time;
   }
@@ -192,6 +207,10 @@ OutputImporter::OutputImporter(Recorder recorder) : state_{std::make_unique<Stat
 }
 
 OutputImporter::~OutputImporter() = default;
+
+void OutputImporter::continue_after(Rank rank, Stream stream, const LogPlace& end, int first_number) {
+  state_->ranks.try_emplace(rank, state_->context, rank).first->second.continue_after(stream, end, first_number);
+}
 
 void OutputImporter::add(Millis time, Rank rank, Stream stream, std::string_view bytes) {
   auto& output = state_->ranks.try_emplace(rank, state_->context, rank).first->second;

@@ -11,6 +11,8 @@
 
 namespace rankwatch {
 
+inline int file_of(Rank rank, Stream stream) { return 2 * rank + (stream == Stream::errors ? 1 : 0); }
+
 class OutputImporter {
  public:
   using Recorder = std::function<void(Rank, Event)>;
@@ -21,6 +23,9 @@ class OutputImporter {
   OutputImporter& operator=(const OutputImporter&) = delete;
   ~OutputImporter();
 
+  // For a stream whose start an earlier coordinator has read. Its counts go on from `end`, at the least, and its
+  // records are numbered from `first_number`.
+  void continue_after(Rank rank, Stream stream, const LogPlace& end, int first_number);
   void add(Millis time, Rank rank, Stream stream, std::string_view bytes);
   // Records what is due. Call it several times a second.
   void tick(Millis time);

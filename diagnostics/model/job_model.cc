@@ -52,6 +52,8 @@ void JobModel::add(const Record& record) {
   run.latest = std::max(run.latest, record.time);
   if (!run.is_over()) {
     run.now = run.latest;
+    // That no movement was seen while nobody looked is no stall.
+    if (run.unwatched_since) timelines.note_movement(record.time);
     stalls.before(*this, record);
   }
   if (const auto* started = std::get_if<RankStarted>(&record.event); started != nullptr && !layout.has(started->rank))

@@ -49,6 +49,8 @@ class JobModel {
   explicit JobModel(Manifest job);
 
   void add(const Record& record);
+  // For a stored run that no coordinator has. If it has not ended, nothing is known of what the job did later.
+  void note_end_of_records() { run.fold({.time = run.latest}, CoordinatorLost{}); }
 
   [[nodiscard]] const Policy& policy() const { return manifest.policy; }
 

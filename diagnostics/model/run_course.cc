@@ -63,6 +63,15 @@ void RunCourse::fold(Origin origin, const NodeLost& event) {
   advance_to(RunPhase::failing);
 }
 
+void RunCourse::fold(Origin origin, const CoordinatorLost& /*event*/) {
+  if (!is_over() && !unwatched_since) unwatched_since = origin.time;
+}
+
+void RunCourse::fold(Origin /*origin*/, const Resumed& event) {
+  resumed_on = event.host;
+  if (!is_over()) unwatched_since.reset();
+}
+
 // Slurm's signal reaches all processes at once, so a rank's end may be heard of first. An earlier end has a cause of
 // its own.
 void RunCourse::fold(Origin origin, const Evicted& event) {

@@ -26,6 +26,8 @@ struct RunCourse {
   void fold(Origin origin, const NodeSilent& event);
   void fold(Origin origin, const NodeBack& event);
   void fold(Origin origin, const NodeLost& event);
+  void fold(Origin origin, const CoordinatorLost& event);
+  void fold(Origin origin, const Resumed& event);
   void fold(Origin origin, const Evicted& event);
   void fold(Origin origin, const Stopping& event);
   void fold(Origin origin, const SignalPassed& event);
@@ -40,9 +42,11 @@ struct RunCourse {
   Millis now{};     // the same, until the run is over
   RankSet running;
   std::set<Node> silent;
-  std::map<Node, Millis> last_heard;  // of each node that has fallen silent
-  Millis resends_until{};             // after an outage, TCP may not try again before this
-  std::set<Node> silent_later;        // found silent or lost only after the failure
+  std::map<Node, Millis> last_heard;      // of each node that has fallen silent
+  Millis resends_until{};                 // after an outage, TCP may not try again before this
+  std::optional<Millis> unwatched_since;  // no coordinator has heard the agents since
+  std::string resumed_on;                 // the host of the latest coordinator, unless that is the first
+  std::set<Node> silent_later;            // found silent or lost only after the failure
 
   std::optional<Seen<Launched>> launched;
   std::vector<Seen<StartFailed>> start_failures;

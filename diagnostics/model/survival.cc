@@ -60,7 +60,8 @@ class Survival {
   [[nodiscard]] bool has_later_error(const LogEvent& event) const {
     const auto first = output_.events.lower_bound({event.place.file, 0});
     return std::any_of(first, output_.events.lower_bound({event.place.file + 1, 0}), [&](const auto& entry) {
-      return entry.second.role() == MessageRole::cause && entry.second.last.steps >= event.last.steps + kStepsToSurvive;
+      return (entry.second.role() == MessageRole::cause || entry.second.has_traceback) &&
+             entry.second.last.steps >= event.last.steps + kStepsToSurvive;
     });
   }
 

@@ -338,15 +338,21 @@ std::string json_sweep(const std::vector<SweepPoint>& points) {
 
 std::string json_object(const std::map<std::string, std::string>& members) { return versioned(members); }
 
+// A log may be large, so it is not copied into a document.
 std::string json_logs(const JobModel& model, const std::vector<RankLog>& logs) {
-  auto ranks = Json::array();
+  auto text = strf("{{\n  \"format_version\": {},\n  \"ranks\": [", kReportVersion);
   for (const auto& log : logs) {
-    ranks.push_back({{"rank", log.rank},
-                     {"host", model.layout.host_of(model.layout.node_of(log.rank))},
-                     {"stdout", log.output},
-                     {"stderr", log.errors}});
+    text += strf("{}\n    {{\n      \"rank\": {}", &log == &logs.front() ? "" : ",", log.rank);
+    const auto add = [&](const char* name, std::string_view value) {
+      json::append_string(text += strf(",\n      \"{}\": ", name), value);
+    };
+    add("host", model.layout.host_of(model.layout.node_of(log.rank)));
+    add("stdout", log.output);
+    add("stderr", log.errors);
+    text += "\n    }";
   }
-  return versioned({{"ranks", ranks}});
+  text += "\n  ]\n}\n";
+  return text;
 }
 
 std::string json_gpus(const JobModel& model, Node node, const Snapshot& snapshot) {

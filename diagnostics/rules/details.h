@@ -215,6 +215,10 @@ struct LostNode {
 
 struct LauncherCutOff {};
 
+struct NoCoordinator {};
+
+struct NotResumed {};
+
 // ---- The scheduler and the user
 
 struct Eviction {
@@ -236,6 +240,6 @@ using Details =
                  details::SilentNodes, details::SlowRank, details::SlowLink, details::Decay, details::Benchmark,
                  details::GpuXid, details::FailedGpu, details::HungDriver, details::ListedProblems,
                  details::MemoryHolders, details::Port, details::BrokenLink, details::LostNode, details::Eviction,
-                 details::StopRequest, details::LauncherCutOff>;
+                 details::StopRequest, details::LauncherCutOff, details::NoCoordinator, details::NotResumed>;
 
 }  // namespace rankwatch

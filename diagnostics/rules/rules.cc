@@ -56,6 +56,7 @@ std::span<const Rule> all_rules() {
       {"port-errors", "network", rules::port_errors},
       {"decay", "slow", rules::decay},
       {"benchmark", "slow", rules::benchmark},
+      {"no-coordinator", "network", rules::no_coordinator},
       {"silent-nodes", "network", rules::silent_nodes},
       {"unread-stacks", "hang", rules::unread_stacks},
       {"harmless-line", "exit", rules::harmless_line},

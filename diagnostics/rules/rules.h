@@ -74,6 +74,7 @@ Findings xid(const Situation& situation);
 
 // network
 Findings broken_link(const Situation& situation);
+Findings no_coordinator(const Situation& situation);
 Findings node_lost(const Situation& situation);
 Findings port_down(const Situation& situation);
 Findings port_errors(const Situation& situation);

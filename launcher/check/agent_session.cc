@@ -11,7 +11,7 @@ AgentSession::AgentSession(const Job& job)
                                   interrupted_ = true;
                                   loop_.stop();
                                 })},
-      fleet_{loop_, children_, job, [this](Node node, const Reply& reply) { on_reply(node, reply); }} {
+      fleet_{loop_, children_, job, {.on_reply = [this](Node node, const Reply& reply) { on_reply(node, reply); }}} {
   std::signal(SIGPIPE, SIG_IGN);
   std::set<Node> all;
   for (Node node = 0; node < std::ssize(job.targets); ++node) all.insert(node);

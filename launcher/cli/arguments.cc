@@ -221,6 +221,9 @@ CLI::App* add_run(CLI::App& app, RunArguments& run, std::optional<Millis>& busy_
   add_job_options(command, run, busy_timeout);
   command.add_flag("--check", run.check, "Run `check` first, and start no rank if it finds a problem");
   command.add_flag("--detach", run.detach, "Return once the ranks have started");
+  command.add_flag_callback(
+      "--keep-running", [&run] { run.detach = run.policy.keeps_running = true; },
+      "Like --detach, and losing the coordinator never ends the ranks");
   command.add_flag("--dry-run", run.dry_run, "Print the plan, and contact no node");
   command.footer(
       "The job's command follows the options, after --. T is 20s, 5m, 1h or seconds.\n\n  rankwatch run -H n1:8,n2:8 "
@@ -295,7 +298,8 @@ std::variant<RunArguments, LookArguments, Answered> translate(const std::string&
   return Answered{kExitOurFailure};
 }
 
-void add_sample(CLI::App& app, LookArguments& look, Command which, const std::string& name, const std::string& help) {
+void add_look_command(CLI::App& app, LookArguments& look, Command which, const std::string& name,
+                      const std::string& help) {
   auto& command = *app.add_subcommand(name, help);
   if (which == Command::explain) {
     command.add_option("FILE_OR_DIR", look.paths, "Logs, dumps and tools' output of one job; - is the standard input")
@@ -321,6 +325,7 @@ void add_sample(CLI::App& app, LookArguments& look, Command which, const std::st
         [&](const auto& text) { add_ranks(look.ranks, text); });
   if (which == Command::logs) command.add_flag("-f,--follow", look.follow, "Go on until the run ends");
   if (which == Command::stop) command.add_flag("--now", look.now, "Give the ranks no time to end by themselves");
+  if (which == Command::resume) command.add_flag("--detach", look.detach, "Return once the job has been taken over");
   command.callback([&look, which] { look.command = which; });
 }
 
@@ -344,15 +349,16 @@ std::variant<RunArguments, LookArguments, Answered> parse_arguments(const String
   const auto* sweep_command = add_shape(app, run, busy_timeout);
   add(add_session(app, run, Verb::check, "check", "Test nodes, GPUs and links before a job"), "-x", "NAME[=VALUE]",
       "Forward or set a variable; repeatable", [&](const auto& text) { run.variables.push_back(text); });
-  add_sample(app, look, Command::status, "status", "Show how a run, its ranks and its GPUs stand");
-  add_sample(app, look, Command::stacks, "stacks", "Show every thread of every rank, merged into a tree");
-  add_sample(app, look, Command::logs, "logs", "Print the ranks' output");
-  add_sample(app, look, Command::stop, "stop", "End a run");
-  add_sample(app, look, Command::report, "report", "Judge a run directory again, with no cluster");
-  add_sample(app, look, Command::explain, "explain", "Find the cause in any launcher's logs");
-  add_sample(app, look, Command::compare, "compare", "Show what differs between two runs or two logs");
+  add_look_command(app, look, Command::status, "status", "Show how a run, its ranks and its GPUs stand");
+  add_look_command(app, look, Command::stacks, "stacks", "Show every thread of every rank, merged into a tree");
+  add_look_command(app, look, Command::logs, "logs", "Print the ranks' output");
+  add_look_command(app, look, Command::stop, "stop", "End a run");
+  add_look_command(app, look, Command::resume, "resume", "Take over a detached job whose coordinator is gone");
+  add_look_command(app, look, Command::report, "report", "Judge a run directory again, with no cluster");
+  add_look_command(app, look, Command::explain, "explain", "Find the cause in any launcher's logs");
+  add_look_command(app, look, Command::compare, "compare", "Show what differs between two runs or two logs");
   const bool is_run = !words.empty() && words.front() == "run";
-  const int failure = is_run ? kExitOurFailure : kExitNoResult;
+  const int failure = is_run || (!words.empty() && words.front() == "resume") ? kExitOurFailure : kExitNoResult;
   const auto usage = strf("see `rankwatch {}--help`", is_run ? "run " : "");
   const bool has_job = is_run || (words.size() > 1 && words[0] == "shape" && words[1] == "sweep");
   const auto dashes = has_job ? std::find(words.begin(), words.end(), "--") : words.end();

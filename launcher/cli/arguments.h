@@ -59,7 +59,7 @@ struct RunArguments {
 
 // For the commands that work on an existing run.
 struct LookArguments {
-  enum class Command { status, stacks, logs, stop, report, explain, compare };
+  enum class Command { status, stacks, logs, stop, resume, report, explain, compare };
 
   Command command = Command::status;
   std::string run;  // empty: the latest
@@ -70,6 +70,7 @@ struct LookArguments {
   bool follow = false;
   bool watch = false;
   bool now = false;
+  bool detach = false;
   Format format = Format::text;
 };
 

@@ -1,86 +1,35 @@
 #include "launcher/cli/clear_up.h"
 
-#include <sys/stat.h>
-
 #include <csignal>
-#include <filesystem>
 
-#include "common/base/files.h"
-#include "common/base/json.h"
 #include "common/base/strf.h"
-#include "common/records/run_directory.h"
 #include "launcher/cli/plan.h"
 #include "launcher/cli/printing.h"
+#include "launcher/launch/stored_job.h"
 #include "launcher/members/channel.h"
 
 namespace rankwatch {
 namespace {
 
-constexpr auto kAccessFile = "access.json";
 constexpr Millis kClearingTimeout = 1min;  // beyond the grace
-
-struct Access {
-  std::string directory;
-  Via via = Via::ssh;
-  int daemon_port = 0;
-  std::string ssh_config_file;
-  Strings ssh_settings;
-  bool uses_no_ssh = false;
-  bool shapes = false;
-  RANKWATCH_FIELDS(directory, via, daemon_port, ssh_config_file, ssh_settings, uses_no_ssh, shapes)
-};
-
-std::string real_path(const std::string& path) {
-  std::error_code ignored;
-  return std::filesystem::canonical(path, ignored);
-}
-
-// SSH options can name commands, so they are taken only from the user's own file, in the place where it was written.
-std::optional<Access> access_in(const std::string& directory) {
-  const auto path = directory + "/" + kAccessFile;
-  struct stat status {};
-  if (::stat(path.c_str(), &status) != 0 || status.st_uid != ::geteuid()) return std::nullopt;
-  auto access = json::from_text<Access>(read_file(path).value_or(""));
-  return access.directory == real_path(directory) ? std::optional{access} : std::nullopt;
-}
 
 // Under Slurm, and where each node ran its own command, only this machine can be reached. The others' agents end their
 // ranks when their own connections close.
-Job job_of(Manifest manifest, const Access& access) {
-  const bool is_reachable = access.via == Via::ssh || access.via == Via::daemon;
-  if (!is_reachable) manifest.nodes.resize(1);
-  RunArguments arguments{.ssh = {access.ssh_config_file, access.ssh_settings},
-                         .ignores_slurm = true,
-                         .via = is_reachable ? access.via : Via::ssh,
-                         .daemon_port = access.daemon_port};
-  if (is_reachable && !access.uses_no_ssh) {
-    for (const auto& node : manifest.nodes) arguments.host_lists.push_back(node.host);
-  }
-  auto job = plan_session(arguments);
-  job.manifest = std::move(manifest);
-  return job;
+void keep_to_this_machine(Job& job) {
+  job.via = Via::ssh;
+  job.manifest.nodes = {{own_host_name()}};
+  job.on_launcher = {0};
 }
 
 }  // namespace
 
-void note_access_to_nodes(const Job& job) {
-  const auto& [config_file, settings] = job.ssh_options;
-  const Access access{
-      .directory = real_path(job.run_directory),
-      .via = job.via,
-      .daemon_port = job.daemon_port,
-      .ssh_config_file = config_file.empty() || config_file == "none" ? config_file : absolute_path(config_file),
-      .ssh_settings = settings,
-      .uses_no_ssh = job.targets.size() == 1 && !job.targets.front() && job.spares.empty(),
-      .shapes = !job.shapes.empty()};
-  replace_file(job.run_directory + "/" + kAccessFile, json::stored(access) + "\n");
-}
-
 bool clear_up_after(const std::string& directory, Millis grace) {
-  auto manifest = read_manifest(directory);
-  const auto access = access_in(directory);
-  if (!access || manifest.launcher_host != own_host_name() || manifest.is_attached()) return false;
-  const auto job = job_of(std::move(manifest), *access);
+  auto found = read_access(directory);
+  if (!found || (!found->outlives && found->manifest.launcher_host != own_host_name())) return false;
+  auto& job = *found;
+  if (job.via == Via::srun && job.outlives) throw Error{"the job's agents cannot be reached", "end it with scancel"};
+  if (job.via == Via::srun || job.via == Via::joined) keep_to_this_machine(job);
+  find_targets_again(job);
   const auto& hosts = job.manifest.nodes;
 
   std::signal(SIGPIPE, SIG_IGN);
@@ -93,7 +42,7 @@ bool clear_up_after(const std::string& directory, Millis grace) {
   for (Node node = 0; node < std::ssize(hosts); ++node) {
     problems[node] = "it did not answer in " + format_duration(grace + kClearingTimeout);
     const Bootstrap bootstrap{
-        .run_id = job.attempt_id(), .node = node, .grace = grace, .shapes = access->shapes, .clears_up = true};
+        .run_id = job.attempt_id(), .node = node, .grace = grace, .shapes = !job.shapes.empty(), .clears_up = true};
     const auto on_end = [&, node](const Channel::Ending& ending) {
       problems[node] = ending.error.what();
       if (problems[node] == kClearedUp) problems.erase(node);
@@ -108,7 +57,8 @@ bool clear_up_after(const std::string& directory, Millis grace) {
   if (!problems.empty())
     throw Error{strf("the job may still run on {}", counted(problems.size(), "node")),
                 "run `rankwatch stop` again later"};
-  print_message(strf("the coordinator had died; no process of the job is left on {}",
+  forget_job(directory);
+  print_message(strf("no process of the job is left on {}",
                      hosts.size() == 1 ? hosts.front().name() : strf("its {} nodes", hosts.size())));
   return true;
 }

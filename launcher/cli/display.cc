@@ -22,12 +22,16 @@ int null_device = -1;
 volatile std::sig_atomic_t is_stopping = 0;
 volatile std::sig_atomic_t fd_being_written = -1;
 volatile std::sig_atomic_t has_written_lately = 0;
+volatile std::sig_atomic_t has_given_up = 0;
 
 // Once the job is being stopped, a reader that takes nothing must not keep this command alive. The blocked write is
 // restarted, and then goes to /dev/null.
 void give_up_blocked_write(int /*signal*/) {
   const int saved = errno;
-  if (has_written_lately == 0 && fd_being_written >= 0) ::dup2(null_device, fd_being_written);
+  if (has_written_lately == 0 && fd_being_written >= 0) {
+    ::dup2(null_device, fd_being_written);
+    has_given_up = 1;
+  }
   has_written_lately = 0;
   ::alarm(kBlockedSeconds);
   errno = saved;
@@ -101,7 +105,7 @@ void Display::show(const FeedItem& item) {
   } else if (item.kind == FeedItem::Kind::message) {
     text_ = item.bytes.starts_with("\nVerdict: ") && wants_colour(STDERR_FILENO) ? coloured(item.bytes)
                                                                                  : printable(item.bytes);
-  } else if (output_fd_ >= 0) {
+  } else if (output_fd_ >= 0 && has_given_up == 0) {
     (is_output ? output_ : errors_).add(text_, item.number, hosts_.at(item.node), item.bytes, monotonic_now());
   }
   // A reader that has gone, as `head` does, is no reason to end a job.

@@ -21,6 +21,7 @@ constexpr std::string_view kEnd{"\0", 1};
 }  // namespace
 
 void remember_latest_run(const std::string& directory) {
+  if (own_variable("XDG_STATE_HOME").empty() && own_variable("HOME").empty()) return;
   const auto paths = split(read_file(list_file()).value_or(""), kEnd);
   Strings kept;
   for (std::size_t index = 0; index + 1 < paths.size(); index += 2) {

@@ -13,8 +13,10 @@
 #include "launcher/cli/clear_up.h"
 #include "launcher/cli/latest_run.h"
 #include "launcher/cli/printing.h"
+#include "launcher/cli/resume_command.h"
 #include "launcher/cli/tagged_lines.h"
 #include "launcher/coordinator/control.h"
+#include "launcher/coordinator/run_lock.h"
 #include "launcher/coordinator/status_request.h"
 #include "launcher/postmortem/postmortem_commands.h"
 #include "launcher/postmortem/run_bundle.h"
@@ -34,37 +36,38 @@ class RunView {
         directory_{*opened_},
         manifest_{read_manifest(directory_)} {}
 
-  void report() const {
-    sync();
-    report_command(directory_, arguments_);
-  }
+  void report() const { report_command(directory_, arguments_, sync() || host_of_coordinator(directory_)); }
 
   void status() const {
     const StatusRequest request{std::string{name_of(arguments_.format)}, directory_};
     while (true) {
       auto text = ask_for_status(request, kTimeout);
-      const bool is_live = text || sync();
-      bool is_interrupted = false;
-      if (!text) {
-        const auto model = read();
-        text = status_of(model, request, is_live);
-        is_interrupted = !is_live && !model.run.ended;
-      }
+      const bool is_live = text || sync() || host_of_coordinator(directory_);
+      if (!text) text = is_live ? status_of(read(), request, true) : stored_status(request);
       if (arguments_.watch && ::isatty(STDOUT_FILENO) != 0) print_result("\x1b[H\x1b[2J");
       print_result(*text);
-      if (is_interrupted) print_message(out_of_reach().what());
+      if (!is_live && !has_ended(directory_)) print_error(why_unanswered(directory_));
       if (!arguments_.watch || !is_live) return;
       std::this_thread::sleep_for(2s);
     }
   }
 
   void stop() const {
-    if (!ask_coordinator(directory_, arguments_.now ? "kill" : "stop", manifest_.policy.grace + kTimeout)) {
-      if (read().run.ended) {
-        print_message("the run had already ended");
-      } else if (!clear_up_after(directory_, arguments_.now ? 0ms : manifest_.policy.grace)) {
-        throw out_of_reach();
-      }
+    const auto grace = arguments_.now ? 0ms : manifest_.policy.grace;
+    const auto ask_to_stop = [&] {
+      return ask_coordinator(directory_, arguments_.now ? "kill" : "stop", manifest_.policy.grace + kTimeout);
+    };
+    bool is_stopped = ask_to_stop().has_value();
+    if (!is_stopped && resume_to_stop(directory_)) {
+      ask_to_stop();  // the job may have ended by itself meanwhile
+      is_stopped = true;
+    }
+    if (!is_stopped && !has_ended(directory_)) {
+      if (!clear_up_after(directory_, grace)) throw why_unanswered(directory_);
+    } else if (manifest_.policy.keeps_running && has_lost_nodes()) {
+      static_cast<void>(clear_up_after(directory_, grace));  // a node that was only cut off still has its ranks
+    } else if (!is_stopped) {
+      print_message("the run had already ended");
     }
     status();
   }
@@ -84,11 +87,12 @@ class RunView {
 
   void logs() {
     if (arguments_.follow && is_json()) throw Error{"--follow prints text only"};
-    bool is_live = sync();
+    const auto sync_logs = [this] { return sync("sync-logs"); };
+    bool is_live = sync_logs();
     // Until the launch it is not known which ranks there are.
-    for (; arguments_.follow && is_live && !read().run.launched; is_live = sync())
+    for (; arguments_.follow && is_live && !read_layout().run.launched; is_live = sync_logs())
       std::this_thread::sleep_for(kFollowInterval);
-    const auto model = read();
+    const auto model = read_layout();
     const auto ranks = chosen_ranks(model);
     if (is_json()) {
       std::vector<RankLog> logs;
@@ -98,7 +102,7 @@ class RunView {
       print_result(json_logs(model, logs));
       return;
     }
-    for (auto attempts = manifest_.attempts.size(); arguments_.follow && is_live; is_live = sync()) {
+    for (auto attempts = manifest_.attempts.size(); arguments_.follow && is_live; is_live = sync_logs()) {
       // A restart moves the logs away.
       for (const auto now = read_manifest(directory_).attempts.size(); attempts < now; offsets_.clear())
         print_new_output(model, ranks, true, strf("attempts/{}/", ++attempts));
@@ -115,8 +119,8 @@ class RunView {
   }
 
   // Whether the run is live.
-  bool sync() const {  // NOLINT(modernize-use-nodiscard)
-    const auto answer = ask_coordinator(directory_, "sync", kTimeout);
+  bool sync(const char* request = "sync") const {  // NOLINT(modernize-use-nodiscard)
+    const auto answer = ask_coordinator(directory_, request, kTimeout);
     if (answer == kDiskIsBehind && !std::exchange(has_warned_, true)) print_message(strf("warning: {}", kBehindText));
     return answer.has_value();
   }
@@ -149,11 +153,25 @@ class RunView {
       model.add({model.run.now, model.layout.node_of(rank), Stacks{number, {stacks}}});
   }
 
-  [[nodiscard]] Error out_of_reach() const {
-    if (manifest_.launcher_host == own_host_name())
-      return Error{"the run's record breaks off: its coordinator was killed, or this is a copy"};
-    return Error{
-        strf("the run was started on {}; if it is still running, it answers only there", manifest_.launcher_host)};
+  // The model has only the ranks and their hosts.
+  [[nodiscard]] JobModel read_layout() const {
+    JobModel model{read_manifest(directory_)};
+    if (const auto launch = read_launch(directory_, model.manifest)) model.add(*launch);
+    return model;
+  }
+
+  [[nodiscard]] std::string stored_status(const StatusRequest& request) const {
+    const auto build = Bundle::installed_id();
+    if (auto text = saved_status(request, build)) return std::move(*text);
+    auto model = read();
+    model.note_end_of_records();
+    save_status(model, directory_, build);
+    return status_of(model, request, false);
+  }
+
+  [[nodiscard]] bool has_lost_nodes() const {
+    const auto model = read();
+    return !model.run.lost_nodes.empty() || !model.run.silent_later.empty();
   }
 
   RankSet chosen_ranks(const JobModel& model) const {  // NOLINT(modernize-use-nodiscard): it also checks them

@@ -163,7 +163,8 @@ Job plan_job(const RunArguments& arguments, std::vector<Follower> followers) {
       .notify = arguments.notify,
       .watch_for = arguments.watch_for,
       .detach = arguments.detach,
-      .preload = !arguments.no_preload};
+      .preload = !arguments.no_preload,
+      .outlives = arguments.detach};
   const auto spares = arguments.spares.empty() ? std::vector<Host>{} : parse_host_list(arguments.spares);
   if (arguments.policy.max_restarts == 0 && (!spares.empty() || arguments.policy.on_hang == OnHang::restart))
     throw Error{strf("{} needs --max-restarts", spares.empty() ? "--on-hang restart" : "--spares")};
@@ -176,6 +177,12 @@ Job plan_job(const RunArguments& arguments, std::vector<Follower> followers) {
   } else {
     if (!arguments.via && is_within_allocation(job, from_slurm)) job.via = Via::srun;
     find_targets(job, spares, !arguments.host_lists.empty() || arguments.host_file);
+  }
+  for (Node node = 0; node < std::ssize(job.targets); ++node) {
+    if (!job.targets[node]) job.on_launcher.insert(node);
+  }
+  for (const auto& [name, value] : job.via == Via::srun ? own_environment() : Environment{}) {
+    if (name.starts_with("SLURM_")) job.slurm_variables[name] = value;
   }
   if (job.via == Via::daemon && !arguments.dry_run) job.identity = own_identity();
   const bool may_use_mpi = job.dialect == Dialect::mpirun || (job.dialect == Dialect::plain && !arguments.job_file);
@@ -205,6 +212,23 @@ Job plan_session(const RunArguments& arguments) {
   job.bundle = Bundle::installed();
   job.manifest.policy.node_timeout = 1min;
   return job;
+}
+
+void find_targets_again(Job& job) {
+  const auto& manifest = job.manifest;
+  const bool is_launcher = manifest.launcher_host == own_host_name();
+  job.targets.resize(manifest.nodes.size());
+  if (is_launcher && job.on_launcher.size() == manifest.nodes.size() && job.spares.empty()) return;
+  const auto config = SshConfig::of_this_user(job.ssh_options);
+  for (Node node = 0; node < std::ssize(manifest.nodes); ++node) {
+    if (!job.on_launcher.contains(node)) {
+      job.targets[node] = config.target(manifest.nodes[node]);
+    } else if (!is_launcher) {
+      job.targets[node] = config.target({manifest.launcher_host});
+    }
+  }
+  for (auto& spare : job.spares) spare.target = target_of(spare.host, config, job);
+  if (job.via == Via::daemon) job.identity = own_identity();
 }
 
 std::string text_plan(const Job& job) {

@@ -12,6 +12,9 @@ Job plan_job(const RunArguments& arguments, std::vector<Follower> followers = {}
 // For the commands that run agents on the nodes without a job.
 Job plan_session(const RunArguments& arguments);
 
+// For the job of read_access: looks up how this machine reaches its nodes and spares. Throws Error.
+void find_targets_again(Job& job);
+
 std::string text_plan(const Job& job);
 
 }  // namespace rankwatch

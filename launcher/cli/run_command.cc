@@ -23,7 +23,7 @@
 #include "launcher/cli/printing.h"
 #include "launcher/cli/tagged_lines.h"
 #include "launcher/coordinator/coordinator.h"
-#include "launcher/output/feed.h"
+#include "launcher/launch/stored_job.h"
 
 namespace rankwatch {
 namespace {
@@ -69,6 +69,29 @@ void pass_input_to(UniqueFd pipe) {
 
 }  // namespace
 
+std::optional<FeedItem> start_coordinator(Job& job, int output) {
+  auto feed = make_socket_pair();
+  auto input = job.dialect == Dialect::mpirun && !job.outlives ? make_pipe() : Pipe{};
+  const pid_t coordinator = ::fork();
+  if (coordinator < 0) throw os_error("cannot start the coordinator");
+  if (coordinator == 0) become_coordinator(job, std::move(feed.theirs), std::move(input.read_end));
+  feed.theirs.reset();
+  job.followers.clear();
+  input.read_end.reset();
+  if (input.write_end) pass_input_to(std::move(input.write_end));
+
+  auto last = Display{job.detach ? -1 : output}.show(feed.ours.get());
+  if (last && last->kind == FeedItem::Kind::started) return last;
+  int status = 0;
+  ::waitpid(coordinator, &status, 0);
+  if (!last) print_message("the coordinator " + ExitStatus::from_wait_status(status).describe());
+  return last;
+}
+
+void print_run_directory(const Job& job, Format format) {
+  print_result(format == Format::json ? json_object({{"run", job.run_directory}}) : job.shown_directory + "\n");
+}
+
 int run_command(const RunArguments& arguments) {
   for (const auto& note : arguments.notes) print_message("note: " + note);
   auto job = plan_job(arguments);
@@ -91,37 +114,20 @@ int run_command(const RunArguments& arguments) {
   create_run_directory(job.run_directory, job.manifest);
   try {
     if (!job.manifest.is_attached()) {
-      note_access_to_nodes(job);
+      store_job(job);
       remember_latest_run(job.run_directory);
     }
   } catch (const Error& error) {
     print_message(std::string{"warning: "} + error.what());
   }
 
-  auto feed = make_socket_pair();
-  auto input = job.dialect == Dialect::mpirun && !job.detach ? make_pipe() : Pipe{};
-  const pid_t coordinator = ::fork();
-  if (coordinator < 0) throw os_error("cannot start the coordinator");
-  if (coordinator == 0) become_coordinator(job, std::move(feed.theirs), std::move(input.read_end));
-  feed.theirs.reset();
-  job.followers.clear();
-  input.read_end.reset();
-  if (input.write_end) pass_input_to(std::move(input.write_end));
-
   // A sweep's own result takes the standard output.
-  const auto last = Display{job.detach                            ? -1
-                            : arguments.verb == Verb::shape_sweep ? STDERR_FILENO
-                                                                  : STDOUT_FILENO}
-                        .show(feed.ours.get());
+  const auto last = start_coordinator(job, arguments.verb == Verb::shape_sweep ? STDERR_FILENO : STDOUT_FILENO);
   if (last && last->kind == FeedItem::Kind::started) {
-    print_result(arguments.format == Format::json ? json_object({{"run", job.run_directory}})
-                                                  : job.shown_directory + "\n");
+    print_run_directory(job, arguments.format);
     return 0;
   }
-  int status = 0;
-  ::waitpid(coordinator, &status, 0);
   if (!last) {
-    print_message("the coordinator " + ExitStatus::from_wait_status(status).describe());
     // An agent whose stream goes through SSH cannot tell that from an outage, and would wait for --node-timeout.
     static_cast<void>(clear_up_after(job.run_directory, std::min(job.manifest.policy.grace, kGraceAfterDeath)));
     return job.manifest.is_attached() ? kExitNoResult : kExitOurFailure;

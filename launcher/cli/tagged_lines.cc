@@ -12,9 +12,12 @@ constexpr Millis kBarInterval = 1s;
 constexpr std::size_t kLongestLine = 16 << 20;
 
 // Bars that are stacked move the cursor up, into other ranks' lines.
-std::string without_cursor_moves(std::string line) {
-  for (std::size_t at = 0; (at = line.find("\x1b[A", at)) != std::string::npos;) line.erase(at, 3);
-  return line;
+std::string without_cursor_moves(std::string_view line) {
+  constexpr std::string_view kUp = "\x1b[A";
+  std::string kept;
+  for (std::size_t at = 0; (at = line.find(kUp)) != std::string::npos; line.remove_prefix(at + kUp.size()))
+    kept += line.substr(0, at);
+  return kept.append(line);
 }
 
 }  // namespace

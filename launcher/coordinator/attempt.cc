@@ -8,6 +8,7 @@
 #include "diagnostics/import/parsers/nvidia_smi.h"
 #include "diagnostics/verdict/diagnose.h"
 #include "launcher/coordinator/control.h"
+#include "launcher/coordinator/kept_replies.h"
 #include "launcher/coordinator/status_request.h"
 #include "launcher/coordinator/stopper.h"
 #include "launcher/launch/mpi_fences.h"
@@ -42,17 +43,29 @@ class LiveAttempt final : public Attempt {
         fleet_{loop_,
                context_.children,
                job_,
-               [this](Node node, Reply reply) { std::visit([&](auto& one) { on(node, one); }, reply); },
-               [this](const Bootstrap& bootstrap) {
-                 context_.clients.send(
-                     {.kind = FeedItem::Kind::bootstrap, .node = bootstrap.node, .bytes = encode(bootstrap)});
-               },
-               [this](Callback acknowledge) { after_writing_.then(std::move(acknowledge)); }},
+               {.on_reply = [this](Node node, Reply reply) { on_reply(node, std::move(reply)); },
+                .summon =
+                    [this](const Bootstrap& bootstrap) {
+                      context_.clients.send(
+                          {.kind = FeedItem::Kind::bootstrap, .node = bootstrap.node, .bytes = encode(bootstrap)});
+                    },
+                .when_stored = [this](Node node, Callback acknowledge) { when_stored(node, std::move(acknowledge)); },
+                .on_refused = context_.on_let_go}},
         launch_{loop_, job_, fleet_, [this](std::optional<Node> node, const Event& event) { record(node, event); }},
-        ticks_{loop_.every(100ms, [this] { tick(); })} {}
+        ticks_{loop_.every(100ms, [this] { tick(); })} {
+    if (!job_.is_running) return;
+    journal_.read_back(job_.run_directory);
+    streams_.continue_reading();
+    kept_.emplace(loop_, job_.targets.size(),
+                  [this](std::deque<KeptReplies::Item> items) { catch_up(std::move(items)); });
+    if (run().ended)
+      context_.on_end(run().ended->exit_status, plan_restart(model(), diagnose(model()), !job_.spares.empty()));
+  }
 
   void on_signal(int signal) override {
-    if (signal == SIGUSR1 || signal == SIGUSR2) {
+    if (is_taking_over_) {
+      context_.on_let_go("interrupted; the job is as it was");
+    } else if (signal == SIGUSR1 || signal == SIGUSR2) {
       record({}, SignalPassed{signal});
       fleet_.send_to_all(PassSignal{signal});
     } else if (signal == 0) {
@@ -69,9 +82,20 @@ class LiveAttempt final : public Attempt {
     }
   }
 
+  void save() override {
+    journal_.release();
+    static_cast<void>(journal_.writer().flush(kDiskTimeout));
+  }
+
   void lose(Node node, const std::string& why) override { fleet_.lose(node, why); }
 
   bool survive(const std::string& error) override {
+    if (is_taking_over_) {
+      context_.on_let_go("internal error: " + error);
+      return true;
+    }
+    journal_.turn_back(std::nullopt);
+    is_catching_up_ = false;
     if (run().phase != RunPhase::running || !have_all_started()) {
       stopper_.stop({.cause = StopCause::our_failure});
       return false;
@@ -86,6 +110,52 @@ class LiveAttempt final : public Attempt {
   [[nodiscard]] const RunCourse& run() const { return journal_.model().run; }
   [[nodiscard]] bool have_all_started() const { return std::ssize(model().layout.pids) == model().layout.world_size(); }
 
+  void on_reply(Node node, Reply reply) {
+    if (kept_ && kept_->holds(node)) return kept_->add(node, std::move(reply));
+    std::visit([&](auto& one) { on(node, one); }, reply);
+  }
+
+  void when_stored(Node node, Callback acknowledge) {
+    if (!kept_ || !kept_->holds(node)) return after_writing_.then(std::move(acknowledge));
+    kept_->defer(node, [this, acknowledge = std::move(acknowledge)] { after_writing_.then(acknowledge); });
+  }
+
+  // What has happened meanwhile is only recorded. The coordinator then acts on the state that it has led to.
+  void catch_up(std::deque<KeptReplies::Item> items) {
+    if (run().ended) return;
+    const bool is_first = is_taking_over_;
+    if (is_first) {
+      if (const auto why = why_none_was_reached(items, model().layout)) return context_.on_let_go(*why);
+      is_taking_over_ = false;
+      context_.on_taken_over();
+      journal_.record({.time = run().latest, .event = CoordinatorLost{}});
+    }
+    is_catching_up_ = true;
+    for (; !items.empty(); items.pop_front()) {
+      auto& item = items.front();
+      journal_.turn_back(item.age);
+      std::visit([&](auto& one) { on(item.node, one); }, item.reply);
+    }
+    journal_.turn_back(std::nullopt);
+    is_catching_up_ = false;
+    if (is_first) {
+      journal_.record({}, Resumed{own_host_name()});
+      begin_watching("resuming");
+      announce_start();
+    }
+    act_on_state();
+    for (const auto& request : std::exchange(early_requests_, {})) request();
+  }
+
+  void act_on_state() {
+    if (run().stopping) return stopper_.carry_on(run().stopping->event.cause);
+    if (run().evicted) return on_eviction();
+    if (run().phase == RunPhase::failing) return fail();
+    const auto was_signalled = [](const auto& entry) { return entry.second.event.after_our_signal; };
+    const auto end = std::find_if(run().ends.begin(), run().ends.end(), was_signalled);
+    end != run().ends.end() ? on_rank_ended(end->second.node, end->second.event) : stop_if_finished();
+  }
+
   template <typename Step>
   void on(Node node, const Step& step) {
     launch_.on(node, step);
@@ -93,6 +163,7 @@ class LiveAttempt final : public Attempt {
   void on(Node node, const Hello& hello) {
     if (!run().stopping) launch_.on(node, hello);
   }
+  void on(Node node, const TakenOver& greeting) { launch_.on(node, greeting, journal_.now() - launch_time(run())); }
   void on(Node /*node*/, const CheckAnswer& /*answer*/) {}
   void on(Node node, const Gather& share) { mpi_fences_.on(node, share); }
   void on(Node /*node*/, const NsysPiece& piece) { journal_.writer().append_to(profile_file(piece.rank), piece.bytes); }
@@ -102,7 +173,13 @@ class LiveAttempt final : public Attempt {
   void on(Node /*node*/, const Done& /*done*/) { stopper_.check(); }
 
   void on(Node node, Observed& observed) {
-    if (const auto* end = std::get_if<RankEnded>(&observed.event)) streams_.settle(end->rank);
+    const auto* start = std::get_if<RankStarted>(&observed.event);
+    const auto* end = std::get_if<RankEnded>(&observed.event);
+    // An agent repeats these for a new coordinator.
+    if ((start != nullptr && model().layout.pids.contains(start->rank)) ||
+        (end != nullptr && run().ends.contains(end->rank)))
+      return;
+    if (end != nullptr) streams_.settle(end->rank);
     if (auto* stacks = std::get_if<Stacks>(&observed.event)) {
       snapshots_.on(node, std::move(*stacks));
     } else if (const auto* health = std::get_if<Health>(&observed.event)) {
@@ -116,18 +193,20 @@ class LiveAttempt final : public Attempt {
   void record(std::optional<Node> node, const Event& event) {
     journal_.record(node, event);
     reporter_.remark_on(node.value_or(0), event);
-    std::visit(Overloaded{
-                   [&](const Launched&) { job_.manifest.is_attached() ? watch_attached() : begin_watching(); },
-                   [&](const RankStarted&) { on_rank_started(); },
-                   [&](const StartFailed&) { fail(); },
-                   [&](const Dying& dying) { failures_.on_dying(node.value_or(0), dying); },
-                   [&](const WatchdogLine& line) { line.call ? failures_.on_watchdog_timeout() : void(); },
-                   [&](const RankEnded& end) { on_rank_ended(node, end); },
-                   [&](const NodeLost&) { fail(); },
-                   [&](const Evicted&) { on_eviction(); },
-                   [](const auto&) {},
-               },
-               event);
+    if (is_catching_up_) return;
+    std::visit(
+        Overloaded{
+            [&](const Launched&) { job_.manifest.is_attached() ? watch_attached() : begin_watching("starting"); },
+            [&](const RankStarted&) { job_.outlives&& have_all_started() ? announce_start() : void(); },
+            [&](const StartFailed&) { fail(); },
+            [&](const Dying& dying) { failures_.on_dying(node.value_or(0), dying); },
+            [&](const WatchdogLine& line) { line.call ? failures_.on_watchdog_timeout() : void(); },
+            [&](const RankEnded& end) { on_rank_ended(node, end); },
+            [&](const NodeLost&) { fail(); },
+            [&](const Evicted&) { on_eviction(); },
+            [](const auto&) {},
+        },
+        event);
     stopper_.check();
   }
 
@@ -143,8 +222,8 @@ class LiveAttempt final : public Attempt {
                             [this, end] { snapshots_.take(Occasion::user, "", [end](int /*number*/) { end(); }); });
   }
 
-  void begin_watching() {
-    reporter_.say(strf("starting {} on {}; the run is {}", counted(model().layout.world_size(), "rank"),
+  void begin_watching(const char* verb) {
+    reporter_.say(strf("{} {} on {}; the run is {}", verb, counted(model().layout.world_size(), "rank"),
                        counted(job_.targets.size(), "node"), job_.shown_directory));
     reporter_.save_report(diagnose(model()));
     const auto end_hang = [this] {
@@ -157,8 +236,7 @@ class LiveAttempt final : public Attempt {
                                    .on_overdue = end_hang});
   }
 
-  void on_rank_started() {
-    if (!job_.detach || !have_all_started()) return;
+  void announce_start() {
     static_cast<void>(journal_.writer().flush(kDiskTimeout));
     after_writing_.run_all();
     context_.on_started();
@@ -196,6 +274,7 @@ class LiveAttempt final : public Attempt {
   }
 
   void tick() {
+    if (is_taking_over_) return;
     fleet_.pause_output(journal_.writer().backlog() > kMostBacklog && !run().stopping);
     // An error of ours may have cut short the handling of the last rank's end.
     if (!own_errors_.empty() && run().phase == RunPhase::running) stop_if_finished();
@@ -205,21 +284,22 @@ class LiveAttempt final : public Attempt {
 
   void serve(const std::string& request, const ControlServer::Answer& answer) {
     const auto answer_when_written = [this, answer](int number) {
-      journal_.release();
       after_writing_.then([this, answer, number] {
         answer(after_writing_.is_stalled() ? std::string{kDiskIsBehind} : std::to_string(number));
       });
     };
-    if (request == "stop" || request == "kill") {
+    if (const auto status = answer_status_request(model(), request)) {
+      after_writing_.then([answer, status] { answer(*status); });
+    } else if (is_taking_over_) {
+      early_requests_.emplace_back([this, request, answer] { serve(request, answer); });
+    } else if (request == "stop" || request == "kill") {
       on_end_.push_back(answer);
       stopper_.stop({.cause = StopCause::signal, .signal = SIGTERM});
       if (request == "kill") stopper_.hurry(0ms);
     } else if (request == "stacks" && run().launched && !run().stopping) {
       snapshots_.take(Occasion::user, "", answer_when_written);
-    } else if (const auto status = answer_status_request(model(), request)) {
-      journal_.release();
-      after_writing_.then([answer, status] { answer(*status); });
     } else {
+      if (request != "sync-logs") journal_.release();
       answer_when_written(0);
     }
   }
@@ -232,6 +312,7 @@ class LiveAttempt final : public Attempt {
     if (!journal_.writer().flush(kDiskTimeout))
       reporter_.say("warning: the disk is full or does not answer, so the run directory is incomplete");
     after_writing_.run_all();
+    if (!after_writing_.is_stalled()) save_status(model(), job_.run_directory, job_.bundle.id());
     control_.close();
     for (const auto& answer : on_end_) answer(std::to_string(status));
     context_.on_end(status, on_end_.empty() ? plan_restart(model(), verdict, !job_.spares.empty()) : RestartPlan{});
@@ -259,6 +340,10 @@ class LiveAttempt final : public Attempt {
   Subscription watching_;
   std::vector<ControlServer::Answer> on_end_;
   std::set<std::string> own_errors_;
+  std::optional<KeptReplies> kept_;
+  bool is_taking_over_ = job_.is_running;  // until the nodes have answered
+  bool is_catching_up_ = false;
+  std::vector<Callback> early_requests_;
 };
 
 }  // namespace

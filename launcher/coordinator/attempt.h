@@ -18,7 +18,9 @@ struct Context {
   Notifier& notifier;
   int input = -1;              // for rank 0
   Callback prepare_directory;  // see RunWriter
+  Callback on_taken_over;      // before anything is recorded
   Callback on_started;
+  std::function<void(const std::string& why)> on_let_go;  // the job is left as it is, to another coordinator
   std::function<void(int exit_status, const RestartPlan&)> on_end;
 };
 
@@ -28,6 +30,8 @@ class Attempt {
 
   // 0: the command that started the job is gone.
   virtual void on_signal(int signal) = 0;
+  // Writes all evidence, for a coordinator that leaves its job running.
+  virtual void save() = 0;
   virtual void lose(Node node, const std::string& why) = 0;
   // After an error of our own. A job whose ranks run goes on, and the result is true. Any other is given up.
   virtual bool survive(const std::string& error) = 0;

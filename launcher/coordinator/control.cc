@@ -31,10 +31,9 @@ std::string stand_in_for(const UniqueFd& directory) {
 }  // namespace
 
 ControlServer::ControlServer(EventLoop& loop, const std::string& directory, OnRequest on_request)
-    : loop_{loop},
-      on_request_{std::move(on_request)},
-      directory_{open_file(directory, O_PATH)},
-      listener_{listen_unix(socket_in(directory_))} {
+    : loop_{loop}, on_request_{std::move(on_request)}, directory_{open_file(directory, O_PATH)} {
+  if (!connect_unix(socket_in(directory_))) ::unlinkat(directory_.get(), kSocketFile, 0);  // a dead coordinator's
+  listener_ = listen_unix(socket_in(directory_));
   if (!listener_) listener_ = listen_unix(stand_in_for(directory_));
   if (!listener_) throw os_error("cannot make the control socket in " + directory);
   accepting_ = loop.on_readable(listener_.get(), [this] { accept(); });

@@ -9,18 +9,27 @@
 #include "common/base/strf.h"
 #include "common/records/run_writer.h"
 #include "launcher/coordinator/attempt.h"
+#include "launcher/coordinator/run_lock.h"
+#include "launcher/launch/stored_job.h"
 
 namespace rankwatch {
 namespace {
+
+// Nothing that a coordinator would still write or start is of use once another has taken its job over.
+void exit_if_replaced(const std::string& directory, std::int64_t term) {
+  if (claimed_term(directory) > term) ::_exit(kExitOurFailure);
+}
 
 class Coordinator {
  public:
   Coordinator(Job job, UniqueFd feed, UniqueFd input)
       : job_{std::move(job)},
         input_{std::move(input)},
-        signals_{loop_.on_signals({SIGTERM, SIGINT, SIGUSR1, SIGUSR2}, [this](int signal) { on_signal(0, signal); })},
+        signals_{loop_.on_signals({SIGTERM, SIGINT, SIGUSR1, SIGUSR2}, [this](int signal) { on_own_signal(signal); })},
         clients_{loop_, job_, std::move(feed), [this](Node node, int signal) { on_signal(node, signal); }},
         notifier_{loop_, children_, job_.notify, [this](const std::string& text) { clients_.say(text); }} {
+    if (job_.outlives) lock_.emplace(job_.run_directory);
+    if (!job_.is_running) claim();
     start_attempt();
   }
 
@@ -40,7 +49,24 @@ class Coordinator {
   }
 
  private:
-  void start_attempt(const Callback& prepare_directory = {}) {
+  void claim() {
+    if (lock_) lock_->claim(job_.term);
+  }
+
+  // It runs on the writer's thread, which may outlive this object.
+  [[nodiscard]] Callback before_each_write(Callback archive) const {
+    return [archive = std::move(archive), outlives = job_.outlives, directory = job_.run_directory, term = job_.term,
+            checked_at = Millis{}]() mutable {
+      if (outlives && monotonic_now() - checked_at > 1s) {
+        exit_if_replaced(directory, term);
+        checked_at = monotonic_now();
+      }
+      if (archive) archive();
+      archive = nullptr;
+    };
+  }
+
+  void start_attempt(const Callback& archive = {}) {
     Strings names;
     for (const auto& node : job_.manifest.nodes) names.push_back(node.name());
     clients_.send_to_all({.kind = FeedItem::Kind::hosts, .bytes = join(names, "\n")});
@@ -50,8 +76,10 @@ class Coordinator {
                                  .clients = clients_,
                                  .notifier = notifier_,
                                  .input = input_.get(),
-                                 .prepare_directory = prepare_directory,
+                                 .prepare_directory = before_each_write(archive),
+                                 .on_taken_over = [this] { claim(); },
                                  .on_started = [this] { on_started(); },
+                                 .on_let_go = [this](const std::string& why) { let_go(why); },
                                  .on_end =
                                      [this](int status, const RestartPlan& plan) {
                                        next_step_ =
@@ -63,8 +91,26 @@ class Coordinator {
     if (!std::exchange(has_started_, true) && job_.detach) clients_.send_to_all({.kind = FeedItem::Kind::started});
   }
 
+  // A machine that shuts down sends SIGTERM, and so do programs that reap long processes. Slurm's is meant for the job.
+  void on_own_signal(int signal) {
+    if (signal != SIGTERM || !job_.outlives || !has_started_ || job_.via == Via::srun) return on_signal(0, signal);
+    if (attempt_) attempt_->save();
+    let_go("the coordinator was sent SIGTERM; the job runs on, and `rankwatch resume` takes it over");
+  }
+
+  void let_go(const std::string& why) {
+    if (std::exchange(is_leaving_, true)) return;
+    next_step_ = loop_.after(0ms, [this, why] {
+      attempt_.reset();
+      clients_.say(why);
+      clients_.close(kExitOurFailure, [this] { loop_.stop(); });
+    });
+  }
+
   void on_signal(Node node, int signal) {
-    if (node == 0 && signal == 0 && has_started_ && job_.detach) return;
+    if (is_leaving_) return;
+    if (node == 0 && has_started_ && signal == 0 && job_.detach) return;
+    if (has_started_ && job_.manifest.policy.keeps_running && (signal == 0 || signal == SIGHUP)) return;
     if (node > 0 && (signal == 0 || signal == kAgentDied || signal == kAgentCutOff)) {
       is_wanted_ &= signal != 0;
       attempt_->lose(node, signal == 0            ? "its rankwatch command has ended"
@@ -77,6 +123,7 @@ class Coordinator {
   }
 
   void end_attempt(int status, const RestartPlan& plan) {
+    if (job_.outlives) exit_if_replaced(job_.run_directory, job_.term);
     if (!plan.refusal.empty()) clients_.say("the job is not restarted: " + plan.refusal);
     if (plan.attempt && is_wanted_) {
       try {
@@ -86,11 +133,14 @@ class Coordinator {
         if (!attempt_) ::_exit(status);
       }
     }
+    forget_job(job_.run_directory);
     notifier_.when_done([this, status] { clients_.close(status, [this] { loop_.stop(); }); });
   }
 
   void restart(const RestartPlan& plan) {
     auto& manifest = job_.manifest;
+    if (job_.outlives) job_.earlier_attempt = job_.attempt_id();
+    job_.is_running = false;
     manifest.attempts.push_back(*plan.attempt);
     clients_.say(strf("restart {} of at most {}; the last attempt's evidence is in {}/attempts/{}",
                       manifest.attempts.size(), manifest.policy.max_restarts, job_.shown_directory,
@@ -99,8 +149,9 @@ class Coordinator {
       if (!job_.spares.empty()) replace(node);
     }
     // On a full disk the job restarts all the same. The next attempt's writer tries again before it writes anything.
-    std::function<void()> archive = [directory = job_.run_directory, manifest] {
-      archive_attempt(directory, manifest);
+    std::function<void()> archive = [job = job_] {
+      archive_attempt(job.run_directory, job.manifest);
+      store_job(job);
     };
     try {
       archive();
@@ -122,6 +173,8 @@ class Coordinator {
     }
     host.host = spare.host.host;
     job_.targets[node] = spare.target;
+    job_.on_launcher.erase(node);
+    if (!spare.target) job_.on_launcher.insert(node);
     if (node > 0) return;
     job_.variables.erase("MASTER_ADDR");
     job_.master_address.clear();
@@ -134,10 +187,12 @@ class Coordinator {
   Subscription signals_;
   Clients clients_;
   Notifier notifier_;
+  std::optional<RunLock> lock_;
   std::unique_ptr<Attempt> attempt_;
   Subscription next_step_;
   bool has_started_ = false;
-  bool is_wanted_ = true;
+  bool is_wanted_ = !job_.is_unwanted;
+  bool is_leaving_ = false;
 };
 
 }  // namespace

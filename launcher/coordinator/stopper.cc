@@ -30,6 +30,11 @@ void Stopper::stop(const Stopping& why) {
   if (!takes_stacks) signal(why.cause);
 }
 
+void Stopper::carry_on(StopCause cause) {
+  if (step_ == Step::none) step_ = Step::taking_stacks;
+  signal(cause);
+}
+
 void Stopper::signal(StopCause cause) {
   if (step_ != Step::taking_stacks) return;
   step_ = Step::signalled;

@@ -14,6 +14,8 @@ class Stopper {
 
   // Only the first reason counts.
   void stop(const Stopping& why);
+  // For a job that an earlier coordinator had begun to stop.
+  void carry_on(StopCause cause);
   // Shortens the ranks' grace, for a job that is being stopped.
   void hurry(Millis grace);
   // Call it whenever a node may have finished.

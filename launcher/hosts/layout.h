@@ -15,6 +15,7 @@ struct RoleSpec {
   Role role;
   std::string directory;  // empty: the job's
   Environment variables;
+  RANKWATCH_FIELDS(role, directory, variables)
 };
 
 // Ranks that follow one another on one node.
@@ -23,10 +24,14 @@ struct Block {
   int role = 0;
   std::optional<int> count;  // nothing: one for each GPU
   Environment variables;
+  RANKWATCH_FIELDS(node, role, count, variables)
 };
 
 // Whose variables the ranks get, besides the usual ones.
 enum class Dialect { plain, torchrun, mpirun, deepspeed, byteps, ps_lite };
+constexpr std::array<std::string_view, 6> names_of(Dialect /*unused*/) {
+  return {"plain", "torchrun", "mpirun", "deepspeed", "byteps", "ps_lite"};
+}
 
 struct Layout {
   std::vector<Host> nodes;  // in the order of their first ranks

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/base/environment.h"
+#include "common/base/rank_set.h"
 #include "common/wire/messages.h"
 #include "launcher/hosts/layout.h"
 #include "launcher/members/bundle_upload.h"
@@ -19,6 +20,7 @@ constexpr std::array<std::string_view, 4> names_of(Via /*unused*/) { return {"ss
 struct Spare {
   Host host;
   std::optional<SshTarget> target;
+  RANKWATCH_FIELDS(host)
 };
 
 struct Job {
@@ -45,9 +47,22 @@ struct Job {
   std::string notify;
   std::vector<ShapeSpec> shapes;
   Bundle bundle;
-  Millis watch_for{};  // an attached job
-  bool detach = false;
+  Millis watch_for{};   // an attached job
+  bool detach = false;  // the command returns once the ranks run
   bool preload = true;
+
+  // A job that was started with --detach outlives its coordinator, and another can take it over.
+  bool outlives = false;
+  std::int64_t term = 0;        // of this coordinator; each later one has a larger term
+  bool is_running = false;      // its agents are to be taken over, and not started
+  bool is_unwanted = false;     // it is taken over only to be stopped
+  std::string earlier_attempt;  // the id of one that may still run on a node
+  std::set<Node> on_launcher;   // the nodes that the first coordinator reached without SSH
+  Environment slurm_variables;  // with which srun finds the allocation
+
+  // What stored_job.h keeps for another coordinator, besides the manifest and the way to the nodes.
+  RANKWATCH_FIELDS(variables, defaults, master_port, spares, roles, blocks, dialect, mpi, counts_processors,
+                   master_address, profiled, notify, shapes, preload, slurm_variables)
 
   // Names the agents' sockets and folders, of which the last attempt's may linger.
   [[nodiscard]] std::string attempt_id() const {

@@ -147,13 +147,25 @@ void Launch::start_ranks(const NodeAddress& master, std::size_t route) {
   record_(std::nullopt, launch);
   for (const auto& [node, ready] : ready_) {
     const auto& interface = routes_.contains(node) ? routes_[node].routes.at(route).interface : master.interface;
-    fleet_.send(node, job_.manifest.is_attached() ? attach_order(node)
-                                                  : start_order(job_, placement, launch, node, ready, interface));
+    auto order =
+        job_.manifest.is_attached() ? attach_order(node) : start_order(job_, placement, launch, node, ready, interface);
     const auto own = std::find_if(ready.addresses.begin(), ready.addresses.end(),
                                   [&](const NodeAddress& one) { return one.interface == interface; });
-    if (own != ready.addresses.end())
-      peers_.push_back({.node = node, .address = node == 0 ? master.address : own->address, .port = ready.route_port});
+    if (own != ready.addresses.end()) {
+      order.as_peer = {.node = node, .address = node == 0 ? master.address : own->address, .port = ready.route_port};
+      peers_.push_back(*order.as_peer);
+    }
+    fleet_.send(node, order);
   }
+}
+
+void Launch::on(Node node, const TakenOver& greeting, Millis age) {
+  ready_[node] = greeting.ready;
+  if (greeting.as_peer) {
+    const auto next = std::find_if(peers_.begin(), peers_.end(), [&](const Peer& peer) { return peer.node > node; });
+    peers_.insert(next, *greeting.as_peer);
+  }
+  if (ready_.size() == job_.targets.size()) shaping_.resume(ready_, age);
 }
 
 std::vector<Peer> Launch::peers_of(Node node) const {

@@ -18,6 +18,8 @@ class Launch {
   void on(Node node, const Ready& ready);
   void on(Node node, const Routes& routes);
   void on(Node node, const Shaped& shaped) { shaping_.on(node, shaped); }
+  // In place of all these, from the agent of a job that has run for `age`.
+  void on(Node node, const TakenOver& greeting, Millis age);
   void cancel() { cancelled_ = true; }
 
   [[nodiscard]] std::size_t answers() const { return shaping_.is_applying() ? 0 : ready_.size(); }

@@ -61,14 +61,30 @@ exit 1
 }
 )sh";
 
-}  // namespace
+// A start-up file may read a line or two before `sh` does, or put its own shell in the place of `sh`. zsh can act as
+// one. csh cannot, and it alone sets $shell.
+constexpr auto kForOtherShells = R"sh(
 
-Bundle Bundle::installed() {
+
+
+echo ""; echo "@@rankwatch:shell $shell"
+[ -z "$ZSH_VERSION" ] || emulate sh
+)sh";
+
+std::string installed_folder() {
   const auto program = read_link("/proc/self/exe");
   const auto folder = program.substr(0, program.rfind('/'));
+  return folder.substr(0, folder.rfind('/')) + "/libexec/rankwatch";
+}
+
+}  // namespace
+
+std::string Bundle::installed_id() { return read_file(installed_folder() + "/id").value_or(""); }
+
+Bundle Bundle::installed() {
   Bundle bundle;
-  bundle.directory_ = folder.substr(0, folder.rfind('/')) + "/libexec/rankwatch";
-  bundle.id_ = read_file(bundle.directory_ + "/id").value_or("");
+  bundle.directory_ = installed_folder();
+  bundle.id_ = installed_id();
   bundle.files_ = list_directory(bundle.directory_);
   // An install over an earlier release leaves what only that had, which is no program.
   std::erase_if(bundle.files_, [&](const std::string& name) {
@@ -81,9 +97,9 @@ Bundle Bundle::installed() {
 }
 
 std::string Bundle::script(bool for_srun) const {
-  return strf("rw_srun={} rw_marker={} rw_id={} rw_token={} rw_size={} rw_files='{}' rw_loader={} rw_agent={}\n{}",
-              for_srun ? "1" : "", kMarker, id_, random_hex(12), size_, join(files_, " "), kLoaderFile, kAgentFile,
-              kScript);
+  return strf("{}rw_srun={} rw_marker={} rw_id={} rw_token={} rw_size={} rw_files='{}' rw_loader={} rw_agent={}\n{}",
+              for_srun ? "" : kForOtherShells, for_srun ? "1" : "", kMarker, id_, random_hex(12), size_,
+              join(files_, " "), kLoaderFile, kAgentFile, kScript);
 }
 
 const std::string& Bundle::content() {

@@ -12,12 +12,15 @@ namespace rankwatch {
 
 constexpr std::string_view kSendNotice = "send";        // it wants the bundle's content
 constexpr std::string_view kRunningNotice = "running";  // the keeper has taken its place, and wants the Bootstrap line
+constexpr std::string_view kShellNotice = "shell ";     // with the value of $shell
 constexpr std::string_view kFailedNotice = "failed ";   // with the reason
 
 class Bundle {
  public:
   // The one installed with this program. Throws Error if it is missing.
   static Bundle installed();
+  // It differs between builds. Empty if the bundle is missing.
+  static std::string installed_id();
 
   [[nodiscard]] const std::string& directory() const { return directory_; }
   [[nodiscard]] const std::string& id() const { return id_; }

@@ -26,7 +26,7 @@ Starter starter_for(EventLoop& loop, Children& children, const Job& job) {
           .children = children,
           .bundle = job.bundle,
           .ssh_options = job.ssh_options,
-          .router_socket = strf("@rankwatch-{}-router", job.attempt_id()),
+          .router_socket = strf("@rankwatch-{}-router-{}", job.attempt_id(), job.term),
           .daemon_port = job.via == Via::daemon ? job.daemon_port : 0,
           .identity = job.identity};
 }
@@ -164,8 +164,15 @@ void Channel::obey(std::string_view notice) {
       unsent_ = starter_.bundle.content();
       upload();
     }
+    if (notice.starts_with(kShellNotice) && notice.ends_with("csh")) {
+      throw Error{
+          strf("a start-up file there replaces the shell with {}", printable(notice.substr(kShellNotice.size()))),
+          "let it do that only in an interactive shell"};
+    }
     if (notice == kTunnelNotice) open_tunnel();
     if (notice.starts_with(kFailedNotice)) throw Error{std::string{notice.substr(kFailedNotice.size())}};
+    if (notice.starts_with(kRefusedNotice))
+      end({.error = Error{std::string{notice.substr(kRefusedNotice.size())}}, .is_refused = true});
     if (notice == kRunningNotice) {
       running_ = true;
       error_text_.clear();

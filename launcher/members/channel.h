@@ -33,7 +33,8 @@ class Channel {
  public:
   struct Ending {
     Error error;
-    bool node_lost = false;  // the keeper said that the node's ranks are gone
+    bool node_lost = false;   // the keeper said that the node's ranks are gone
+    bool is_refused = false;  // the agent obeys another coordinator
   };
   using OnEnd = std::function<void(const Ending&)>;
 

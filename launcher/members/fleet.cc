@@ -20,17 +20,15 @@ constexpr std::string_view kPeerPrefix = "node-";
 
 }  // namespace
 
-Fleet::Fleet(EventLoop& loop, Children& children, const Job& job, OnReply on_reply, Summon summon,
-             WhenStored when_stored)
+Fleet::Fleet(EventLoop& loop, Children& children, const Job& job, Handlers handlers)
     : loop_{loop},
       job_{job},
-      on_reply_{std::move(on_reply)},
-      summon_{std::move(summon)},
-      when_stored_{std::move(when_stored)},
+      handlers_{std::move(handlers)},
       starter_{starter_for(loop, children, job)},
       router_{loop, keys_, agent_keys_.public_key,
               [this](const std::string& peer, std::string_view packet) { on_packet(peer, packet); }},
       timeout_{job.manifest.policy.node_timeout},
+      waits_while_cut_off_{job.manifest.policy.keeps_running},
       ticks_{loop.every(kTick, [this] { tick(); })} {
   router_.bind("ipc://" + starter_.router_socket);
   if (std::any_of(job.targets.begin(), job.targets.end(), [](const auto& target) { return target.has_value(); }))
@@ -41,7 +39,7 @@ Fleet::Fleet(EventLoop& loop, Children& children, const Job& job, OnReply on_rep
                           router_.send(peer, packet);
                         }}});
     members_.back().opened_at = monotonic_now();
-    if (job.via != Via::srun) open_channel(node, false);
+    if (job.via != Via::srun) open_channel(node, job.is_running);
   }
   if (job.via == Via::srun) start_with_srun();
 }
@@ -55,7 +53,12 @@ Bootstrap Fleet::bootstrap_of(Node node) const {
           .port = port_,
           .lease = job_.manifest.policy.node_timeout,
           .grace = job_.manifest.policy.grace,
-          .shapes = !job_.shapes.empty()};
+          .shapes = !job_.shapes.empty(),
+          .outlives = job_.outlives,
+          .keeps_running = job_.manifest.policy.keeps_running,
+          .term = job_.term,
+          .rejoin = job_.is_running,
+          .earlier_run_id = job_.earlier_attempt};
 }
 
 void Fleet::start_with_srun() {
@@ -67,8 +70,9 @@ void Fleet::start_with_srun() {
   if (bootstrap.addresses.empty()) bootstrap.addresses = {"127.0.0.1"};
   srun_.emplace(
       starter_, bootstrap,
-      Srun::Handlers{.on_end = [this](Node node, const Channel::Ending& ending) { on_channel_end(node, ending); },
-                     .on_eviction = [this](const std::string& notice) { on_reply_(0, Observed{Evicted{notice}}); }});
+      Srun::Handlers{
+          .on_end = [this](Node node, const Channel::Ending& ending) { on_channel_end(node, ending); },
+          .on_eviction = [this](const std::string& notice) { handlers_.on_reply(0, Observed{Evicted{notice}}); }});
 }
 
 void Fleet::open_channel(Node node, bool rejoin) {
@@ -77,7 +81,7 @@ void Fleet::open_channel(Node node, bool rejoin) {
   if (job_.via == Via::srun) return;
   if (job_.via == Via::joined && node > 0) {
     bootstrap.addresses = {local_address_of(job_.followers[node - 1].connection->fd())};
-    if (!rejoin) summon_(bootstrap);
+    if (!rejoin) handlers_.summon(bootstrap);
     return;
   }
   if (!job_.targets[node]) bootstrap.local_endpoint = "ipc://" + starter_.router_socket;
@@ -97,7 +101,11 @@ void Fleet::open_channel(Node node, bool rejoin) {
 void Fleet::on_channel_end(Node node, const Channel::Ending& ending) {
   auto& member = members_[node];
   member.channel.reset();
-  if (member.stage == Stage::connecting) {
+  if (ending.is_refused) {
+    handlers_.on_refused(ending.error.what());
+  } else if (member.stage == Stage::connecting && job_.is_running) {
+    ending.node_lost ? give_up(node, NodeLost{ending.error.what()}) : await_return(node, ending.error.what());
+  } else if (member.stage == Stage::connecting) {
     give_up(node, StartFailed{.what = ending.error.what(), .hint = ending.error.hint(), .unreachable = true});
   } else if (member.stage == Stage::present && ending.node_lost) {
     member.loss = {monotonic_now(), NodeLost{ending.error.what()}};
@@ -112,25 +120,43 @@ void Fleet::on_packet(const std::string& peer, std::string_view packet) {
   auto& member = members_[node];
   const auto before = std::exchange(member.heard_at, monotonic_now());
   if (member.stage == Stage::connecting) member.stage = Stage::present;
-  if (std::exchange(member.silent, false)) on_reply_(node, Observed{NodeBack{member.heard_at - before}});
+  if (std::exchange(member.silent, false)) handlers_.on_reply(node, Observed{NodeBack{member.heard_at - before}});
   const auto message = member.link.receive_unacknowledged(packet);
   if (!message) return;
   auto reply = decode_reply(*message);
   if (std::holds_alternative<Done>(reply)) member.stage = Stage::done;
   const auto acknowledge = [&link = member.link, size = message->size()] { link.acknowledge(size); };
   try {
-    on_reply_(node, std::move(reply));
+    handlers_.on_reply(node, std::move(reply));
   } catch (const std::exception&) {
-    when_stored_(acknowledge);  // or the agent would keep its last message for ever
+    handlers_.when_stored(node, acknowledge);  // or the agent would keep its last message for ever
     throw;
   }
-  when_stored_(acknowledge);
+  handlers_.when_stored(node, acknowledge);
+}
+
+// Its ranks may well be running, so it gets the time that any silent node gets.
+void Fleet::await_return(Node node, const std::string& why) {
+  auto& member = members_[node];
+  member.stage = Stage::present;
+  member.silent = true;
+  member.heard_at = monotonic_now();
+  handlers_.on_reply(node, Observed{Warning{"it cannot be reached: " + why}});
+  handlers_.on_reply(node, Observed{NodeSilent{}});
+}
+
+void Fleet::note_whether_cut_off(Millis now) {
+  const auto is_heard = [&](const Member& member) {
+    return member.stage == Stage::present && !member.silent &&
+           now - member.heard_at < std::min(kSilentAfter, timeout_ / 2);
+  };
+  if (waits_while_cut_off_ && std::none_of(members_.begin(), members_.end(), is_heard)) cut_off_until_ = now;
 }
 
 void Fleet::give_up(Node node, Event why) {
   members_[node].stage = Stage::gone;
   members_[node].channel.reset();
-  on_reply_(node, Observed{std::move(why)});
+  handlers_.on_reply(node, Observed{std::move(why)});
 }
 
 Millis Fleet::begin_turn() {
@@ -146,6 +172,7 @@ void Fleet::tick() {
     begin_turn();
     heard_until_ = now;
   }
+  note_whether_cut_off(now);
   for (Node node = 0; node < std::ssize(members_); ++node) {
     members_[node].heard_at = std::min(now, members_[node].heard_at + lost_time);
     check(node, now);
@@ -154,7 +181,10 @@ void Fleet::tick() {
 
 void Fleet::check(Node node, Millis now) {
   auto& member = members_[node];
-  if (member.stage == Stage::connecting && now - member.opened_at > kStartTimeout) {
+  if (member.stage == Stage::connecting && job_.is_running && now - member.opened_at > kRejoinTimeout)
+    await_return(node, "it did not answer in " + format_duration(kRejoinTimeout));
+  if (member.stage == Stage::connecting && now - member.opened_at > kStartTimeout &&
+      !(srun_ && srun_->waits_for_others(node))) {
     give_up(
         node,
         StartFailed{.what = "its agent did not answer in " + format_duration(kStartTimeout),
@@ -171,12 +201,13 @@ void Fleet::check(Node node, Millis now) {
   }
   const auto silence = heard_until_ - member.heard_at;
   if (silence >= std::min(kSilentAfter, timeout_) && !std::exchange(member.silent, true))
-    on_reply_(node, Observed{NodeSilent{silence}});
+    handlers_.on_reply(node, Observed{NodeSilent{silence}});
   if (member.stage != Stage::present) return;
-  if (silence >= timeout_) {
+  if (std::min(silence, now - cut_off_until_) >= timeout_) {
     give_up(node, NodeLost{"it has been silent for " + format_duration(timeout_)});
   } else if (silence >= kRejoinAfter &&
-             now - member.opened_at >= (member.channel ? std::max(kRejoinTimeout, silence / 4) : kRejoinAfter)) {
+             now - member.opened_at >=
+                 (member.channel ? std::clamp<Millis>(silence / 4, kRejoinTimeout, 2min) : kRejoinAfter)) {
     // A new channel becomes a tunnel to the agent, or finds the agent gone and clears up after it.
     if (!member.channel || silence >= kRejoinTimeout) open_channel(node, true);
   }
@@ -218,6 +249,7 @@ bool Fleet::is_finished() const {
 
 void Fleet::wind_down(Millis timeout) {
   timeout_ = std::min(timeout_, timeout);
+  waits_while_cut_off_ = false;
   for (auto& member : members_) {
     if (member.stage != Stage::connecting) continue;
     member.stage = Stage::gone;

@@ -11,17 +11,19 @@ namespace rankwatch {
 
 class Fleet {
  public:
-  // A node's failure to start, silence, return and loss arrive as Observed replies, like the agent's own.
-  using OnReply = std::function<void(Node, Reply)>;
+  struct Handlers {
+    // A node's failure to start, silence, return and loss arrive as Observed replies, like the agent's own.
+    std::function<void(Node, Reply)> on_reply;
+    // In a joined run: asks a node's own command to start its agent.
+    std::function<void(const Bootstrap&)> summon;
+    // Calls back when a reply that has been handed on may be acknowledged.
+    std::function<void(Node, Callback)> when_stored = [](Node /*node*/, const Callback& acknowledge) { acknowledge(); };
+    // An agent obeys another coordinator.
+    std::function<void(const std::string& why)> on_refused;
+  };
 
-  // In a joined run: asks a node's own command to start its agent.
-  using Summon = std::function<void(const Bootstrap&)>;
-  // Calls back when a reply that has been handed on may be acknowledged.
-  using WhenStored = std::function<void(Callback)>;
-
-  Fleet(
-      EventLoop& loop, Children& children, const Job& job, OnReply on_reply, Summon summon = {},
-      WhenStored when_stored = [](const Callback& acknowledge) { acknowledge(); });
+  // It starts the job's agents, or takes over those of a job that is running.
+  Fleet(EventLoop& loop, Children& children, const Job& job, Handlers handlers);
 
   // For what is learnt elsewhere.
   void lose(Node node, const std::string& why) { on_channel_end(node, {.error = Error{why}, .node_lost = true}); }
@@ -62,6 +64,8 @@ class Fleet {
   void open_channel(Node node, bool rejoin);
   void on_channel_end(Node node, const Channel::Ending& ending);
   void on_packet(const std::string& peer, std::string_view packet);
+  void await_return(Node node, const std::string& why);
+  void note_whether_cut_off(Millis now);
   void give_up(Node node, Event why);
   // Returns when the last one began.
   Millis begin_turn();
@@ -70,15 +74,16 @@ class Fleet {
 
   EventLoop& loop_;
   const Job& job_;
-  OnReply on_reply_;
-  Summon summon_;
-  WhenStored when_stored_;
+  Handlers handlers_;
   Starter starter_;
   KeyPair keys_ = make_key_pair();
   KeyPair agent_keys_ = make_key_pair();
   Router router_;
   int port_ = 0;
   Millis timeout_;
+  // With --keep-running, the time for which no node at all is heard does not count against any.
+  bool waits_while_cut_off_;
+  Millis cut_off_until_{};
   std::vector<Member> members_;
   std::optional<Srun> srun_;
   Millis ticked_at_ = monotonic_now();

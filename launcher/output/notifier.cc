@@ -1,5 +1,6 @@
 #include "launcher/output/notifier.h"
 
+#include <csignal>
 #include <utility>
 
 #include "common/base/files.h"
@@ -30,13 +31,24 @@ void Notifier::go_on() {
   }
   const auto input = memory_file(reports_.front());
   runner_.run({.command = {"/bin/sh", "-c", command_}, .environment = own_environment(), .input = input.get()}, true,
-              kDeadline, [this](const CommandResult& result) {
+              kDeadline, [this, deadline = monotonic_now() + kDeadline](const CommandResult& result) {
                 if (!result.problem.empty())
                   on_failure_(strf("warning: the --notify command {}: {}", result.problem,
                                    shortened(printable(trim(result.output)), 200)));
-                reports_.pop_front();
-                go_on();
+                await_background(deadline);
               });
+}
+
+// What the command has put in the background may be the notification itself, so it gets the same time.
+void Notifier::await_background(Millis deadline) {
+  const bool is_late = monotonic_now() >= deadline;
+  const pid_t group = runner_.process_group();
+  if (group != 0 && ::kill(-group, is_late ? SIGKILL : 0) == 0 && !is_late) {
+    next_look_ = loop_.after(20ms, [this, deadline] { await_background(deadline); });
+    return;
+  }
+  reports_.pop_front();
+  go_on();
 }
 
 }  // namespace rankwatch

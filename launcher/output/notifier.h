@@ -11,19 +11,22 @@ namespace rankwatch {
 class Notifier {
  public:
   Notifier(EventLoop& loop, Children& children, std::string command, std::function<void(const std::string&)> on_failure)
-      : runner_{loop, children}, command_{std::move(command)}, on_failure_{std::move(on_failure)} {}
+      : loop_{loop}, runner_{loop, children}, command_{std::move(command)}, on_failure_{std::move(on_failure)} {}
 
   void send(std::string report);
   void when_done(Callback on_done);
 
  private:
   void go_on();
+  void await_background(Millis deadline);
 
+  EventLoop& loop_;
   BoundedCommand runner_;
   std::string command_;
   std::function<void(const std::string&)> on_failure_;
   std::deque<std::string> reports_;
   Callback on_done_;
+  Subscription next_look_;
 };
 
 }  // namespace rankwatch

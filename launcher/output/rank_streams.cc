@@ -1,6 +1,9 @@
 #include "launcher/output/rank_streams.h"
 
+#include <algorithm>
+
 #include "common/base/files.h"
+#include "common/records/stored_log.h"
 
 namespace rankwatch {
 
@@ -13,7 +16,33 @@ RankStreams::RankStreams(const Context& context, Journal& journal, Fleet& fleet,
       importer_{
           [this, record](Rank rank, const Event& event) { record(journal_.model().layout.node_of(rank), event); }} {}
 
+void RankStreams::continue_reading() {
+  const auto& output = journal_.model().output;
+  const auto note = [&](const LogPlace& place, int first_number) {
+    importer_.continue_after(place.file / 2, place.file % 2 == 0 ? Stream::output : Stream::errors, place,
+                             first_number);
+  };
+  for (const auto& [file, read] : output.files)
+    note({file, read.end.line, read.end.steps, read.end.plain_lines, read.last_step_time}, 0);
+  for (const auto& [key, event] : output.events) note(event.last, event.number + 1);
+  for (const auto& [key, dump] : output.stacks) note(dump.place, dump.number + 1);
+}
+
+// The last coordinator may have stored output that it had not yet acknowledged.
+bool RankStreams::drop_stored_part(Output& output) {
+  const auto [stored, is_first] = stored_.try_emplace(file_of(output.rank, output.stream()));
+  if (is_first)
+    stored->second = StoredLog{context_.job.run_directory + "/" + log_file(output.rank, output.stream())}.end();
+  if (output.bytes.empty() || output.offset > stored->second) return true;
+  const auto known = output.bytes.substr(0, stored->second - output.offset);
+  const LogPlace end{.line = output.lines + std::count(known.begin(), known.end(), '\n')};
+  importer_.continue_after(output.rank, output.stream(), end, 0);
+  output.bytes.erase(0, known.size());
+  return !output.bytes.empty();
+}
+
 void RankStreams::on(Node node, Output output) {
+  if (context_.job.is_running && !drop_stored_part(output)) return;
   const Rank rank = output.rank;
   if (!output.bytes.empty()) journal_.writer().append_to(log_file(rank, output.stream()), output.bytes);
   // What a rank prints once it has been told to stop, or has seen its peers stop, is no evidence.

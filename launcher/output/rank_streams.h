@@ -15,6 +15,8 @@ class RankStreams {
 
   RankStreams(const Context& context, Journal& journal, Fleet& fleet, Reporter& reporter, const Recorder& record);
 
+  // For a job that is taken over, before any output: goes on from what the model has of each stream.
+  void continue_reading();
   void on(Node node, Output output);
   void on(Node node, const InputTaken& taken);
   void tick() { importer_.tick(journal_.now()); }
@@ -22,11 +24,15 @@ class RankStreams {
   void settle(Rank rank) { importer_.settle(journal_.now(), rank); }
 
  private:
+  // False if nothing of it is new.
+  bool drop_stored_part(Output& output);
+
   const Context& context_;
   Journal& journal_;
   Fleet& fleet_;
   Reporter& reporter_;
   OutputImporter importer_;
+  std::map<int, std::uint64_t> stored_;  // by an earlier coordinator, of each file
   Subscription reading_input_;
 };
 

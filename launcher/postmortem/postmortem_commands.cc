@@ -105,7 +105,7 @@ Compared subject_of(const std::string& path) {
 
 }  // namespace
 
-void report_command(const std::string& directory, const LookArguments& arguments) {
+void report_command(const std::string& directory, const LookArguments& arguments, bool is_live) {
   if (!arguments.bundle.empty()) {
     write_bundle(directory, arguments.bundle, arguments.redact);
     print_message(
@@ -114,7 +114,8 @@ void report_command(const std::string& directory, const LookArguments& arguments
   }
   const auto source = arguments.redact ? redacted_run(directory) : std::make_shared<const std::string>(directory);
   History history;
-  const auto model = read_run(*source, arguments.format == Format::html ? &history : nullptr);
+  auto model = read_run(*source, arguments.format == Format::html ? &history : nullptr);
+  if (!is_live) model.note_end_of_records();
   const auto verdict = diagnose(model);
   if (arguments.format != Format::html) return print(model, verdict, arguments.format);
   print_result(html_report(model, verdict, history, excerpts_of(*source, model, verdict)));

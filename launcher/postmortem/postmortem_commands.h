@@ -7,8 +7,8 @@
 
 namespace rankwatch {
 
-// The directory is up to date.
-void report_command(const std::string& directory, const LookArguments& arguments);
+// The directory is up to date. `is_live` says that a coordinator has the run.
+void report_command(const std::string& directory, const LookArguments& arguments, bool is_live = false);
 void explain_command(const LookArguments& arguments);
 void compare_command(const LookArguments& arguments);
 

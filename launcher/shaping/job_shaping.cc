@@ -23,6 +23,23 @@ void JobShaping::begin(const std::map<Node, Ready>& nodes, Callback on_applied) 
   send(0ms);
 }
 
+void JobShaping::resume(const std::map<Node, Ready>& nodes, Millis age) {
+  if (job_.shapes.empty()) return;
+  orders_.emplace(job_, nodes, fleet_.port());
+  warned_of_rdma_ = true;
+  send(age);
+  plan_changes(age);
+}
+
+void JobShaping::plan_changes(Millis age) {
+  began_at_ = monotonic_now();
+  std::set<Millis> times;
+  for (const auto& spec : job_.shapes) times.insert(spec.at);
+  for (const auto time : times) {
+    if (time > age) changes_.push_back(loop_.after(time - age, [this, time] { send(time); }));
+  }
+}
+
 void JobShaping::send(Millis time) {
   for (Node node = 0; node < std::ssize(job_.targets); ++node) {
     const auto order = orders_->at(time, node);
@@ -50,11 +67,7 @@ void JobShaping::on(Node node, const Shaped& answer) {
                                      answer.failure->hint)});
   }
   if (awaited_ > 0 || !on_applied_) return;
-  began_at_ = monotonic_now();
-  std::set<Millis> times;
-  for (const auto& spec : job_.shapes) times.insert(spec.at);
-  times.erase(0ms);
-  for (const auto time : times) changes_.push_back(loop_.after(time, [this, time] { send(time); }));
+  plan_changes(0ms);
   std::exchange(on_applied_, nullptr)();
 }
 

@@ -14,11 +14,14 @@ class JobShaping {
 
   // Calls back once the limits are in force on every node; never, if one fails.
   void begin(const std::map<Node, Ready>& nodes, Callback on_applied);
+  // For a job that has run for `age`: puts the limits of this moment in force, and the later ones at their times.
+  void resume(const std::map<Node, Ready>& nodes, Millis age);
   void on(Node node, const Shaped& answer);
   [[nodiscard]] bool is_applying() const { return awaited_ > 0; }
 
  private:
   void send(Millis time);
+  void plan_changes(Millis age);
   void warn_of_bypass(Node node, const Shaped& answer);
 
   EventLoop& loop_;

@@ -12,6 +12,7 @@ struct ShapeSpec {
   bool inbound = true;
   bool outbound = true;
   Millis at{};
+  RANKWATCH_FIELDS(limit, on, inbound, outbound, at)
 
   [[nodiscard]] bool applies_to(const std::string& host) const {
     return (on.empty() || on == host) && limit.peer != host;

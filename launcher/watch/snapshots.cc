@@ -23,8 +23,25 @@ void Snapshots::take_before_signal(std::function<void(int)> on_done) {
   ask(Occasion::stall, "", true, std::move(on_done));
 }
 
+// An earlier coordinator may have used some.
+int Snapshots::next_number() {
+  const auto& known = journal_.model().snapshots.all();
+  return last_number_ = std::max(last_number_, known.empty() ? 0 : known.rbegin()->first) + 1;
+}
+
+// The stacks that several agents have taken of one failure make one snapshot.
+int Snapshots::number_for_unasked(Node node) {
+  const auto* last = journal_.model().snapshots.find(unasked_number_);
+  if (last != nullptr && !last->with_stacks.contains(node) && journal_.now() - last->time < 1min)
+    return unasked_number_;
+  unasked_number_ = next_number();
+  journal_.record(std::nullopt,
+                  SnapshotAsked{.snapshot = unasked_number_, .occasion = Occasion::failure, .nodes = {node}});
+  return unasked_number_;
+}
+
 void Snapshots::ask(Occasion occasion, const std::string& stall, bool is_urgent, std::function<void(int)> on_done) {
-  const int number = ++last_number_;
+  const int number = next_number();
   const auto nodes = fleet_.responsive();
   journal_.record(std::nullopt,
                   SnapshotAsked{.snapshot = number, .occasion = occasion, .stall = stall, .nodes = nodes});
@@ -71,6 +88,7 @@ void Snapshots::poll() {
 }
 
 void Snapshots::on(Node node, Stacks stacks) {
+  if (stacks.snapshot == kUnaskedSnapshot) stacks.snapshot = number_for_unasked(node);
   if (stacks.snapshot != 0) {
     RankSet crashed;
     for (const auto& [rank, processes] : journal_.model().run.dying) {

@@ -36,6 +36,8 @@ class Snapshots {
   };
 
   void ask(Occasion occasion, const std::string& stall, bool is_urgent, std::function<void(int)> on_done);
+  int next_number();
+  int number_for_unasked(Node node);
   void finish(int number);
 
   EventLoop& loop_;
@@ -44,6 +46,7 @@ class Snapshots {
   Journal& journal_;
   std::map<int, StackDeduplicator> deduplicators_;
   int last_number_ = 0;
+  int unasked_number_ = 0;
   std::map<int, Pending> pending_;
   std::map<Node, Millis> polling_since_;
   std::map<Node, Millis> resting_until_;

@@ -10,7 +10,7 @@ constexpr Millis kSnapshotSpacing = 2s;
 
 }  // namespace
 
-Watch::Watch(EventLoop& loop, const Journal& journal, Snapshots& snapshots, Handlers handlers)
+Watch::Watch(EventLoop& loop, Journal& journal, Snapshots& snapshots, Handlers handlers)
     : journal_{journal},
       model_{journal.model()},
       policy_{model_.manifest.policy},
@@ -60,6 +60,8 @@ void Watch::tick() {
 void Watch::judge() {
   poll_if_quiet();
   const auto stall = find_stall(model_);
+  // Ranks that have slept only briefly, with none waiting for them, are at no standstill.
+  if (!stall || (stall->waiters.empty() && stall->lasted < policy_.hang_timeout / 2)) journal_.note_no_stall();
   const auto shown_at = stall && stall->waiters.empty() ? stall->limit : policy_.hang_timeout;
   if (stall) {
     const auto ahead = std::min<Millis>(policy_.hang_timeout / 4, 10s);

@@ -15,7 +15,7 @@ class Watch {
     Callback on_overdue;                             // the job is hung, and is to be ended
   };
 
-  Watch(EventLoop& loop, const Journal& journal, Snapshots& snapshots, Handlers handlers);
+  Watch(EventLoop& loop, Journal& journal, Snapshots& snapshots, Handlers handlers);
 
  private:
   void tick();
@@ -25,7 +25,7 @@ class Watch {
   bool prepare_for(const Stall& stall);
   void announce(const Verdict& verdict);
 
-  const Journal& journal_;
+  Journal& journal_;
   const JobModel& model_;
   const Policy& policy_;
   Snapshots& snapshots_;

@@ -18,6 +18,7 @@ BENCHMARKS = [
     scale.nodes,
     scale.simulated,
     scale.month,
+    scale.weeks,
 ]
 
 

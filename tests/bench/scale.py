@@ -6,6 +6,7 @@ from statistics import median
 
 from bed import lab_of, row, timed
 
+from lab import system
 from runs import memory_of, stat_of, until
 from simulation import replay_days, start_simulated
 
@@ -83,3 +84,26 @@ def month():
         row(f"memory after day {day}", days[day - 1][0] / 1e6, "MB")
     row("day 30 / day 10", days[29][0] / days[9][0], most=1.1)
     row("largest run directory under --max-size 64M", max(size for _, size in days) / 2**20, "MiB", most=64)
+
+
+def weeks():
+    with lab_of(0) as lab:
+        directory = lab.work / "weeks"
+        days = replay_days(lab.jobs.parent, directory, 21, 20 << 10, 128, 60)
+        system("chown", "-R", f"--reference={lab.work}", directory)
+        row("memory at 1,024 ranks, over three weeks", max(memory for memory, _ in days) / 1e6, "MB", most=200)
+        row("largest run directory", max(size for _, size in days) / 1e6, "MB")
+        row("report", timed(lab, f"rankwatch report {directory}"), "s")
+        row("the first status after a coordinator's death", timed(lab, f"rankwatch status {directory}"), "s")
+        for command in ("status", "status --format prometheus", "logs --rank 1023"):
+            row(command, timed(lab, f"rankwatch {command} {directory}"), "s", most=0.5)
+
+        # A live run answers from its model, whose size does not depend on the run's age.
+        run = start_simulated(lab, 128, "--hang-timeout 10m")
+        until(lambda: run.events("glance") if run.directory.exists() and run.ask("report") else None)
+        for command in ("status", "status --format prometheus"):
+            row(f"live: {command}", timed(lab, f"rankwatch {command} {run.directory}"), "s", most=0.5)
+        [coordinator] = lab.pids_on("head", "rankwatch-coord")
+        row("live: coordinator's memory", memory_of(coordinator), "MB", most=200)
+        run.ask("stop")
+        run.wait()

@@ -175,7 +175,7 @@ def store(archive, directories):
     for name, directory in directories.items():
         for path in directory.rglob("*"):
             # The verdict of the time is left out: it may be wrong, and a replay must not depend on it.
-            if path.is_file() and not path.name.startswith(("report.", "printed.")):
+            if path.is_file() and not path.name.startswith(("report.", "printed.", "access.", "job.", "status.")):
                 files[f"{name}/{path.relative_to(directory)}"] = neutral(path.read_bytes())
     archive.parent.mkdir(parents=True, exist_ok=True)
     with tarfile.open(archive, "w:xz") as new:

@@ -155,10 +155,13 @@ class Lab(Site):
     def mend(self, host):
         self.ip("switch", f"link set to-{host} master br0")
 
-    def drop(self, host, match):
-        """Makes a host's firewall drop the incoming packets that nft's `match` describes."""
-        rules = f"table inet lab {{ chain in {{ type filter hook input priority 0; {match} drop; }}; }}"
+    def drop(self, host, match, verdict="drop"):
+        """Makes a host's firewall drop, or reject, the incoming packets that nft's `match` describes."""
+        rules = f"table inet lab {{ chain in {{ type filter hook input priority 0; {match} {verdict}; }}; }}"
         system(*self.on(host, ["nft", "-f", "-"]), input=rules)
+
+    def open_firewall(self, host):
+        system(*self.on(host, ["nft", "flush", "ruleset"]))
 
     def pids_on(self, host, name=""):
         pids = map(int, system("ip", "netns", "pids", f"{self.name}-{host}").split())

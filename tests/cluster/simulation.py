@@ -15,8 +15,8 @@ def start_simulated(lab, nodes, options):
     return lab.start(f"-N 8 --on-hang kill {options}", "train", env=env)
 
 
-def replay_days(installed, directory, days, max_mib):
+def replay_days(installed, directory, days, max_mib, *nodes_and_seconds):
     """For each day, the coordinator's memory and the directory's largest size, in bytes."""
-    command = [installed / "parts/simulated/long-run", directory, str(days), str(max_mib)]
+    command = [installed / "parts/simulated/long-run", directory, *map(str, [days, max_mib, *nodes_and_seconds])]
     lines = subprocess.check_output(command, env={"RANKWATCH_TEST_DATA": installed / "data"}, text=True).splitlines()
     return [(int(line.split()[1]) * 1024, int(line.split()[2])) for line in lines]

@@ -11,6 +11,7 @@ import pytest
 
 from conftest import lacking
 from lab import system
+from peers import tool
 from runs import TOOLS, until
 
 
@@ -121,3 +122,38 @@ def test_an_upload_that_is_cut_short_leaves_no_partial_file(here):
     assert "libc.so.6" in whole
     assert "rankwatch-agent" not in whole
     assert all(content == (bundle / name).read_bytes() for name, content in whole.items())
+
+
+@pytest.mark.parametrize("line", ["read -r answer", "exec zsh"])
+def test_a_start_up_file_may_read_a_line_or_start_zsh(lab, line):
+    (lab.home / ".bashrc").write_text(line + "\n")
+    assert lab.run("-H n1", "hostname").lines == ["[n1:0] n1"]
+
+
+def test_a_start_up_file_that_starts_tcsh_is_named(lab):
+    (lab.home / ".bashrc").write_text(f"exec {tool('tcsh')}\n")
+    assert "a start-up file there replaces the shell with" in lab.run("-H n1", "true", status=125).errors
+
+
+def test_only_a_bundle_that_was_not_used_for_months_is_removed(lab):
+    lab.run("-H n1", "true")
+    [agent] = lab.scratch("n1").glob("rankwatch-*/*/rankwatch-agent")
+    for name, days in (("old", 100), ("recent", 30)):
+        system("cp", "-a", agent.parent, agent.parents[1] / name)
+        system("touch", "-d", f"{days} days ago", agent.parents[1] / name / agent.name)
+    lab.run("-H n1", "true")
+    assert {path.name for path in agent.parents[1].iterdir()} == {agent.parent.name, "recent"}
+
+
+def test_a_tunnelled_job_outlasts_a_restart_of_sshd(lab):
+    lab.drop("head", "tcp sport != 22")
+    run = lab.start("-H n1,n2", "python3", lab.jobs / "lockstep.py").await_text("in step", 2)
+    lab.daemons["n2"].kill()
+    for pid in lab.pids_on("n2", "sshd"):
+        os.kill(pid, signal.SIGKILL)
+    run.await_text("n2 does not answer")
+    assert "a hang could go unseen" in run.ask("status")["verdict"]["summary"]
+    lab.start_sshd("n2")
+    run.await_text("n2 is back")
+    (lab.work / "finish").touch()
+    assert run.wait(0).verdict["class"] == "none"

@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from detached import Detached
 from gpus import Gpus
 from peers import spawn_on
 from runs import until
@@ -90,3 +91,17 @@ def test_an_xid_between_jobs_is_logged_and_check_finds_it(keyed):
 def test_the_systemd_unit_runs_the_daemon_and_spares_its_jobs(installed):
     unit = (installed / "prefix/lib/systemd/system/rankwatch-agent@.service").read_text().splitlines()
     assert {"ExecStart=/usr/bin/env rankwatch agent", "KillMode=process", "User=%i"} <= set(unit)
+
+
+def test_idle_connections_keep_no_launch_out_and_a_job_is_resumed_through_the_daemon(keyed):
+    daemon = start_daemon(keyed, "n1")
+    hold = "import socket, time; held = [socket.create_connection(('n1', 7717)) for _ in range(70)]; print(flush=True)"
+    idle = spawn_on(keyed, "head", ["python3", "-c", f"{hold}; time.sleep(100)"])
+    idle.stdout.readline()
+    run = Detached(keyed, "-H n1 --via daemon --detach", "sh", "-c", "until [ -e finish ]; do sleep 0.1; done")
+    idle.kill()
+    idle.wait()
+    run.kill_coordinator()
+    (keyed.work / "finish").touch()
+    keyed.call("resume", run.directory)
+    stop(daemon)

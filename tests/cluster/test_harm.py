@@ -1,11 +1,12 @@
 """Observing must not change what a job's system calls, forks and signal handlers do."""
 
 import signal
+import subprocess
 
 import pytest
 
 from lab import system
-from runs import until
+from runs import stat_of, until
 
 
 def compiled(site, source):
@@ -16,7 +17,15 @@ def compiled(site, source):
 
 @pytest.mark.heavy
 def test_reading_stacks_changes_the_result_of_no_system_call(here):
-    run = here.start("--hang-timeout 2s", compiled(here, here.jobs / "checks_calls.c")).await_text("up\n")
+    program = compiled(here, here.jobs / "checks_calls.c")
+    with subprocess.Popen(program, cwd=here.work, stdout=subprocess.PIPE, text=True) as alone:
+        assert alone.stdout.readline() == "up\n"
+        until(lambda: int(stat_of(alone.pid)[13]) > 100)  # a second in system calls
+        (here.work / "finish").touch()
+        assert (alone.stdout.read(), alone.wait()) == ("", 0)
+    (here.work / "finish").unlink()
+
+    run = here.start("--hang-timeout 0.1s", program).await_text("up\n")
     seen = ""
     for _ in range(60):
         if run.process.poll() is None:

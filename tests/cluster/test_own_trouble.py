@@ -3,11 +3,12 @@
 import contextlib
 import os
 import signal
+import subprocess
 import time
 
 import pytest
 
-from lab import AS_USER, system
+from lab import AS_USER, UID, system
 from runs import parent_of, stat_of, until
 
 UNTIL_FINISH = ["sh", "-c", "echo up; until [ -e finish ]; do sleep 0.1; done"]
@@ -123,3 +124,72 @@ def test_a_rank_that_is_caught_in_a_plt_entry_keeps_its_stack(here):
     run.process.terminate()
     run.wait()
     assert "calls_through_the_plt" in stacks
+
+
+@pytest.fixture
+def small_disk(lab):
+    """A disk for the run directory, and a function that fills it."""
+    disk = lab.work / "disk"
+    disk.mkdir()
+    system("mount", "-t", "tmpfs", "-o", f"size=4m,uid={UID}", "none", disk)
+
+    def fill():
+        with contextlib.suppress(OSError):
+            (disk / "filler").write_bytes(bytes(4 << 20))
+
+    yield disk, fill
+    system("umount", "--lazy", disk)
+
+
+def test_on_a_full_disk_status_knows_the_hang_and_the_job_restarts(lab, small_disk):
+    disk, fill = small_disk
+    options = f"-N 2 --out {disk}/run --hang-timeout 2s --max-restarts 1"
+    run = lab.start(options, "python3", lab.jobs / "lockstep.py").await_text("in step", 2)
+    run.directory = disk / "run"
+    fill()
+    lab.script("do-1", "while not Path('fail').exists(): time.sleep(1)\nPath('do-1').unlink(); sys.exit(3)")
+    until(lambda: run.ask("status")["verdict"]["class"] == "hang")
+    (lab.work / "fail").touch()
+    run.await_text("in step", 4)
+    (disk / "filler").unlink()
+    (lab.work / "finish").touch()
+    assert len(run.wait(0).report["attempts"]) == 1
+
+
+def test_nodes_that_fall_silent_together_are_not_blamed(lab):
+    run = lab.start("-H n1,n2 --node-timeout 5s --grace 1s", *UNTIL_FINISH).await_text("up\n", 2)
+    lab.cut("head")
+    verdict = run.wait(125).verdict
+    assert (verdict["class"], verdict["hosts"]) == ("network", [])
+    assert "the launcher's machine, head" in verdict["summary"]
+
+
+def test_a_signal_ends_a_launcher_whose_output_nobody_reads(here):
+    run = here.start("", "sh", "-c", "seq 300000; sleep 1000", stdout=subprocess.PIPE)
+    log = run.directory / "logs/rank-0.out"
+    until(lambda: log.exists() and log.stat().st_size > 1 << 20)
+    run.process.terminate()
+    run.wait(143)
+
+
+def test_many_processes_under_a_low_limit_on_files_hide_no_hang(here):
+    here.script("do-1", "import subprocess\n[subprocess.Popen(['sleep', '999']) for _ in range(70)]\ntime.sleep(999)")
+    job = ["python3", here.jobs / "lockstep.py"]
+    run = here.run("-N 2 --hang-timeout 3s --on-hang kill", *job, before=["prlimit", "--nofile=64:"], status=124)
+    assert run.verdict["ranks"] == [1]
+    assert any("over 64 processes" in warning for warning in run.report["warnings"])
+
+
+STOPS_A_CHILD = """import subprocess, signal, time
+helper = subprocess.Popen(["sleep", "100"])
+helper.send_signal(signal.SIGSTOP)
+end = time.time() + 6
+while time.time() < end: pass
+helper.kill()
+"""
+AWAITS_AN_ALARM = "import signal\nsignal.signal(signal.SIGALRM, lambda *_: None)\nsignal.alarm(6)\nsignal.pause()\n"
+
+
+@pytest.mark.parametrize("source", [STOPS_A_CHILD, AWAITS_AN_ALARM], ids=["stopped child", "alarm"])
+def test_a_job_that_will_go_on_by_itself_is_not_ended(here, source):
+    assert "Verdict" not in here.run("--hang-timeout 2s --on-hang kill", "python3", "-c", source).errors

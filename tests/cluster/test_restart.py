@@ -70,3 +70,9 @@ def test_a_job_whose_node_is_cut_off_finishes_on_a_spare_with_the_same_weights(m
     assert weights(run) == expected == [expected[0]] * 2
     assert re.search(r"\[n3:\d\] starting at step [2-5]0", run.output)
     assert [(attempt["class"], attempt["hosts"]) for attempt in run.report["attempts"]] == [("node-lost", [lost])]
+
+
+def test_what_notify_puts_in_the_background_is_waited_for(here):
+    notify = here.script("notify", "#!/bin/sh\n(sleep 1; touch told) &\n")
+    here.run(f"--notify {notify}", "true")
+    assert (here.work / "told").exists()

@@ -3,6 +3,9 @@
 import json
 import re
 
+import pytest
+
+from runs import until
 from simulation import replay_days, start_simulated
 
 
@@ -36,3 +39,34 @@ def test_a_long_log_keeps_its_start_and_its_end_and_leaves_short_ones_whole(here
     assert start == list(range(1, len(start) + 1))
     assert end == list(range(6000001 - len(end), 6000001))
     assert min(len(start), len(end)) > 100000
+
+
+def test_a_saved_status_is_that_of_the_records_under_any_name(here, installed):
+    replay_days(installed, here.work / "long", 1, 1024, 16, 60)
+    replayed = here.call("status", "long", "--format", "json").stdout
+    assert (here.work / "long/status.json").exists()
+    (here.work / "long").rename(here.work / 'a "b"')
+    assert json.loads(here.call("status", 'a "b"', "--format", "json").stdout) == json.loads(replayed) | {
+        "run": 'a "b"'
+    }
+    with (here.work / 'a "b"/events.jsonl').open("a") as events:
+        events.write('{"time": 0, "event": {"type": "warning", "text": "a later record"}}\n')
+    assert "a later record" in here.call("status", 'a "b"').stdout
+
+
+COMPUTES_ALONE = "import itertools\nfor step in itertools.count(): pass"
+OPENS_CONNECTIONS = """store = socket.create_server(('127.0.0.1', 0))
+ends = socket.create_connection(store.getsockname()), store.accept()[0]
+time.sleep(0.2)"""
+
+
+@pytest.mark.parametrize("step", [COMPUTES_ALONE, OPENS_CONNECTIONS], ids=["no traffic", "new connections"])
+def test_the_counters_of_a_healthy_job_of_any_shape_are_thinned_out(here, step):
+    for rank in range(2):
+        here.script(f"do-{rank}", step)
+    run = here.start("-N 2 --hang-timeout 2s", "python3", here.jobs / "lockstep.py")
+    until(lambda: any(sample["time"] > 16000 for sample in run.events("sample")))
+    # Five were taken in each second.
+    assert len([sample for sample in run.events("sample") if 8000 < sample["time"] < 16000]) <= 20
+    run.ask("stop")
+    run.wait()

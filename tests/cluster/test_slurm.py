@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import os
+import signal
 import sys
 
 import pytest
@@ -111,3 +113,19 @@ def test_a_preemption_is_reported_within_its_grace_and_the_ranks_get_theirs(slur
     assert output.count("saved") == 2
     assert "exit status 143" in output
     slurm.await_end(urgent)
+
+
+def test_a_job_that_srun_started_outlives_its_coordinator(slurm):
+    lab = slurm.lab
+    ranks = "sh -c 'until [ -e finish ]; do sleep 0.1; done; echo down'"
+    steps = f"{lab.program} run --detach --out run -- {ranks}; touch started; until [ -e killed ]; do sleep 0.1; done"
+    job = slurm.submit("-N 2 -n 2", f"{steps}; {lab.program} resume run; echo status $?")
+    until((lab.work / "started").exists)
+    [coordinator] = lab.pids_on("n1", "rankwatch-coord")
+    os.kill(coordinator, signal.SIGKILL)
+    (lab.work / "killed").touch()
+    until(lambda: "resuming" in (lab.work / "job.out").read_text())
+    (lab.work / "finish").touch()
+    output = slurm.await_end(job)
+    assert "status 0\n" in output.splitlines(keepends=True)
+    assert output.count("] down") == 2

@@ -1,10 +1,12 @@
-/* Makes large blocking system calls until the file `finish` exists, and checks every result and every byte.
- * It prints each difference from what a call returns when no signal comes, and exits with 1 if there was any. */
+/* Makes large blocking system calls, and uses signals, timers and fork, until the file `finish` exists, and checks
+ * every result and every byte. It prints each difference from what a call returns when no signal comes, and exits with
+ * 1 if there was any. */
 #define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
 #include <netinet/in.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,6 +17,8 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
+#include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 enum { kSize = 8 << 20, kFirstPart = 3 << 20, kDatagram = 1000 };
@@ -100,6 +104,40 @@ static void* make_short_calls(void* unused) {
   return unused;
 }
 
+static atomic_long signals_handled;
+
+static void count_signal(int number) { signals_handled += number == SIGRTMIN; }
+
+static long nanoseconds(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+/* Every signal arrives once, no timer ends early, and every child's status is there. */
+static void* use_signals_timers_and_children(void* unused) {
+  enum { kNap = 2000000 };
+  signal(SIGRTMIN, count_signal);
+  sigset_t never;
+  sigemptyset(&never);
+  sigaddset(&never, SIGUSR2);
+  for (long sent = 0; goes_on();) {
+    for (int index = 0; index < 500; ++index, ++sent) pthread_kill(pthread_self(), SIGRTMIN);
+    expect("the count of signals", signals_handled, sent);
+    const long start = nanoseconds();
+    expect("nanosleep", nanosleep(&(struct timespec){.tv_nsec = kNap}, NULL), 0);
+    expect("the error of sigtimedwait", sigtimedwait(&never, NULL, &(struct timespec){.tv_nsec = kNap}) < 0 ? errno : 0,
+           EAGAIN);
+    expect("whether both timers took their time", nanoseconds() - start >= 2 * kNap, 1);
+    const pid_t child = fork();
+    if (child == 0) _exit(7);
+    int status = 0;
+    expect("waitpid", waitpid(child, &status, WUNTRACED), child);
+    expect("a child's status", status, 7 << 8);
+  }
+  return unused;
+}
+
 static void read_random_bytes(void) {
   char* buffer = malloc(kSize);
   const int random = open("/dev/urandom", O_RDONLY);
@@ -130,13 +168,14 @@ int main(void) {
   socketpair(AF_UNIX, SOCK_STREAM, 0, streams[1].ends);
   connect_by_tcp(streams[2].ends);
 
-  pthread_t threads[7];
+  pthread_t threads[8];
   for (int index = 0; index < 6; ++index)
     pthread_create(&threads[index], NULL, index % 2 == 0 ? send_pattern : receive_pattern, &streams[index / 2]);
   pthread_create(&threads[6], NULL, make_short_calls, NULL);
+  pthread_create(&threads[7], NULL, use_signals_timers_and_children, NULL);
   puts("up");
   fflush(stdout);
   read_random_bytes();
-  for (int index = 0; index < 7; ++index) pthread_join(threads[index], NULL);
+  for (int index = 0; index < 8; ++index) pthread_join(threads[index], NULL);
   return differences != 0;
 }

@@ -34,6 +34,25 @@ TEST_CASE("a link delivers each message once and in order, though a third of its
   CHECK(received == sent);
 }
 
+TEST_CASE("a link that restarts gives a new peer just what the old one has not acknowledged") {
+  std::deque<std::string> packets;
+  Link sender{[&](std::string_view packet) { packets.emplace_back(packet); }};
+  Link first{[&](std::string_view packet) { sender.receive(packet); }};
+  sender.send("stored");
+  first.receive(packets.back());
+  first.beat();
+  sender.send("not stored");
+  sender.restart();
+  packets.clear();
+  sender.send("later");
+  Link second{[&](std::string_view packet) { sender.receive(packet); }};
+  Strings received;
+  for (; !packets.empty(); packets.pop_front()) {
+    if (const auto message = second.receive(packets.front())) received.push_back(*message);
+  }
+  CHECK(received == Strings{"not stored", "later"});
+}
+
 TEST_CASE("a sender keeps a message that has arrived until it is acknowledged") {
   std::string packet;
   Link sender{[&](std::string_view sent) { packet = sent; }};

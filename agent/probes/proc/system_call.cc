@@ -9,8 +9,10 @@
 
 #include <algorithm>
 #include <array>
+#include <csignal>
 #include <ctime>
 
+#include "common/base/files.h"
 #include "common/base/strf.h"
 
 namespace rankwatch {
@@ -97,6 +99,10 @@ class CallReader {
 
   SystemCall read(const CallForm& form) {
     call_ = {.name = form.name, .timeout = timeout(form)};
+    if (call_.name == "pause") {
+      const auto caught = field_of(read_file(proc_path(pid_, "status")).value_or(""), "SigCgt", 16);
+      call_.may_await_alarm = ((caught >> (SIGALRM - 1)) & 1U) != 0;
+    }
     switch (form.operand) {
       case Operand::nothing:
         break;

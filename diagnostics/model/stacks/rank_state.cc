@@ -46,6 +46,7 @@ void add_thread(RankState& state, const ThreadView& view, bool all_count) {
   state.all_wakes += thread.wakes;
   if (thread.call && thread.call->timeout)
     state.next_timer = std::min(*thread.call->timeout, state.next_timer.value_or(Millis::max()));
+  if (thread.call && thread.call->may_await_alarm) state.next_timer = 0ms;  // Linux does not show when it is due
   if (state.wait != Wait::none || is_serving(view)) return;
   // The main thread may wait, in a way that says nothing, for another thread that is in a communication call.
   if (const auto found = library_wait(view.frames, false);

@@ -15,6 +15,13 @@ std::set<Node> silent_with(const RunCourse& run, Node node) {
   return nodes;
 }
 
+// Every agent was gone when the run was resumed, after more time than they wait.
+bool was_resumed_too_late(const JobModel& model) {
+  const auto& run = model.run;
+  return run.unwatched_since && !model.policy().keeps_running && run.lost_nodes.size() == model.manifest.nodes.size() &&
+         run.lost_nodes.front().time - *run.unwatched_since >= model.policy().node_timeout;
+}
+
 }  // namespace
 
 Findings rules::node_lost(const Situation& situation) {
@@ -36,6 +43,11 @@ Findings rules::node_lost(const Situation& situation) {
     for (const Node node : finding.nodes) add_citation(finding, {NodeSilent::kType, run.now, node});
   }
   if (finding.nodes.empty()) return {};
+  if (was_resumed_too_late(situation.model)) {
+    finding.confidence = Confidence::likely;
+    finding.nodes.clear();
+    finding.details = details::NotResumed{};
+  }
   // If no node at all is heard, the fault is more likely on the launcher's side.
   if (finding.nodes.size() > 1 && finding.nodes == run.silent &&
       finding.nodes.size() == situation.model.manifest.nodes.size()) {

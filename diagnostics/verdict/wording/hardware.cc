@@ -124,12 +124,28 @@ Wording word(const Subject& subject, const details::LostNode& values) {
 
 Wording word(const Subject& subject, const details::LauncherCutOff& /*values*/) {
   const auto& manifest = subject.model().manifest;
+  const auto& resumed_on = subject.model().run.resumed_on;
   return {.summary =
               strf("all {} nodes fell silent at the same moment, so the launcher's machine, {}, was probably cut off",
-                   manifest.nodes.size(), printable(manifest.launcher_host)),
+                   manifest.nodes.size(), printable(resumed_on.empty() ? manifest.launcher_host : resumed_on)),
           .evidence = {strf("no node was heard for {}, after which each ends its own ranks",
                             format_duration(manifest.policy.node_timeout))},
           .advice = advice("check-launchers-network")};
+}
+
+Wording word(const Subject& subject, const details::NoCoordinator& /*values*/) {
+  return {.summary = strf("no coordinator has recorded anything since {} into the run",
+                          format_duration(*subject.model().run.unwatched_since))};
+}
+
+Wording word(const Subject& subject, const details::NotResumed& /*values*/) {
+  const auto& model = subject.model();
+  return {
+      .summary = strf("the coordinator was lost, and the run was not resumed within {}, so every node gave the job up",
+                      format_duration(model.policy().node_timeout)),
+      .evidence = {strf("its last record is from {} into the run", format_duration(*model.run.unwatched_since)),
+                   "ranks that had not ended by themselves were ended; how each ended is not known"},
+      .advice = advice("keep-running")};
 }
 
 Wording word(const Subject& subject, const details::SilentNodes& /*values*/) {

@@ -65,6 +65,7 @@ std::string line_about(const RankedFinding& other, const Wording& wording, const
 
 bool hides_trouble(const RankedFinding& finding) {
   return std::holds_alternative<details::UnreadStacks>(finding.details) ||
+         std::holds_alternative<details::NoCoordinator>(finding.details) ||
          std::holds_alternative<details::SilentNodes>(finding.details);
 }
 

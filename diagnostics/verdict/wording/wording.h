@@ -83,6 +83,8 @@ Wording word(const Subject& subject, const details::Port& values);
 Wording word(const Subject& subject, const details::BrokenLink& values);
 Wording word(const Subject& subject, const details::LostNode& values);
 Wording word(const Subject& subject, const details::LauncherCutOff& values);
+Wording word(const Subject& subject, const details::NoCoordinator& values);
+Wording word(const Subject& subject, const details::NotResumed& values);
 Wording word(const Subject& subject, const details::Eviction& values);
 Wording word(const Subject& subject, const details::StopRequest& values);
 

@@ -70,16 +70,25 @@ class Daemon {
   void run() { loop_.run(); }
 
  private:
+  struct Stranger {
+    pid_t pid = 0;
+    UniqueFd unproven;
+    Subscription watching;
+  };
+
   void accept() {
     UniqueFd socket{::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)};
-    if (!socket || strangers_.size() >= kMostStrangers) return;
+    if (!socket) return;
+    if (strangers_.size() >= kMostStrangers) drop_oldest_stranger();
     try {
       identity_ = own_identity();  // so that a change of authorized_keys needs no restart
     } catch (const Error& error) {
       return log(error.what());
     }
     auto unproven = make_pipe();
-    if (::fork() == 0) {
+    const pid_t pid = ::fork();
+    if (pid < 0) return;
+    if (pid == 0) {
       ::setsid();
       ::prctl(PR_SET_NAME, "rankwatch-relay");
       sigset_t none;
@@ -93,9 +102,14 @@ class Daemon {
       serve(std::move(socket), std::move(unproven.write_end), identity_);
       ::_exit(0);
     }
-    const auto stranger = strangers_.emplace(strangers_.end());
-    stranger->first = std::move(unproven.read_end);
-    stranger->second = loop_.on_readable(stranger->first.get(), [this, stranger] { strangers_.erase(stranger); });
+    const auto stranger = strangers_.insert(strangers_.end(), {.pid = pid, .unproven = std::move(unproven.read_end)});
+    stranger->watching = loop_.on_readable(stranger->unproven.get(), [this, stranger] { strangers_.erase(stranger); });
+  }
+
+  // A caller with a key proves it at once, so idle connections must not keep it out.
+  void drop_oldest_stranger() {
+    if (!await_readable(strangers_.front().unproven.get(), 0ms)) ::kill(strangers_.front().pid, SIGKILL);
+    strangers_.pop_front();
   }
 
   void watch_gpus(const std::string& bundle) {
@@ -145,7 +159,7 @@ class Daemon {
   Subscription signals_;
   Subscription accepting_;
   Identity identity_;
-  std::list<std::pair<UniqueFd, Subscription>> strangers_;
+  std::list<Stranger> strangers_;
   UniqueFd gpu_monitor_;
   Subscription listening_;
   std::string state_;

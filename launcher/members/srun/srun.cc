@@ -34,7 +34,8 @@ Program srun_program(const Bootstrap& bootstrap, const Bundle& bundle) {
                               "/bin/sh",
                               "-c",
                               bundle.script(true)},
-                  .environment = own_environment()};
+                  .environment = own_environment(),
+                  .dies_with_us = !bootstrap.outlives};
   // An agent needs all of its node, not one task's share. It has no SSH connection to find us by.
   for (const auto* name : {"SLURM_CPUS_PER_TASK", "SRUN_CPUS_PER_TASK", "SLURM_TRES_PER_TASK", "SLURM_GPUS_PER_TASK",
                            "SLURM_GPU_BIND", "SLURM_TRES_BIND", "SLURM_NTASKS_PER_GPU", "SLURM_EXACT", "SLURM_HOSTFILE",
@@ -79,6 +80,13 @@ void Srun::end_all(const Error& error) {
   for (Node node = 0; node < std::ssize(bootstrap_.slurm_nodes); ++node) handlers_.on_end(node, {error});
 }
 
+bool Srun::waits_for_others(Node node) const {
+  const auto count = bootstrap_.slurm_nodes.size();
+  const auto& ahead = asked_.size() < count ? asked_ : running_;
+  return ahead.size() < count &&
+         std::any_of(ahead.begin(), ahead.end(), [&](int task) { return nodes_.at(task) == node; });
+}
+
 // A task's lines begin with its number and a colon.
 void Srun::hear(std::string& unfinished, std::string_view bytes) {
   unfinished += bytes;
@@ -119,6 +127,9 @@ void Srun::obey(int task, std::string_view notice) {
     end(Error{strf("it cannot reach port {} of this machine", bootstrap_.port),
               "start rankwatch from the batch script, or use --via ssh"});
   if (notice.starts_with(kFailedNotice)) end(Error{std::string{notice.substr(kFailedNotice.size())}});
+  if (notice.starts_with(kRefusedNotice))
+    handlers_.on_end(nodes_[task],
+                     {.error = Error{std::string{notice.substr(kRefusedNotice.size())}}, .is_refused = true});
   if (notice.starts_with(kLostNotice)) end(Error{std::string{notice.substr(kLostNotice.size())}}, true);
 }
 

@@ -22,6 +22,8 @@ class Srun {
   Srun(Starter& starter, Bootstrap bootstrap, Handlers handlers);
 
   [[nodiscard]] bool has_closed() const { return closed_; }
+  // All tasks read one input, so none goes on before all have come as far. This is true of a node that only waits so.
+  [[nodiscard]] bool waits_for_others(Node node) const;
 
  private:
   void hear(std::string& unfinished, std::string_view bytes);

@@ -18,7 +18,7 @@ Strings system_ssh_command(const SshOptions& options, const Host& host, const Ss
   settings.insert(settings.end(), {"BatchMode=yes", "ClearAllForwardings=yes", "RemoteCommand=none",
                                    strf("ConnectTimeout={}", (target.connect_timeout + 999ms) / 1s)});
   for (const auto& setting : settings) words.insert(words.end(), {"-o", setting});
-  words.insert(words.end(), {"--", host.name(), command});
+  words.insert(words.end(), {"--", target.alias, command});
   return words;
 }
 

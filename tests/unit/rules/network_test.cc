@@ -30,6 +30,33 @@ TEST_CASE("node-lost: a silent node is lost once ranks on the others have failed
   CHECK(scene.found("node-lost") == "node-lost 2-3");
 }
 
+TEST_CASE("node-lost: no node is blamed if all fall silent together, or have all given up a lost coordinator") {
+  Scene together;
+  together.add(0, NodeSilent{});
+  together.add(1, NodeSilent{});
+  together.add(0, NodeLost{"it has been silent for 5m"});
+  CHECK(together.outcome() == "network");
+  CHECK(together.verdict().nodes.empty());
+
+  for (const bool is_late : {false, true}) {
+    Scene scene;
+    scene.add({}, CoordinatorLost{});
+    const auto time = scene.model.run.latest + (is_late ? 6min : 1min);
+    for (const Node node : {0, 1}) scene.model.add({time, node, NodeLost{"its agent is gone"}});
+    CHECK(scene.outcome() == (is_late ? "node-lost" : "node-lost 0-3"));
+  }
+}
+
+TEST_CASE("no-coordinator: a job that nobody watches is not said to be well, and the gap is no stall") {
+  Scene scene;
+  scene.add({}, CoordinatorLost{});
+  CHECK(scene.found("no-coordinator") == "none");
+  CHECK(scene.verdict().summary.starts_with("a hang could go unseen"));
+  scene.model.add({.time = 1h, .event = Resumed{"login2"}});
+  CHECK(scene.found("no-coordinator").empty());
+  CHECK(scene.model.timelines.last_moved() == 1h);
+}
+
 TEST_CASE("port-down: a port has gone down during the job, and was not down all along") {
   Scene scene;
   scene.add(0, with_port(false));
