@@ -1,6 +1,8 @@
 // Telling the ranks that stand out from the rest.
 #pragma once
 
+#include <map>
+
 #include "common/base/rank_set.h"
 
 namespace rankwatch {

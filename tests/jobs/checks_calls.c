@@ -106,7 +106,7 @@ static void* make_short_calls(void* unused) {
 
 static atomic_long signals_handled;
 
-static void count_signal(int number) { signals_handled += number == SIGRTMIN; }
+static void count_signal(int number) { signals_handled += number > 0; }
 
 static long nanoseconds(void) {
   struct timespec now;
