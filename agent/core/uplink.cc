@@ -114,6 +114,7 @@ void Uplink::try_next_address() {
   connect_probe_ = probe_connect(loop_, address, bootstrap_.port, kConnectDeadline, [this, address](int error) {
     if (error == 0) {
       address_ = address;
+      idle_.keep_open(address, bootstrap_.port);
       dial(tcp_endpoint(address, bootstrap_.port));
     }
     attempt_ = loop_.after(error == 0 ? kHandshakeDeadline : 0ms, [this] { try_next_address(); });
@@ -156,11 +157,11 @@ void Uplink::on_channel_closed() {
   });
 }
 
-// A firewall can refuse a connection too. So a refusal proves that the coordinator has died only when the SSH channel
-// has closed and the coordinator is silent as well.
+// A firewall can refuse a connection and reset the SSH channel too. So a refusal proves that the coordinator has died
+// only when it is silent as well, and the idle connection has been closed.
 void Uplink::see_if_dead() {
   connect_probe_ = probe_connect(loop_, address_, bootstrap_.port, kBeat, [this](int error) {
-    if (error == ECONNREFUSED && !outlives_) abandon(true);
+    if (error == ECONNREFUSED && idle_.was_closed_by_peer() && !outlives_) abandon(true);
   });
 }
 
@@ -183,6 +184,8 @@ void Uplink::tick() {
     const bool in_tunnel = tunnel_ && !channel_closed_at_;
     if (!in_tunnel && now - std::max(heard_at_, dialled_at_) > kRedialAfter)
       dial(tcp_endpoint(address_, bootstrap_.port));
+  } else if (!address_.empty() && ever_heard_) {
+    if (!outlives_) idle_.keep_open(address_, bootstrap_.port);
   } else if (is_unheard() && !bootstrap_.local_endpoint.empty() && now - dialled_at_ > 1h) {
     dial(bootstrap_.local_endpoint);  // the old socket has queued every beat
   }

@@ -9,6 +9,7 @@
 
 #include <memory>
 
+#include "agent/core/idle_connection.h"
 #include "agent/core/rejoin_listener.h"
 #include "common/base/event_loop.h"
 #include "common/base/stream.h"
@@ -70,6 +71,7 @@ class Uplink {
   std::string address_;  // of the coordinator, if it can be reached directly
   std::optional<Splice> tunnel_;
   RejoinListener listener_;
+  IdleConnection idle_{loop_};
   UniqueFd channel_input_;
   UniqueFd channel_output_;
   bool outlives_ = false;

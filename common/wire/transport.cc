@@ -166,6 +166,7 @@ Router::Router(EventLoop& loop, const KeyPair& keys, const std::string& client_k
   socket_->set(ZMQ_ROUTER_MANDATORY, 1);
   socket_->set(ZMQ_ROUTER_HANDOVER, 1);
   socket_->set(ZMQ_BACKLOG, 4096);
+  socket_->set(ZMQ_HANDSHAKE_IVL, 0);  // each agent keeps a connection on which it never begins one
   socket_->set(ZMQ_IPV6, 1);
   socket_->on_message([on_packet = std::move(on_packet)](const Strings& parts) {
     if (parts.size() == 2) on_packet(parts[0], parts[1]);

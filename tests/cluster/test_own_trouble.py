@@ -164,6 +164,18 @@ def test_nodes_that_fall_silent_together_are_not_blamed(lab):
     assert "the launcher's machine, head" in verdict["summary"]
 
 
+def test_a_firewall_that_resets_every_connection_is_not_taken_for_the_coordinators_death(lab):
+    run = lab.start("-H n1,n2 --grace 1s", *UNTIL_FINISH).await_text("up\n", 2)
+    lab.drop("head", "meta l4proto tcp ip saddr 10.77.0.0/24", "reject with tcp reset")
+    for pid in lab.pids_on("n1", "sshd"):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    until(lambda: "do not answer" in run.errors)
+    lab.open_firewall("head")
+    (lab.work / "finish").touch()
+    assert run.wait(0).verdict["class"] == "none"
+
+
 def test_a_signal_ends_a_launcher_whose_output_nobody_reads(here):
     run = here.start("", "sh", "-c", "seq 300000; sleep 1000", stdout=subprocess.PIPE)
     log = run.directory / "logs/rank-0.out"
