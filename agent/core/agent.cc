@@ -18,6 +18,7 @@ namespace {
 
 constexpr Millis kEndlessLease = Millis::max();
 constexpr Millis kLongestWaitWithEndings = 7 * 24h;
+constexpr int kTriesToRemoveLimits = 10;
 
 // Stop leads from the first two stages to `stopping`, and Leave or the loss of the coordinator to `leaving`.
 enum class Stage {
@@ -60,7 +61,8 @@ class Agent {
     }
     end_all_pauses();
     uplink_.close();
-    ::_exit(0);  // threads that are stuck on a dead file system still refer to this object
+    // Threads that are stuck on a dead file system still refer to this object.
+    ::_exit(shaping_.must_undo() ? kExitWithLimitsInForce : 0);
   }
 
  private:
@@ -185,7 +187,17 @@ class Agent {
     children_.reap();
     ranks_.close_output();
     for (const auto& warning : warnings) evidence_.report(warning);
-    if (const auto undone = shaping_.undo()) evidence_.send(*undone);
+    remove_limits_and_close(kTriesToRemoveLimits);
+  }
+
+  // ip and tc need processes, descriptors and memory, which the agent may lack for a while.
+  void remove_limits_and_close(int tries) {
+    const auto undone = shaping_.undo();
+    if (undone && undone->failure && tries > 1) {
+      next_try_ = loop_.after(1s, [this, tries] { remove_limits_and_close(tries - 1); });
+      return;
+    }
+    if (undone) evidence_.send(*undone);
     outbox_.close();
     if (stage_ == Stage::leaving) {
       loop_.stop();
@@ -256,6 +268,7 @@ class Agent {
   ConnectProbes connect_probes_{loop_, sender()};
   NodeSetup setup_{loop_, children_, connect_probes_, sender()};
   Shaping shaping_{bootstrap_};
+  Subscription next_try_;
   Checker checker_{loop_, children_, bundle_, setup_, sender()};
 
   Ranks ranks_{loop_, children_, fail_soft_, {.on_event = reporter(), .on_output = [this](Output output) {

@@ -92,6 +92,7 @@ int keep(const std::string& program) {
   remove_scratch(bootstrap);
   if (status.ok()) return 0;
   undo_limits_of(bootstrap);
+  if (status.code == kExitWithLimitsInForce) return 0;
   static_cast<void>(write_all(STDERR_FILENO, notice_line(strf("{}its agent {}", kLostNotice, status.describe()))));
   return kExitOurFailure;
 }

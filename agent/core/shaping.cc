@@ -32,6 +32,7 @@ Shaped Shaping::apply(const Shape& order) {
     answer.commands = plan_limits(owner_, order.limits, order.spared_ports);
   } else {
     apply_limits(owner_, order.limits, order.spared_ports);
+    answer.applied = order.limits;
   }
   return answer;
 }
@@ -51,10 +52,12 @@ Shaped Shaping::obey(const Shape& order) {
 }
 
 std::optional<Shaped> Shaping::undo() {
-  if (!std::exchange(must_undo_, false)) return std::nullopt;
+  if (!must_undo_) return std::nullopt;
   try {
-    return Shaped{.is_final = true, .removed = remove_limits_of(owner_.id)};
-  } catch (const Error& error) {
+    Shaped answer{.is_final = true, .removed = remove_limits_of(owner_.id)};
+    must_undo_ = false;
+    return answer;
+  } catch (const std::exception& error) {
     return Shaped{.failure = StartFailed{.what = std::string{"its limits are still in force: "} + error.what(),
                                          .hint = "`rankwatch shape clear` removes them"},
                   .is_final = true};

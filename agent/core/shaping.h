@@ -12,8 +12,10 @@ class Shaping {
 
   // Blocks for as long as ip and tc take.
   Shaped obey(const Shape& order);
-  // Removes the limits that were applied and not kept. Returns nothing if there were none.
+  // Removes the limits that were applied and not kept. Returns nothing if there were none. After a failure it can be
+  // called again.
   std::optional<Shaped> undo();
+  [[nodiscard]] bool must_undo() const { return must_undo_; }
 
  private:
   Shaped apply(const Shape& order);

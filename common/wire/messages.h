@@ -263,10 +263,11 @@ struct Shaped {
   std::optional<StartFailed> failure;
   bool is_final = false;  // it answers no order: the agent has undone its limits, and is about to say Done
   bool has_rdma = false;
+  std::vector<Limit> applied;  // the order may have been an earlier coordinator's
   std::vector<LimitInForce> removed;
   std::vector<LimitInForce> in_force;
   Strings commands;  // of a plan
-  RANKWATCH_FIELDS(failure, is_final, has_rdma, removed, in_force, commands)
+  RANKWATCH_FIELDS(failure, is_final, has_rdma, applied, removed, in_force, commands)
 };
 
 struct Observed {

@@ -41,19 +41,11 @@ void JobShaping::plan_changes(Millis age) {
 }
 
 void JobShaping::send(Millis time) {
-  for (Node node = 0; node < std::ssize(job_.targets); ++node) {
-    const auto order = orders_->at(time, node);
-    asked_[node].push_back(order.limits);
-    fleet_.send(node, order);
-  }
+  for (Node node = 0; node < std::ssize(job_.targets); ++node) fleet_.send(node, orders_->at(time, node));
 }
 
 void JobShaping::on(Node node, const Shaped& answer) {
-  Limited record{.ended = answer.removed};
-  if (!answer.is_final) {
-    if (!answer.failure) record.limits = asked_[node].front();
-    asked_[node].pop_front();
-  }
+  const Limited record{.limits = answer.applied, .ended = answer.removed};
   if (!record.limits.empty() || !record.ended.empty()) record_(node, record);
   warn_of_bypass(node, answer);
 

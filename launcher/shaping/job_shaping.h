@@ -30,7 +30,6 @@ class JobShaping {
   Recorder record_;
   std::optional<ShapeOrders> orders_;
   Callback on_applied_;
-  std::map<Node, std::deque<std::vector<Limit>>> asked_;
   std::map<Node, std::uint64_t> carried_;
   std::size_t awaited_ = 0;
   Millis began_at_{};
