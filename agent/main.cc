@@ -22,6 +22,7 @@ int main(int argc, char** argv) {
     const std::string role = argc == 2 ? argv[1] : "";
     if (role == "keep") {
       keep_freed_buffers();
+      keep_room_in_heap();
       return keep(absolute_path(argv[0]));
     }
     ::prctl(PR_SET_NAME, "rankwatch-probe");

@@ -1,5 +1,8 @@
 #include <fcntl.h>
 
+#include <cstdio>
+#include <cstdlib>
+
 #include "common/base/exit_status.h"
 #include "common/base/heap.h"
 #include "launcher/cli/check_command.h"
@@ -10,13 +13,16 @@
 #include "launcher/cli/shape_commands.h"
 #include "launcher/members/daemon/daemon.h"
 
-int main(int argc, char** argv) {
+namespace {
+
+int run_program(int argc, char** argv) {
   using namespace rankwatch;
   // A closed standard descriptor would be given to the next file that is opened.
   for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     if (::fcntl(fd, F_GETFD) < 0) ::open("/dev/null", O_RDWR);
   }
   keep_freed_buffers();
+  keep_room_in_heap();
   int failure = kExitNoResult;
   try {
     hide_secret();
@@ -44,4 +50,13 @@ int main(int argc, char** argv) {
     print_message(std::string{"internal error: "} + error.what());
   }
   return failure;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const int status = run_program(argc, argv);
+  std::fflush(nullptr);
+  // The threads of SSH connections may still use OpenSSL, which exit() would shut down under them.
+  std::_Exit(status);
 }

@@ -153,7 +153,11 @@ void Channel::on_errors(std::string_view bytes) {
   const auto start = error_text_.find(notice);
   if (start == std::string::npos) return;
   const auto rest = error_text_.substr(start + notice.size());
-  if (contains(rest, "\n")) end({.error = Error{rest.substr(0, rest.find('\n'))}, .node_lost = true});
+  if (!contains(rest, "\n")) return;
+  // A library that aborts the agent says why just before.
+  const auto before = split(printable(error_text_.substr(0, start)), "\r\n");
+  const auto why = before.empty() ? "" : ", after it printed: " + shortened(before.back(), 200);
+  end({.error = Error{rest.substr(0, rest.find('\n')) + why}, .node_lost = true});
 }
 
 void Channel::obey(std::string_view notice) {
