@@ -1,11 +1,14 @@
 #include "common/records/flight_recorder.h"
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 #include <map>
+#include <set>
 #include <utility>
 
 #include "common/base/json.h"
+#include "common/base/rank_set.h"
 #include "common/base/strf.h"
 
 namespace rankwatch {
@@ -206,6 +209,19 @@ Collective collective_of(const Json& entry) {
   return call;
 }
 
+// PyTorch writes a group's members as the text "[0, 1, 2]".
+void add_members(std::vector<Collective>& calls, const Json& groups) {
+  std::set<std::string> done;
+  for (auto& call : calls) {
+    if (call.finished || !groups.contains(call.group) || !done.insert(call.group).second) continue;
+    const auto ranks = groups.at(call.group).value("ranks", Json{});
+    for (const auto& number : split(ranks.is_string() ? ranks.get<std::string>() : json::text_of(ranks), "[], ")) {
+      if (const auto rank = parse_number<int>(number); rank && *rank >= 0 && *rank < kMostRanks)
+        call.members.emplace_back(*rank);
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<Collective> read_flight_recorder(std::string_view dump) {
@@ -221,7 +237,10 @@ std::vector<Collective> read_flight_recorder(std::string_view dump) {
       const bool repeats = !calls.empty() && calls.back().group == call.group && calls.back().sequence == call.sequence;
       if (!repeats && (++counts[call.group] <= kMostOfGroup || !call.finished)) calls.push_back(std::move(call));
     }
-    return {calls.rbegin(), calls.rend()};
+    std::reverse(calls.begin(), calls.end());
+    // A live rank is asked again and again, and its stacks show whether it waits.
+    if (!dump.starts_with('{')) add_members(calls, whole.value("pg_config", Json::object()));
+    return calls;
   } catch (const Json::exception& error) {
     throw Error{std::string{"this is no flight recorder dump: "} + error.what()};
   }

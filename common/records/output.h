@@ -18,6 +18,12 @@ struct LogPlace {
   RANKWATCH_FIELDS(file, line, steps, plain_lines, time)
 };
 
+struct LogLine {
+  LogPlace place;
+  std::string text;
+  RANKWATCH_FIELDS(place, text)
+};
+
 // Who wrote a line, as far as its stream or the launchers' tags in front of it say.
 struct LogSource {
   std::optional<Rank> rank;
@@ -40,8 +46,17 @@ struct LogRead {
   std::string name;
   std::optional<Rank> rank;              // whose stream it is, in a live run
   std::optional<Millis> last_step_time;  // when that rank last printed a step
-  std::string last_line;                 // of an ended rank, unless steps have followed it
+  std::string last_line;                 // of a log, or of an ended rank unless steps have followed it
   RANKWATCH_FIELDS(end, name, rank, last_step_time, last_line)
+};
+
+// A log holds several launches. There are records only of the one that is judged, and of what follows it.
+struct EarlierLaunches {
+  static constexpr auto kType = "earlier_launches";
+  LogPlace place;  // where the judged launch starts
+  int count = 0;
+  std::string last_error;  // of those launches
+  RANKWATCH_FIELDS(place, count, last_error)
 };
 
 // An error or a known message, with its repetitions. It replaces the last one with the same file and number.
@@ -66,8 +81,12 @@ struct Printed {
   bool is_logged = false;  // a logger wrote it, so it was caught
   bool in_thread = false;  // it ended only a thread or a child process
   bool has_traceback = false;
+  // In a log: the line with which its process went on, and an unknown line about an error shortly before it.
+  std::optional<LogLine> next_line;
+  std::optional<LogLine> unknown_error;
   RANKWATCH_FIELDS(number, place, last, count, in_a_row, source, named_ranks, named_tasks, awaited, raised_on, text,
-                   error_type, later_errors, frames, outermost, is_logged, in_thread, has_traceback)
+                   error_type, later_errors, frames, outermost, is_logged, in_thread, has_traceback, next_line,
+                   unknown_error)
 };
 
 // One process's stacks, from gdb, py-spy or faulthandler. It replaces the last one with the same file and number.

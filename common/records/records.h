@@ -361,11 +361,12 @@ struct Ended {
   RANKWATCH_FIELDS(exit_status)
 };
 
-using Event = std::variant<Launched, StartFailed, RankStarted, RankGone, Dying, RankEnded, Dumped, Counters, StackPoll,
-                           ProfileSummary, Limited, Inventory, SnapshotAsked, Stacks, GpuState, Reach, NodeSilent,
-                           NodeBack, NodeLost, Health, Xid, LastCalls, NcclSaid, RasAnswer, NcclBenchmark, Evicted,
-                           Stopping, SignalPassed, Warning, Ended, LogRead, Printed, PrintedStacks, PrintedXid,
-                           WatchdogLine, StallNotice, PrintedReport, LogsEnded, RasAsked, CoordinatorLost, Resumed>;
+using Event =
+    std::variant<Launched, StartFailed, RankStarted, RankGone, Dying, RankEnded, Dumped, Counters, StackPoll,
+                 ProfileSummary, Limited, Inventory, SnapshotAsked, Stacks, GpuState, Reach, NodeSilent, NodeBack,
+                 NodeLost, Health, Xid, LastCalls, NcclSaid, RasAnswer, NcclBenchmark, Evicted, Stopping, SignalPassed,
+                 Warning, Ended, LogRead, Printed, PrintedStacks, PrintedXid, WatchdogLine, StallNotice, PrintedReport,
+                 LogsEnded, EarlierLaunches, RasAsked, CoordinatorLost, Resumed>;
 
 struct Record {
   Millis time{};  // of receipt, since the run began, by the coordinator's monotonic clock

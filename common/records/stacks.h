@@ -82,8 +82,9 @@ struct Collective {
   std::string sizes;  // of the inputs, such as "[64]"
   std::string types;
   bool finished = false;
-  Frames site;  // only dump files have it
-  RANKWATCH_FIELDS(group, sequence, call, sizes, types, finished, site)
+  Frames site;                // only dump files have it
+  std::vector<Rank> members;  // of the group; only a dump file's first unfinished call in that group has them
+  RANKWATCH_FIELDS(group, sequence, call, sizes, types, finished, site, members)
 };
 
 struct NcclCall {

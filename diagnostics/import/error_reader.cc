@@ -7,8 +7,10 @@
 
 #include "common/base/strf.h"
 #include "common/records/code_origin.h"
+#include "diagnostics/import/line_filter.h"
 #include "diagnostics/import/parsers/traceback.h"
 #include "diagnostics/import/rank_map.h"
+#include "diagnostics/knowledge/names.h"
 #include "diagnostics/knowledge/own_packages.h"
 
 namespace rankwatch {
@@ -24,11 +26,15 @@ constexpr int kChainGap = 12;  // lines between the tracebacks of one chain
 // A job may print a progress bar or two between the lines of its loss.
 constexpr std::int64_t kStepsWithinARow = 2;
 constexpr int kRepeatsThatAreNews = 32;
+constexpr std::int64_t kLinesToEnding = 30;  // from a process's last words to its launcher's report
+constexpr std::size_t kMostAlikeInLog = 4096;
+constexpr std::size_t kMostAlikeInStream = 16;
 
 bool is_error_line(std::string_view text, bool after_frames) {
   static const RE2 usual{R"(^(?:[a-z_]\w*\.)*(?:[A-Z_]\w*)?(?:Error|Exception|Interrupt)(?:\(\w+\))?(?::|$))",
                          RE2::Latin1};
-  static const RE2 any{R"(^(?:[a-z_]\w*\.)*[A-Z_]\w*[a-z]\w*(?:: |$)|^(?:[a-z_]\w*\.)+\w+: )", RE2::Latin1};
+  static const RE2 any{R"(^(?:[a-z_]\w*\.)*[A-Z_]\w*[a-z]\w*(?:: |$)|^(?:[a-z_]\w*\.)+\w*(?:error|timeout): )",
+                       RE2::Latin1};
   const re2::StringPiece piece{text.data(), text.size()};
   if (after_frames) return RE2::PartialMatch(piece, any) || RE2::PartialMatch(piece, usual);
   return contains_any(text.substr(0, 120), {"Error:", "Exception:"}) && !text.starts_with("Error:") &&
@@ -42,6 +48,25 @@ bool is_warning(const TaggedLine& line) {
   return !contains(line.text, "NCCL WARN") &&
          (line.is_warning ||
           RE2::PartialMatch({line.text.data(), std::min<std::size_t>(line.text.size(), 300)}, level));
+}
+
+bool is_python_warning(std::string_view text) {
+  static const RE2 warning{R"(^\S+\.py:\d+: \w*Warning: )", RE2::Latin1};
+  return RE2::PartialMatch({text.data(), text.size()}, warning);
+}
+
+// A launcher gives the whole command before it says how the command ended.
+std::string start_and_end(std::string_view text) {
+  constexpr std::size_t kHalf = kLongestMessage / 2 - 2;
+  if (text.size() <= kLongestMessage) return std::string{text};
+  return printable(shortened(text, kHalf).append(text.substr(text.size() - kHalf)));
+}
+
+// "[node7] Rank 3, ..." or "rank 3: ...", as programs tag their own lines.
+std::optional<Rank> rank_in_front(std::string_view text) {
+  static const RE2 tag{R"(^(?:\[\S+\] )?\[?(?i:rank) ?(\d{1,5})[\],:])", RE2::Latin1};
+  int rank = 0;
+  return RE2::PartialMatch({text.data(), text.size()}, tag, &rank) ? std::optional<Rank>{rank} : std::nullopt;
 }
 
 std::vector<Rank> listed_in(std::string_view text) {
@@ -93,6 +118,7 @@ Printed printed_form(Traceback traceback) {
     if (printed.later_errors.size() == kMostLaterErrors) printed.later_errors.pop_back();
     printed.later_errors.push_back(later->line().substr(0, 2 * kLongestText));
   }
+  printed.source.host = traceback.raised_at;
   if (traceback.raised_on && *traceback.raised_on < kMostRanks) printed.raised_on = traceback.raised_on;
   return printed;
 }
@@ -134,8 +160,13 @@ bool ErrorReader::read(const TaggedLine& line, const LogPlace& place) {
     return true;
   }
   const bool is_indented = open.is_open && starts_with_any(text, {" ", "\xE2", "---"});
-  if (++open.lines_since > (open.is_open ? 10 * kChainGap : kChainGap)) open_.erase(found);
-  return is_indented || read_message(line, place) || starts;
+  const auto survived = is_log_ && !open.is_open && open.lines_since == 0 && !starts ? open.error : std::nullopt;
+  // A warning may print the stack that led to it, and then no error follows.
+  const bool ends_stack = open.is_open && !is_indented && is_python_warning(text);
+  if (++open.lines_since > (open.is_open ? 10 * kChainGap : kChainGap) || ends_stack) open_.erase(found);
+  if (is_indented || read_message(line, place) || starts) return true;
+  if (survived) errors_[*survived].next_line = LogLine{place, shortened(trim(text), kLongestText)};
+  return false;
 }
 
 bool ErrorReader::continue_traceback(OpenTraceback& open, std::string_view text) {
@@ -169,7 +200,7 @@ void ErrorReader::end_traceback(OpenTraceback& open, const TaggedLine& line, con
 
   auto printed = printed_form(std::move(traceback));
   printed.place = printed.last = place;
-  printed.source = line.source;
+  printed.source.complete_from(printed.source.host.empty() ? line.source : LogSource{});
   printed.is_logged = line.is_logged;
   printed.has_traceback = was_open;
   if (!printed.source.local) printed.source.local = open.local_rank;
@@ -182,7 +213,8 @@ void ErrorReader::end_traceback(OpenTraceback& open, const TaggedLine& line, con
 
   // The first error of a chain has been kept by itself already. The whole chain takes its place.
   if (is_chained && open.error && errors_[*open.error].count == 1) {
-    printed.place = errors_[*open.error].place;
+    if (printed.text == errors_[*open.error].text) printed.place = errors_[*open.error].place;
+    note_ending(printed, reading);
     by_key_.erase(keys_[*open.error]);
     by_key_[keys_[*open.error] = key_of(printed, reading)] = *open.error;
     return store(*open.error, std::move(printed));
@@ -198,11 +230,17 @@ void ErrorReader::end_traceback(OpenTraceback& open, const TaggedLine& line, con
 }
 
 bool ErrorReader::read_message(const TaggedLine& line, const LogPlace& place) {
-  Printed printed{
-      .place = place, .last = place, .source = line.source, .text = std::string{line.text.substr(0, kLongestMessage)}};
+  Printed printed{.place = place, .last = place, .source = line.source, .text = start_and_end(line.text)};
   const auto reading = reading_of(printed);
   const auto* signature = reading.message.signature;
-  if (signature == nullptr) return false;
+  if (signature == nullptr) {
+    if (is_log_ && mentions_any(line.text, "words-of-an-error") && !is_warning(line) && !shows_work(line.text))
+      unknown_error_ = LogLine{place, shortened(trim(line.text), kLongestText)};
+    return false;
+  }
+  // A live run sees for itself whether the ranks wait.
+  if (signature->role == MessageRole::waiting && (!is_log_ || shows_work(line.text))) return false;
+  if (!printed.source.rank) printed.source.rank = rank_in_front(line.text);
   const bool counts_as_warning = signature->seen == Signature::Seen::warnings || signature->ends ||
                                  signature->repeats > 0 || signature->role == MessageRole::aftermath ||
                                  signature->role == MessageRole::noise;
@@ -215,6 +253,10 @@ bool ErrorReader::read_message(const TaggedLine& line, const LogPlace& place) {
 }
 
 std::size_t ErrorReader::keep(Printed printed, const Reading& reading) {
+  note_ending(printed, reading);
+  if (unknown_error_ && printed.place.line - unknown_error_->place.line <= kLinesToEnding &&
+      reading.weight < kWeightOfEnding)
+    printed.unknown_error = unknown_error_;
   const auto key = key_of(printed, reading);
   const auto same = by_key_.find(key);
   if (same == by_key_.end()) {
@@ -239,9 +281,21 @@ std::size_t ErrorReader::keep(Printed printed, const Reading& reading) {
   return same->second;
 }
 
+void ErrorReader::note_ending(const Printed& printed, const Reading& reading) {
+  const auto* signature = reading.message.signature;
+  if (reading.is_uncaught ||
+      (signature != nullptr && (signature->role == MessageRole::aftermath || signature->cause == Cause::preempted)))
+    last_ending_ = printed.last.line;
+}
+
+void ErrorReader::forget_repetitions() {
+  by_key_.clear();
+  unknown_error_.reset();
+}
+
 std::size_t ErrorReader::make_room(const Signature* signature) {
   auto& alike = by_signature_[signature];
-  if (alike.size() < most_alike_) {
+  if (alike.size() < (is_log_ ? kMostAlikeInLog : kMostAlikeInStream)) {
     errors_.emplace_back();
     keys_.emplace_back();
     return alike.emplace_back(errors_.size() - 1);

@@ -8,8 +8,8 @@ namespace rankwatch {
 
 class ErrorReader {
  public:
-  // Of each signature it keeps at most `most_alike` errors: the earliest and the latest.
-  explicit ErrorReader(std::size_t most_alike) : most_alike_{most_alike} {}
+  // Of each signature it keeps the earliest and the latest errors: many for a log, and few for a live rank's stream.
+  explicit ErrorReader(bool is_log) : is_log_{is_log} {}
 
   // Returns whether the line is part of an error or a known message.
   bool read(const TaggedLine& line, const LogPlace& place);
@@ -19,6 +19,10 @@ class ErrorReader {
   [[nodiscard]] bool has_changed() const { return !changed_.empty(); }
   // Whether a change is more than one of many repetitions.
   [[nodiscard]] bool has_news() const { return has_news_; }
+  // The last line that says that a process or the job has ended; 0 if there is none.
+  [[nodiscard]] std::int64_t last_ending() const { return last_ending_; }
+  // From here on, an error that has been printed before is a new one.
+  void forget_repetitions();
 
  private:
   struct OpenTraceback {
@@ -35,10 +39,13 @@ class ErrorReader {
   void end_traceback(OpenTraceback& open, const TaggedLine& line, const LogPlace& place);
   bool read_message(const TaggedLine& line, const LogPlace& place);
   std::size_t keep(Printed printed, const Reading& reading);
+  void note_ending(const Printed& printed, const Reading& reading);
   std::size_t make_room(const Signature* signature);
   void store(std::size_t index, Printed printed);
 
-  std::size_t most_alike_;
+  bool is_log_;
+  std::int64_t last_ending_ = 0;
+  std::optional<LogLine> unknown_error_;       // the last line that speaks of an error and matches no signature
   std::map<std::string, OpenTraceback> open_;  // by source
   std::vector<Printed> errors_;
   Strings keys_;  // of `errors_`

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <utility>
+#include <variant>
 
 #include "common/base/strf.h"
 #include "diagnostics/import/parsers/nccl_log.h"
@@ -14,8 +15,6 @@ namespace {
 
 constexpr std::int64_t kCarefulSpan = 40;  // lines after one that matters, which may go on from it
 constexpr std::size_t kMostNotesOfFile = 1 << 15;
-constexpr std::size_t kMostAlikeInLog = 4096;
-constexpr std::size_t kMostAlikeInStream = 16;
 constexpr std::size_t kMostDumps = 4096;
 constexpr std::size_t kMostDumpedFrames = 100000;
 constexpr std::size_t kMostInDump = 64;  // threads, and frames of each
@@ -26,7 +25,7 @@ LineReader::LineReader(ImportContext& context, int file, LogSource owner, std::i
     : place{.file = file},
       context_{context},
       owner_{std::move(owner)},
-      errors_{context.is_foreign ? kMostAlikeInLog : kMostAlikeInStream},
+      errors_{context.is_foreign},
       careful_until_{careful_lines} {}
 
 void LineReader::add(std::string_view line, bool redraws) {
@@ -66,19 +65,30 @@ LineKind LineReader::read(std::string_view raw, bool redraws) {
       continue;
     }
     next.source.complete_from({.task = line.source.task, .local = line.source.local, .host = line.source.host});
-    if (line.text.substr(at).starts_with("Traceback")) next = {line.source, next.text, line.is_logged};
+    const bool starts_traceback = line.text.substr(at).starts_with("Traceback");
     line.text = line.text.substr(0, at);
+    if (starts_traceback) {
+      next = {line.source, next.text, line.is_logged || starts_with_any(line.text, {"ERROR:", "WARNING:"})};
+      if (context_.is_foreign && line.text == "  traceback : ") summary_source_ = line.source.key();
+    }
     if (read_piece(line) == LineKind::matters) kind = LineKind::matters;
     line = next;
   }
   last_source_ = line.source;
   const auto last = read_piece(line);
+  if (context_.is_foreign && (last == LineKind::plain || is_about_ranks_) &&
+      launches_.read(clean, line, place, errors_.last_ending())) {
+    errors_.forget_repetitions();
+    noted_.clear();
+  }
   return kind == LineKind::matters ? kind : last;
 }
 
 LineKind LineReader::read_piece(TaggedLine line) {
+  is_about_ranks_ = false;
   if (trim(line.text).empty()) return LineKind::plain;
   if (context_.listener) context_.listener(line.source.key(), line.text);
+  if (summary_source_ && *summary_source_ == line.source.key()) read_summary_traceback(line);
   // A job may run rankwatch itself, and what a rank prints is not our word on the job.
   const bool is_ours =
       context_.is_foreign && !line.source.rank && context_.report.read(line.text, place, context_.rank_map);
@@ -90,9 +100,18 @@ LineKind LineReader::read_piece(TaggedLine line) {
   if (read_xid(line) || read_dump(line)) return LineKind::matters;
   const bool is_nccls = contains(line.text, "NCCL") && (read_watchdog(line) || read_nccl(line));
   const bool names_ranks = context_.is_foreign && context_.rank_map.read(line, place.file);
-  if (read_stall(line.text) || errors_.read(line, place) || is_nccls || names_ranks || is_ours)
-    return LineKind::matters;
+  if (read_stall(line.text) || errors_.read(line, place) || is_nccls || is_ours) return LineKind::matters;
+  is_about_ranks_ = names_ranks;
+  if (names_ranks) return LineKind::matters;
   return shows_work(line.text) ? LineKind::step : LineKind::plain;
+}
+
+// torchrun's table of failures quotes a rank's traceback, indented by two blanks.
+void LineReader::read_summary_traceback(TaggedLine& line) {
+  if (line.text == "  traceback : ") return;
+  if (!starts_with_any(line.text, {"Traceback", "  "})) return summary_source_.reset();
+  if (line.text.starts_with("  ")) line.text.remove_prefix(2);
+  line.source = context_.rank_map.listed_failure();
 }
 
 void LineReader::note_once(const std::string& key, Note note) {
@@ -216,7 +235,23 @@ std::vector<LineReader::Note> LineReader::take_notes() {
     put_main_thread_first(dump.process);
     notes.push_back({"", std::move(dump)});
   }
+  if (context_.is_foreign) drop_earlier_launches(notes);
   return notes;
+}
+
+void LineReader::drop_earlier_launches(std::vector<Note>& notes) const {
+  std::vector<const Printed*> errors;
+  for (const auto& note : notes) {
+    if (const auto* printed = std::get_if<Printed>(&note.event)) errors.push_back(printed);
+  }
+  const auto earlier = launches_.choose(errors);
+  if (!earlier) return;
+  const auto is_earlier = [&](const auto& event) {
+    if constexpr (requires { event.place.line; }) return event.place.line < earlier->place.line;
+    return false;
+  };
+  std::erase_if(notes, [&](const Note& note) { return std::visit(is_earlier, note.event); });
+  notes.push_back({"", *earlier});
 }
 
 }  // namespace rankwatch

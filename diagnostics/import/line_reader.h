@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "diagnostics/import/error_reader.h"
+#include "diagnostics/import/launch_finder.h"
 #include "diagnostics/import/line_filter.h"
 #include "diagnostics/import/parsers/nccl_tests.h"
 #include "diagnostics/import/printed_report.h"
@@ -58,18 +59,23 @@ class LineReader {
 
   LineKind read(std::string_view raw, bool redraws);
   LineKind read_piece(TaggedLine line);
+  void read_summary_traceback(TaggedLine& line);
   bool read_dump(const TaggedLine& line);
   bool read_watchdog(TaggedLine& line);
   bool read_nccl(TaggedLine& line);
   bool read_stall(std::string_view text);
   bool read_xid(const TaggedLine& line);
+  void drop_earlier_launches(std::vector<Note>& notes) const;
   // Unless a note with this key has been made.
   void note_once(const std::string& key, Note note);
 
   ImportContext& context_;
   LogSource owner_;
   ErrorReader errors_;
+  LaunchFinder launches_;
   std::int64_t careful_until_;
+  std::optional<std::string> summary_source_;  // of the torchrun that is quoting a traceback
+  bool is_about_ranks_ = false;                // the last line mattered only for what it says about ranks and hosts
   LogSource last_source_;
   std::string before_redraw_;  // a line that was passed over, whose tags the next may need
   std::vector<Note> notes_;

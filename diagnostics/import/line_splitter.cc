@@ -74,8 +74,10 @@ void LineSplitter::split(std::string_view text) {
   while (newline != kNone || carriage != kNone) {
     const auto end = std::min(newline, carriage);
     const bool is_return = end == carriage;
-    if (end > at || !unfinished_.empty() || (!is_return && !redraws_)) emit(text.substr(at, end - at));
-    redraws_ = is_return;
+    const bool has_text = end > at || !unfinished_.empty();
+    if (has_text || (!is_return && !redraws_)) emit(text.substr(at, end - at));
+    // A progress bar starts its line with a carriage return, and that line counts like any other.
+    redraws_ = is_return && (redraws_ || has_text);
     at = end + 1;
     (is_return ? carriage : newline) = text.find(is_return ? '\r' : '\n', at);
   }

@@ -9,7 +9,7 @@ namespace rankwatch {
 
 class LineSplitter {
  public:
-  // `redraws`: the line follows a carriage return, and so has the tags of the one before.
+  // `redraws`: the text follows other text and a carriage return, and so has the number and tags of that line.
   using OnLine = std::function<void(std::string_view line, bool redraws)>;
   static constexpr std::size_t kLongestLine = 16 << 10;  // of a longer one, the start and the end are kept
 

@@ -55,9 +55,11 @@ class LogImporter::Reader {
     splitter_.emplace([this](std::string_view line, bool redraws) {
       if (document_.size() < kLongestDocument) document_.append(line) += '\n';
       lines_->add(line, redraws);
+      if (!line.empty()) last_line_.assign(line.substr(0, 300));
     });
     document_.clear();
     tail_.clear();
+    last_line_.clear();
     size_ = 0;
   }
 
@@ -85,7 +87,8 @@ class LogImporter::Reader {
     for (auto& note : lines_->take_notes()) {
       if (notes_.size() < kMostNotes) notes_.push_back(std::move(note));
     }
-    notes_.push_back({"", LogRead{.end = lines_->place, .name = name_}});
+    notes_.push_back(
+        {"", LogRead{.end = lines_->place, .name = name_, .last_line = std::string{trim(printable(last_line_))}}});
     if (auto found = gpus_in(document_); found && gpus_.size() < kMostGpuListings) gpus_.push_back(std::move(*found));
     if (parse_ras_reply(document_)) ras_ = document_;
     add_excerpt(has_notes);
@@ -198,6 +201,7 @@ class LogImporter::Reader {
   std::optional<LineSplitter> splitter_;
   std::string document_;
   std::string tail_;
+  std::string last_line_;
   std::size_t size_ = 0;
   bool is_dump_ = false;
 };

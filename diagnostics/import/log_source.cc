@@ -43,10 +43,11 @@ class Tags {
     static const RE2 numbered{R"(\[([A-Za-z_]*)(\d{1,7})\](?:: ?| ))", RE2::Latin1};
     static const RE2 process{R"(\[([A-Za-z][\w.-]*):(\d+) *(?::\d+:\d+)?\] )", RE2::Latin1};
     static const RE2 pod{R"(\[pod/([^/\]]+)[^\]]*\] )", RE2::Latin1};
+    static const RE2 sglang{R"(\[\d{4}-\d\d-\d\d [\d:.]+ TP(\d{1,5})(?: EP\d+)?\] )", RE2::Latin1};
     auto& source = line_.source;
     std::string name;
     std::string number;
-    if (RE2::Consume(&rest_, mpirun, &number)) {
+    if (RE2::Consume(&rest_, mpirun, &number) || RE2::Consume(&rest_, sglang, &number)) {
       source.rank = rank_in(number);
     } else if (RE2::Consume(&rest_, numbered, &name, &number)) {
       if (name.empty() || name == "rank") {

@@ -12,6 +12,9 @@ class RankMap {
   bool read(const TaggedLine& line, int file);
   void note(const LogSource& source);
 
+  // The rank of the entry in torchrun's table of failures that is being read.
+  [[nodiscard]] const LogSource& listed_failure() const { return next_failure_.who; }
+
   // Once all files are read.
   void finish();
   void complete(LogSource& source, int file) const;

@@ -5,6 +5,7 @@
 
 namespace rankwatch {
 
+bool has_advice(std::string_view name);
 // Throws Error if there is no such row.
 const std::string& advice_pattern(std::string_view name);
 

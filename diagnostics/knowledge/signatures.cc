@@ -108,7 +108,7 @@ Reading reading_of_message(std::string_view text) {
 
 std::vector<Signature> parse_messages(std::string_view text) {
   std::vector<Signature> signatures;
-  const Words roles{"cause", "consequence", "timeout", "clue", "aftermath", "noise", "success"};
+  const Words roles{"cause", "consequence", "timeout", "clue", "aftermath", "noise", "success", "waiting"};
   const Words keys{"class",  "part",  "blames", "seen",  "weight", "meaning",
                    "advice", "match", "ends",   "lasts", "waited", "repeats"};
   read_table("the messages", text, keys, [&](const Row& row) {
@@ -139,6 +139,15 @@ const std::vector<Signature>& known_signatures() {
 std::optional<Message> find_message(std::string_view text, bool is_error) {
   static Catalogue catalogue;
   return catalogue.find(text, is_error);
+}
+
+std::size_t start_of_match(const Signature& signature, std::string_view text) {
+  for (const auto& pattern : signature.patterns) {
+    re2::StringPiece words;
+    if (RE2{pattern, options()}.Match({text.data(), text.size()}, 0, text.size(), RE2::UNANCHORED, &words, 1))
+      return words.data() - text.data();
+  }
+  return 0;
 }
 
 Reading reading_of(const Printed& printed) {

@@ -14,6 +14,7 @@ enum class MessageRole {
   aftermath,  // a launcher says that something under it failed
   noise,
   success,
+  waiting,  // a notice that a wait is taking long
 };
 
 struct Signature {
@@ -44,6 +45,9 @@ constexpr std::size_t kLongestMessage = 4096;
 
 // `is_error` says that the text is an exception's message.
 std::optional<Message> find_message(std::string_view text, bool is_error);
+
+// Where the words of that signature start in the text; 0 if they are not in it.
+std::size_t start_of_match(const Signature& signature, std::string_view text);
 
 // What a printed error or message means.
 struct Reading {

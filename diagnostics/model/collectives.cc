@@ -10,6 +10,9 @@
 namespace rankwatch {
 namespace {
 
+// The root of a broadcast, for one, may finish a call that the others are still in.
+constexpr std::int64_t kLeastLag = 2;
+
 // Ranks give different inputs to all_to_all, gather and scatter by design.
 std::string signature_of(const Collective& call) {
   const bool symmetric = is_listed(call.call, "collectives-with-equal-inputs");
@@ -60,7 +63,31 @@ RankSet Collectives::absent_from(const Collective& call) const {
   for (const auto& [list, sequence] : reached_.at(call.group)) {
     if (sequence < call.sequence) absent.insert(lists_[list].ranks.begin(), lists_[list].ranks.end());
   }
+  for (const Rank member : call.members) {
+    if (!calls_.contains(member) || pending(member) != nullptr) continue;
+    const auto& own = *calls_.at(member);
+    if (std::none_of(own.begin(), own.end(), [&](const Collective& one) { return one.group == call.group; }))
+      absent.insert(member);
+  }
   return absent;
+}
+
+RankSet Collectives::lagging() const {
+  std::map<std::string, std::map<std::size_t, std::int64_t>> first_unfinished;  // by group and list
+  for (std::size_t list = 0; list < lists_.size(); ++list) {
+    for (const auto& call : *lists_[list].calls) {
+      if (!call.finished) first_unfinished[call.group].emplace(list, call.sequence);
+    }
+  }
+  RankSet ranks;
+  for (const auto& [group, by_list] : first_unfinished) {
+    std::int64_t furthest = 0;
+    for (const auto& [list, sequence] : by_list) furthest = std::max(furthest, sequence);
+    for (const auto& [list, sequence] : by_list) {
+      if (sequence <= furthest - kLeastLag) ranks.insert(lists_[list].ranks.begin(), lists_[list].ranks.end());
+    }
+  }
+  return ranks;
 }
 
 std::vector<Collectives::Side> Collectives::first_mismatch() const {

@@ -29,8 +29,11 @@ class Collectives {
 
   // The first call that the rank has begun and not finished, or null.
   [[nodiscard]] const Collective* pending(Rank rank) const;
-  // The members of its group that have not begun that call. A rank that has never used the group is not known as one.
+  // The members of its group that have not begun that call. A rank with no call in the group counts only if the dump
+  // lists it as a member and it waits in no other call: a dump may hold only the unfinished ones.
   [[nodiscard]] RankSet absent_from(const Collective& call) const;
+  // The ranks that have not finished calls which another member of the group finished well before.
+  [[nodiscard]] RankSet lagging() const;
 
   struct Side {
     RankSet ranks;

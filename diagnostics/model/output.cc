@@ -51,6 +51,7 @@ void OutputModel::fold(Origin /*origin*/, const WatchdogLine& event) {
 void OutputModel::fold(Origin /*origin*/, const StallNotice& event) { add_bounded(stall_notices, event); }
 void OutputModel::fold(Origin /*origin*/, const PrintedReport& event) { report = event; }
 void OutputModel::fold(Origin /*origin*/, const LogsEnded& event) { logs = event; }
+void OutputModel::fold(Origin /*origin*/, const EarlierLaunches& event) { add_bounded(earlier_launches, event); }
 
 const LogPlace& OutputModel::end_of(const LogPlace& place) const {
   const auto found = files.find(place.file);

@@ -40,6 +40,7 @@ struct OutputModel {
   void fold(Origin origin, const StallNotice& event);
   void fold(Origin origin, const PrintedReport& event);
   void fold(Origin origin, const LogsEnded& event);
+  void fold(Origin origin, const EarlierLaunches& event);
 
   // Where the file of that place ends, as far as it has been read.
   [[nodiscard]] const LogPlace& end_of(const LogPlace& place) const;
@@ -56,6 +57,7 @@ struct OutputModel {
   std::vector<StallNotice> stall_notices;
   std::optional<PrintedReport> report;
   LogsEnded logs;
+  std::vector<EarlierLaunches> earlier_launches;  // one for each file that has any
 
  private:
   std::map<Rank, std::set<int>> files_of_rank_;

@@ -12,6 +12,8 @@ constexpr std::int64_t kStepsToForget = 50;
 constexpr std::int64_t kStepsOfAnotherRun = 1000;
 constexpr std::int64_t kLinesToSurvive = 300;
 constexpr std::int64_t kStepsWithinARow = 2;
+constexpr int kLeastNotices = 3;
+constexpr std::int64_t kLinesAfterNotices = 5;
 // Output that was buffered arrives when its process exits, which may take some seconds after its last error.
 constexpr Millis kLongestFlush = 5s;
 
@@ -33,6 +35,8 @@ class Survival {
   [[nodiscard]] bool was_survived(const LogEvent& event) const {
     if (event.signature != nullptr && event.signature->lasts) return false;
     if (event.signature != nullptr && event.signature->repeats > 0) return !keeps_coming(event);
+    if (event.role() == MessageRole::waiting) return !ends_the_log(event);
+    if (is_caught_again_and_again(event) || comes_in_teardown(event)) return true;
     if (event.last.time && event.source.rank && was_outlived(event, *event.source.rank, *event.last.time)) return true;
     return seems_final(event) ? was_followed_by_another_run(event) : was_followed_by_work(event);
   }
@@ -44,6 +48,27 @@ class Survival {
     const bool has_steps_between = event.last.steps > event.place.steps;
     return output_.steps_after(event.last) <= (has_steps_between ? kStepsWithinARow : 0) &&
            (runs_on ? event.in_a_row >= event.signature->repeats : event.count >= 2);
+  }
+
+  [[nodiscard]] bool ends_the_log(const LogEvent& notice) const {
+    return notice.in_a_row >= kLeastNotices && output_.steps_after(notice.last) == 0 &&
+           !was_followed_by_success(notice) &&
+           output_.end_of(notice.last).plain_lines - notice.last.plain_lines <= kLinesAfterNotices;
+  }
+
+  // One process has printed the error several times and has gone on each time, and nothing has ended since.
+  [[nodiscard]] bool is_caught_again_and_again(const LogEvent& event) const {
+    return event.signature == nullptr && !event.is_uncaught && event.count > 1 && event.source.pid != 0 &&
+           event.next_line && !comes_after(last_endings_, event);
+  }
+
+  // Once a job has finished, its ranks leave one by one, and the libraries of the last ones complain.
+  [[nodiscard]] bool comes_in_teardown(const LogEvent& event) const {
+    const bool is_vague = event.role() == MessageRole::peer_gone ||
+                          (event.cause() == Cause::exception && event.weight < kWeightOfMention);
+    return is_vague && !event.last.time && !event.has_traceback && success_ != nullptr &&
+           success_->last.file == event.last.file && success_->place.line < event.place.line &&
+           event.last.steps - success_->last.steps < kStepsToSurvive && !comes_after(last_endings_, *success_);
   }
 
   [[nodiscard]] bool was_outlived(const LogEvent& event, Rank rank, Millis time) const {

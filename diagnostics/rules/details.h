@@ -43,6 +43,10 @@ struct NoFailure {
   const LogEvent* success = nullptr;
 };
 
+struct OtherLaunches {
+  const EarlierLaunches* earlier = nullptr;
+};
+
 struct HarmlessLine {
   const LogEvent* event = nullptr;
 };
@@ -91,6 +95,7 @@ struct ErrorBeforeHang {
 struct AbsentInRecorders {
   RankSet waiters;
   AwaitedCall call;
+  bool lags = false;  // the culprits began the call, and others have finished it
 };
 
 struct HorovodStall {};
@@ -112,6 +117,10 @@ struct AwaitedAtTimeout {
   enum class Sign { named, behind, silent };
   Sign sign = Sign::named;
   RankSet waiters;
+};
+
+struct RepeatedWait {
+  const LogEvent* notice = nullptr;
 };
 
 struct UnfinishedInit {
@@ -230,16 +239,15 @@ struct StopRequest {};
 
 }  // namespace details
 
-using Details =
-    std::variant<details::NoFailure, details::Error, details::Complaint, details::RankEnd, details::EarlyExit,
-                 details::StartFailure, details::Report, details::HarmlessLine, details::AwaitedRanks,
-                 details::AllStuck, details::Deadlock, details::WaitApart, details::EndlessCall, details::AllWaiting,
-                 details::Standstill, details::Mismatch, details::ErrorBeforeHang, details::AbsentInRecorders,
-                 details::HorovodStall, details::StackDumps, details::Ras, details::AwaitedAtTimeout,
-                 details::UnfinishedInit, details::UnreadStacks, details::MissingRanks, details::StillWithoutStacks,
-                 details::SilentNodes, details::SlowRank, details::SlowLink, details::Decay, details::Benchmark,
-                 details::GpuXid, details::FailedGpu, details::HungDriver, details::ListedProblems,
-                 details::MemoryHolders, details::Port, details::BrokenLink, details::LostNode, details::Eviction,
-                 details::StopRequest, details::LauncherCutOff, details::NoCoordinator, details::NotResumed>;
+using Details = std::variant<
+    details::NoFailure, details::Error, details::Complaint, details::RankEnd, details::EarlyExit, details::StartFailure,
+    details::Report, details::HarmlessLine, details::AwaitedRanks, details::AllStuck, details::Deadlock,
+    details::WaitApart, details::EndlessCall, details::AllWaiting, details::Standstill, details::Mismatch,
+    details::ErrorBeforeHang, details::AbsentInRecorders, details::HorovodStall, details::StackDumps, details::Ras,
+    details::AwaitedAtTimeout, details::UnfinishedInit, details::RepeatedWait, details::OtherLaunches,
+    details::UnreadStacks, details::MissingRanks, details::StillWithoutStacks, details::SilentNodes, details::SlowRank,
+    details::SlowLink, details::Decay, details::Benchmark, details::GpuXid, details::FailedGpu, details::HungDriver,
+    details::ListedProblems, details::MemoryHolders, details::Port, details::BrokenLink, details::LostNode,
+    details::Eviction, details::StopRequest, details::LauncherCutOff, details::NoCoordinator, details::NotResumed>;
 
 }  // namespace rankwatch

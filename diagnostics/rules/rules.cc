@@ -40,6 +40,7 @@ std::span<const Rule> all_rules() {
       {"endless-call", "hang", rules::endless_call},
       {"all-waiting", "hang", rules::all_waiting},
       {"unfinished-init", "hang", rules::unfinished_init},
+      {"repeated-wait", "hang", rules::repeated_wait},
       {"gave-up-waiting", "exit", rules::gave_up_waiting},
       {"lost-peer", "exit", rules::lost_peer},
       {"slow-link", "slow", rules::slow_link},
@@ -59,6 +60,7 @@ std::span<const Rule> all_rules() {
       {"no-coordinator", "network", rules::no_coordinator},
       {"silent-nodes", "network", rules::silent_nodes},
       {"unread-stacks", "hang", rules::unread_stacks},
+      {"earlier-launches", "exit", rules::earlier_launches},
       {"harmless-line", "exit", rules::harmless_line},
       {"no-failure", "exit", rules::no_failure},
   };

@@ -109,7 +109,9 @@ def speed(make_line, megabytes):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folders", nargs="*", type=Path, default=[SHARED / "logs", SHARED / "logs-public"])
+    parser.add_argument(
+        "folders", nargs="*", type=Path, default=[SHARED / name for name in ("logs", "logs-public", "logs-missed")]
+    )
     parser.add_argument("--megabytes", type=int, default=2000, help="of the long log; 0 leaves it out")
     parser.add_argument(
         "--zoo", type=Path, help="run the zoo under torchrun and mpirun, as root, and keep the logs here"

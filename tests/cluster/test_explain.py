@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import pickle
 import pty
 import shutil
 import subprocess
@@ -41,9 +42,13 @@ def test_a_log_gets_its_verdict_also_at_the_end_of_a_long_one(here, name):
     assert answer(here, here.script("long.log", STEPS + text)) == expected
 
 
-@pytest.mark.parametrize("case", cases_in(SHARED / "logs", SHARED / "logs-public"), ids=lambda case: case.name)
+@pytest.mark.parametrize(
+    "case", cases_in(SHARED / "logs", SHARED / "logs-public", SHARED / "logs-missed"), ids=lambda case: case.name
+)
 def test_labelled_logs(here, case):
     assert all(marks_of(explain(here, *files_of(case))["verdict"], case).values())
+    if case.parent.name == "logs-missed":
+        return
     # Far into a file most lines are passed over, and that must lose nothing.
     padded = [here.work / file.name for file in files_of(case)]
     for file, copy in zip(files_of(case), padded, strict=True):
@@ -96,6 +101,42 @@ def test_submitits_folder_an_archive_of_it_and_the_standard_input(here):
     assert answer(here, "logs") == answer(here, "logs.tar.gz") == ["exception", "3", ""]
     with here.script("job.log", SAMPLE).open() as file:
         assert answer(here, "-", stdin=file) == ["exception", "5", "gpu-b"]
+
+
+def test_the_deciding_line_is_counted_as_grep_does_and_keeps_the_words_that_matched(here):
+    bars = "".join(
+        f"\r{step}0%|#  | {step}/9 [00:01<00:02]\r{step}5%|## | {step}/9 [00:01<00:02]\n" for step in range(9)
+    )
+    command = "[launch.py:321:sigkill_handler] " + str([f"--option-{number}" for number in range(600)])
+    for line, words in [
+        ("\r95%|###| 9/9 [00:09<00:00]slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 10:00 ***", "slurmstepd: error"),
+        (f"{command} exits with return code = -9", "[launch.py"),
+    ]:
+        (here.work / "job.log").write_text(f"{bars}{line}\n")
+        verdict = explain(here, "job.log")["verdict"]
+        assert verdict["log_place"]["line"] == 10
+        assert verdict["log_line"].startswith(words)
+        assert verdict["log_line"].endswith(line[-20:])
+
+
+def test_a_failure_without_a_known_message_shows_the_jobs_last_words(here):
+    text = "fatal: the licence server says no\nsrun: error: n1: task 0: Exited with exit code 1\n"
+    verdict = explain(here, here.script("job.log", text))["verdict"]
+    assert (verdict["class"], verdict["log_line"]) == ("unknown", "fatal: the licence server says no")
+
+
+@pytest.mark.parametrize(("first_unfinished", "words"), [(None, "never began it"), (4, "did not finish")])
+def test_dumps_of_only_the_unfinished_calls_name_a_rank_that_is_idle_or_lags(here, first_unfinished, words):
+    for rank, first in enumerate([7, 7, first_unfinished, 6]):
+        entries = [
+            {"process_group": ["3", "shards"], "collective_seq_id": number, "profiling_name": "nccl:all_to_all"}
+            for number in range(first or 9, 9)
+        ]
+        dump = {"pg_config": {"3": {"ranks": "[0, 1, 2, 3]"}}, "entries": entries}
+        (here.work / f"_dump_{rank}").write_bytes(pickle.dumps(dump, protocol=2))
+    verdict = explain(here, *sorted(here.work.glob("_dump_*")))["verdict"]
+    assert (verdict["class"], verdict["ranks"]) == ("hang", [2])
+    assert words in verdict["summary"]
 
 
 def test_victims_alone_are_called_so(here):

@@ -52,7 +52,8 @@ class TracebackReader {
   }
 
   void end_frames_at(const std::string& line) {
-    static const RE2 heading{R"(^(?:  \| )?([A-Za-z_][\w.<>]*)(?:: ?(.*))?$)"};
+    static const RE2 heading{R"(^(?:  \| )?([A-Za-z_][\w.<>]*(?:\(\w+\))?)(?:: ?(.*))?$)"};
+    static const RE2 ray_task{R"(^ray::.*\(pid=\d+, ip=([\w.:-]+))"};
     static const RE2 worker{R"(On WorkerInfo\(id=(\d+))"};
     PythonError error;
     if (!RE2::FullMatch(line, heading, &error.type, &error.message)) return;
@@ -65,6 +66,8 @@ class TracebackReader {
     int rank = 0;
     quotes_remote_ = RE2::PartialMatch(error.message, worker, &rank);
     if (quotes_remote_) traceback.raised_on = rank;
+    // Ray prints the frames and the error of the task that failed after its own error, with no heading.
+    quotes_remote_ |= RE2::PartialMatch(error.message, ray_task, &traceback.raised_at);
     latest_ = link == Link::precedes ? 0 : traceback.chain.size();
     traceback.chain.insert(traceback.chain.begin() + static_cast<std::ptrdiff_t>(latest_), std::move(error));
   }

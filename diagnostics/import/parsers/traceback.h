@@ -18,6 +18,7 @@ struct PythonError {
 struct Traceback {
   std::vector<PythonError> chain;  // the original error first, the one that ended the program last
   std::optional<Rank> raised_on;   // where the original comes from another rank, through RPC
+  std::string raised_at;           // the address of the node where it comes from a task of Ray
   bool in_thread = false;          // it ended only a thread or a child process
   std::size_t lines_after = 0;
 };

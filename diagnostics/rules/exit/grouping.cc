@@ -59,6 +59,15 @@ RankSet lone_failure(const Situation& situation, const LogEvent& cause) {
   return ranks.size() == 1 && cause.count == 1 ? ranks : RankSet{};
 }
 
+// Slurm says that the kernel killed a process, and the launcher says which rank was killed.
+RankSet lone_killed_rank(const Situation& situation, const LogEvent& cause) {
+  RankSet ranks;
+  for (const auto* event : situation.events) {
+    if (event->place.file == cause.place.file && event->cause() == Cause::killed) ranks.merge(culprits_of(*event));
+  }
+  return ranks.size() == 1 ? ranks : RankSet{};
+}
+
 ShownStack stack_of_error(const Situation& situation, const Finding& finding, const StandingError& lead,
                           const Errors& alike) {
   const auto rank =
@@ -107,6 +116,7 @@ void add_named_ranks(const Situation& situation, Finding& finding, const LogEven
   const bool is_told_by_rank = lead.weight >= kWeightOfMention || lead.cause() == Cause::exception;
   if (finding.ranks.empty() && blames == Signature::Blames::source && is_told_by_rank)
     finding.ranks = lone_failure(situation, lead);
+  if (finding.ranks.empty() && lead.cause() == Cause::host_oom) finding.ranks = lone_killed_rank(situation, lead);
 }
 
 // Only an uncaught error that Python ended with is certain. One from within a communication call may be a victim's.

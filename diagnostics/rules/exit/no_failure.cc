@@ -1,8 +1,28 @@
 // The verdict for when nothing else is found. It is certain only for a job whose ranks were all seen to finish.
+#include <algorithm>
+
 #include "diagnostics/model/survival.h"
 #include "diagnostics/rules/rules.h"
 
 namespace rankwatch {
+namespace {
+
+// The line with which a process went on after the last error, else the last line of a lone log with nothing in it.
+QuotedLine sign_of_life(const OutputModel& output) {
+  const LogLine* last = nullptr;
+  for (const auto& [key, event] : output.events) {
+    if (event.next_line && (last == nullptr || is_before(last->place, event.next_line->place)))
+      last = &*event.next_line;
+  }
+  if (last != nullptr) return {last->text, last->place};
+  const bool has_harmless_line = std::any_of(output.events.begin(), output.events.end(), [](const auto& entry) {
+    return entry.second.role() == MessageRole::noise;
+  });
+  if (output.files.size() != 1 || has_harmless_line) return {};
+  return {output.files.begin()->second.last_line};
+}
+
+}  // namespace
 
 Findings rules::no_failure(const Situation& situation) {
   const auto& model = situation.model;
@@ -16,6 +36,7 @@ Findings rules::no_failure(const Situation& situation) {
     finding.cites = {cite_line(*success)};
   } else if (!model.coverage.progress) {
     finding.confidence = Confidence::possible;
+    finding.line = sign_of_life(model.output);
   }
   if (const auto* last = model.snapshots.last(); last != nullptr && model.manifest.is_attached())
     finding.snapshot = last->asked.snapshot;

@@ -1,4 +1,6 @@
 // A launcher says that a process aborted or failed, and that is all.
+#include <algorithm>
+
 #include "diagnostics/rules/exit/grouping.h"
 #include "diagnostics/rules/rules.h"
 
@@ -16,6 +18,15 @@ Findings rules::reported_failure(const Situation& situation) {
                         .line = quote(*error.event),
                         .cites = {cite_line(*error.event)},
                         .details = details::Complaint{&error}});
+  }
+  // The launcher's line says nothing of the reason, and the job's own last words may.
+  for (auto& finding : findings) {
+    const auto first = std::find_if(situation.errors.begin(), situation.errors.end(), [&](const StandingError& error) {
+      return error.event->unknown_error && error.event->place.file == finding.place->file &&
+             error.event->place.line <= finding.place->line;
+    });
+    if (first != situation.errors.end())
+      finding.line = {first->event->unknown_error->text, first->event->unknown_error->place};
   }
   return findings;
 }

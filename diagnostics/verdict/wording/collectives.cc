@@ -59,6 +59,12 @@ Wording word(const Subject& subject, const details::Mismatch& values) {
 }
 
 Wording word(const Subject& subject, const details::AbsentInRecorders& values) {
+  if (values.lags) {
+    return {.summary = strf("{} did not finish {} and later calls, which other members of the group have finished",
+                            subject.who(), name_call(values.call)),
+            .evidence = {strf("{} waited in later calls", name_ranks(values.waiters))},
+            .advice = advice("check-lagging-gpu")};
+  }
   const bool names_none = subject.finding.ranks.empty();
   return {.summary = strf(
               "{} waited in {}{}", name_ranks(values.waiters), name_call(values.call),
@@ -123,6 +129,13 @@ Wording word(const Subject& subject, const details::AwaitedAtTimeout& values) {
                           values.waiters.empty() ? "the others" : name_ranks(values.waiters), subject.who()),
           .evidence = {kSigns.at(static_cast<std::size_t>(values.sign))},
           .advice = advice("get-stack-next-time")};
+}
+
+Wording word(const Subject& subject, const details::RepeatedWait& values) {
+  return {.summary = strf("the log ends with {} notices that the job waits, and no work between them",
+                          values.notice->in_a_row),
+          .evidence = {"the first of them is " + subject.name_line(values.notice->place)},
+          .advice = advice("take-all-stacks")};
 }
 
 Wording word(const Subject& /*subject*/, const details::UnfinishedInit& values) {

@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "diagnostics/import/parsers/nccl_tests.h"
+#include "diagnostics/knowledge/names.h"
 #include "diagnostics/verdict/wording/wording.h"
 
 namespace rankwatch {
@@ -65,9 +66,13 @@ Wording word_error_in_log(const Subject& subject, const LogEvent& event) {
   std::erase_if(nodes, [&](Node node) { return subject.layout().host_of(node).empty(); });
   if (who.empty()) who = name_hosts(subject.layout(), nodes);
   const bool is_known = event.signature != nullptr && !is_complaint(event.role());
-  return {.summary = is_known
-                         ? strf("{}{}{}", who.empty() ? "" : who + ": ", event.signature->meaning, subject.where())
-                         : strf("{} raised {}{}", who.empty() ? "the job" : who, event.error_type, subject.where()),
+  // The line at which a signal happened to arrive says nothing, and neither does a line of the launcher's own script.
+  const auto own = own_frames(subject.finding.stack.frames);
+  const bool has_place = !own.empty() && !is_listed(base_name(own.front().file), "scripts-of-launchers") &&
+                         subject.finding.cause != Cause::killed && subject.finding.cause != Cause::preempted;
+  const auto where = has_place ? subject.where() : "";
+  return {.summary = is_known ? strf("{}{}{}", who.empty() ? "" : who + ": ", event.signature->meaning, where)
+                              : strf("{} raised {}{}", who.empty() ? "the job" : who, event.error_type, where),
           .evidence = {subject.name_line(event.place)}};
 }
 
@@ -132,6 +137,7 @@ Wording word(const Subject& subject, const details::Error& values) {
   const auto* signature = error.event->signature;
   auto wording = error.time ? word_last_error(subject, error) : word_error_in_log(subject, *error.event);
   wording.advice = error.time ? advice("fix-error-see-logs") : advice("fix-error");
+  if (const auto name = "raised-" + error.event->error_type; has_advice(name)) wording.advice = advice(name);
   if (signature != nullptr) wording.advice = signature->advice;
   if (values.leads_outside) wording.advice = advice("check-outside-connection");
   return wording;
@@ -238,6 +244,14 @@ Wording word(const Subject& subject, const details::NoFailure& values) {
   const auto& benchmark = model.setup.nccl_benchmark;
   return {.summary = describe_watched_job(model) +
                      (benchmark && model.run.stopping ? "; nccl-tests: " + describe(benchmark->event) : "")};
+}
+
+Wording word(const Subject& subject, const details::OtherLaunches& values) {
+  const auto& earlier = *values.earlier;
+  auto summary = strf("the launch that starts at {} is judged, not the {} before it", subject.name_line(earlier.place),
+                      earlier.count == 1 ? "one" : std::to_string(earlier.count));
+  if (!earlier.last_error.empty()) summary += "; the last failure there was " + shortened(earlier.last_error, 120);
+  return {.summary = summary};
 }
 
 Wording word(const Subject& subject, const details::HarmlessLine& values) {

@@ -41,6 +41,22 @@ TEST_CASE("gave-up-waiting: a time-out counts unless the job has worked on after
   CHECK(found_by(explained(line + steps(5)), "gave-up-waiting").empty());
 }
 
+TEST_CASE("earlier-launches: the last launch is judged if it failed for a reason of its own") {
+  const auto log = [](const std::string& second_start, const std::string& second_end) {
+    return explained("10:00:00 reading the configuration\n" + raised("load", "KeyError: 'a'") + second_start +
+                     " reading the configuration\n" + second_end);
+  };
+  const auto later = log("10:09:00", raised("fit", "ValueError: b"));
+  CHECK(found_by(later, "earlier-launches") == "none");
+  CHECK(contains(later.summary, "ValueError"));
+  // Another node of the same launch, a victim, and a stage that lacks the first one's result.
+  for (const auto& same : {log("10:00:01", raised("fit", "ValueError: b")), log("10:09:00", lost_peer()),
+                           log("10:09:00", raised("fit", "FileNotFoundError: model.pt"))}) {
+    CHECK(found_by(same, "earlier-launches").empty());
+    CHECK(contains(same.summary, "KeyError"));
+  }
+}
+
 TEST_CASE("harmless-line: a line that only looks like an error is explained, and accuses no one") {
   const auto verdict = explained("OVERFLOW! Rank 0 Skipping step. Attempted loss scale: 65536\n" + steps(5));
   CHECK(found_by(verdict, "harmless-line") == "none");

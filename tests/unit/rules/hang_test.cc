@@ -200,6 +200,17 @@ TEST_CASE("standstill: a wait that is too short for a hang is told of, and accus
   CHECK(contains(scene.verdict().summary, "for rank 2 on n2"));
 }
 
+TEST_CASE("repeated-wait: a log ends in notices that the job waits") {
+  const std::string notice = "INFO: still waiting for the other workers\n";
+  const auto notices = steps(5) + notice + notice + notice;
+  CHECK(found_by(explained(notices), "repeated-wait") == "hang");
+  CHECK(explained(notices + "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 10:00 DUE TO TIME LIMIT ***\n").cause ==
+        Cause::hang);
+  CHECK(explained(notices + steps(1)).cause == Cause::none);
+  CHECK(explained(steps(5) + notice).cause == Cause::none);
+  CHECK(explained(notices + raised("fit", "ValueError: b")).cause == Cause::exception);
+}
+
 TEST_CASE("unfinished-init: NCCL began to set up a communicator and never finished") {
   const std::string line = "n1:100:100 [0] NCCL INFO comm 0x1 rank 0 nranks 2 cudaDev 0 - Init ";
   CHECK(found_by(explained(line + "START\n"), "unfinished-init") == "rendezvous");

@@ -1,0 +1,37 @@
+// Finds the launches in a log that has been appended to, and chooses the one to judge.
+//
+// A launch starts where, after a process has ended, one of the log's opening lines or a launcher's first line comes
+// again. The same lines from another source, or with nearly the same time stamp, are another node's of the same launch.
+#pragma once
+
+#include <map>
+
+#include "diagnostics/import/log_source.h"
+
+namespace rankwatch {
+
+class LaunchFinder {
+ public:
+  // For each line that is neither a step nor part of an error. `whole` has the tags and time stamps too.
+  // Returns whether a launch starts here.
+  bool read(std::string_view whole, const TaggedLine& line, const LogPlace& place, std::int64_t last_ending);
+
+  // The last launch is judged if it failed for a reason of its own. Nothing if that leaves no launch out.
+  [[nodiscard]] std::optional<EarlierLaunches> choose(const std::vector<const Printed*>& errors) const;
+
+ private:
+  struct Opening {
+    int count = 0;  // in the present launch
+    std::int64_t line = 0;
+    std::optional<int> second_of_day;
+  };
+
+  void start_at(const LogPlace& place);
+
+  std::map<std::string, Opening> openings_;  // by source and text without digits
+  std::vector<LogPlace> starts_;             // of all launches but the first
+  bool has_tasks_ = false;
+  bool has_launcher_ = false;
+};
+
+}  // namespace rankwatch
