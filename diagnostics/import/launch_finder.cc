@@ -16,6 +16,7 @@ constexpr std::size_t kMostOpenings = 16;
 constexpr std::size_t kMostOpeningsWithLaunchers = 4096;
 constexpr std::size_t kMostLaunches = 100000;
 constexpr std::size_t kLeastLetters = 12;
+constexpr std::int64_t kLeastSteps = 10;
 constexpr int kSecondsBetweenLaunches = 20;
 
 std::string letters_of(std::string_view text) {
@@ -54,6 +55,18 @@ bool is_reason(const Reading& reading) {
          (is_from_outside || reading.weight >= kWeightOfLogged || is_named_death);
 }
 
+bool has_worked_without_trouble(const std::vector<const Printed*>& errors, const LogPlace& start, const LogPlace& end) {
+  bool has_worked = end.steps - start.steps >= kLeastSteps;
+  for (const auto* error : errors) {
+    if (error->place.line < start.line) continue;
+    const auto* signature = reading_of(*error).message.signature;
+    const auto role = signature != nullptr ? signature->role : MessageRole::cause;
+    if (role != MessageRole::noise && role != MessageRole::success) return false;
+    has_worked |= role == MessageRole::success;
+  }
+  return has_worked;
+}
+
 bool fail_alike(const OwnReason& a, const OwnReason& b) {
   // A script whose every job is cancelled has still been cancelled last.
   return a.error != nullptr && a.weight >= kWeightOfLogged && a.signature == b.signature &&
@@ -80,7 +93,7 @@ bool LaunchFinder::read(std::string_view whole, const TaggedLine& line, const Lo
                                      : last_ending == 0 && openings_.size() < kMostOpenings;
   const auto letters = letters_of(line.text);
   auto source = line.source;
-  source.pid = 0;
+  source.pid = source.pid != 0 ? 1 : 0;  // a worker has another pid in each launch, but is not its driver
   const auto key = source.key() + letters;
   const bool is_opening = letters.size() >= kLeastLetters && (may_open || openings_.contains(key));
   if (!is_opening) {
@@ -97,11 +110,14 @@ bool LaunchFinder::read(std::string_view whole, const TaggedLine& line, const Lo
   starts |= has_ended && last_ending > opening.line && is_once_a_launch && !is_same_moment;
   if (is_same_moment && !starts_.empty() && opening.line < starts_.back().line) starts_.pop_back();
   if (starts) start_at(place);
+  if (second && opening.second_of_day && !is_same_moment && !starts_.empty() && opening.line < starts_.back().line)
+    last_dated_start_ = starts_.back().line;
   opening = {opening.count + 1, place.line, second};
   return starts;
 }
 
-std::optional<EarlierLaunches> LaunchFinder::choose(const std::vector<const Printed*>& errors) const {
+std::optional<EarlierLaunches> LaunchFinder::choose(const std::vector<const Printed*>& errors,
+                                                    const LogPlace& end) const {
   if (starts_.empty()) return std::nullopt;
   std::vector<OwnReason> reasons(starts_.size() + 1);
   for (const auto* error : errors) {
@@ -117,7 +133,10 @@ std::optional<EarlierLaunches> LaunchFinder::choose(const std::vector<const Prin
     return error != nullptr && !mentions_any(error->text, "words-of-a-missing-file");
   };
   auto judged = starts_.size();
-  while (judged > 0 && (!is_own(judged) || fail_alike(reasons[judged - 1], reasons[judged]))) --judged;
+  // Without time stamps, a part that shows no trouble may be another rank's log of the launch that failed.
+  if (last_dated_start_ != starts_.back().line || !has_worked_without_trouble(errors, starts_.back(), end)) {
+    while (judged > 0 && (!is_own(judged) || fail_alike(reasons[judged - 1], reasons[judged]))) --judged;
+  }
   const auto earlier = std::find_if(reasons.rend() - static_cast<std::ptrdiff_t>(judged), reasons.rend(),
                                     [](const OwnReason& reason) { return reason.error != nullptr; });
   if (judged == 0) return std::nullopt;

@@ -16,8 +16,10 @@ class LaunchFinder {
   // Returns whether a launch starts here.
   bool read(std::string_view whole, const TaggedLine& line, const LogPlace& place, std::int64_t last_ending);
 
-  // The last launch is judged if it failed for a reason of its own. Nothing if that leaves no launch out.
-  [[nodiscard]] std::optional<EarlierLaunches> choose(const std::vector<const Printed*>& errors) const;
+  // The last launch is judged if it failed for a reason of its own, or worked without trouble. Nothing if that leaves
+  // no launch out.
+  [[nodiscard]] std::optional<EarlierLaunches> choose(const std::vector<const Printed*>& errors,
+                                                      const LogPlace& end) const;
 
  private:
   struct Opening {
@@ -30,6 +32,7 @@ class LaunchFinder {
 
   std::map<std::string, Opening> openings_;  // by source and text without digits
   std::vector<LogPlace> starts_;             // of all launches but the first
+  std::int64_t last_dated_start_ = 0;        // the line of the last start that time stamps confirm
   bool has_tasks_ = false;
   bool has_launcher_ = false;
 };

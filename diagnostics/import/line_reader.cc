@@ -244,7 +244,7 @@ void LineReader::drop_earlier_launches(std::vector<Note>& notes) const {
   for (const auto& note : notes) {
     if (const auto* printed = std::get_if<Printed>(&note.event)) errors.push_back(printed);
   }
-  const auto earlier = launches_.choose(errors);
+  const auto earlier = launches_.choose(errors, place);
   if (!earlier) return;
   const auto is_earlier = [&](const auto& event) {
     if constexpr (requires { event.place.line; }) return event.place.line < earlier->place.line;

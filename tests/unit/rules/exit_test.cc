@@ -49,9 +49,11 @@ TEST_CASE("earlier-launches: the last launch is judged if it failed for a reason
   const auto later = log("10:09:00", raised("fit", "ValueError: b"));
   CHECK(found_by(later, "earlier-launches") == "none");
   CHECK(contains(later.summary, "ValueError"));
+  CHECK(log("10:09:00", steps(20)).cause == Cause::none);
   // Another node of the same launch, a victim, and a stage that lacks the first one's result.
-  for (const auto& same : {log("10:00:01", raised("fit", "ValueError: b")), log("10:09:00", lost_peer()),
-                           log("10:09:00", raised("fit", "FileNotFoundError: model.pt"))}) {
+  for (const auto& same :
+       {log("10:00:01", steps(20)), log("10:00:01", raised("fit", "ValueError: b")), log("10:09:00", lost_peer()),
+        log("10:09:00", raised("fit", "FileNotFoundError: model.pt"))}) {
     CHECK(found_by(same, "earlier-launches").empty());
     CHECK(contains(same.summary, "KeyError"));
   }
