@@ -160,12 +160,13 @@ bool ErrorReader::read(const TaggedLine& line, const LogPlace& place) {
     return true;
   }
   const bool is_indented = open.is_open && starts_with_any(text, {" ", "\xE2", "---"});
-  const auto survived = is_log_ && !open.is_open && open.lines_since == 0 && !starts ? open.error : std::nullopt;
+  const bool follows_error = is_log_ && open.error && !open.is_open && open.lines_since == 0;
+  const auto error = open.error.value_or(0);
   // A warning may print the stack that led to it, and then no error follows.
   const bool ends_stack = open.is_open && !is_indented && is_python_warning(text);
   if (++open.lines_since > (open.is_open ? 10 * kChainGap : kChainGap) || ends_stack) open_.erase(found);
   if (is_indented || read_message(line, place) || starts) return true;
-  if (survived) errors_[*survived].next_line = LogLine{place, shortened(trim(text), kLongestText)};
+  if (follows_error) errors_[error].next_line = LogLine{place, shortened(trim(text), kLongestText)};
   return false;
 }
 
