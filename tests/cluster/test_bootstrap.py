@@ -81,7 +81,8 @@ def test_a_node_that_cannot_reach_the_launcher_talks_through_ssh(lab):
     lab.drop("head", "ip saddr 10.77.0.2 tcp sport != 22")
     program = f"seq 200000; exec python3 {lab.jobs}/lockstep.py"
     run = lab.start("-H n1,n2", "sh", "-c", program).await_text("in step", 2)
-    assert [len(connections_to_launcher(lab, node)) for node in lab.nodes] == [1, 0]
+    # An agent that can connect has its stream and its idle connection.
+    assert [len(connections_to_launcher(lab, node)) for node in lab.nodes] == [2, 0]
     (lab.work / "finish").touch()
     assert len(run.wait(0).lines) == 400002
 

@@ -1,5 +1,6 @@
 """The folders include only what docs/architecture.md lets them."""
 
+import builtins
 import re
 
 from runs import ROOT
@@ -82,7 +83,8 @@ def test_the_tables_have_the_rows_that_are_asked_for_and_no_others():
     asked = set(re.findall(r'\badvice\(\s*"([a-z-]+)"', code)) | set(
         re.findall(r"^action: (\S+)$", table("xids.txt"), re.MULTILINE)
     )
-    assert asked == advice
+    assert asked == {name for name in advice if not name.startswith("raised-")}
+    assert all(hasattr(builtins, name.removeprefix("raised-")) for name in advice - asked)
     lists = set(re.findall(r"^list: (\S+)", table("names.txt"), re.MULTILINE))
     assert set(re.findall(r'(?:is_listed|starts_with_listed|mentions_any)\([^;"]*"([a-z-]+)"', code)) == lists
     for row in re.findall(r"^(?:causes|explains): (.*)", table("causes.txt"), re.MULTILINE):
