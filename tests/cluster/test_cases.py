@@ -21,11 +21,8 @@ from cases import (
 pytestmark = pytest.mark.heavy
 
 HANG_TIMEOUTS = {"zoo": "10s", "pipeline": "5s"}
-IN_CI_WITH_KILL = {
-    "zoo": ["exception", "segfault", "size-mismatch"],
-    "pipeline": ["file-lock", "disk-full"],
-}
-IN_CI_WITH_REPORT = {"zoo": ["loader", "op-mismatch"], "pipeline": ["extra-receive"]}
+IN_CI_WITH_KILL = {"zoo": ["exception", "segfault"], "pipeline": ["file-lock"]}
+IN_CI_WITH_REPORT = {"zoo": ["op-mismatch"], "pipeline": ["extra-receive"]}
 # Faults that their own last words explain, so that `explain` needs only the ranks' output.
 DIE_WITH_A_MESSAGE = {"exception", "rpc-trainer-exception", "disk-full", "missing-module", "chained-error", "diverged"}
 
@@ -81,7 +78,8 @@ def test_a_hang_keeps_its_verdict_when_the_job_runs_on_and_is_stopped(lab, suite
 
 
 # test_endings.py has cheaper time-outs in a collective.
-@pytest.mark.parametrize("fault", [pytest.param("sleep", marks=pytest.mark.slow), "never-joins"])
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", ["sleep", "never-joins"])
 def test_a_time_out_of_the_jobs_own_is_blamed_on_the_awaited_rank(lab, fault):
     run = lab.run(
         "-H n1,n2", "python3", lab.jobs / "zoo/train.py", f"--fault={fault}", "--at-rank=1", "--timeout=20", status=1

@@ -123,8 +123,10 @@ class TestAHangThatRunsOn:
         check_report(run)
 
 
-def gloo(*values, name):
-    return pytest.param("gloo", *values, id=f"gloo-{name}", marks=pytest.mark.heavy)
+def gloo(*values, name, has_twin=False):
+    """One that has a twin on plain sockets runs only with the whole case sets."""
+    marks = [pytest.mark.heavy, pytest.mark.slow] if has_twin else [pytest.mark.heavy]
+    return pytest.param("gloo", *values, id=f"gloo-{name}", marks=marks)
 
 
 class TestTheJobsOwnTimeOut:
@@ -136,7 +138,7 @@ class TestTheJobsOwnTimeOut:
         ("backend", "parts"),
         [
             gloo("all stuck", name="collective"),
-            gloo("1 stuck idle", name="beside-an-idle-rank"),
+            gloo("1 stuck idle", name="beside-an-idle-rank", has_twin=True),
             pytest.param("sockets", "1 stuck idle 0", id="sockets-chain-beside-an-idle-rank"),
         ],
     )
@@ -147,7 +149,8 @@ class TestTheJobsOwnTimeOut:
         assert later_findings(run.report, "symptom")
 
     @pytest.mark.parametrize(
-        ("backend", "parts"), [gloo("1 0 idle", name="cycle"), pytest.param("sockets", "1 0 idle", id="sockets-cycle")]
+        ("backend", "parts"),
+        [gloo("1 0 idle", name="cycle", has_twin=True), pytest.param("sockets", "1 0 idle", id="sockets-cycle")],
     )
     def test_a_deadlock_is_blamed_on_its_cycle(self, here, backend, parts):
         run = self.run(here, backend, parts)

@@ -217,7 +217,7 @@ def test_every_form_of_gpu_output_is_read(here):
         ("torchrun", "exception"),
         pytest.param("torchrun", "segfault", marks=pytest.mark.slow),
         pytest.param("torchrun", "sleep", marks=pytest.mark.slow),
-        ("mpirun", "sigkill"),
+        pytest.param("mpirun", "sigkill", marks=pytest.mark.slow),
         ("mpirun", "ring-abort"),
     ],
 )

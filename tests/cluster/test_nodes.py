@@ -1,5 +1,7 @@
 """Silent nodes, broken links and slow ones."""
 
+import pytest
+
 from lab import system
 from runs import until
 
@@ -78,6 +80,7 @@ def test_a_slow_link_is_a_straggler_and_stops_nothing(make_lab):
     assert "n2" not in run.verdict["hosts"]
 
 
+@pytest.mark.slow
 def test_a_pace_that_decays_is_reported_and_stops_nothing(here):
     run = here.start("-N 2 --hang-timeout 5s --on-hang kill", "python3", here.jobs / "lockstep.py", "1000")
     until(lambda: len(run.events("pace")) >= 3)

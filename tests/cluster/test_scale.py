@@ -60,7 +60,11 @@ ends = socket.create_connection(store.getsockname()), store.accept()[0]
 time.sleep(0.2)"""
 
 
-@pytest.mark.parametrize("step", [COMPUTES_ALONE, OPENS_CONNECTIONS], ids=["no traffic", "new connections"])
+@pytest.mark.parametrize(
+    "step",
+    [pytest.param(COMPUTES_ALONE, marks=pytest.mark.slow), OPENS_CONNECTIONS],
+    ids=["no traffic", "new connections"],
+)
 def test_the_counters_of_a_healthy_job_of_any_shape_are_thinned_out(here, step):
     for rank in range(2):
         here.script(f"do-{rank}", step)
