@@ -81,6 +81,7 @@ rankwatch_library(netshape netshape base)
 rankwatch_library(agent agent wire netshape)
 rankwatch_library(launcher launcher wire diagnostics CLI11::CLI11 PkgConfig::ssh PkgConfig::sodium
                   PkgConfig::archive)
+embed_text(launcher kSelftestJobs launcher/selftest/jobs.py)
 target_compile_definitions(launcher PRIVATE RANKWATCH_VERSION="${PROJECT_VERSION}")
 
 # The build tree has the installed layout: the launcher finds the agent at ../libexec/rankwatch.

@@ -12,6 +12,7 @@
 #include "launcher/cli/run_command.h"
 #include "launcher/cli/shape_commands.h"
 #include "launcher/members/daemon/daemon.h"
+#include "launcher/selftest/selftest.h"
 
 namespace {
 
@@ -32,6 +33,7 @@ int run_program(int argc, char** argv) {
       if (run->verb == Verb::run) failure = kExitOurFailure;
       if (run->verb == Verb::run || run->verb == Verb::attach) return run_command(*run);
       if (run->verb == Verb::check) return check_command(*run);
+      if (run->verb == Verb::selftest) return selftest_command(*run);
       if (run->verb == Verb::keygen) print_result(make_key_file());
       if (run->verb == Verb::daemon) run_daemon(run->listen_address, run->daemon_port, Bundle::installed().directory());
       if (run->verb == Verb::keygen || run->verb == Verb::daemon) return 0;

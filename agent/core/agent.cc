@@ -9,6 +9,7 @@
 #include "agent/core/shaping.h"
 #include "agent/core/teardown.h"
 #include "agent/observe/counter_taker.h"
+#include "agent/observe/evidence_gaps.h"
 #include "agent/observe/unasked_stacks.h"
 #include "agent/probes/thread_pause.h"
 #include "common/base/error.h"
@@ -153,7 +154,7 @@ class Agent {
     try {
       for (std::size_t local = 0; local < ranks.size(); ++local) {
         auto& [rank, program] = ranks[local];
-        if (order.preload) inrank_.add_variables(program.environment, bundle_, !setup_.has_profiler());
+        if (order.preload) inrank_.add_variables(program.environment, bundle_, setup_.profiler());
         if (order.ranks[local].profiled) nsys_reports_.wrap(program, rank, setup_.nsys());
       }
     } catch (const Error& error) {
@@ -181,6 +182,12 @@ class Agent {
     if (inrank_.close()) delay = std::max(delay, std::min(grace, Sweep::kShortGrace));
     ranks_.note_stopping();
     teardown_.start(grace, delay);
+  }
+
+  void on_counted(Event event) {
+    if (const auto* counters = std::get_if<Counters>(&event); counters != nullptr && !attached_.is_watching())
+      gaps_.check(*counters);
+    evidence_.report(std::move(event));
   }
 
   void on_processes_ended(const std::vector<Warning>& warnings) {
@@ -281,9 +288,11 @@ class Agent {
   Teardown teardown_{loop_, [this](const std::vector<Warning>& warnings) { on_processes_ended(warnings); }};
 
   CounterTaker counters_{loop_, children_, bundle_,
-                         [this] { return uplink_.is_unheard() ? LocalJob{} : job_source()(); }, reporter()};
+                         [this] { return uplink_.is_unheard() ? LocalJob{} : job_source()(); },
+                         [this](Event event) { on_counted(std::move(event)); }};
   InrankLink inrank_{loop_, fail_soft_, bootstrap_, job_source(), reporter()};
   Observer observer_{loop_, children_, fail_soft_, bundle_, setup_, connect_probes_, inrank_, job_source(), sender()};
+  EvidenceGaps gaps_{fail_soft_, inrank_, job_source(), reporter()};
   UnaskedStacks unasked_stacks_{inrank_, observer_};
   OneWorldCheck one_world_{inrank_.mpi_users, mpi_};
   EvidenceSender evidence_{{.uplink = uplink_,

@@ -62,8 +62,11 @@ void EvidenceSender::complete(Counters& counters) const {
   if (parts_.attached.is_watching()) return;
   for (auto& rank : counters.ranks) {
     rank.io_bytes -= parts_.ranks.output_bytes(rank.rank);
-    rank.nccl_calls = parts_.nccl.calls_of(rank.rank);
-    rank.has_cuda |= rank.nccl_calls.has_value();
+    const auto nccl = parts_.nccl.totals_of(rank.rank);
+    if (!nccl) continue;
+    rank.has_cuda = true;
+    rank.nccl_calls = nccl->calls;
+    if (nccl->has_kernel_events) rank.nccl_kernel_events = nccl->kernel_events;
   }
 }
 

@@ -129,12 +129,19 @@ void NodeSetup::reserve_ras_port() {
 }
 
 void NodeSetup::count_gpus() {
-  if (!rank_program_.environment.contains("CUDA_VISIBLE_DEVICES") && !gpu_tool_.command.empty()) {
+  const auto& environment = rank_program_.environment;
+  const auto lists = found_.amd_gpus > 0
+                         ? Strings{"HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"}
+                         : Strings{"CUDA_VISIBLE_DEVICES"};
+  const auto list =
+      std::find_if(lists.begin(), lists.end(), [&](const std::string& name) { return environment.contains(name); });
+  if (list == lists.end() && found_.amd_gpus == 0 && !gpu_tool_.command.empty()) {
     ask_gpu_tool(false);
     return;
   }
+  if (list == lists.end()) ready_.gpus = found_.amd_gpus;
   // CUDA ignores the list from its first invalid entry on.
-  for (const auto& entry : split(variable_of(rank_program_.environment, "CUDA_VISIBLE_DEVICES"), ", ")) {
+  for (const auto& entry : split(list != lists.end() ? environment.at(*list) : "", ", ")) {
     if (!parse_number<unsigned>(entry) && !starts_with_any(entry, {"GPU-", "MIG-"})) break;
     ++ready_.gpus;
   }

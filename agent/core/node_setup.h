@@ -28,7 +28,7 @@ class NodeSetup {
   [[nodiscard]] const std::string& nsys() const { return found_.nsys; }
   [[nodiscard]] const Program& gpu_tool() const { return gpu_tool_; }  // without a command if there is no nvidia-smi
 
-  [[nodiscard]] bool has_profiler() const { return found_.has_profiler; }  // the user has a profiler for NCCL
+  [[nodiscard]] const UsersProfiler& profiler() const { return found_.profiler; }
   [[nodiscard]] const std::string& ras_address() const { return found_.ras_address; }
 
  private:

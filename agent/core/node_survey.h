@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "agent/mpi/mpi_plan.h"
+#include "agent/probes/gpu/nccl_settings.h"
 
 namespace rankwatch {
 
@@ -18,8 +19,9 @@ struct NodeSurvey {
   MpiPlan mpi;
   std::string gpu_tool;
   std::string nsys;
-  std::string ras_address;    // NCCL_RAS_ADDR, if the user has set it
-  bool has_profiler = false;  // the user has a profiler for NCCL
+  std::string ras_address;  // NCCL_RAS_ADDR, if the user has set it
+  UsersProfiler profiler;
+  int amd_gpus = 0;
 };
 
 // May wait forever on a dead file system.

@@ -8,7 +8,7 @@ namespace rankwatch {
 namespace {
 
 constexpr Millis kFirstReading = 300ms;  // a job that is over by then has not used a GPU
-constexpr Millis kHungAfter = 20s;       // without persistence mode the driver takes seconds to start
+constexpr Millis kHungAfter = 20s;       // a sound driver may take seconds to start, or while contexts are torn down
 constexpr Millis kToolInterval = 30s;    // nvidia-smi costs far more than NVML
 constexpr Millis kXidRepeat = 30s;       // one fault can print hundreds of lines
 
@@ -83,15 +83,26 @@ void HealthWatch::take(GpuReading reading) {
     ask_tool(reading.health);
     return;
   }
-  for (const auto& [uuid, ranks] : sources_.gpu_users()) users_[uuid].insert(ranks.begin(), ranks.end());
-  for (auto& gpu : reading.health.state.gpus) {
+  add_users(reading.health.state.gpus);
+  report(std::move(reading.health));
+}
+
+// A rank may have a context on a GPU that it does not work on, most often GPU 0. NCCL knows the one that it does.
+void HealthWatch::add_users(std::vector<Gpu>& gpus) {
+  auto by_nccl = sources_.gpu_users();
+  RankSet placed;
+  for (const auto& gpu : gpus) placed.insert(by_nccl[gpu.uuid].begin(), by_nccl[gpu.uuid].end());
+  for (auto& gpu : gpus) {
     auto& users = users_[gpu.uuid];
-    for (const auto& process : gpu.processes) {
-      if (process.rank) users.insert(*process.rank);
+    const auto& sure = by_nccl[gpu.uuid];
+    std::erase_if(users, [&](Rank rank) { return placed.contains(rank); });
+    users.insert(sure.begin(), sure.end());
+    for (auto& process : gpu.processes) {
+      process.is_stray = process.rank && placed.contains(*process.rank) && !sure.contains(*process.rank);
+      if (process.rank && !process.is_stray) users.insert(*process.rank);
     }
     gpu.ranks.assign(users.begin(), users.end());
   }
-  report(std::move(reading.health));
 }
 
 // A snapshot runs nvidia-smi itself, so during a run its readers are answered at once, without waiting for this call.
@@ -125,7 +136,7 @@ void HealthWatch::report_silence() {
   const auto silence = monotonic_now() - asked_at_.value_or(0ms);
   auto health = last_;
   health.problem = "NVML has not answered for " + format_duration(silence);
-  health.driver_hung = silence >= kHungAfter || !last_.state.gpus.empty();
+  health.driver_hung = silence >= kHungAfter;
   on_event_(health);
 }
 

@@ -40,6 +40,7 @@ class HealthWatch {
 
   void ask();
   void take(GpuReading reading);
+  void add_users(std::vector<Gpu>& gpus);
   void ask_tool(const Health& ports);
   void report(Health health);
   void report_silence();

@@ -50,11 +50,14 @@ Communicator communicator_of(const Ring& ring, std::size_t most) {
                       .size = ring.size,
                       .captured = ring.captured != 0,
                       .closed = ring.state == kRingClosed,
-                      .has_more_peers = ring.has_more_peers != 0};
+                      .has_more_peers = ring.has_more_peers != 0,
+                      .is_running = ring.running > 0};
+  if (ring.has_kernel_events != 0) result.begun = static_cast<std::int64_t>(ring.begun);
   for (const auto& peer : ring.peers) {
     if (peer.peer > 0) {
       result.peers.push_back({static_cast<int>(peer.peer - 1), static_cast<std::int64_t>(peer.sends),
-                              static_cast<std::int64_t>(peer.receives)});
+                              static_cast<std::int64_t>(peer.receives), peer.running_sends > 0,
+                              peer.running_receives > 0});
     }
   }
   const auto is_whole = [&](std::uint64_t sequence) {
@@ -63,6 +66,9 @@ Communicator communicator_of(const Ring& ring, std::size_t most) {
   // A rank may have been stopped in the middle of an entry.
   const auto last = ring.launched == 0 || is_whole(ring.launched) ? ring.launched : ring.launched - 1;
   result.launched = static_cast<std::int64_t>(last);
+  // The CPU may be far ahead, and the call that the GPU is in must be among those that are sent.
+  if (result.begun && ring.begun <= last)
+    most = std::min<std::size_t>(std::max(most, last - ring.begun + 2), kRingLength);
   for (auto sequence = last; sequence > 0 && last - sequence < most && is_whole(sequence); --sequence) {
     const auto call = call_of(ring.entries[sequence % kRingLength]);
     const auto kind = std::find(result.kinds.begin(), result.kinds.end(), call) - result.kinds.begin();
@@ -82,11 +88,18 @@ void NcclReader::adopt(Rank rank, Pid pid, int descriptor) {
   if (auto file = open_file(path, O_RDONLY | O_NONBLOCK)) files_.emplace(rank, std::move(file));
 }
 
-std::optional<std::int64_t> NcclReader::calls_of(Rank rank) const {
-  std::optional<std::int64_t> calls;
-  for (auto [file, end] = files_.equal_range(rank); file != end; ++file)
-    calls = calls.value_or(0) + static_cast<std::int64_t>(read_value<RingsHead>(file->second, 0).calls);
-  return calls;
+std::optional<NcclReader::Totals> NcclReader::totals_of(Rank rank) const {
+  if (!files_.contains(rank)) return std::nullopt;
+  Totals totals;
+  for (auto [file, end] = files_.equal_range(rank); file != end; ++file) {
+    const auto head = read_value<RingsHead>(file->second, 0);
+    totals.calls += static_cast<std::int64_t>(head.calls);
+    totals.has_kernel_events |= head.has_kernel_events != 0;
+    totals.kernel_events += static_cast<std::int64_t>(head.kernel_events);
+    totals.in_kernels += std::chrono::nanoseconds{head.kernel_ns};
+    totals.lost_profiler |= head.lost_profiler != 0;
+  }
+  return totals;
 }
 
 std::vector<Communicator> NcclReader::communicators_of(Rank rank, std::size_t most) const {

@@ -21,8 +21,15 @@ class NcclReader {
   // Opens the ring buffers of NCCL calls that a process of the rank holds under that descriptor.
   void adopt(Rank rank, Pid pid, int descriptor);
 
+  struct Totals {
+    std::int64_t calls = 0;
+    bool has_kernel_events = false;
+    std::int64_t kernel_events = 0;
+    std::chrono::nanoseconds in_kernels{};
+    bool lost_profiler = false;  // the user's own could not be loaded
+  };
   // Nothing for a rank that has not used NCCL.
-  [[nodiscard]] std::optional<std::int64_t> calls_of(Rank rank) const;
+  [[nodiscard]] std::optional<Totals> totals_of(Rank rank) const;
   // The rank's communicators, each with its `most` latest collectives.
   [[nodiscard]] std::vector<Communicator> communicators_of(Rank rank, std::size_t most) const;
   // The ranks that use each GPU, by its UUID.

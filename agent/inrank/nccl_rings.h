@@ -18,6 +18,8 @@ struct RingEntry {
 struct RingPeer {
   unsigned long sends;
   unsigned long receives;
+  int running_sends; /* channels on which the GPU has begun one and not ended it */
+  int running_receives;
   long peer; /* plus 1; 0 is a free place */
 };
 
@@ -31,6 +33,9 @@ struct Ring {
   int has_more_peers;
   unsigned long id;
   unsigned long launched;
+  int has_kernel_events; /* NCCL says when the GPU begins and ends a call, so the next two are kept */
+  int running;           /* channels on which the GPU has begun a collective and not ended it */
+  unsigned long begun;   /* the latest collective that the GPU has begun */
   unsigned char gpu[16]; /* its UUID, or zeros */
   struct RingPeer peers[kMostPeers];
   struct RingEntry entries[kRingLength];
@@ -39,6 +44,10 @@ struct Ring {
 struct RingsHead {
   unsigned long calls; /* on all communicators, sends and receives too */
   unsigned long used;  /* no ring past this many has ever been */
+  int lost_profiler;   /* the user's own profiler could not be loaded beside this one */
+  int has_kernel_events;
+  unsigned long kernel_events; /* starts and ends, once for each channel */
+  unsigned long kernel_ns;     /* for which any kernel of NCCL's ran, by the GPU's clock */
 };
 
 struct NcclRings {

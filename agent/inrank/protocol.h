@@ -5,7 +5,13 @@
 
 #define RANKWATCH_SOCKET_VARIABLE "RANKWATCH_AGENT"
 
-/* The thread of this name answers this signal with a recorder notice, followed by the dumps. Each ends in a null. */
+/* The user's own NCCL profiler, to which ours passes the events on. */
+#define RANKWATCH_NEXT_PROFILER_VARIABLE "RANKWATCH_NEXT_PROFILER"
+/* The user may set it to 0 or 1. */
+#define RANKWATCH_KERNEL_EVENTS_VARIABLE "RANKWATCH_NCCL_KERNEL_EVENTS"
+
+/* The thread of this name answers this signal with a recorder notice, followed by the dumps. The signal's value is a
+ * DumpKind, and the thread sends all kinds up to that one, in their order. */
 #define RANKWATCH_RECORDER_THREAD "rankwatch-fr"
 #define RANKWATCH_RECORDER_SIGNAL (SIGRTMAX - 3)
 
@@ -22,4 +28,18 @@ struct Notice {
   int code;   /* si_code */
   int sender; /* si_pid */
   unsigned long address;
+};
+
+enum DumpKind {
+  kDumpStatus, /* each group's counts of calls; it makes no call of CUDA */
+  kDumpCalls,  /* the latest calls too, whose CUDA events are queried */
+  kDumpSites,  /* the Python stack of each call too, which takes the GIL */
+};
+
+/* It goes before each dump. */
+struct DumpHead {
+  int kind;
+  int recorder; /* PyTorch has one for each backend */
+  int is_of_gpus;
+  unsigned long size;
 };

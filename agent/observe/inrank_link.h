@@ -5,6 +5,8 @@
 
 #include "agent/core/fail_soft.h"
 #include "agent/gpu/nccl_reader.h"
+#include "agent/observe/recorder_reader.h"
+#include "agent/probes/gpu/nccl_settings.h"
 #include "agent/probes/proc/job_processes.h"
 #include "common/base/event_loop.h"
 #include "common/base/unique_fd.h"
@@ -14,16 +16,11 @@ namespace rankwatch {
 
 class InrankLink {
  public:
-  using Recorders = std::map<Rank, std::vector<Collective>>;
-
   InrankLink(EventLoop& loop, FailSoft& fail_soft, const Bootstrap& bootstrap, std::function<LocalJob()> job,
              std::function<void(Event)> on_event);
 
-  // Makes a process with this environment load the library.
-  void add_variables(Environment& environment, const std::string& bundle, bool as_profiler) const;
-
-  // Calls back with the recorders that have answered, when all have or their time is up.
-  void read_recorders(std::function<void(const Recorders&)> on_read);
+  // Makes a process with this environment load the library, and NCCL use it in front of the user's own profiler.
+  void add_variables(Environment& environment, const std::string& bundle, const UsersProfiler& profiler) const;
 
   void release(Pid pid);
   // The processes that wait to be released, and the signal of which each dies, or 0.
@@ -32,6 +29,7 @@ class InrankLink {
   bool close();
 
   NcclReader nccl;
+  RecorderReader recorders;
   RankSet mpi_users;
 
  private:
@@ -45,12 +43,8 @@ class InrankLink {
 
   void accept();
   void on_bytes(std::list<Connection>::iterator connection, std::string_view bytes);
-  void take_dumps(Pid pid, std::string dumps);
-  void add_calls(Rank rank, const std::vector<std::vector<Collective>>& recorders);
-  void finish_reading();
 
   EventLoop& loop_;
-  FailSoft& fail_soft_;
   std::string name_;
   std::function<LocalJob()> job_;
   std::function<void(Event)> on_event_;
@@ -58,11 +52,6 @@ class InrankLink {
   Subscription accepting_;
   std::list<Connection> connections_;
   std::map<Rank, int> child_deaths_;
-  std::map<Pid, Rank> awaited_;
-  int being_parsed_ = 0;
-  Recorders recorders_;
-  std::vector<std::function<void(const Recorders&)>> readers_;
-  Subscription deadline_;
 };
 
 }  // namespace rankwatch

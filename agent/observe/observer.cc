@@ -1,5 +1,6 @@
 #include "agent/observe/observer.h"
 
+#include <algorithm>
 #include <bit>
 
 #include "agent/observe/library_probe.h"
@@ -7,6 +8,14 @@
 #include "agent/probes/proc/inventory.h"
 
 namespace rankwatch {
+
+namespace {
+
+bool has_users(const Gpus& state) {
+  return std::any_of(state.gpus.begin(), state.gpus.end(), [](const Gpu& gpu) { return !gpu.ranks.empty(); });
+}
+
+}  // namespace
 
 Observer::Observer(EventLoop& loop, Children& children, FailSoft& fail_soft, const std::string& bundle,
                    const NodeSetup& setup, ConnectProbes& connect_probes, InrankLink& inrank,
@@ -30,7 +39,10 @@ void Observer::watch_health(Millis interval) {
                                        .tool = setup_.gpu_tool(),
                                        .job = job_,
                                        .gpu_users = [this] { return inrank_.nccl.gpu_users(); }},
-                  [this](Event event) { send_(Observed{std::move(event)}); });
+                  [this](Event event) {
+                    if (const auto* health = std::get_if<Health>(&event)) has_gpu_users_ |= has_users(health->state);
+                    send_(Observed{std::move(event)});
+                  });
   health_->repeat(interval);
 }
 
@@ -58,30 +70,51 @@ void Observer::take(const StackRequest& request, const Callback& on_sent) {
     connect_probes_.try_peers(request);
     note_inventory([job = job_()] { return loaded_libraries(job); });
   }
-  stacks_.take(
-      request.snapshot == 0 ? Depth::poll : Depth::full, [this, request, on_sent](std::vector<RankStacks> ranks) {
-        const auto answer = [this, on_sent, stacks = Stacks{.snapshot = request.snapshot, .ranks = std::move(ranks)}](
-                                const InrankLink::Recorders& recorders) mutable {
-          for (auto& rank : stacks.ranks) {
-            if (recorders.contains(rank.rank)) rank.collectives = recorders.at(rank.rank);
-            rank.communicators = inrank_.nccl.communicators_of(
-                rank.rank, stacks.snapshot == 0 ? NcclReader::kPollCalls : NcclReader::kAllCalls);
-          }
-          send_(Observed{std::move(stacks)});
-          if (on_sent) on_sent();
-        };
-        if (request.with_recorders) {
-          inrank_.read_recorders(answer);
-        } else {
-          std::function{answer}({});
-        }
-      });
+  stacks_.take(request.snapshot == 0 ? Depth::poll : Depth::full,
+               [this, request, on_sent](std::vector<RankStacks> ranks) {
+                 add_calls_and_send({.snapshot = request.snapshot, .ranks = std::move(ranks)}, request, on_sent);
+               });
+}
+
+// The recorders are asked after the stacks were taken, so that the stacks do not show our own thread at work.
+void Observer::add_calls_and_send(Stacks stacks, const StackRequest& request, const Callback& on_sent) {
+  bool uses_nccl = false;
+  for (auto& rank : stacks.ranks) {
+    rank.communicators =
+        inrank_.nccl.communicators_of(rank.rank, stacks.snapshot == 0 ? NcclReader::kPollCalls : NcclReader::kAllCalls);
+    uses_nccl |= inrank_.nccl.totals_of(rank.rank).has_value();
+  }
+  const bool needs_status = stacks.snapshot == 0 && (uses_nccl || has_gpu_users_);
+  auto answer = [this, on_sent, stacks = std::move(stacks)](const RecorderReader::Recorders& recorders) mutable {
+    for (auto& rank : stacks.ranks) {
+      if (!recorders.contains(rank.rank)) continue;
+      rank.collectives = recorders.at(rank.rank).calls;
+      rank.groups = recorders.at(rank.rank).groups;
+    }
+    send_(Observed{std::move(stacks)});
+    if (on_sent) on_sent();
+  };
+  if (request.with_recorders) return inrank_.recorders.read(request.with_sites ? kDumpSites : kDumpCalls, answer);
+  needs_status ? inrank_.recorders.read(kDumpStatus, answer) : answer({});
+}
+
+void Observer::add_nccl_share(RankStacks& rank) {
+  const auto totals = inrank_.nccl.totals_of(rank.rank);
+  if (!rank.profile || !totals || !totals->has_kernel_events) return;
+  const KernelTime now{monotonic_now(), totals->in_kernels};
+  const auto before = std::exchange(kernel_times_[rank.rank], now);
+  if (before.read_at == 0ms || now.read_at == before.read_at) return;
+  rank.profile->nccl_share =
+      std::clamp(std::chrono::duration<double>{now.total - before.total} / (now.read_at - before.read_at), 0.0, 1.0);
 }
 
 void Observer::take_profile() {
   // Libraries are loaded early, and listing them costs more than a profile. So only profiles 1, 2, 4, 8... list them.
   if (std::has_single_bit(++profiles_taken_)) note_inventory([job = job_()] { return loaded_libraries(job); });
-  profiles_.take(Depth::profile, [this](std::vector<RankStacks> ranks) { send_(Profiles{std::move(ranks)}); });
+  profiles_.take(Depth::profile, [this](std::vector<RankStacks> ranks) {
+    for (auto& rank : ranks) add_nccl_share(rank);
+    send_(Profiles{std::move(ranks)});
+  });
 }
 
 void Observer::note_installed_software() {

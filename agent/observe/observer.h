@@ -25,6 +25,13 @@ class Observer {
   void stop();
 
  private:
+  struct KernelTime {
+    Millis read_at{};
+    std::chrono::nanoseconds total{};
+  };
+
+  void add_calls_and_send(Stacks stacks, const StackRequest& request, const Callback& on_sent);
+  void add_nccl_share(RankStacks& rank);
   void note_inventory(std::function<Inventory()> take);
   void add_to_gpu_state(int snapshot, const GpuState* state);
 
@@ -43,6 +50,8 @@ class Observer {
   std::optional<HealthWatch> health_;
   std::map<int, GpuState> gpu_states_;
   std::map<std::string, Environment> inventories_;
+  std::map<Rank, KernelTime> kernel_times_;
+  bool has_gpu_users_ = false;
   unsigned profiles_taken_ = 0;
   bool noting_ = false;
 };

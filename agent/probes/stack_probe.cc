@@ -50,6 +50,9 @@ ProcessStacks stacks_of(const ProcessCapture& capture, const Sharing& sharing, B
   for (const auto& captured : capture.threads) {
     auto& thread = process.threads.emplace_back(captured.thread);
     thread.python = std::move(python.threads[thread.tid]);
+    for (const auto& frame : thread.python) {
+      if (frame.globals != 0) thread.globals = thread.globals.value_or(0) + frame.globals;
+    }
     thread.native = native_stack(space, captured);
     thread.call = describe_call(capture, captured, sharing);
   }

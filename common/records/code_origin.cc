@@ -16,7 +16,9 @@ bool is_library_path(std::string_view path) {
   }
   const auto name = base_name(path);
   // Containers mount the driver's libraries anywhere, as in /.singularity.d/libs.
-  if (starts_with_any(name, {"libcuda.", "libcudart", "libcublas", "libcudnn", "libnccl", "libnvidia"})) return true;
+  if (starts_with_any(name, {"libcuda.", "libcudart", "libcublas", "libcudnn", "libnccl", "libnvidia", "libamdhip64",
+                             "libhsa", "librccl"}))
+    return true;
   if (starts_with_any(name, {"python3", "ld-linux"}) || name == "python") return !name.ends_with(".py");
   return name.starts_with("lib") && contains(name, ".so") && contains_any(path, {"/lib/", "/lib64/", "/rankwatch"});
 }

@@ -75,7 +75,8 @@ class Compactor {
     if (sample == nullptr) return;
     // When the job last moved decides whether it hangs.
     for (const auto& rank : sample->ranks) {
-      if (std::exchange(nccl_calls_[rank.rank], rank.nccl_calls) != rank.nccl_calls || !rank.traffic.empty())
+      const auto calls = rank.nccl_calls.value_or(0) + rank.nccl_kernel_events.value_or(0);
+      if (std::exchange(nccl_calls_[rank.rank], calls) != calls || !rank.traffic.empty())
         last_moves_[record.node.value_or(0)] = number;
     }
   }
@@ -124,7 +125,7 @@ class Compactor {
   std::map<Key, std::int64_t> last_lines_;
   std::map<Identity, std::int64_t> last_versions_;
   std::map<Node, std::int64_t> last_moves_;
-  std::map<Rank, std::optional<std::int64_t>> nccl_calls_;
+  std::map<Rank, std::int64_t> nccl_calls_;
   std::map<Key, int> repeats_;
   std::map<Key, Millis> kept_at_;
   DroppedSamples dropped_;

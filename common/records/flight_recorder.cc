@@ -197,6 +197,7 @@ Collective collective_of(const Json& entry) {
                   .call = name.substr(name.find(':') + 1),
                   // With gloo, `state` never changes.
                   .finished = entry.value("retired", false) || entry.value("state", "") == "completed"};
+  if (!call.finished && entry.contains("timeout_ms")) call.timeout = Millis{entry.at("timeout_ms").get<std::int64_t>()};
   Strings sizes;
   for (const auto& size : entry.value("input_sizes", Json::array())) sizes.push_back(json::text_of(size));
   call.sizes = shortened(join(sizes, ""), 200);
@@ -209,38 +210,95 @@ Collective collective_of(const Json& entry) {
   return call;
 }
 
-// PyTorch writes a group's members as the text "[0, 1, 2]".
-void add_members(std::vector<Collective>& calls, const Json& groups) {
-  std::set<std::string> done;
-  for (auto& call : calls) {
-    if (call.finished || !groups.contains(call.group) || !done.insert(call.group).second) continue;
-    const auto ranks = groups.at(call.group).value("ranks", Json{});
-    for (const auto& number : split(ranks.is_string() ? ranks.get<std::string>() : json::text_of(ranks), "[], ")) {
-      if (const auto rank = parse_number<int>(number); rank && *rank >= 0 && *rank < kMostRanks)
-        call.members.emplace_back(*rank);
-    }
+// PyTorch writes a group's members as the text "[0, 1, 2]". It may list none for the default group.
+std::vector<Rank> members_of(const Json& groups, const std::string& group) {
+  std::vector<Rank> members;
+  const auto ranks = groups.contains(group) ? groups.at(group).value("ranks", Json{}) : Json{};
+  for (const auto& number : split(ranks.is_string() ? ranks.get<std::string>() : json::text_of(ranks), "[], ")) {
+    if (const auto rank = parse_number<int>(number); rank && *rank >= 0 && *rank < kMostRanks)
+      members.emplace_back(*rank);
   }
+  return members;
+}
+
+void add_members(std::vector<Collective>& calls, const Json& groups, bool with_lists) {
+  std::map<std::string, std::vector<Rank>> members;
+  std::set<std::string> listed;
+  for (auto& call : calls) {
+    if (!members.contains(call.group)) members[call.group] = members_of(groups, call.group);
+    const auto& ranks = members.at(call.group);
+    if (!ranks.empty()) call.lowest_member = *std::min_element(ranks.begin(), ranks.end());
+    if (call.peer && *call.peer < std::ssize(ranks)) call.peer = ranks[*call.peer];
+    if (with_lists && !call.finished && !call.peer && listed.insert(call.group).second) call.members = ranks;
+  }
+}
+
+// From a name such as "send 0->1" or "recv 1<-0". The peer is a rank within the group.
+std::optional<Collective> transfer_of(const Json& entry) {
+  auto call = collective_of(entry);
+  const auto words = split(call.call, " <->");
+  const auto peer = words.size() == 3 ? parse_number<int>(words[2]) : std::nullopt;
+  if (!peer || *peer >= kMostRanks) return std::nullopt;
+  call.call = words[0];
+  call.peer = *peer;
+  call.sequence = 0;
+  return call;
+}
+
+Json document_of(std::string_view dump) {
+  return dump.starts_with('{') ? json::parsed(dump) : json::tamed(Unpickler{dump}.load());
 }
 
 }  // namespace
 
 std::vector<Collective> read_flight_recorder(std::string_view dump) {
   try {
-    const auto whole = dump.starts_with('{') ? json::parsed(dump) : json::tamed(Unpickler{dump}.load());
+    const auto whole = document_of(dump);
     const auto entries = whole.value("entries", Json::array());
     std::vector<Collective> calls;
     std::map<std::string, int> counts;
-    for (auto entry = entries.rbegin(); entry != entries.rend(); ++entry) {
-      if (entry->value("is_p2p", false)) continue;
-      auto call = collective_of(*entry);
+    std::optional<Collective> first_transfer;
+    const Json* later = nullptr;
+    for (auto entry = entries.rbegin(); entry != entries.rend(); later = &*entry++) {
       // Calls that were coalesced share a number; the last stands for them all.
+      if (entry->value("is_p2p", false)) {
+        const bool repeats = later != nullptr && later->value("is_p2p", false) &&
+                             later->at("process_group") == entry->at("process_group") &&
+                             later->value("p2p_seq_id", Json{}) == entry->value("p2p_seq_id", Json{});
+        if (!repeats && !collective_of(*entry).finished) first_transfer = transfer_of(*entry);
+        continue;
+      }
+      auto call = collective_of(*entry);
       const bool repeats = !calls.empty() && calls.back().group == call.group && calls.back().sequence == call.sequence;
+      if (!repeats && !call.finished) first_transfer.reset();
       if (!repeats && (++counts[call.group] <= kMostOfGroup || !call.finished)) calls.push_back(std::move(call));
     }
+    if (first_transfer) calls.push_back(std::move(*first_transfer));
     std::reverse(calls.begin(), calls.end());
     // A live rank is asked again and again, and its stacks show whether it waits.
-    if (!dump.starts_with('{')) add_members(calls, whole.value("pg_config", Json::object()));
+    add_members(calls, whole.value("pg_config", Json::object()), !dump.starts_with('{'));
     return calls;
+  } catch (const Json::exception& error) {
+    throw Error{std::string{"this is no flight recorder dump: "} + error.what()};
+  }
+}
+
+std::vector<GroupStatus> read_group_status(std::string_view dump) {
+  try {
+    std::vector<GroupStatus> groups;
+    for (const auto& status : document_of(dump).value("pg_status", Json::object())) {
+      // The JSON has the numbers as text. They are -1 before the first call.
+      const auto number = [&](const char* name) {
+        const auto& value = status.at(name);
+        return value.is_string() ? parse_number<std::int64_t>(value.get<std::string>()).value_or(-1)
+                                 : value.get<std::int64_t>();
+      };
+      const auto started = number("last_started_collective");
+      groups.push_back({.enqueued = std::max<std::int64_t>(number("last_enqueued_collective"), 0),
+                        .started = started >= 0 ? std::optional{started} : std::nullopt,
+                        .completed = std::max<std::int64_t>(number("last_completed_collective"), 0)});
+    }
+    return groups;
   } catch (const Json::exception& error) {
     throw Error{std::string{"this is no flight recorder dump: "} + error.what()};
   }

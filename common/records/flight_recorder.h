@@ -10,4 +10,6 @@ namespace rankwatch {
 // The latest collectives of each group, oldest first. Throws Error for anything that is not a whole dump.
 std::vector<Collective> read_flight_recorder(std::string_view dump);
 
+std::vector<GroupStatus> read_group_status(std::string_view dump);
+
 }  // namespace rankwatch

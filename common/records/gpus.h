@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "common/base/duration.h"
 #include "common/base/fields.h"
 #include "common/base/rank_set.h"
 #include "common/base/text.h"
@@ -18,7 +19,8 @@ struct GpuProcess {
   std::string command;
   std::optional<int> memory_mib;
   std::optional<Rank> rank;
-  RANKWATCH_FIELDS(pid, command, memory_mib, rank)
+  bool is_stray = false;  // its rank has only a context here, and works on another GPU
+  RANKWATCH_FIELDS(pid, command, memory_mib, rank, is_stray)
 };
 
 struct Gpu {
@@ -31,6 +33,8 @@ struct Gpu {
   std::optional<int> temperature_celsius;
   std::optional<int> power_watts;
   std::optional<int> power_limit_watts;
+  std::optional<int> clock_mhz;     // of its multiprocessors
+  std::optional<Millis> throttled;  // for heat or by the power brake, since the driver was loaded
   std::optional<int> pcie_width;
   std::optional<int> pcie_max_width;
   std::optional<int> ecc_uncorrected;  // since the driver was loaded
@@ -49,7 +53,7 @@ struct Gpu {
   RANKWATCH_FIELDS(name, pci, uuid, memory_used_mib, memory_total_mib, utilization_percent, temperature_celsius,
                    power_watts, power_limit_watts, pcie_width, pcie_max_width, ecc_uncorrected, nvlinks_up,
                    nvlink_errors, remap_pending, retirement_pending, remap_failed, lost, shows_error, recovery_action,
-                   mig_devices, clock_reasons, processes, ranks)
+                   mig_devices, clock_reasons, processes, ranks, clock_mhz, throttled)
 };
 
 struct Gpus {

@@ -39,6 +39,31 @@ struct LogSource {
   [[nodiscard]] std::string key() const;
 };
 
+// A time as a log writes it, in whatever zone. The year is left out, since many formats lack it.
+struct Stamp {
+  std::optional<int> day;  // of the year
+  int second = 0;          // of the day
+  RANKWATCH_FIELDS(day, second)
+};
+
+// The last line with a time stamp before a silence.
+struct LastStamp {
+  Stamp stamp;
+  LogLine line;
+  Millis longest_gap{};  // between earlier stamps
+  int steps = 0;         // the earlier lines that show the job at work and have a stamp
+  int steps_after = 0;   // and the later ones, which have none
+  RANKWATCH_FIELDS(stamp, line, longest_gap, steps, steps_after)
+};
+
+struct LogTimes {
+  std::optional<LastStamp> last;
+  // The same before the log's last long gap, and the stamp that ended the gap.
+  std::optional<LastStamp> before_gap;
+  Stamp after_gap;
+  RANKWATCH_FIELDS(last, before_gap, after_gap)
+};
+
 // How far a file or stream has been read. It replaces the last one for that file.
 struct LogRead {
   static constexpr auto kType = "log_read";
@@ -47,7 +72,8 @@ struct LogRead {
   std::optional<Rank> rank;              // whose stream it is, in a live run
   std::optional<Millis> last_step_time;  // when that rank last printed a step
   std::string last_line;                 // of a log, or of an ended rank unless steps have followed it
-  RANKWATCH_FIELDS(end, name, rank, last_step_time, last_line)
+  std::optional<LogTimes> times;         // of a log
+  RANKWATCH_FIELDS(end, name, rank, last_step_time, last_line, times)
 };
 
 // A log holds several launches. There are records only of the one that is judged, and of what follows it.

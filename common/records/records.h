@@ -146,8 +146,10 @@ struct RankCounters {
   std::vector<Traffic> traffic;
   bool has_torch = false;  // libraries that it has loaded
   bool has_cuda = false;
-  std::optional<std::int64_t> nccl_calls;  // so far
-  RANKWATCH_FIELDS(rank, cpu, io_bytes, memory_mib, opened, closed, traffic, has_torch, has_cuda, nccl_calls)
+  std::optional<std::int64_t> nccl_calls;          // so far
+  std::optional<std::int64_t> nccl_kernel_events;  // starts and ends so far, where NCCL tells of them
+  RANKWATCH_FIELDS(rank, cpu, io_bytes, memory_mib, opened, closed, traffic, has_torch, has_cuda, nccl_calls,
+                   nccl_kernel_events)
 };
 
 struct Counters {
@@ -193,7 +195,14 @@ struct RankState {
   std::string written_file;
   std::optional<Fingerprint> shared_memory;
   std::vector<Communicator> communicators;
-  std::string why_unreadable;  // not stored: the raw stacks have it
+  // The rest is not stored: the raw stacks have it.
+  std::string why_unreadable;
+  std::vector<GroupStatus> groups;
+  std::map<int, Millis> spinning;  // the processor time of the other threads that wait for the GPU, by their id
+  Fingerprint loop_state = 0;      // in a wait for the GPU: it changes when a variable of any Python frame does
+  bool compiles = false;           // CUDA's driver compiles kernels
+  bool starts_nccl = false;
+  bool takes_requests = false;  // a Python thread waits for connections
   RANKWATCH_FIELDS(rank, communicators, unreadable, stopped, wait, call, peer, own_frames, sleep, wakes, all_wakes,
                    next_timer, flushing, library_cpu, written_file, shared_memory)
 };

@@ -21,6 +21,7 @@ struct Frame {
   Fingerprint locals = 0;              // changes when a local variable does
   std::optional<int> second_argument;  // Python, in torch.distributed, if it is a number: a send's or receive's peer
   bool in_own_package = false;         // not stored: the model sets it for the user's program in site-packages
+  Fingerprint globals = 0;  // not stored: of a Python module's own frame, on its way into ThreadStack::globals
   RANKWATCH_FIELDS(function, file, line, module, entry, locals, second_argument)
 };
 using Frames = std::vector<Frame>;
@@ -59,7 +60,8 @@ struct ThreadStack {
   std::optional<SystemCall> call;
   Frames native;
   Frames python;
-  RANKWATCH_FIELDS(tid, name, state, wchan, wakes, cpu, call, native, python)
+  std::optional<Fingerprint> globals;  // changes when a variable does in a module whose top level the thread runs
+  RANKWATCH_FIELDS(tid, name, state, wchan, wakes, cpu, call, native, python, globals)
 };
 
 struct ProcessStacks {
@@ -82,9 +84,22 @@ struct Collective {
   std::string sizes;  // of the inputs, such as "[64]"
   std::string types;
   bool finished = false;
-  Frames site;                // only dump files have it
-  std::vector<Rank> members;  // of the group; only a dump file's first unfinished call in that group has them
-  RANKWATCH_FIELDS(group, sequence, call, sizes, types, finished, site, members)
+  Frames site;  // where the call was made; dump files have it, and a live rank's recorder once the job is lost
+  std::vector<Rank> members;      // of the group; only a dump file's first unfinished call in that group has them
+  Rank lowest_member = 0;         // PyTorch 2.7 gives sibling groups one name, and this tells them apart
+  std::optional<Millis> timeout;  // the job's own, of an unfinished call
+  // It is a send or receive with this rank. Such a call is kept only if it is the first unfinished one, and has no
+  // number.
+  std::optional<Rank> peer;
+  RANKWATCH_FIELDS(group, sequence, call, sizes, types, finished, site, members, lowest_member, timeout, peer)
+};
+
+// The flight recorder's counts of one group's calls on GPUs. PyTorch's watchdog renews them ten times a second.
+struct GroupStatus {
+  std::int64_t enqueued = 0;
+  std::optional<std::int64_t> started;  // only with TORCH_NCCL_ENABLE_TIMING
+  std::int64_t completed = 0;
+  RANKWATCH_FIELDS(enqueued, started, completed)
 };
 
 struct NcclCall {
@@ -99,7 +114,9 @@ struct PeerCalls {
   int peer = 0;  // in the communicator
   std::int64_t sends = 0;
   std::int64_t receives = 0;
-  RANKWATCH_FIELDS(peer, sends, receives)
+  bool is_sending = false;  // the GPU is in such a call now
+  bool is_receiving = false;
+  RANKWATCH_FIELDS(peer, sends, receives, is_sending, is_receiving)
 };
 
 // What a rank has launched on one NCCL communicator. A launch does not say that the call has ended.
@@ -114,7 +131,10 @@ struct Communicator {
   std::vector<PeerCalls> peers;
   std::vector<NcclCall> kinds;
   std::vector<int> recent;  // the latest collectives, oldest first, as indices into `kinds`
-  RANKWATCH_FIELDS(id, rank, size, launched, captured, closed, has_more_peers, peers, kinds, recent)
+  // From the events of NCCL's kernels, where those are on. A broadcast has none.
+  std::optional<std::int64_t> begun;  // the latest collective that the GPU has begun
+  bool is_running = false;            // the GPU is in a collective now
+  RANKWATCH_FIELDS(id, rank, size, launched, captured, closed, has_more_peers, peers, kinds, recent, begun, is_running)
 };
 
 // How a rank's main thread was found, in `count` looks of a profile.
@@ -127,11 +147,28 @@ struct ProfileSample {
 
 constexpr Millis kProfileLength = 2500ms;
 
+// How a rank's GPU ran during a profile, by NVML's latest reading.
+struct GpuPace {
+  int index = 0;  // on its node
+  std::string name;
+  std::optional<int> utilization_percent;
+  std::optional<int> clock_mhz;
+  std::optional<int> power_watts;
+  std::optional<int> power_limit_watts;
+  std::optional<int> temperature_celsius;
+  std::optional<Millis> throttled;  // so far
+  std::vector<std::string> clock_reasons;
+  RANKWATCH_FIELDS(index, name, utilization_percent, clock_mhz, power_watts, power_limit_watts, temperature_celsius,
+                   throttled, clock_reasons)
+};
+
 struct Profile {
   std::vector<ProfileSample> samples;
   Millis queued{};                      // ready to run, without a processor
   std::vector<Fingerprint> backlogged;  // TCP connections that often held data which the network would not take yet
-  RANKWATCH_FIELDS(samples, queued, backlogged)
+  std::optional<double> nccl_share;     // of the time since the profile before, for which its GPU was in NCCL's kernels
+  std::optional<GpuPace> gpu;
+  RANKWATCH_FIELDS(samples, queued, backlogged, nccl_share, gpu)
 };
 
 struct RankStacks {
@@ -144,11 +181,12 @@ struct RankStacks {
   std::string last_errors;              // the end of its standard error
   std::optional<Profile> profile;
   std::vector<Communicator> communicators;
+  std::vector<GroupStatus> groups;
   // In a large job: an earlier rank of the snapshot whose processes, or collectives, stand for these.
   std::optional<Rank> processes_like;
   std::optional<Rank> collectives_like;
   RANKWATCH_FIELDS(rank, processes_like, collectives_like, processes, shared_memory, unreadable, collectives,
-                   unanswered, last_errors, profile, communicators)
+                   unanswered, last_errors, profile, communicators, groups)
 };
 
 }  // namespace rankwatch

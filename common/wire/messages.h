@@ -162,7 +162,9 @@ struct StackRequest {
   Millis gpu_deadline{};
   std::vector<Peer> peers;
   bool with_recorders = false;
-  RANKWATCH_FIELDS(snapshot, gpu_deadline, peers, with_recorders)
+  bool with_sites =
+      false;  // of the recorders' calls. That takes each rank's GIL, so it is only for a job that is lost.
+  RANKWATCH_FIELDS(snapshot, gpu_deadline, peers, with_recorders, with_sites)
 };
 
 struct AskRas {

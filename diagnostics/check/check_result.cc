@@ -159,7 +159,19 @@ void judge_health(NodeResult& node, const Health& health) {
   for (const auto& gpu : gpus) most_links = std::max(most_links, gpu.nvlinks_up.value_or(0));
   for (std::size_t index = 0; index < gpus.size(); ++index) {
     const auto& gpu = gpus[index];
-    auto problems = problems_of(gpu);
+    // One error on an NVLink, ever, is no fault, and some machines give all their GPUs a narrower link than they can
+    // use.
+    auto serious = gpu;
+    const bool is_narrower = std::any_of(gpus.begin(), gpus.end(), [&](const Gpu& other) {
+      return other.name == gpu.name && other.pcie_width > gpu.pcie_width;
+    });
+    if (!is_narrower) serious.pcie_width.reset();
+    serious.nvlink_errors.reset();
+    auto problems = problems_of(serious);
+    for (const auto& remark : problems_of(gpu)) {
+      if (std::count(problems.begin(), problems.end(), remark) == 0)
+        node.notes.push_back(strf("GPU {}: {}", index, remark));
+    }
     if (gpu.nvlinks_up && gpu.nvlinks_up < most_links)
       problems.push_back(strf("only {} of {} NVLinks are up", *gpu.nvlinks_up, most_links));
     if (is_in_use(gpu)) {

@@ -123,6 +123,14 @@ Printed printed_form(Traceback traceback) {
   return printed;
 }
 
+// The whole chain is parsed again at each of its errors, so a long one keeps only its first links and its last.
+void drop_last_link_but_one(Strings& lines) {
+  const auto is_heading = [](const std::string& one) { return contains(one, "Traceback (most"); };
+  const auto last = std::find_if(lines.rbegin(), lines.rend(), is_heading);
+  const auto before = last != lines.rend() ? std::find_if(last + 1, lines.rend(), is_heading) : last;
+  if (before != lines.rend()) lines.erase(before.base() - 1, last.base() - 1);
+}
+
 std::string key_of(const Printed& printed, const Reading& reading) {
   auto key = strf("{} {} {} {} {} {}", printed.source.key(), static_cast<const void*>(reading.message.signature),
                   printed.error_type, printed.frames.empty() ? reading.weight : printed.frames.front().line,
@@ -198,6 +206,7 @@ void ErrorReader::end_traceback(OpenTraceback& open, const TaggedLine& line, con
     traceback = *whole;
   open.frames.clear();
   const bool is_chained = traceback.chain.size() > 1;
+  if (traceback.chain.size() > kMostLaterErrors + 1) drop_last_link_but_one(open.lines);
 
   auto printed = printed_form(std::move(traceback));
   printed.place = printed.last = place;

@@ -76,6 +76,8 @@ LineKind LineFilter::guess(std::string_view line) {
   const auto kind = !has_match                                 ? LineKind::plain
                     : matches_.size() == 1 && matches_[0] == 0 ? LineKind::step
                                                                : LineKind::matters;
+  // That a line has to be read is never wrong, so it can be remembered whatever its digits.
+  if (kind == LineKind::matters) shapes_[shape_ >> 48U] = shape_ & ~std::uint64_t{3};
   learn(line, kind);
   return kind;
 }

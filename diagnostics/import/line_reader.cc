@@ -13,7 +13,9 @@
 namespace rankwatch {
 namespace {
 
-constexpr std::int64_t kCarefulSpan = 40;  // lines after one that matters, which may go on from it
+constexpr std::int64_t kCarefulSpan = 40;               // lines after one that matters, which may go on from it
+constexpr std::int64_t kLinesBeforeHoldingBack = 4000;  // of those that are read
+constexpr std::size_t kLinesBeforeNews = 128;
 constexpr std::size_t kMostNotesOfFile = 1 << 15;
 constexpr std::size_t kMostDumps = 4096;
 constexpr std::size_t kMostDumpedFrames = 100000;
@@ -32,7 +34,9 @@ void LineReader::add(std::string_view line, bool redraws) {
   if (!redraws) ++place.line;
   const bool is_careful = place.line <= careful_until_ || context_.listener;
   auto kind = is_careful ? LineKind::matters : context_.filter.guess(line);
-  if (kind == LineKind::matters) {
+  if (kind != LineKind::matters && place.line <= held_until_) {
+    context_.repeated.hold(line, redraws, place);
+  } else if (kind == LineKind::matters && !hold_back(line, redraws, kind)) {
     if (redraws && !before_redraw_.empty())
       last_source_ = strip_tags(printable(before_redraw_), context_.rank_map.hosts).source;
     before_redraw_.clear();
@@ -44,7 +48,37 @@ void LineReader::add(std::string_view line, bool redraws) {
   }
   if (kind == LineKind::step && !redraws) ++place.steps;
   if (kind == LineKind::plain && !redraws) ++place.plain_lines;
+  if (context_.is_foreign) clock.add(line, place, kind == LineKind::step);
 }
+
+// Sets `kind` to a guess if it holds the line back.
+bool LineReader::hold_back(std::string_view line, bool redraws, LineKind& kind) {
+  if (!context_.is_foreign || context_.listener) return false;
+  const bool is_routine = context_.repeated.is_routine(line, context_.rank_map.ranks.size());
+  if (!is_routine || lines_read_ < kLinesBeforeHoldingBack) {
+    read_held_lines(kLinesBeforeNews);
+    ++lines_read_;
+    return false;
+  }
+  if (place.line <= careful_until_) kind = context_.filter.guess(line);
+  if (kind == LineKind::matters) held_until_ = place.line + kCarefulSpan;
+  context_.repeated.hold(line, redraws, place);
+  return true;
+}
+
+void LineReader::read_held_lines(std::size_t most) {
+  if (!context_.repeated.holds_any()) return;
+  const auto now = place;
+  context_.repeated.release(most, [this](const RepeatedLines::Line& held) {
+    place = held.place;
+    if (read(held.text, held.redraws) == LineKind::matters)
+      careful_until_ = std::max(careful_until_, place.line + kCarefulSpan);
+  });
+  place = now;
+  held_until_ = 0;
+}
+
+void LineReader::finish() { read_held_lines(RepeatedLines::kMostHeld); }
 
 LineKind LineReader::read(std::string_view raw, bool redraws) {
   auto& hosts = context_.rank_map.hosts;
@@ -80,6 +114,7 @@ LineKind LineReader::read(std::string_view raw, bool redraws) {
       launches_.read(clean, line, place, errors_.last_ending())) {
     errors_.forget_repetitions();
     noted_.clear();
+    clock = {};
   }
   return kind == LineKind::matters ? kind : last;
 }

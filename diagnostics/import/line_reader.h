@@ -6,8 +6,10 @@
 #include "diagnostics/import/error_reader.h"
 #include "diagnostics/import/launch_finder.h"
 #include "diagnostics/import/line_filter.h"
+#include "diagnostics/import/log_clock.h"
 #include "diagnostics/import/parsers/nccl_tests.h"
 #include "diagnostics/import/printed_report.h"
+#include "diagnostics/import/repeated_lines.h"
 
 namespace rankwatch {
 
@@ -20,6 +22,7 @@ struct ImportContext {
   // In a foreign log the lines themselves must say which ranks and hosts there are. A live run knows that.
   bool is_foreign = false;
   LineFilter filter;
+  RepeatedLines repeated;
   RankMap rank_map;
   PrintedReportReader report;
   NcclTestsReader benchmark;
@@ -43,6 +46,9 @@ class LineReader {
   // `redraws` says that the line follows a carriage return.
   void add(std::string_view line, bool redraws);
 
+  // Call it at the end of a file.
+  void finish();
+
   // What has been read since the last call.
   std::vector<Note> take_notes();
   [[nodiscard]] bool has_notes() const { return has_news() || errors_.has_changed() || !changed_dumps_.empty(); }
@@ -50,6 +56,7 @@ class LineReader {
   [[nodiscard]] bool has_news() const { return !notes_.empty() || errors_.has_news(); }
 
   LogPlace place;  // of the last line
+  LogClock clock;
 
  private:
   struct OpenDump {
@@ -57,6 +64,8 @@ class LineReader {
     std::int64_t last_line = 0;
   };
 
+  bool hold_back(std::string_view line, bool redraws, LineKind& kind);
+  void read_held_lines(std::size_t most);
   LineKind read(std::string_view raw, bool redraws);
   LineKind read_piece(TaggedLine line);
   void read_summary_traceback(TaggedLine& line);
@@ -74,6 +83,8 @@ class LineReader {
   ErrorReader errors_;
   LaunchFinder launches_;
   std::int64_t careful_until_;
+  std::int64_t lines_read_ = 0;
+  std::int64_t held_until_ = 0;
   std::optional<std::string> summary_source_;  // of the torchrun that is quoting a traceback
   bool is_about_ranks_ = false;                // the last line mattered only for what it says about ranks and hosts
   LogSource last_source_;

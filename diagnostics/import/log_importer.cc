@@ -83,12 +83,15 @@ class LogImporter::Reader {
     splitter_->finish();
     if (size_ == 0) return;
     if (is_dump_) return read_dump();
+    lines_->finish();
     const bool has_notes = lines_->has_notes();
     for (auto& note : lines_->take_notes()) {
       if (notes_.size() < kMostNotes) notes_.push_back(std::move(note));
     }
-    notes_.push_back(
-        {"", LogRead{.end = lines_->place, .name = name_, .last_line = std::string{trim(printable(last_line_))}}});
+    notes_.push_back({"", LogRead{.end = lines_->place,
+                                  .name = name_,
+                                  .last_line = std::string{trim(printable(last_line_))},
+                                  .times = lines_->clock.times()}});
     if (auto found = gpus_in(document_); found && gpus_.size() < kMostGpuListings) gpus_.push_back(std::move(*found));
     if (parse_ras_reply(document_)) ras_ = document_;
     add_excerpt(has_notes);

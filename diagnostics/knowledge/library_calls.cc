@@ -123,6 +123,8 @@ LibraryWait library_wait(const Frames& frames, bool asleep) {
     const int gain = precedence_of(outer.wait) - precedence_of(found.wait);
     if (gain > 0 || (gain == 0 && !outer.call.empty())) found = std::move(outer);
   }
+  // Without `device_id`, PyTorch makes a communicator inside its first collective.
+  if (any_has_trait({frames.data(), depth_of_call}, FrameTrait::starts_nccl)) found.wait = Wait::rendezvous;
   if (found.wait == Wait::device && found.call.empty()) found.call = "CUDA";
   return found;
 }

@@ -24,11 +24,14 @@ enum class FrameTrait {
   synchronizes,       // a lock or queue of the standard library
   communicates,       // an error that passes through it is about another rank
   throws,             // PyTorch's C++ errors print it, with their own stack
+  runs_backward,      // it is a thread of PyTorch's autograd, for which the main one waits
+  compiles,           // the GPU's driver compiles a kernel
+  starts_nccl,        // it makes a communicator, and spins until all members have come
 };
-constexpr std::array<std::string_view, 15> names_of(FrameTrait /*unused*/) {
-  return {"serves",       "polls",        "wakes_on_timer", "joins",       "takes_from_queue", "awaits_loader",
-          "loads_data",   "starts_child", "entry",          "runs_module", "imports",          "wraps_system_call",
-          "synchronizes", "communicates", "throws"};
+constexpr std::array<std::string_view, 18> names_of(FrameTrait /*unused*/) {
+  return {"serves",       "polls",        "wakes_on_timer", "joins",         "takes_from_queue", "awaits_loader",
+          "loads_data",   "starts_child", "entry",          "runs_module",   "imports",          "wraps_system_call",
+          "synchronizes", "communicates", "throws",         "runs_backward", "compiles",         "starts_nccl"};
 }
 
 bool has_trait(const Frame& frame, FrameTrait trait);

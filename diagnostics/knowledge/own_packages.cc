@@ -67,6 +67,7 @@ void OwnPackages::learn_and_mark(RankStacks& rank) {
   for (auto& process : rank.processes) {
     for (auto& thread : process.threads) mark(thread.python);
   }
+  for (auto& call : rank.collectives) mark(call.site);
   if (!rank.profile) return;
   if (!rank.profile->samples.empty()) learn_from(rank.profile->samples.front().python);
   for (auto& sample : rank.profile->samples) mark(sample.python);

@@ -14,14 +14,18 @@ namespace {
 struct XidRow {
   Strings numbers;
   std::string words;
+  bool is_from_nvml = false;
   XidMeaning meaning;
 };
 
 std::vector<XidRow> read_xids() {
   std::vector<XidRow> rows;
-  read_table("xids.txt", kXids, {"xids", "with", "blame", "meaning", "action"}, [&](const Row& row) {
+  read_table("xids.txt", kXids, {"xids", "with", "from", "blame", "meaning", "action"}, [&](const Row& row) {
     const auto blame = row.choice<Blame>("blame", Words{"hardware", "application", "consequence", "notice"});
-    rows.push_back({row.words("xids"), row.text("with"), {blame, row.text("meaning"), advice(row.text("action"))}});
+    rows.push_back({row.words("xids"),
+                    row.text("with"),
+                    row.text("from") == "nvml",
+                    {blame, row.text("meaning"), advice(row.text("action"))}});
   });
   return rows;
 }
@@ -35,7 +39,7 @@ const XidMeaning& meaning_of(const Xid& xid) {
   return std::find_if(rows.begin(), rows.end() - 1,
                       [&](const XidRow& row) {
                         return std::count(row.numbers.begin(), row.numbers.end(), number) > 0 &&
-                               contains(xid.line, row.words);
+                               contains(xid.line, row.words) && (!row.is_from_nvml || xid.line.empty());
                       })
       ->meaning;
 }

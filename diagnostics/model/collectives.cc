@@ -46,41 +46,61 @@ Collectives::Collectives(const JobModel& model, const Snapshot* snapshot) {
     lists_[place->second].ranks.push_back(rank);
   }
   for (std::size_t list = 0; list < lists_.size(); ++list) {
-    for (const auto& call : *lists_[list].calls)
-      reached_[call.group][list] = std::max(reached_[call.group][list], call.sequence);
+    for (const auto& call : *lists_[list].calls) {
+      if (!call.peer) reached_[group_of(call)][list] = std::max(reached_[group_of(call)][list], call.sequence);
+    }
   }
+}
+
+const Collective* Collectives::first_unfinished(Rank rank) const {
+  const auto* calls = calls_.contains(rank) ? calls_.at(rank) : nullptr;
+  return calls != nullptr && !calls->empty() && calls->front().peer ? &calls->front() : pending(rank);
+}
+
+RankSet Collectives::held_back_from(const Collective& call) const {
+  RankSet ranks;
+  const auto is_it = [&](const Collective& one) {
+    return !one.finished && !one.peer && one.sequence == call.sequence && group_of(one) == group_of(call);
+  };
+  for (const auto& [calls, owners] : lists_) {
+    if (std::any_of(calls->begin(), calls->end(), is_it) && !is_it(*first_unfinished(owners.front())))
+      ranks.insert(owners.begin(), owners.end());
+  }
+  return ranks;
 }
 
 const Collective* Collectives::pending(Rank rank) const {
   if (!calls_.contains(rank)) return nullptr;
   const auto& calls = *calls_.at(rank);
-  const auto found = std::find_if(calls.begin(), calls.end(), [](const Collective& call) { return !call.finished; });
+  const auto found =
+      std::find_if(calls.begin(), calls.end(), [](const Collective& call) { return !call.finished && !call.peer; });
   return found != calls.end() ? &*found : nullptr;
 }
 
 RankSet Collectives::absent_from(const Collective& call) const {
   RankSet absent;
-  for (const auto& [list, sequence] : reached_.at(call.group)) {
+  for (const auto& [list, sequence] : reached_.at(group_of(call))) {
     if (sequence < call.sequence) absent.insert(lists_[list].ranks.begin(), lists_[list].ranks.end());
   }
   for (const Rank member : call.members) {
     if (!calls_.contains(member) || pending(member) != nullptr) continue;
     const auto& own = *calls_.at(member);
-    if (std::none_of(own.begin(), own.end(), [&](const Collective& one) { return one.group == call.group; }))
+    if (std::none_of(own.begin(), own.end(),
+                     [&](const Collective& one) { return one.group == call.group && !one.peer; }))
       absent.insert(member);
   }
   return absent;
 }
 
 RankSet Collectives::lagging() const {
-  std::map<std::string, std::map<std::size_t, std::int64_t>> first_unfinished;  // by group and list
+  std::map<GroupKey, std::map<std::size_t, std::int64_t>> firsts;  // by group and list
   for (std::size_t list = 0; list < lists_.size(); ++list) {
     for (const auto& call : *lists_[list].calls) {
-      if (!call.finished) first_unfinished[call.group].emplace(list, call.sequence);
+      if (!call.finished && !call.peer) firsts[group_of(call)].emplace(list, call.sequence);
     }
   }
   RankSet ranks;
-  for (const auto& [group, by_list] : first_unfinished) {
+  for (const auto& [group, by_list] : firsts) {
     std::int64_t furthest = 0;
     for (const auto& [list, sequence] : by_list) furthest = std::max(furthest, sequence);
     for (const auto& [list, sequence] : by_list) {
@@ -91,13 +111,14 @@ RankSet Collectives::lagging() const {
 }
 
 std::vector<Collectives::Side> Collectives::first_mismatch() const {
-  std::map<std::pair<std::string, std::int64_t>, std::map<std::string, Side>> lined_up;
+  std::map<std::pair<GroupKey, std::int64_t>, std::map<std::string, Side>> lined_up;
   for (const auto& [calls, ranks] : lists_) {
     for (const auto& call : *calls) {
+      if (call.peer) continue;
       auto flat = call;
       flat.sizes = std::to_string(elements_in(call.sizes));
       auto& side =
-          lined_up[{call.group, call.sequence}].try_emplace(signature_of(flat), Side{.call = call}).first->second;
+          lined_up[{group_of(call), call.sequence}].try_emplace(signature_of(flat), Side{.call = call}).first->second;
       side.ranks.insert(ranks.begin(), ranks.end());
     }
   }

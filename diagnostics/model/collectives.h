@@ -29,6 +29,10 @@ class Collectives {
 
   // The first call that the rank has begun and not finished, or null.
   [[nodiscard]] const Collective* pending(Rank rank) const;
+  // The same, or the send or receive that comes before it.
+  [[nodiscard]] const Collective* first_unfinished(Rank rank) const;
+  // The members that have launched that call behind another unfinished one.
+  [[nodiscard]] RankSet held_back_from(const Collective& call) const;
   // The members of its group that have not begun that call. A rank with no call in the group counts only if the dump
   // lists it as a member and it waits in no other call: a dump may hold only the unfinished ones.
   [[nodiscard]] RankSet absent_from(const Collective& call) const;
@@ -43,6 +47,9 @@ class Collectives {
   [[nodiscard]] std::vector<Side> first_mismatch() const;
 
  private:
+  using GroupKey = std::pair<std::string, Rank>;
+  static GroupKey group_of(const Collective& call) { return {call.group, call.lowest_member}; }
+
   // In a large job, many ranks share one.
   struct List {
     const std::vector<Collective>* calls = nullptr;
@@ -51,7 +58,7 @@ class Collectives {
 
   std::map<Rank, const std::vector<Collective>*> calls_;
   std::vector<List> lists_;
-  std::map<std::string, std::map<std::size_t, std::int64_t>> reached_;  // by group and list
+  std::map<GroupKey, std::map<std::size_t, std::int64_t>> reached_;  // by group and list
 };
 
 }  // namespace rankwatch

@@ -33,8 +33,9 @@ bool needs_repair(const Gpu& gpu) {
          !hardware_slowdowns(gpu).empty() || gpu.nvlink_errors > 0;
 }
 
-bool is_under_load(const Gpu& gpu) {
-  return gpu.power_limit_watts > 0 && gpu.power_watts > *gpu.power_limit_watts * 2 / 5;
+bool is_under_load(const Gpu& gpu, std::optional<int> usual_watts) {
+  return gpu.power_limit_watts > 0 &&
+         gpu.power_watts > std::max(*gpu.power_limit_watts * 2 / 5, usual_watts.value_or(0) * 2 / 3);
 }
 
 }  // namespace rankwatch

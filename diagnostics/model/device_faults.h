@@ -36,7 +36,8 @@ GpuFaults faults_of(const Gpu& gpu);
 Strings hardware_slowdowns(const Gpu& gpu);
 // Whether an operator has to act on it.
 bool needs_repair(const Gpu& gpu);
-// A kernel that only waits shows as 100 % busy too, but draws about a fifth of the power limit.
-bool is_under_load(const Gpu& gpu);
+// A kernel that only waits shows as 100 % busy too, but draws about a fifth of the power limit. A small GPU draws a
+// larger share, so its draw while the job moved counts too, where that is known.
+bool is_under_load(const Gpu& gpu, std::optional<int> usual_watts);
 
 }  // namespace rankwatch

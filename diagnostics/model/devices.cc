@@ -91,7 +91,8 @@ bool differ_in_faults(const Health& before, const Health& now) {
 RankSet users_of(const JobLayout& layout, Node node, const Gpu& gpu) {
   RankSet users{gpu.ranks.begin(), gpu.ranks.end()};
   for (const auto& process : gpu.processes) {
-    if (const auto rank = process.rank ? process.rank : layout.rank_of(node, process.pid)) users.insert(*rank);
+    const auto rank = process.rank ? process.rank : layout.rank_of(node, process.pid);
+    if (rank && !process.is_stray) users.insert(*rank);
   }
   return users;
 }

@@ -55,16 +55,35 @@ NcclLedger::NcclLedger(const JobModel& model, const Snapshot* snapshot, const St
   }
   if (stall != nullptr) add_polls();
   for (const auto& [id, group] : groups_) {
-    if (mismatch_.empty() && group.is_countable) find_mismatch(group);
+    if (mismatch_.empty() && group.is_countable && (!group.is_replaced || counts_closed_)) find_mismatch(group);
+  }
+  // The polls are read last, since they are the latest.
+  if (snapshot != nullptr) {
+    for (const auto& [rank, stacks] : snapshot->ranks) statuses_[rank] = &stacks.groups;
+  }
+  if (stall == nullptr) return;
+  for (const auto& [rank, state] : stall->states) {
+    if (!state->groups.empty()) statuses_[rank] = &state->groups;
   }
 }
 
 void NcclLedger::add(Rank rank, const std::vector<Communicator>& communicators, int world_size) {
   if (communicators.empty() || !ranks_.emplace(rank, &communicators).second) return;
+  const auto is_whole_job = [&](const Communicator& calls) {
+    return std::max<int>(calls.size, std::ssize(groups_[calls.id].members)) == world_size;
+  };
+  const bool has_open =
+      std::any_of(communicators.begin(), communicators.end(), [](const Communicator& one) { return !one.closed; });
   for (const auto& calls : communicators) {
     auto& group = groups_[calls.id];
     group.members[calls.rank] = {rank, &calls};
-    group.name = std::max<int>(calls.size, std::ssize(group.members)) == world_size ? "0" : calls.id.substr(0, 8);
+    // The default group is the first of the whole job, and the list has the latest first.
+    const auto first = std::find_if(communicators.rbegin(), communicators.rend(), is_whole_job);
+    group.name = first != communicators.rend() && &*first == &calls ? "0" : calls.id.substr(0, 8);
+    group.is_replaced &= calls.closed && has_open;
+    group.most_begun = std::max(group.most_begun, calls.begun.value_or(0));
+    if (calls.begun) group.by_begun[*calls.begun].insert(rank);
+    if (!calls.is_running) group.not_running.insert(rank);
     if (calls.launched < group.fewest) group.furthest_behind.clear();
     group.fewest = std::min(group.fewest, calls.launched);
     if (calls.launched == group.fewest) group.furthest_behind.push_back(rank);
@@ -117,7 +136,82 @@ bool NcclLedger::disagrees(Rank rank) const {
   return std::any_of(mismatch_.begin(), mismatch_.end(), [&](const auto& side) { return side.ranks.contains(rank); });
 }
 
+std::optional<NcclLedger::Pending> NcclLedger::running(Rank rank) const {
+  if (!ranks_.contains(rank)) return std::nullopt;
+  std::optional<Pending> found;
+  const auto add = [&](const AwaitedCall& call, const RankSet& awaited) {
+    if (!found || (found->awaited.empty() && !awaited.empty())) found = Pending{call};
+    found->awaited.insert(awaited.begin(), awaited.end());
+  };
+  for (const auto& own : *ranks_.at(rank)) {
+    const auto& group = groups_.at(own.id);
+    if (own.closed && !counts_closed_) continue;
+    if (own.is_running && own.begun) {
+      const auto call = name_at(group.name, own, *own.begun);
+      // The replays of a graph have no numbers.
+      add(call, group.is_countable ? RankSet{} : group.not_running);
+      for (auto behind = group.by_begun.begin(); group.is_countable && behind->first < *own.begun; ++behind)
+        add(call, behind->second);
+    }
+    for (const auto& ours : own.peers) {
+      const auto peer = group.members.find(ours.peer);
+      if (!ours.is_sending && !ours.is_receiving) continue;
+      const bool is_known = peer != group.members.end() && !peer->second.calls->has_more_peers;
+      const auto theirs = is_known ? calls_with(*peer->second.calls, own.rank) : PeerCalls{};
+      if (ours.is_receiving) add({"Recv"}, is_known && !theirs.is_sending ? RankSet{peer->second.rank} : RankSet{});
+      if (ours.is_sending) add({"Send"}, is_known && !theirs.is_receiving ? RankSet{peer->second.rank} : RankSet{});
+    }
+  }
+  return found;
+}
+
+std::int64_t NcclLedger::open_calls_of(Rank rank) const {
+  std::int64_t count = 0;
+  for (const auto& group : *statuses_.at(rank)) count += std::abs(group.enqueued - group.completed);
+  return count;
+}
+
+// A broadcast has no events. It is over once a member has begun a later call, or the recorder has only later ones open.
+bool NcclLedger::may_be_in_broadcast(Rank rank) const {
+  bool is_next = false;
+  std::int64_t later_calls = 0;
+  for (const auto& own : *ranks_.at(rank)) {
+    auto last = own.begun.value_or(0);
+    for (const NcclCall* next = nullptr;
+         (next = call_at(own, last + 1)) != nullptr && next->call.starts_with("Broadcast");)
+      ++last;
+    is_next |= !own.closed && last > own.begun && groups_.at(own.id).most_begun <= last;
+    later_calls += own.launched - last;
+  }
+  return is_next && (!statuses_.contains(rank) || statuses_.at(rank)->empty() || open_calls_of(rank) > later_calls);
+}
+
+GpuWork NcclLedger::work_of(Rank rank) const {
+  if (running(rank)) return GpuWork::nccl;
+  const auto any_communicator = [&](const auto& test) {
+    return ranks_.contains(rank) && std::any_of(ranks_.at(rank)->begin(), ranks_.at(rank)->end(), test);
+  };
+  if (any_communicator([](const Communicator& own) { return own.begun.has_value(); }) && !may_be_in_broadcast(rank))
+    return GpuWork::own_kernel;
+  if (!statuses_.contains(rank) || statuses_.at(rank)->empty()) return GpuWork::unknown;
+  const auto& groups = *statuses_.at(rank);
+  if (std::any_of(groups.begin(), groups.end(), [](const GroupStatus& one) { return one.started > one.completed; }))
+    return GpuWork::nccl;
+  if (open_calls_of(rank) == 0)
+    return any_communicator([](const Communicator& own) { return own.captured; }) ? GpuWork::unknown
+                                                                                  : GpuWork::no_open_call;
+  const bool knows_starts =
+      std::any_of(groups.begin(), groups.end(), [](const GroupStatus& one) { return one.started; });
+  return knows_starts ? GpuWork::own_kernel : GpuWork::open_call;
+}
+
 std::optional<NcclLedger::Pending> NcclLedger::pending(Rank rank) const {
+  const auto found = running(rank);
+  if (!found) return launched_alone(rank);
+  return found->awaited.empty() ? std::nullopt : found;
+}
+
+std::optional<NcclLedger::Pending> NcclLedger::launched_alone(Rank rank) const {
   if (!ranks_.contains(rank)) return std::nullopt;
   Pending found;
   const auto add = [&](Rank other, const auto& name) {
@@ -146,7 +240,7 @@ std::optional<NcclLedger::Pending> NcclLedger::pending(Rank rank) const {
 std::optional<AwaitedCall> NcclLedger::common_call(const RankSet& ranks) const {
   const Communicator* busiest = nullptr;
   for (const Rank rank : ranks) {
-    if (!ranks_.contains(rank) || pending(rank) || disagrees(rank)) return std::nullopt;
+    if (!ranks_.contains(rank) || launched_alone(rank) || disagrees(rank)) return std::nullopt;
     for (const auto& own : *ranks_.at(rank)) {
       if (!groups_.at(own.id).is_countable) return std::nullopt;
       if (!own.closed && own.launched > (busiest != nullptr ? busiest->launched : 0)) busiest = &own;

@@ -17,7 +17,9 @@ void add_functions(ProfiledRank& rank, const Frames& own) {
 
 bool shows_steady_work(const ProfileRound& round, std::uint64_t bytes_per_second) {
   const auto is_unseen = [](const ProfiledRank& rank) { return rank.summary.starting || rank.summary.looks == 0; };
-  const auto works = [](const ProfiledRank& rank) { return rank.summary.waiting < rank.summary.looks; };
+  const auto works = [](const ProfiledRank& rank) {
+    return rank.summary.waiting < rank.summary.looks || rank.nccl_share || rank.gpu;
+  };
   return round.ranks.size() > 1 && std::none_of(round.ranks.begin(), round.ranks.end(), is_unseen) &&
          (bytes_per_second > 0 || std::all_of(round.ranks.begin(), round.ranks.end(), works));
 }
@@ -30,7 +32,8 @@ void ProfileHistory::add(Millis time, const ProfileSummary& event, OwnPackages& 
   for_each_rank(event.stacks, [&](RankStacks& stacks) {
     packages.learn_and_mark(stacks);
     const auto profile = stacks.profile.value_or(Profile{});
-    auto& rank = round.ranks.emplace_back(ProfiledRank{summary_of(stacks.rank, profile)});
+    auto& rank = round.ranks.emplace_back(ProfiledRank{
+        .summary = summary_of(stacks.rank, profile), .nccl_share = profile.nccl_share, .gpu = profile.gpu});
     for (const auto& sample : profile.samples) {
       const auto own = own_frames(sample.python);
       add_functions(rank, own);
@@ -43,6 +46,9 @@ void ProfileHistory::add(Millis time, const ProfileSummary& event, OwnPackages& 
     for (const auto& place : summary->places) add_functions(rank, place.frames);
   }
   if (!shows_steady_work(round, event.bytes_per_second)) return;
+  for (const auto& rank : round.ranks) {
+    if (rank.gpu && rank.gpu->power_watts) watts[rank.summary.rank] = *rank.gpu->power_watts;
+  }
   if (rounds.size() == kKeptRounds) rounds.pop_front();
   rounds.push_back(std::move(round));
   add_bounded(rates, {time, event.bytes_per_second});

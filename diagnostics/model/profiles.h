@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <map>
 
 #include "common/records/records.h"
 #include "diagnostics/knowledge/own_packages.h"
@@ -13,6 +14,8 @@ struct ProfiledRank {
   RankSummary summary;
   std::set<Fingerprint> innermost;  // the user's functions that it was found in
   std::set<Fingerprint> callers;    // and those that had called them
+  std::optional<double> nccl_share;
+  std::optional<GpuPace> gpu;
 };
 
 struct ProfileRound {
@@ -33,6 +36,12 @@ struct ProfileHistory {
   // Whether a rank of the moving job was ever seen to wait with these frames of the user's.
   [[nodiscard]] bool is_usual_wait(const Frames& own) const { return usual_waits.contains(place_of(own)); }
 
+  // What the rank's GPU drew while the job last moved.
+  [[nodiscard]] std::optional<int> usual_watts(Rank rank) const {
+    return watts.contains(rank) ? std::optional{watts.at(rank)} : std::nullopt;
+  }
+
+  std::map<Rank, int> watts;
   std::deque<ProfileRound> rounds;  // the last few: each is as large as the job
   std::vector<TrafficRate> rates;   // of the whole run
   std::set<Fingerprint> usual_waits;

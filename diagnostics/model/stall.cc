@@ -1,6 +1,7 @@
 #include "diagnostics/model/stall.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "common/base/strf.h"
 #include "diagnostics/knowledge/library_calls.h"
@@ -52,6 +53,7 @@ class StallFinder {
     if (lowest < highest && !stall_.surely_waiting && stall_.waiters.size() < lowest_ranks.size())
       stall_.waiters.clear();
     if (stall_.waiters.empty()) return without_waiters();
+    if (lowest == highest && may_replay_graph()) return std::nullopt;
 
     RankSet others = lowest < highest ? lowest_ranks : stall_.unread;
     stall_.suspects = WaitGraph{stall_, Collectives{model_, snapshot_}, nccl_}.awaited_among(others);
@@ -61,6 +63,9 @@ class StallFinder {
 
     // Any other rank that is at work may yet release the waiters, so all of them count for the time-out.
     others.insert(stall_.unread.begin(), stall_.unread.end());
+    for (const Rank rank : stall_.in_own_kernel) {
+      if (nccl_.work_of(rank) == GpuWork::own_kernel) others.insert(rank);
+    }
     judge_activity(others.empty() ? stall_.waiters : others);
     if (others.empty() && stall_.activity == Activity::computing && waiters_only_spin())
       stall_.activity = Activity::blocked;
@@ -78,6 +83,7 @@ class StallFinder {
   std::map<Tier, RankSet> tiers_of_ranks() {
     for (const auto& [rank, state] : stall_.states) {
       if (may_poll_memory(rank)) ++pollers_[state->own_frames.front().function];
+      if (is_in_own_kernel(rank)) stall_.in_own_kernel.insert(rank);
     }
     std::map<Tier, RankSet> tiers;
     for (const auto& [rank, state] : stall_.states)
@@ -104,7 +110,36 @@ class StallFinder {
            !model_.timelines.of(rank).has_cuda && stays_in_place(rank);
   }
 
-  [[nodiscard]] bool is_held_by_nccl(Rank rank) const { return nccl_.disagrees(rank) || nccl_.pending(rank); }
+  [[nodiscard]] bool is_held_by_nccl(Rank rank) const {
+    return nccl_.disagrees(rank) || nccl_.pending(rank) ||
+           (state_of(rank).wait == Wait::device && nccl_.work_of(rank) == GpuWork::nccl);
+  }
+
+  // Where nothing says which kernel a GPU is in, its power does.
+  [[nodiscard]] bool is_in_own_kernel(Rank rank) const {
+    if (state_of(rank).wait != Wait::device || nccl_.disagrees(rank)) return false;
+    const auto work = nccl_.work_of(rank);
+    if (work == GpuWork::own_kernel) return true;
+    return !is_held_by_nccl(rank) && (work == GpuWork::no_open_call || draws_power(rank));
+  }
+
+  [[nodiscard]] bool draws_power(Rank rank) const {
+    return uses_gpu(rank, [&](const Gpu& gpu) { return is_under_load(gpu, model_.profiles.usual_watts(rank)); });
+  }
+
+  // Before NCCL 2.31 the replays of a CUDA graph show only in the variables of their loop, which may be a library's.
+  [[nodiscard]] bool may_replay_graph() const {
+    const auto& ranks = stall_.waiters;
+    const auto is_unseen = [&](Rank rank) {
+      return state_of(rank).wait == Wait::device && !is_held_by_nccl(rank) && nccl_.work_of(rank) == GpuWork::unknown;
+    };
+    const auto has_looped = [&](Rank rank) {
+      const auto& timeline = model_.timelines.of(rank);
+      return timeline.looped_at > std::max(timeline.latest().from, now_ - policy_.hang_timeout);
+    };
+    return !gave_up_ && std::all_of(ranks.begin(), ranks.end(), is_unseen) &&
+           std::any_of(ranks.begin(), ranks.end(), has_looped);
+  }
 
   // Whether the CPU time of ranks that all wait is spinning. Otherwise they may be in one long transfer or kernel.
   [[nodiscard]] bool waiters_only_spin() const {
@@ -112,19 +147,25 @@ class StallFinder {
     const auto in_same_call = [&](Rank rank) { return state_of(rank).call == state_of(*ranks.begin()).call; };
     if (stall_.surely_waiting && !std::all_of(ranks.begin(), ranks.end(), in_same_call)) return true;
     if (std::any_of(ranks.begin(), ranks.end(), [&](Rank rank) { return is_held_by_nccl(rank); })) return true;
-    return nccl_.common_call(ranks) && std::all_of(ranks.begin(), ranks.end(), [&](Rank rank) {
-             return state_of(rank).wait == Wait::device && !uses_gpu(rank, is_under_load);
-           });
+    const auto all = [&](const auto& test) { return std::all_of(ranks.begin(), ranks.end(), test); };
+    if (all([&](Rank rank) { return state_of(rank).starts_nccl && !state_of(rank).compiles; })) return true;
+    return all([&](Rank rank) { return state_of(rank).wait == Wait::device; }) &&
+           (nccl_.common_call(ranks) || all([&](Rank rank) { return nccl_.work_of(rank) == GpuWork::open_call; }));
   }
 
   [[nodiscard]] Tier tier_of(Rank rank) const {
     const auto& state = state_of(rank);
     if (model_.layout.world_size() == 1 || state.stopped) return Tier::not_waiting;
-    if (rank == gave_up_) return Tier::surely;
     const bool in_place = stays_in_place(rank);
+    // PyTorch's watchdog counts from the launch, so it also times out on the rank whose kernel holds the others up.
+    if (stall_.in_own_kernel.contains(rank)) return in_place || gave_up_ ? Tier::perhaps : Tier::not_waiting;
+    if (rank == gave_up_) return Tier::surely;
     // Two polls must agree before a job is called hung. One is enough to say whom a GPU waits for.
     const bool needs_one_poll = state.wait == Wait::device && (gave_up_ || stall_.lasted < policy_.hang_timeout / 2);
-    if ((needs_one_poll || (in_place && (state.sleep || state.wait == Wait::device))) && is_held_by_nccl(rank))
+    // CPUs run ahead of their GPUs by different amounts, so a rank with an open call waits though it is behind.
+    const bool has_open_call = state.wait == Wait::device && nccl_.work_of(rank) == GpuWork::open_call;
+    if ((needs_one_poll || (in_place && (state.sleep || state.wait == Wait::device))) &&
+        (is_held_by_nccl(rank) || has_open_call))
       return Tier::surely;
     // Ranks that poll the memory which they share are in one function, and their variables do not change.
     const bool polls_with_others = may_poll_memory(rank) && pollers_.at(state.own_frames.front().function) > 1;
@@ -151,7 +192,7 @@ class StallFinder {
     return polls_with_others ? Tier::perhaps : Tier::not_waiting;
   }
 
-  [[nodiscard]] bool uses_gpu(Rank rank, bool (*test)(const Gpu&)) const {
+  [[nodiscard]] bool uses_gpu(Rank rank, const std::function<bool(const Gpu&)>& test) const {
     const Node node = model_.layout.node_of(rank);
     const auto gpus = model_.devices.gpus_on(node, snapshot_).state.gpus;
     return std::any_of(gpus.begin(), gpus.end(),
@@ -161,7 +202,9 @@ class StallFinder {
   // A rank that waits for a GPU which is gone will not be woken by it.
   [[nodiscard]] bool keeps_gpu_busy(Rank rank) const {
     if (state_of(rank).wait == Wait::device) return !uses_gpu(rank, [](const Gpu& gpu) { return gpu.lost; });
-    return uses_gpu(rank, [](const Gpu& gpu) { return gpu.utilization_percent >= kBusyGpuPercent; });
+    // A kernel of NCCL's that waits shows as busy too.
+    return !nccl_.pending(rank) && nccl_.work_of(rank) != GpuWork::nccl &&
+           uses_gpu(rank, [](const Gpu& gpu) { return gpu.utilization_percent >= kBusyGpuPercent; });
   }
 
   // The higher of its rates over the hang time-out and over the last moments, so that a rank that has just woken is not
@@ -210,7 +253,8 @@ class StallFinder {
     judge_activity(model_.run.running);
     auto workers = model_.run.running;
     std::erase_if(workers, [&](Rank rank) { return model_.layout.serves(rank); });
-    if (stall_.activity > Activity::blocked || workers.empty()) return std::nullopt;
+    if (workers.empty()) return std::nullopt;
+    if (stall_.activity > Activity::blocked) return in_long_kernels(workers);
 
     Millis in_place = stall_.since;
     Millis asleep = stall_.since;
@@ -228,12 +272,34 @@ class StallFinder {
     // Ranks that sleep without a timer get the hang time-out. Those that wake now and then get the busy one.
     const bool is_still = !ends_by_itself && now_ - asleep >= std::min(policy_.hang_timeout, now_ - in_place) / 2;
     const auto since = is_still ? asleep : in_place;
+    // A server that naps between its looks for requests is idle.
+    if (!is_still &&
+        std::any_of(workers.begin(), workers.end(), [&](Rank rank) { return state_of(rank).takes_requests; }))
+      return std::nullopt;
     // The first poll comes a little after the job fell quiet, and that delay is not movement.
     if (since > stall_.since + poll_interval(policy_) + 2 * sample_interval(policy_)) stall_.since = since;
     stall_.lasted = now_ - stall_.since;
     stall_.limit = is_still ? policy_.hang_timeout : policy_.busy_timeout;
     stall_.suspects = workers;
     if (since >= now_ - poll_interval(policy_)) return std::nullopt;
+    return std::move(stall_);
+  }
+
+  // The only ranks that are not blocked have stayed in one wait for their GPUs.
+  std::optional<Stall> in_long_kernels(const RankSet& workers) {
+    Millis since = stall_.since;
+    for (const Rank rank : workers) {
+      const auto& state = state_of(rank);
+      const bool is_on_gpu = state.wait == Wait::device && !state.own_frames.empty();
+      if (activity_of(rank, rates_of(rank)) > (is_on_gpu ? Activity::computing : Activity::blocked))
+        return std::nullopt;
+      if (is_on_gpu) stall_.suspects.insert(rank);
+      since = std::max(since, model_.timelines.of(rank).looped_at);
+    }
+    if (stall_.suspects.empty() || since >= now_ - poll_interval(policy_)) return std::nullopt;
+    if (since > stall_.since + poll_interval(policy_) + 2 * sample_interval(policy_)) stall_.since = since;
+    stall_.lasted = now_ - stall_.since;
+    stall_.limit = policy_.busy_timeout;
     return std::move(stall_);
   }
 
@@ -318,11 +384,20 @@ std::optional<Stall> stall_in(const JobModel& model, const Snapshot& snapshot,
       }
     }
   }
-  stall.suspects =
-      WaitGraph{stall, Collectives{model, &snapshot}, NcclLedger{model, &snapshot, &stall}}.awaited_among(others);
+  const NcclLedger nccl{model, &snapshot, &stall};
+  const auto is_at = [&](GpuWork work) { return [&nccl, work](Rank rank) { return nccl.work_of(rank) == work; }; };
+  if (std::any_of(stall.waiters.begin(), stall.waiters.end(), is_at(GpuWork::nccl))) {
+    for (const Rank rank : stall.waiters) {
+      if (is_at(GpuWork::own_kernel)(rank) && !nccl.disagrees(rank) && snapshot.ranks.contains(rank) &&
+          state_of_rank(snapshot.processes_of(rank)).wait == Wait::device)
+        stall.in_own_kernel.insert(rank);
+    }
+  }
+  for (const Rank rank : stall.in_own_kernel) others.insert(stall.waiters.extract(rank));
+  stall.suspects = WaitGraph{stall, Collectives{model, &snapshot}, nccl}.awaited_among(others);
   if (stall.suspects.empty()) return std::nullopt;
   const auto& first = stall.state_of(*stall.suspects.begin());
-  stall.activity = first.sleep ? Activity::blocked : Activity::computing;
+  stall.activity = first.sleep && !stall.in_own_kernel.contains(first.rank) ? Activity::blocked : Activity::computing;
   if (first.stopped) stall.activity = Activity::stopped;
   return stall;
 }

@@ -30,6 +30,7 @@ struct Stall {
   Millis lasted{};
   RankSet waiters;              // for other ranks; empty if all are stuck on their own
   RankSet suspects;             // the ranks that are awaited and do not wait; empty if all wait
+  RankSet in_own_kernel;        // ranks that wait for a GPU which is in another kernel than NCCL's
   RankSet unread;               // ranks whose stacks could not be read
   bool surely_waiting = false;  // a waiter is in a communication call, not merely in what looks like one
   bool timed_out = false;       // a waiter has given up, so the job cannot go on

@@ -1,6 +1,7 @@
 #include "diagnostics/model/survival.h"
 
 #include <algorithm>
+#include <set>
 #include <tuple>
 
 namespace rankwatch {
@@ -13,6 +14,7 @@ constexpr std::int64_t kStepsOfAnotherRun = 1000;
 constexpr std::int64_t kLinesToSurvive = 300;
 constexpr std::int64_t kStepsWithinARow = 2;
 constexpr int kLeastNotices = 3;
+constexpr std::size_t kLeastProcesses = 3;
 constexpr std::int64_t kLinesAfterNotices = 5;
 // Output that was buffered arrives when its process exits, which may take some seconds after its last error.
 constexpr Millis kLongestFlush = 5s;
@@ -25,6 +27,7 @@ class Survival {
       const auto note = [&](std::map<int, std::int64_t>& lines) {
         lines[event.last.file] = std::max(lines[event.last.file], event.last.line);
       };
+      if (was_gone_on_from(event)) processes_gone_on_[event.error_type].insert(event.source.pid);
       if (event.is_uncaught || event.role() == MessageRole::aftermath) note(last_endings_);
       if (event.role() == MessageRole::timed_out ||
           (event.role() == MessageRole::cause && event.weight >= kWeightOfEnding))
@@ -56,10 +59,14 @@ class Survival {
            output_.end_of(notice.last).plain_lines - notice.last.plain_lines <= kLinesAfterNotices;
   }
 
-  // One process has printed the error several times and has gone on each time, and nothing has ended since.
+  // One process has printed the error several times, or several have, and each has gone on. Nothing has ended since.
   [[nodiscard]] bool is_caught_again_and_again(const LogEvent& event) const {
-    return event.signature == nullptr && !event.is_uncaught && event.count > 1 && event.source.pid != 0 &&
-           event.next_line && !comes_after(last_endings_, event);
+    return was_gone_on_from(event) && !comes_after(last_endings_, event) &&
+           (event.count > 1 || processes_gone_on_.at(event.error_type).size() >= kLeastProcesses);
+  }
+
+  [[nodiscard]] static bool was_gone_on_from(const LogEvent& event) {
+    return event.signature == nullptr && !event.is_uncaught && event.source.pid != 0 && event.next_line;
   }
 
   // Once a job has finished, its ranks leave one by one, and the libraries of the last ones complain.
@@ -130,6 +137,7 @@ class Survival {
   // By file: the last line that says that a process ended, and the last that shows any trouble.
   std::map<int, std::int64_t> last_endings_;
   std::map<int, std::int64_t> last_troubles_;
+  std::map<std::string, std::set<Pid>> processes_gone_on_;  // by the type of error
 };
 
 }  // namespace

@@ -18,7 +18,30 @@ bool may_poll_memory(const RankState& state) {
          (state.wait == Wait::none || state.wait == Wait::napping || state.wait == Wait::polling);
 }
 
+// A loop that polls an event is found now inside CUDA and now outside, and a stack does not always show the same call.
+bool may_be_same_gpu_wait(const RankState& one, const RankState& other) {
+  return one.wait == Wait::device &&
+         (other.wait == Wait::device || other.wait == Wait::indirect || other.wait == Wait::none);
+}
+
+std::int64_t completed_calls(const RankState& state) {
+  std::int64_t count = 0;
+  for (const auto& group : state.groups) count += group.completed;
+  return count;
+}
+
+// What the threads that waited for the GPU at both polls have used between them.
+Millis spent_spinning(const RankState& before, const RankState& after) {
+  Millis spent{};
+  for (const auto& [tid, cpu] : after.spinning) {
+    if (before.spinning.contains(tid)) spent += std::max(cpu - before.spinning.at(tid), 0ms);
+  }
+  return spent;
+}
+
 bool is_same_place(const RankState& before, const RankState& after) {
+  if (may_be_same_gpu_wait(before, after) || may_be_same_gpu_wait(after, before))
+    return place_of(before.own_frames, true) == place_of(after.own_frames, true);
   if (!may_poll_memory(before) || !may_poll_memory(after))
     return before.wait == after.wait && before.call == after.call &&
            place_of(before.own_frames, true) == place_of(after.own_frames, true);
@@ -39,6 +62,7 @@ bool was_answered(const RankState& before, const RankState& after, Millis elapse
 // A rank leaves a wait for other ranks only when they have done their part.
 bool shows_movement(const RankState& before, const RankState& after, Millis elapsed) {
   if (before.shared_memory && after.shared_memory && *before.shared_memory != *after.shared_memory) return true;
+  if (!before.groups.empty() && !after.groups.empty() && completed_calls(before) != completed_calls(after)) return true;
   if (after.stopped || !(is_library_wait(before.wait) || before.wait == Wait::local_peer)) return false;
   return !is_same_place(before, after) || was_answered(before, after, elapsed);
 }
@@ -108,6 +132,8 @@ void Timelines::add(Millis time, const Counters& counters) {
     // A launch counts too, since a rank can launch only so many calls before the first of them must have ended.
     if (static_cast<double>(bytes) > chatter || rank.nccl_calls != own.nccl_calls)
       rank.last_traffic = last_traffic_ = last_moved_ = time;
+    // Kernels also end when their communicator is aborted, so they are no traffic.
+    if (std::exchange(rank.kernel_events_, own.nccl_kernel_events) != own.nccl_kernel_events) last_moved_ = time;
     rank.sampled_at = time;
     rank.has_torch = own.has_torch;
     rank.has_cuda = own.has_cuda;
@@ -143,7 +169,10 @@ void Timelines::add(Millis time, RankState state) {
   if (comparable && !in_place && rank.has_cuda && (before.wait == Wait::device || before.wait == Wait::indirect))
     note_change_of_gpu_wait(time, state.rank, last.until);
   if (!in_place || !state.sleep || state.all_wakes != before.all_wakes) rank.asleep_since = time;
-  remember(rank.library_totals_, {.time = time, .cpu = state.library_cpu});
+  if (!in_place || (state.loop_state != before.loop_state && state.loop_state != 0 && before.loop_state != 0))
+    rank.looped_at = time;
+  rank.spinning_cpu_ += spent_spinning(before, state);
+  remember(rank.library_totals_, {.time = time, .cpu = state.library_cpu + rank.spinning_cpu_});
 
   if (!in_place && rank.spans.size() == kKeptSpans) rank.spans.erase(rank.spans.begin());
   if (!in_place) rank.spans.push_back({.from = time});

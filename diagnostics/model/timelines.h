@@ -39,6 +39,7 @@ class RankTimeline {
   Millis sampled_at{};
   Millis asleep_since{};  // no thread of the user's has woken since
   Millis last_traffic{};  // it exchanged data with another rank, or launched an NCCL call
+  Millis looped_at{};     // it has not left its line since, and no variable has changed, in libraries either
   bool has_torch = false;
   bool has_cuda = false;
   std::int64_t memory_mib = 0;
@@ -53,6 +54,8 @@ class RankTimeline {
   };
 
   std::int64_t ras_bytes_ = 0;
+  std::optional<std::int64_t> kernel_events_;
+  Millis spinning_cpu_{};
   std::deque<Totals> totals_;
   std::deque<Totals> library_totals_;
   std::deque<std::pair<Millis, std::uint64_t>> traffic_;  // each reading's interval and bytes

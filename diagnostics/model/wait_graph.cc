@@ -53,20 +53,39 @@ std::vector<int> trapped_in(const Edges& edges) {
 }  // namespace
 
 WaitGraph::WaitGraph(const Stall& stall, const Collectives& collectives, const NcclLedger& nccl) {
-  std::map<AwaitedCall, const RankSet*> absent;
+  std::map<std::pair<AwaitedCall, Rank>, const RankSet*> absent;
   for (const Rank rank : stall.waiters) {
     const auto& state = stall.state_of(rank);
     auto& waiter =
         waiters[rank] = {{state.call}, shared(stall.peers.contains(rank) ? stall.peers.at(rank) : RankSet{})};
     if (state.sleep && state.sleep->holder) waiter.call.locked_file = state.sleep->path;
-    const auto* pending = collectives.pending(rank);
-    if (pending != nullptr && waiter.awaited->empty() && state.wait != Wait::point_to_point &&
-        state.wait != Wait::rendezvous) {
-      waiter.call = awaited_call(*pending);
-      if (!absent.contains(waiter.call)) absent[waiter.call] = shared(collectives.absent_from(*pending));
-      waiter.awaited = absent[waiter.call];
+    if (!waiter.awaited->empty()) continue;
+    const bool is_on_gpu = state.wait == Wait::device;
+    const auto* pending = is_on_gpu ? collectives.first_unfinished(rank) : collectives.pending(rank);
+    if (auto running = is_on_gpu ? nccl.running(rank) : std::nullopt) {
+      waiter = {running->call, shared(std::move(running->awaited))};
+      continue;
     }
-    if (auto launched = waiter.awaited->empty() ? nccl.pending(rank) : std::nullopt)
+    if (pending != nullptr && pending->peer) {
+      const auto* theirs = collectives.first_unfinished(*pending->peer);
+      const bool is_met = theirs != nullptr && theirs->peer == rank && theirs->call != pending->call;
+      waiter = {{pending->call}, shared(is_met ? RankSet{} : RankSet{*pending->peer})};
+      continue;
+    }
+    if (pending != nullptr && state.wait != Wait::point_to_point && state.wait != Wait::rendezvous) {
+      waiter.call = awaited_call(*pending);
+      auto*& ranks = absent[{waiter.call, pending->lowest_member}];
+      if (ranks == nullptr) {
+        auto awaited = collectives.absent_from(*pending);
+        if (is_on_gpu) awaited.merge(collectives.held_back_from(*pending));
+        ranks = shared(std::move(awaited));
+      }
+      waiter.awaited = ranks;
+    }
+    // Where the recorder shows that all members are in a GPU's first open call, who has launched more says nothing.
+    const bool needs_launches =
+        waiter.awaited->empty() && !(is_on_gpu && pending != nullptr && stall.waiters.size() == stall.states.size());
+    if (auto launched = needs_launches ? nccl.pending(rank) : std::nullopt)
       waiter = {launched->call, shared(std::move(launched->awaited))};
   }
 }

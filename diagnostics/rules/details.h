@@ -62,13 +62,15 @@ struct AllStuck {
 };
 
 struct Deadlock {
-  RankSet other_ends;  // ranks that may as well have left out their part
+  RankSet other_ends;         // ranks that may as well have left out their part
+  bool is_of_groups = false;  // the ranks have called several groups in different orders
 };
 
 struct WaitApart {};
 
 struct EndlessCall {
   AwaitedCall call;
+  bool has_begun = false;  // all GPUs are known to be in NCCL
 };
 
 struct AllWaiting {};
@@ -123,6 +125,10 @@ struct RepeatedWait {
   const LogEvent* notice = nullptr;
 };
 
+struct LongSilence {
+  Millis length{};
+  Millis longest_gap{};  // before it
+};
 struct UnfinishedInit {
   std::size_t count = 0;
 };
@@ -152,6 +158,24 @@ struct SlowRank {
   Millis last_round{};
 };
 
+// What NVML says of a GPU that is slower than its like.
+struct GpuSlowdown {
+  enum class Reason { none, throttled, power_limit, clock };
+  Reason reason = Reason::none;
+  const GpuPace* own = nullptr;
+  GpuPace usual;       // the medians of the job's GPUs of that model
+  Millis throttled{};  // over the rounds
+};
+struct LateRank {
+  bool is_gpu = false;         // else its host keeps its GPU idle
+  bool is_by_kernels = false;  // the shares are of NCCL's kernels, and else of the GPUs' load
+  double own_share = 0;
+  double others_share = 0;
+  GpuSlowdown slowdown;
+};
+struct ThrottledGpu {
+  GpuSlowdown slowdown;
+};
 struct SlowLink {
   std::vector<Backlog> links;
   std::size_t rounds = 0;
@@ -239,15 +263,17 @@ struct StopRequest {};
 
 }  // namespace details
 
-using Details = std::variant<
-    details::NoFailure, details::Error, details::Complaint, details::RankEnd, details::EarlyExit, details::StartFailure,
-    details::Report, details::HarmlessLine, details::AwaitedRanks, details::AllStuck, details::Deadlock,
-    details::WaitApart, details::EndlessCall, details::AllWaiting, details::Standstill, details::Mismatch,
-    details::ErrorBeforeHang, details::AbsentInRecorders, details::HorovodStall, details::StackDumps, details::Ras,
-    details::AwaitedAtTimeout, details::UnfinishedInit, details::RepeatedWait, details::OtherLaunches,
-    details::UnreadStacks, details::MissingRanks, details::StillWithoutStacks, details::SilentNodes, details::SlowRank,
-    details::SlowLink, details::Decay, details::Benchmark, details::GpuXid, details::FailedGpu, details::HungDriver,
-    details::ListedProblems, details::MemoryHolders, details::Port, details::BrokenLink, details::LostNode,
-    details::Eviction, details::StopRequest, details::LauncherCutOff, details::NoCoordinator, details::NotResumed>;
+using Details =
+    std::variant<details::NoFailure, details::Error, details::Complaint, details::RankEnd, details::EarlyExit,
+                 details::StartFailure, details::Report, details::HarmlessLine, details::AwaitedRanks,
+                 details::AllStuck, details::Deadlock, details::WaitApart, details::EndlessCall, details::AllWaiting,
+                 details::Standstill, details::Mismatch, details::ErrorBeforeHang, details::AbsentInRecorders,
+                 details::HorovodStall, details::StackDumps, details::Ras, details::AwaitedAtTimeout,
+                 details::UnfinishedInit, details::RepeatedWait, details::LongSilence, details::OtherLaunches,
+                 details::UnreadStacks, details::MissingRanks, details::StillWithoutStacks, details::SilentNodes,
+                 details::SlowRank, details::LateRank, details::ThrottledGpu, details::SlowLink, details::Decay,
+                 details::Benchmark, details::GpuXid, details::FailedGpu, details::HungDriver, details::ListedProblems,
+                 details::MemoryHolders, details::Port, details::BrokenLink, details::LostNode, details::Eviction,
+                 details::StopRequest, details::LauncherCutOff, details::NoCoordinator, details::NotResumed>;
 
 }  // namespace rankwatch

@@ -40,6 +40,8 @@ struct Finding {
   bool is_observed_exit = false;
   bool is_own_doing = false;  // this exit cannot be the rank's way to say that it lost a peer
 
+  bool is_misuse = false;  // this CUDA error is one that only the program causes
+
   ShownStack stack;
   QuotedLine line;
   int snapshot = 0;  // the one that it rests on

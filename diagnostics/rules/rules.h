@@ -56,6 +56,7 @@ Findings ras(const Situation& situation);
 Findings recorded_mismatch(const Situation& situation);
 Findings stack_dumps(const Situation& situation);
 Findings standstill(const Situation& situation);
+Findings long_silence(const Situation& situation);
 Findings repeated_wait(const Situation& situation);
 Findings unfinished_init(const Situation& situation);
 Findings unread_stacks(const Situation& situation);
@@ -66,6 +67,8 @@ Findings benchmark(const Situation& situation);
 Findings decay(const Situation& situation);
 Findings slow_link(const Situation& situation);
 Findings slow_rank(const Situation& situation);
+Findings late_rank(const Situation& situation);
+Findings throttled_gpu(const Situation& situation);
 
 // device
 Findings failed_gpu(const Situation& situation);

@@ -88,7 +88,7 @@ bool reaches(const JobModel& model, const Finding& cause, const Finding& effect,
       return cause.confidence != Confidence::possible && share_a_rank(cause, effect) &&
              !was_raised_where_it_hung(cause, effect);
     case CausePair::Reach::gpu:
-      return cause.cause == Cause::gpu_fault && reaches_by_gpu(model, cause, effect);
+      return cause.cause == Cause::gpu_fault && !effect.is_misuse && reaches_by_gpu(model, cause, effect);
     case CausePair::Reach::any_gpu:
       return cause.cause == Cause::gpu_fault;
     case CausePair::Reach::unnamed:

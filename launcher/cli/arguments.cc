@@ -231,6 +231,17 @@ CLI::App* add_run(CLI::App& app, RunArguments& run, std::optional<Millis>& busy_
   return &command;
 }
 
+void add_selftest(CLI::App& app, RunArguments& run) {
+  auto& command = add_session(app, run, Verb::selftest, "selftest",
+                              "Run small healthy and faulty jobs on your GPUs, and say which verdicts are right");
+  add(command, "--python", "PATH", "A Python that has PyTorch, on every host (default: python3)",
+      [&](const auto& text) { run.python = text; });
+  add(command, "-x", "NAME[=VALUE]", "Forward or set a variable; repeatable",
+      [&](const auto& text) { run.variables.push_back(text); });
+  add(command, "--out", "DIR", "Where the runs and their bundle go (default: a new directory under rankwatch-runs/)",
+      [&](const auto& text) { run.out = text; });
+}
+
 void add_daemon(CLI::App& app, RunArguments& run) {
   auto& command = *app.add_subcommand("agent", "Stay resident, and start this user's jobs on a node without SSH");
   add(command, "--port", "PORT", "(default: 7717)",
@@ -349,6 +360,7 @@ std::variant<RunArguments, LookArguments, Answered> parse_arguments(const String
   const auto* sweep_command = add_shape(app, run, busy_timeout);
   add(add_session(app, run, Verb::check, "check", "Test nodes, GPUs and links before a job"), "-x", "NAME[=VALUE]",
       "Forward or set a variable; repeatable", [&](const auto& text) { run.variables.push_back(text); });
+  add_selftest(app, run);
   add_look_command(app, look, Command::status, "status", "Show how a run, its ranks and its GPUs stand");
   add_look_command(app, look, Command::stacks, "stacks", "Show every thread of every rank, merged into a tree");
   add_look_command(app, look, Command::logs, "logs", "Print the ranks' output");

@@ -15,7 +15,7 @@ constexpr std::array<std::string_view, 5> names_of(Format /*unused*/) {
   return {"text", "json", "prometheus", "md", "html"};
 }
 
-enum class Verb { run, attach, check, daemon, keygen, shape_apply, shape_show, shape_clear, shape_sweep };
+enum class Verb { run, attach, check, selftest, daemon, keygen, shape_apply, shape_show, shape_clear, shape_sweep };
 
 // For the commands that start agents.
 struct RunArguments {
@@ -49,7 +49,8 @@ struct RunArguments {
   std::string spares;
   RankSet profiled;
   std::string notify;
-  Strings notes;  // on flags of another launcher that have no effect
+  std::string python = "python3";  // of `selftest`
+  Strings notes;                   // on flags of another launcher that have no effect
   bool check = false;
   bool detach = false;
   bool dry_run = false;

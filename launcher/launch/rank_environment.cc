@@ -12,11 +12,41 @@ namespace {
 
 bool is_forwarded(std::string_view name) {
   return is_one_of(name, {"PATH", "LD_LIBRARY_PATH", "VIRTUAL_ENV", "CONDA_PREFIX", "CONDA_DEFAULT_ENV"}) ||
-         starts_with_any(
-             name, {"PYTHON",     "PYENV_", "NCCL_",    "TORCH_", "PYTORCH_",       "GLOO_",     "TP_",        "CUDA_",
-                    "CUBLAS_",    "CUDNN_", "OMP_",     "MKL_",   "UCX_",           "FI_",       "DEEPSPEED_", "DS_",
-                    "BYTEPS_",    "DMLC_",  "HOROVOD_", "NVTE_",  "TRITON_",        "OMPI_MCA_", "PMIX_MCA_",  "MPICH_",
-                    "MPIR_CVAR_", "I_MPI_", "MV2_",     "MLFLOW", "RANKWATCH_NSYS_"});
+         starts_with_any(name, {"PYTHON",
+                                "PYENV_",
+                                "NCCL_",
+                                "TORCH_",
+                                "PYTORCH_",
+                                "GLOO_",
+                                "TP_",
+                                "CUDA_",
+                                "CUBLAS_",
+                                "CUDNN_",
+                                "OMP_",
+                                "MKL_",
+                                "UCX_",
+                                "FI_",
+                                "DEEPSPEED_",
+                                "DS_",
+                                "BYTEPS_",
+                                "DMLC_",
+                                "HOROVOD_",
+                                "NVTE_",
+                                "TRITON_",
+                                "OMPI_MCA_",
+                                "PMIX_MCA_",
+                                "MPICH_",
+                                "MPIR_CVAR_",
+                                "I_MPI_",
+                                "MV2_",
+                                "MLFLOW",
+                                "RANKWATCH_NSYS_",
+                                "RANKWATCH_NCCL_",
+                                "HIP_",
+                                "HSA_",
+                                "ROCR_",
+                                "RCCL_",
+                                "MIOPEN_"});
 }
 
 void set(Environment& variables, Words names, std::ptrdiff_t number) {
@@ -132,8 +162,11 @@ void forward_variables(Job& job, const Environment& own, const Strings& options)
   for (const auto& [name, value] : own) {
     // A scheduler sets each node's visible GPUs, and that list must not be widened.
     // When each node's own command starts its agent, the node has its variables already, so none is forwarded.
-    if (is_forwarded(name) && job.via != Via::joined)
-      (name == "CUDA_VISIBLE_DEVICES" ? job.defaults : job.variables)[name] = value;
+    const bool lists_gpus = name.ends_with("_VISIBLE_DEVICES");
+    // A UUID names a GPU of this machine, and would hide all those of another node.
+    const bool is_only_local = lists_gpus && contains_any(value, {"GPU-", "MIG-"});
+    if (is_forwarded(name) && job.via != Via::joined && !is_only_local)
+      (lists_gpus ? job.defaults : job.variables)[name] = value;
   }
   for (const auto& option : options) {
     const auto equals = option.find('=');
@@ -176,8 +209,9 @@ Start start_order(const Job& job, const Placement& placement, const Launched& la
   if (interface.empty()) return order;
   order.defaults["GLOO_SOCKET_IFNAME"] = order.defaults["TP_SOCKET_IFNAME"] = interface;
   if (order.variables.contains("DMLC_PS_ROOT_URI")) order.defaults["DMLC_INTERFACE"] = interface;
-  // The agent drops this default if one of NCCL's files on its node names an interface.
-  if (placement.ranks_on.size() > 1) order.defaults["NCCL_SOCKET_IFNAME"] = interface;
+  // The agent drops this default if one of NCCL's files on its node names an interface. Without the "=", NCCL would
+  // take eth10 for eth1 too.
+  if (placement.ranks_on.size() > 1) order.defaults["NCCL_SOCKET_IFNAME"] = "=" + interface;
   return order;
 }
 

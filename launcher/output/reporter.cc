@@ -12,6 +12,7 @@
 namespace rankwatch {
 namespace {
 
+constexpr int kMostNodesOfWarning = 4;
 constexpr Millis kSilencesTogether = 600ms;  // longer than the agents' beat
 
 }  // namespace
@@ -49,7 +50,10 @@ void Reporter::remark_on(Node node, const Event& event) {
             if (health.driver_hung)
               say_once(strf("warning: the GPU driver on {} does not answer", model_.layout.host_of(node)));
           },
-          [&](const Warning&) { say("warning: " + model_.warnings.back()); },
+          [&](const Warning& warning) {
+            // In a large job all nodes may have the same to say.
+            if (++warned_[warning.text] <= kMostNodesOfWarning) say("warning: " + model_.warnings.back());
+          },
           [](const auto&) {},
       },
       event);

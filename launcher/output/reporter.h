@@ -36,6 +36,7 @@ class Reporter {
   const JobModel& model_;
   AfterWriting& after_writing_;
   std::set<std::string> said_;
+  std::map<std::string, int> warned_;
   bool warned_of_sockets_ = false;
   std::optional<Verdict> shown_;
   bool has_output_since_report_ = false;

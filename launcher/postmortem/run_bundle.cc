@@ -62,7 +62,9 @@ std::string owner_of(const std::string& path) {
   return entry != nullptr ? entry->pw_name : "";
 }
 
-void pack(const std::string& directory, int output, const std::string& file) {
+// `files` are relative to `directory`, and go into the archive under `top`.
+void pack(const std::string& directory, const Strings& files, const std::string& top, int output,
+          const std::string& file) {
   const std::unique_ptr<archive, int (*)(archive*)> packer{archive_write_new(), archive_write_free};
   const auto check = [&](bool is_well) {
     const char* why = archive_error_string(packer.get());
@@ -72,13 +74,13 @@ void pack(const std::string& directory, int output, const std::string& file) {
   archive_write_set_format_pax_restricted(packer.get());
   archive_write_set_bytes_in_last_block(packer.get(), 1);
   check(archive_write_open_fd(packer.get(), output) == ARCHIVE_OK);
-  for (const auto& name : files_of(directory)) {
+  for (const auto& name : files) {
     const auto path = join({directory, name}, "/");
     const auto source = open_file(path, O_RDONLY);
     if (!source) throw os_error("cannot read " + path);
     const std::unique_ptr<archive_entry, void (*)(archive_entry*)> entry{archive_entry_new(), archive_entry_free};
     auto left = fs::file_size(path);  // a live run's files go on growing
-    archive_entry_set_pathname(entry.get(), ("run/" + name).c_str());
+    archive_entry_set_pathname(entry.get(), join({top, name}, "/").c_str());
     archive_entry_set_mode(entry.get(), AE_IFREG | 0600);
     archive_entry_set_size(entry.get(), static_cast<la_int64_t>(left));
     check(archive_write_header(packer.get(), entry.get()) == ARCHIVE_OK);
@@ -133,11 +135,25 @@ void write_bundle(const std::string& directory, const std::string& file, bool re
   const auto output = open_file(file, O_WRONLY | O_CREAT | O_EXCL);
   if (!output) throw os_error("cannot make " + file);
   try {
-    pack(*source, output.get(), file);
+    pack(*source, files_of(*source), "run", output.get(), file);
   } catch (const std::exception&) {
     std::remove(file.c_str());
     throw;
   }
+}
+
+void write_bundle_of_runs(const std::string& folder, const std::string& file) {
+  Strings files;
+  for (const auto& entry : fs::recursive_directory_iterator{folder}) {
+    const auto name = entry.path().lexically_relative(folder).string();
+    if (entry.is_directory() && !contains(name, "/") && !name.starts_with('.')) {
+      for (const auto& own : files_of(entry.path())) files.push_back(join({name, own}, "/"));
+    }
+    if (entry.is_regular_file() && is_one_of(base_name(name), {"result.json", "printed.txt"})) files.push_back(name);
+  }
+  const auto output = open_file(file, O_WRONLY | O_CREAT | O_EXCL);
+  if (!output) throw os_error("cannot make " + file);
+  pack(folder, files, "selftest", output.get(), file);
 }
 
 std::shared_ptr<const std::string> open_run(const std::string& path) {

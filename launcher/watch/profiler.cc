@@ -10,6 +10,26 @@ namespace {
 constexpr Millis kShortestGap = 1s;
 constexpr Millis kLongestGap = 2min;
 
+// Most readings of the GPUs are not stored, so a profile carries what a replay needs of them.
+std::optional<GpuPace> pace_of_gpu(const JobModel& model, Rank rank) {
+  const Node node = model.layout.node_of(rank);
+  const auto gpus = model.devices.gpus_on(node, nullptr).state.gpus;
+  for (int index = 0; index < std::ssize(gpus); ++index) {
+    const auto& gpu = gpus[index];
+    if (users_of(model.layout, node, gpu).contains(rank))
+      return GpuPace{index,
+                     gpu.name,
+                     gpu.utilization_percent,
+                     gpu.clock_mhz,
+                     gpu.power_watts,
+                     gpu.power_limit_watts,
+                     gpu.temperature_celsius,
+                     gpu.throttled,
+                     gpu.clock_reasons};
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 void Profiler::tick() {
@@ -36,7 +56,9 @@ void Profiler::on(Node node, const Profiles& profiles) {
   const auto& model = journal_.model();
   if (!tabler_) return;
   for (const auto& rank : profiles.ranks) {
-    tabler_->add({.rank = rank.rank, .profile = rank.profile});
+    auto profile = rank.profile;
+    if (profile) profile->gpu = pace_of_gpu(model, rank.rank);
+    tabler_->add({.rank = rank.rank, .profile = profile});
     round_.ranks.push_back(summary_of(rank.rank, rank.profile.value_or(Profile{})));
     for (const auto connection : rank.profile.value_or(Profile{}).backlogged) {
       for (const Node other : model.layout.nodes_of(model.timelines.holders_of(connection))) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "diagnostics/model/nccl_ledger.h"
 #include "diagnostics/model/stacks/rank_state.h"
 
 namespace rankwatch {
@@ -12,6 +13,18 @@ constexpr Millis kUrgentDeadline = 5s;
 constexpr Millis kRasDeadline = 3500ms;
 constexpr int kMostRanksInJson = 1024;  // RAS's JSON lists every rank, its text only the odd ones
 constexpr Millis kDeadline = 18s;       // longer than an agent gives its probes
+
+// On a GPU a rank waits long after the line that made its call. That line is asked for once the job cannot go on.
+bool needs_sites(const JobModel& model, Occasion occasion) {
+  const auto& running = model.run.running;
+  if (std::none_of(running.begin(), running.end(), [&](Rank rank) { return model.timelines.of(rank).has_cuda; }))
+    return false;
+  if (occasion == Occasion::failure) return !model.output.timed_out_calls.empty();
+  const auto stall = find_stall(model);
+  return stall && !stall->waiters.empty() &&
+         ((stall->suspects.empty() && stall->activity == Activity::blocked) ||
+          !NcclLedger{model, nullptr, &*stall}.mismatch().empty());
+}
 
 }  // namespace
 
@@ -47,12 +60,14 @@ void Snapshots::ask(Occasion occasion, const std::string& stall, bool is_urgent,
                   SnapshotAsked{.snapshot = number, .occasion = occasion, .stall = stall, .nodes = nodes});
   // A stall's snapshot is asked for ahead of time, so a long time-out leaves a slow driver longer to answer.
   const auto ahead = is_urgent ? 0ms : std::min<Millis>(journal_.model().manifest.policy.hang_timeout / 10, 10s);
+  const bool with_sites = occasion != Occasion::user && needs_sites(journal_.model(), occasion);
   for (const Node node : nodes) {
     fleet_.send(node,
                 StackRequest{.snapshot = number,
                              .gpu_deadline = kGpuDeadline + ahead,
                              .peers = occasion == Occasion::user ? std::vector<Peer>{} : launch_.peers_of(node),
-                             .with_recorders = occasion != Occasion::user && !journal_.model().manifest.is_attached()});
+                             .with_recorders = occasion != Occasion::user && !journal_.model().manifest.is_attached(),
+                             .with_sites = with_sites});
   }
   const auto deadline = nodes.empty() ? 0ms : is_urgent ? kUrgentDeadline : kDeadline;
   pending_[number] = {occasion, std::move(on_done), loop_.after(deadline, [this, number] { finish(number); })};

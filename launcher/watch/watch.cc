@@ -79,6 +79,9 @@ void Watch::judge() {
     noticed_decay_ = true;
     handlers_.on_notice(decay->summary);
   }
+  if (const auto* gpu = verdict.finding_of("throttled-gpu");
+      gpu != nullptr && verdict.cause == Cause::none && !std::exchange(noticed_throttled_gpu_, true))
+    handlers_.on_notice("warning: " + gpu->summary);
   if (const auto* unread = verdict.finding_of("unread-stacks"); unread != nullptr && !noticed_unread_stacks_) {
     noticed_unread_stacks_ = true;
     handlers_.on_notice("warning: a hang could go unseen, since " + unread->summary);

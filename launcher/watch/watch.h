@@ -35,6 +35,7 @@ class Watch {
   std::string snapshot_identity_;
   std::optional<Millis> noticed_stall_;
   bool noticed_decay_ = false;
+  bool noticed_throttled_gpu_ = false;
   bool noticed_unread_stacks_ = false;
   Verdict announced_;
   Millis resting_until_{};

@@ -1,4 +1,4 @@
-"""Prints the score of `explain` on labelled logs, and its speed and memory on a long one.
+"""Prints the score of `explain` on labelled logs, and its speed and memory on long ones.
 
 A case is a folder with the files of one job and a truth.json.
 """
@@ -13,7 +13,6 @@ import random
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "cluster"))
@@ -84,26 +83,85 @@ def prose_lines(chance):
     return " ".join("".join(chance.choices("etaoinshrdlu", k=chance.randrange(2, 9))) for _ in range(15)) + "\n"
 
 
-def speed(make_line, megabytes):
+def traceback_lines(chance, tag="", error="ValueError: bad sample"):
+    frames = "".join(
+        f'{tag}  File "/work/{name}.py", line {chance.randrange(900)}, in {name}\n{tag}    {name}_next(batch)\n'
+        for name in ("train", "step", "forward", "load")
+    )
+    return f"{tag}Traceback (most recent call last):\n{frames}{tag}{error} {chance.randrange(10**6)}\n"
+
+
+def many_tracebacks(chance):
+    return traceback_lines(chance, f"[rank{chance.randrange(1024)}]: ") + "step 7 loss 0.5\n" * 3
+
+
+def endless_chain(chance):
+    return traceback_lines(chance) + "\nDuring handling of the above exception, another exception occurred:\n\n"
+
+
+def deep_traceback(chance):
+    number = chance.randrange(10**5)
+    return f'  File "/work/deep.py", line {number}, in level_{number}\n    return level_{number + 1}(depth + 1)\n'
+
+
+def nccl_info(chance):
+    rank, address = chance.randrange(1024), chance.getrandbits(47)
+    said = chance.choice(
+        [
+            f"Channel {chance.randrange(32):02}/0 : {rank}[{rank % 8}] -> {rank + 1}[0] via NET/IB/{rank % 4}/GDRDMA",
+            f"AllReduce: opCount {chance.randrange(10**5):x} sendbuff {address:#x} recvbuff {address:#x} count 1024 "
+            f"datatype 7 op 0 root 0 comm {address + 64:#x} [nranks=1024] stream {address + 128:#x}",
+            f"comm {address:#x} rank {rank} nranks 1024 cudaDev {rank % 8} busId {rank % 8}b000 - Init COMPLETE",
+        ]
+    )
+    return f"node{rank // 8}:{4000 + rank}:{5000 + rank} [{rank % 8}] NCCL INFO {said}\n"
+
+
+def faulthandler_stacks(chance):
+    frames = "".join(f'  File "/work/pool.py", line {chance.randrange(900)} in work_{depth}\n' for depth in range(8))
+    return f"Thread {chance.getrandbits(47):#018x} (most recent call first):\n{frames}\n"
+
+
+def one_line(chance):
+    return f"{chance.random()} "
+
+
+KINDS = [
+    training_lines,
+    prose_lines,
+    one_line,
+    deep_traceback,
+    nccl_info,
+    faulthandler_stacks,
+    many_tracebacks,
+    endless_chain,
+]
+
+
+def speed(make_text, megabytes):
+    """The error that ends the job comes after all that text, and has to be found."""
     chance = random.Random(1)
-    block = "".join(make_line(chance) for _ in range(400000)).encode()
+    block = bytearray()
+    while len(block) < min(megabytes, 30) * 1e6:
+        block += make_text(chance).encode()
     with tempfile.NamedTemporaryFile() as log:
         while log.tell() < megabytes * 1e6:
             log.write(block)
-        log.write(b"\n 7: [rank7]: torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB\n")
+        log.write(b"\nstep 8 loss 0.5\n" * 60)
+        log.write(traceback_lines(chance, "[rank7]: ", "torch.OutOfMemoryError: CUDA out of memory.").encode())
         log.flush()
-        del block
-        start = time.monotonic()
         result = subprocess.run(
-            ["/usr/bin/time", "-f", "%M", PROGRAM, "explain", "--format", "json", log.name],
+            ["/usr/bin/time", "-f", "%U %S %M", PROGRAM, "explain", "--format", "json", log.name],
             capture_output=True,
             check=True,
         )
-        seconds = time.monotonic() - start
-        assert json.loads(result.stdout)["verdict"]["ranks"] == [7]
+        verdict = json.loads(result.stdout)["verdict"]
+        assert (verdict["class"], verdict["ranks"]) == ("gpu-oom", [7]), verdict
+        user, system, kilobytes = map(float, result.stderr.split())
         print(
-            f"{make_line.__name__}, {log.tell() / 1e6:.0f} MB: {log.tell() / 1e6 / seconds:.0f} MB/s, "
-            f"{int(result.stderr) / 1000:.0f} MB of memory"
+            f"{make_text.__name__}, {log.tell() / 1e6:.0f} MB: {log.tell() / 1e6 / (user + system):.0f} MB/s of "
+            f"processor time, {kilobytes / 1000:.0f} MB of memory",
+            flush=True,
         )
 
 
@@ -112,7 +170,7 @@ def main():
     parser.add_argument(
         "folders", nargs="*", type=Path, default=[SHARED / name for name in ("logs", "logs-public", "logs-missed")]
     )
-    parser.add_argument("--megabytes", type=int, default=2000, help="of the long log; 0 leaves it out")
+    parser.add_argument("--megabytes", type=int, default=1000, help="of each long log; 0 leaves them out")
     parser.add_argument(
         "--zoo", type=Path, help="run the zoo under torchrun and mpirun, as root, and keep the logs here"
     )
@@ -122,8 +180,8 @@ def main():
     if args.zoo:
         score_zoo(args.zoo)
     if args.megabytes:
-        speed(training_lines, args.megabytes)
-        speed(prose_lines, args.megabytes // 10)
+        for kind in KINDS:
+            speed(kind, args.megabytes)
 
 
 if __name__ == "__main__":

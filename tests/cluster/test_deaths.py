@@ -69,6 +69,17 @@ def test_a_flight_recorder_that_throws_does_not_end_the_rank(here):
     assert "unwound" in run.errors
 
 
+def test_the_recorders_of_pytorch_2_15_are_read_by_backend(here):
+    system("g++", "-shared", "-fPIC", "-Wl,-soname,libtorch_cpu.so", "-o", here.work / "libtorch_cpu.so",
+           here.jobs / "backend_recorders.cc")  # fmt: skip
+    program = "import ctypes, os, threading; ctypes.CDLL('./libtorch_cpu.so'); threading.Thread().start()"
+    run = here.run(
+        "--hang-timeout 2s --on-hang kill", "python3", "-c", f"{program}; os.read(os.pipe()[0], 1)", status=124
+    )
+    stacks = min((run.directory / "blobs").glob("*.stacks.json")).read_text()
+    assert '"sequence":7,"call":"all_reduce"' in stacks and '"groups":[{"enqueued":7,"completed":6}]' in stacks
+
+
 def test_a_loader_worker_that_crashes_is_found(here):
     program = """import ctypes, torch
 class Images(torch.utils.data.Dataset):

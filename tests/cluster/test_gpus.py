@@ -46,6 +46,8 @@ def finish(run):
         (["xid 1 48"], "Xid 48 (an uncorrectable ECC error)"),
         (["ecc 1 7"], "has failed: 2 uncorrected ECC errors"),
         (["lost 1 1"], "the driver has lost it"),
+        (["unknown-error 1 1"], "the driver has lost it"),
+        (["recovery 1 5"], "the driver asks for: Recover the IMEX domain"),
         (["recovery 1 2"], "the driver asks for: Reboot"),
         (["nvlinks 1 3"], "1 NVLink went down"),
         (["remap-failed 1 1"], "row remapping failed"),
@@ -101,9 +103,27 @@ def test_a_hung_driver_is_a_finding_and_freezes_nothing(gpus):
     gpus.script("n2", "hang")
     assert "NVML has not answered" in run.ask("stacks")["nodes"][1]["gpu_problem"]
     assert [rank["state"] for rank in run.ask("status")["ranks"]] == ["running"] * 4
+    run.await_text("the GPU driver on n2 does not answer")
     verdict = fail(run, 2, LAUNCH_FAILURE)
     assert (verdict["class"], verdict["hosts"]) == ("gpu-fault", ["n2"])
     assert "the GPU driver on n2 hangs" in verdict["summary"]
+
+
+def test_a_driver_that_is_only_slow_to_answer_is_not_blamed(gpus):
+    run = start(gpus)
+    gpus.script("n2", "hang")
+    assert fail(run, 2, LAUNCH_FAILURE)["class"] == "cuda-error"
+
+
+def test_amds_gpus_are_counted_and_their_variables_forwarded(gpus):
+    nodes = gpus.folder / "class/kfd/kfd/topology/nodes"
+    for number, units in enumerate([0, 1216, 1216, 1216]):
+        (nodes / str(number)).mkdir(parents=True)
+        (nodes / f"{number}/properties").write_text(f"cpu_cores_count 0\nsimd_count {units}\n")
+    gpus.lab.start_sshd("n1", mounts=[f"--bind {gpus.folder}/class /sys/class"])
+    variables = {"HSA_XNACK": "1", "CUDA_VISIBLE_DEVICES": "GPU-0a1b"}
+    run = gpus.lab.run("-H n1", "sh", "-c", "echo $HSA_XNACK ${CUDA_VISIBLE_DEVICES-unset}", env=variables)
+    assert run.lines == [f"[n1:{rank}] 1 unset" for rank in range(3)]
 
 
 def test_status_shows_ranks_and_gpus_to_people_and_dashboards(gpus):

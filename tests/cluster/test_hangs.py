@@ -182,3 +182,20 @@ def test_real_output_is_replayed(lab):
 )
 def test_a_broken_gpu_tool_is_a_line_in_the_report(lab, tool, words):
     assert words in hang_with_tool(lab, tool).errors
+
+
+@pytest.mark.heavy
+def test_the_polling_of_pytorchs_store_is_no_work(here):
+    # The thread polls as often as the heartbeat monitors of some thousands of ranks would.
+    program = """import os, threading, time, torch.distributed as dist
+dist.init_process_group("gloo")
+def poll():
+    store = dist.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
+    while not store.check(["exception_dump" * 200]): time.sleep(0.01)
+def load(): os.read(os.pipe()[0], 1)
+if dist.get_rank() == 0: load()
+threading.Thread(target=poll).start()
+dist.barrier()
+"""
+    run = here.run(f"-N 2 {KILL}", "python3", here.script("job.py", program), status=124)
+    assert culprit(run) == ("hang", [0], "load")

@@ -1,5 +1,7 @@
 """The real libnccl across two nodes, on a CUDA runtime without a GPU."""
 
+import subprocess
+
 import pytest
 
 from gpus import Gpus
@@ -101,3 +103,19 @@ def test_the_users_own_profiler_is_kept_and_ras_then_names_the_rank(gpus):
     assert not any("nccl_calls" in rank for one in run.events("sample") for rank in one["event"]["ranks"])
     assert (run.verdict["class"], run.verdict["ranks"]) == ("collective-mismatch", [2])
     assert "RAS" in run.verdict["summary"]
+
+
+@pytest.mark.parametrize(("version", "interface"), [("2.27", 4), ("2.29", 4), ("2.29", 5)])
+def test_the_users_own_profiler_gets_its_events_beside_ours(gpus, version, interface):
+    library = gpus.folder / "libmine.so"
+    source = gpus.lab.jobs / "other_profiler.c"
+    subprocess.run(["gcc", "-shared", "-fPIC", f"-DVERSION={interface}", "-o", library, source], check=True)
+    gpus.use_nccl(version)
+    run = gpus.start("--steps 9 --pause-ms 0", f"-x NCCL_PROFILER_PLUGIN={library}").wait(0)
+    assert run.output.count("profiler: 10 started, 10 stopped, 0 foreign") == 4
+    assert {one["event"]["communicators"][0]["launched"] for one in run.events("last_calls")} == {10}
+
+
+def test_a_profiler_that_is_not_found_is_warned_of(gpus):
+    run = gpus.start("--steps 20 --pause-ms 100", "-x NCCL_PROFILER_PLUGIN=mine").wait(0)
+    assert "the NCCL profiler mine was not found" in run.errors

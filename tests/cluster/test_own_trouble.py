@@ -95,7 +95,7 @@ def test_our_interface_for_nccl_yields_to_nccls_own_files(lab):
         return [line.split()[-1] for line in run.lines]
 
     (lab.home / ".nccl.conf").write_text("NCCL_DEBUG=WARN\n")
-    assert interfaces() == ["eth0", "eth0"]
+    assert interfaces() == ["=eth0", "=eth0"]
     named = lab.script("nccl.conf", "NCCL_SOCKET_IFNAME=ib0\n")
     assert interfaces(f"-x NCCL_CONF_FILE={named}") == ["unset", "unset"]
     (lab.home / ".nccl.conf").write_text("NCCL_SOCKET_IFNAME=ib0\n")

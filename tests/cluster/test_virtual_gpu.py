@@ -1,10 +1,13 @@
 """A DDP job on the CUDA build of PyTorch and the real libnccl, with the default --on-hang report."""
 
+import json
+import subprocess
+
 import pytest
 
 from conftest import lacking
 from runs import until
-from virtual_gpu import CASES, VirtualGpus, line_of, verdict_so_far, why_missing
+from virtual_gpu import CASES, PYTHON, VirtualGpus, line_of, verdict_so_far, why_missing
 
 HANG_TIMEOUT = "--hang-timeout 5s"
 
@@ -53,5 +56,43 @@ def test_a_healthy_job_gets_no_verdict(gpus):
     run = gpus.start("healthy", HANG_TIMEOUT).wait(0)
     assert "step 190" in run.output
     assert run.verdict["class"] == "none"
-    assert "Verdict" not in run.errors
+    assert "Verdict" not in run.errors and "warning" not in run.errors
     assert [gpu["ranks"] for node in run.report["nodes"] for gpu in node["gpus"]] == [[0], [1], [2], [3]]
+
+
+def test_a_mismatch_names_the_line_that_made_the_call(gpus):
+    verdict = gpus.start("op-mismatch", f"{HANG_TIMEOUT} --on-hang kill").wait(124).verdict
+    location = verdict["location"]
+    assert (verdict["class"], verdict["ranks"]) == ("collective-mismatch", [2])
+    assert (location["function"], location["line"]) == ("call_wrong_collective", line_of("call_wrong_collective"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("options", "warning"),
+    [
+        ("-x TORCH_FR_BUFFER_SIZE=0", "flight recorder has no calls, since TORCH_FR_BUFFER_SIZE is 0"),
+        ("-x NCCL_PROFILER_PLUGIN=none", "NCCL's calls will not be seen, since NCCL_PROFILER_PLUGIN is none"),
+    ],
+)
+def test_a_source_of_evidence_that_gives_nothing_is_warned_of(gpus, options, warning):
+    assert warning in gpus.start("healthy", options).wait(0).errors
+
+
+@pytest.mark.slow
+def test_the_selftest_passes_with_ranks_that_share_one_gpu(gpus):
+    python = gpus.lab.script("python", f'#!/bin/sh\nexec {gpus.lab.work}/run {gpus.prefix} {PYTHON} "$@"\n')
+    variables = [
+        f"VGPU_STATE={gpus.state}",
+        "VGPU_WAIT=yield",
+        "VGPU_COUNT=1",
+        f"LD_LIBRARY_PATH={gpus.prefix}/lib/nvml",
+    ]
+    options = [word for variable in variables for word in ("-x", variable)]
+    process = gpus.lab.spawn(["selftest", "--python", python, "--format", "json", *options], stdout=subprocess.PIPE)
+    result = json.loads(process.communicate(timeout=600)[0])["selftest"]
+    # A kernel of the virtual GPU touches no memory.
+    assert [(case["name"], case["result"]) for case in result["cases"] if case["result"] != "right"] == [
+        ("illegal-address", "skipped")
+    ], result
+    assert process.returncode == 0 and all(result["evidence"].values())

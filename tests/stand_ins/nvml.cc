@@ -21,6 +21,7 @@ int index_of(nvmlDevice_t device) { return static_cast<int>(reinterpret_cast<cha
 
 nvmlReturn_t state_of(nvmlDevice_t device) {
   while (!scripted("hang").empty()) usleep(50000);
+  if (scripted("unknown-error", index_of(device), 0) != 0) return NVML_ERROR_UNKNOWN;
   return scripted("lost", index_of(device), 0) != 0 ? NVML_ERROR_GPU_IS_LOST : NVML_SUCCESS;
 }
 

@@ -20,6 +20,12 @@ Actor calling(Frame call, Frames frames) {
   return {.thread = {.state = "S", .call = SystemCall{.name = "futex"}, .python = frames}};
 }
 
+std::vector<ThreadStack> threads_of_actor(const Actor& actor) {
+  auto threads = actor.other_threads;
+  threads.insert(threads.begin(), actor.thread);
+  return threads;
+}
+
 Manifest with_short_timeouts(Manifest manifest) {
   manifest.policy = {.hang_timeout = 10s, .busy_timeout = 60s};
   return manifest;
@@ -145,9 +151,10 @@ std::vector<RankStacks> Scene::stacks_on(Node node) const {
   for (const auto& [rank, actor] : actors) {
     if (model.layout.node_of(rank) == node)
       ranks.push_back({.rank = rank,
-                       .processes = {{.threads = {actor.thread}}},
+                       .processes = {{.threads = threads_of_actor(actor)}},
                        .collectives = actor.collectives,
-                       .communicators = actor.communicators});
+                       .communicators = actor.communicators,
+                       .groups = actor.groups});
   }
   return ranks;
 }

@@ -15,6 +15,8 @@ struct Actor {
   std::int64_t io = 0;  // bytes a second
   std::vector<Collective> collectives;
   std::vector<Communicator> communicators;
+  std::vector<GroupStatus> groups;
+  std::vector<ThreadStack> other_threads;
 };
 
 Actor in_collective(const std::string& name, int line = 20);

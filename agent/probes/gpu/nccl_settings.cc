@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/base/files.h"
+#include "common/base/strf.h"
 
 namespace rankwatch {
 
@@ -18,12 +19,25 @@ std::string nccl_setting(const Environment& environment, const std::string& name
   return {};
 }
 
-bool has_nccl_profiler(const Environment& environment) {
+UsersProfiler users_profiler(const Environment& environment) {
+  UsersProfiler profiler{.name = nccl_setting(environment, kNcclProfilerVariable)};
+  if (is_one_of(lower_case(profiler.name), {"none", "static_plugin"})) return {profiler.name, false};
+  Strings paths{profiler.name};
   const auto folders =
-      split(variable_of(environment, "LD_LIBRARY_PATH") + ":/usr/local/lib:/usr/lib/x86_64-linux-gnu:/usr/lib64", ":");
-  return !nccl_setting(environment, "NCCL_PROFILER_PLUGIN").empty() ||
-         std::any_of(folders.begin(), folders.end(),
-                     [](const std::string& folder) { return file_exists(folder + "/libnccl-profiler.so"); });
+      variable_of(environment, "LD_LIBRARY_PATH") + ":/usr/local/lib:/usr/lib/x86_64-linux-gnu:/usr/lib64";
+  for (const auto& folder : split(folders, ":")) {
+    paths.push_back(strf("{}/{}", folder, profiler.name.empty() ? "libnccl-profiler.so" : profiler.name));
+    paths.push_back(strf("{}/libnccl-profiler-{}.so", folder, profiler.name));
+    if (profiler.name.empty()) paths.push_back(folder + "/librccl-profiler.so");
+  }
+  for (const auto& path : paths) {
+    const auto library = contains(path, "/") ? read_file(path, 256 << 20) : std::nullopt;
+    if (!library) continue;
+    profiler.can_be_chained = contains_any(*library, {"ncclProfiler_v4", "ncclProfiler_v5", "ncclProfiler_v6"});
+    if (profiler.name.empty()) profiler.name = path;
+    break;
+  }
+  return profiler;
 }
 
 }  // namespace rankwatch

@@ -12,13 +12,15 @@ namespace {
 constexpr int kInsufficientSize = 7;
 constexpr int kGpuIsLost = 15;
 constexpr int kResetRequired = 16;
+constexpr int kUnknownError = 999;
 constexpr std::uint64_t kXidEvents = 8;
-constexpr unsigned kMostLinks = 18;
+constexpr unsigned kMostLinks = 36;
 constexpr unsigned kRecoveryActionField = 230;
 // Replays, recoveries and CRC errors; then, from Blackwell on, link recoveries that succeeded and failed.
-constexpr std::array kLinkErrorFields{161U, 162U, 163U};
-constexpr std::array kLinkRecoveryFields{213U, 214U};
-constexpr std::array kRecoveryActions{"", "Reset", "Reboot", "Drain P2P", "Drain and Reset"};
+constexpr std::array kLinkErrorFields{161U, 162U, 163U, 213U, 214U};
+// Nanoseconds of slowdown for heat, by the driver and by the hardware, and by the power brake.
+constexpr std::array kThrottledFields{269U, 270U, 271U};
+constexpr std::array kRecoveryActions{"", "Reset", "Reboot", "Drain P2P", "Drain and Reset", "Recover the IMEX domain"};
 constexpr std::array kClockReasons{
     "idle",       "applications_clocks_setting", "sw_power_cap",        "hw_slowdown",
     "sync_boost", "sw_thermal_slowdown",         "hw_thermal_slowdown", "hw_power_brake_slowdown"};
@@ -59,12 +61,6 @@ struct EventData {
   std::array<unsigned, 2> instance;
 };
 
-std::optional<int> device_field(const VendorLibrary& library, void* device, unsigned field, unsigned scope = 0) {
-  FieldValue answer{.field = field, .scope = scope};
-  if (library.call("nvmlDeviceGetFieldValues", device, 1, &answer) != 0 || answer.result != 0) return std::nullopt;
-  return static_cast<int>(answer.value & 0xFFFFFFU);  // its type may have 32 bits or 64
-}
-
 int mib(std::uint64_t bytes) { return static_cast<int>(bytes >> 20U); }
 
 }  // namespace
@@ -99,17 +95,27 @@ std::string Nvml::start() {
   return {};
 }
 
-void Nvml::read_links(void* handle, Gpu& gpu) const {
+// A node of eight GPUs has about a thousand such fields, so each GPU's are asked for in one call.
+void Nvml::read_links_and_fields(void* handle, Gpu& gpu) const {
+  std::vector<FieldValue> fields{{.field = kRecoveryActionField}};
+  for (const unsigned field : kThrottledFields) fields.push_back({.field = field});
   for (unsigned link = 0; link < kMostLinks; ++link) {
     int is_up = 0;
     if (library_.call("nvmlDeviceGetNvLinkState", handle, link, &is_up) != 0) break;
     gpu.nvlinks_up = gpu.nvlinks_up.value_or(0) + (is_up != 0 ? 1 : 0);
-    const auto add = [&](unsigned field) {
-      const auto errors = device_field(library_, handle, field, link);
-      if (errors) gpu.nvlink_errors = gpu.nvlink_errors.value_or(0) + *errors;
-    };
-    for (const unsigned field : kLinkErrorFields) add(field);
-    for (const unsigned field : kLinkRecoveryFields) add(field);
+    for (const unsigned field : kLinkErrorFields) fields.push_back({.field = field, .scope = link});
+  }
+  if (library_.call("nvmlDeviceGetFieldValues", handle, static_cast<int>(fields.size()), fields.data()) != 0) return;
+  for (const auto& answer : fields) {
+    const auto small = static_cast<int>(answer.value & 0xFFFFFFU);  // its type may have 32 bits or 64
+    if (answer.result != 0) continue;
+    if (answer.field == kRecoveryActionField) {
+      if (small > 0 && small < std::ssize(kRecoveryActions)) gpu.recovery_action = kRecoveryActions.at(small);
+    } else if (answer.field >= kThrottledFields.front()) {
+      gpu.throttled = gpu.throttled.value_or(0ms) + Millis{answer.value / 1000000};
+    } else {
+      gpu.nvlink_errors = gpu.nvlink_errors.value_or(0) + small;
+    }
   }
 }
 
@@ -136,9 +142,13 @@ void Nvml::read_processes(void* handle, const LocalJob& job, Gpu& gpu) const {
 Gpu Nvml::read(const Device& device, const LocalJob& job) const {
   auto gpu = device.identity;
   if (gpu.lost) return gpu;
+  int successes = 0;
+  int unknown_errors = 0;
   const auto succeeds = [&](const char* function, auto... arguments) {
     const int result = gpu.lost ? kGpuIsLost : library_.call(function, device.handle, arguments...);
     gpu.lost = result == kGpuIsLost;
+    unknown_errors += result == kUnknownError ? 1 : 0;
+    successes += result == 0 ? 1 : 0;
     if (result == kResetRequired) gpu.recovery_action = "Reset";
     return result == 0;
   };
@@ -158,6 +168,7 @@ Gpu Nvml::read(const Device& device, const LocalJob& job) const {
   gpu.temperature_celsius = number("nvmlDeviceGetTemperature", 1, 0);
   gpu.power_watts = number("nvmlDeviceGetPowerUsage", 1000);
   gpu.power_limit_watts = number("nvmlDeviceGetEnforcedPowerLimit", 1000);
+  gpu.clock_mhz = number("nvmlDeviceGetClockInfo", 1, 1 /* of the multiprocessors */);
   gpu.pcie_width = number("nvmlDeviceGetCurrPcieLinkWidth", 1);
   gpu.pcie_max_width = number("nvmlDeviceGetMaxPcieLinkWidth", 1);
   if (std::uint64_t errors = 0; succeeds("nvmlDeviceGetTotalEccErrors", 1 /* uncorrected */, 0 /* volatile */, &errors))
@@ -174,11 +185,10 @@ Gpu Nvml::read(const Device& device, const LocalJob& job) const {
   for (std::size_t bit = 0; bit < kClockReasons.size(); ++bit) {
     if ((reasons >> bit & 1U) != 0) gpu.clock_reasons.emplace_back(kClockReasons.at(bit));
   }
+  // A GPU that has fallen off the bus may answer every call with "Unknown Error". It did give its UUID at the start.
+  gpu.lost |= unknown_errors > successes && !gpu.uuid.empty();
   if (gpu.lost) return gpu;
-  if (const int action = device_field(library_, device.handle, kRecoveryActionField).value_or(0);
-      action > 0 && action < std::ssize(kRecoveryActions))
-    gpu.recovery_action = kRecoveryActions.at(action);
-  read_links(device.handle, gpu);
+  read_links_and_fields(device.handle, gpu);
   read_processes(device.handle, job, gpu);
   return gpu;
 }

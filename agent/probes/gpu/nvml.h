@@ -29,7 +29,7 @@ class Nvml {
   // What went wrong, if anything did.
   std::string start();
   [[nodiscard]] Gpu read(const Device& device, const LocalJob& job) const;
-  void read_links(void* handle, Gpu& gpu) const;
+  void read_links_and_fields(void* handle, Gpu& gpu) const;
   void read_processes(void* handle, const LocalJob& job, Gpu& gpu) const;
   [[nodiscard]] std::vector<Xid> new_xids() const;
 

@@ -66,10 +66,17 @@ void Sampler::add_traffic(RankCounters& sample, RankHistory& history, const std:
     }
     const auto before = std::exchange(history.connections[connection], socket->bytes);
     if (socket->bytes <= before) continue;
-    history.socket_bytes += static_cast<std::int64_t>(socket->bytes - before);
-    sample.traffic.push_back({.connection = connection,
-                              .bytes = socket->bytes - before,
-                              .master_port = socket->local_port == master_port || socket->remote_port == master_port});
+    const bool is_master_port = socket->local_port == master_port || socket->remote_port == master_port;
+    const auto bytes = static_cast<std::int64_t>(socket->bytes - before);
+    // Each rank polls PyTorch's store once a second, hung or not, so that traffic is no work. The store's server uses
+    // read and write, which puts the bytes into /proc/PID/io as well.
+    if (!is_master_port || !history.has_torch) {
+      history.socket_bytes += bytes;
+    } else if (socket->local_port == master_port) {
+      history.socket_bytes -= bytes;
+    }
+    sample.traffic.push_back(
+        {.connection = connection, .bytes = socket->bytes - before, .master_port = is_master_port});
   }
   // A few connections show as well as all of them whether the job moves. The busiest are kept, and connections to the
   // store come last.
@@ -100,7 +107,7 @@ Counters Sampler::sample(const LocalJob& job) {
       if ((history.has_torch && history.has_cuda) || (!libraries_due && counters.opened.empty())) continue;
       const auto maps = read_file(proc_path(process.pid, "maps")).value_or("");
       history.has_torch |= contains(maps, "/libtorch");
-      history.has_cuda |= contains(maps, "/dev/nvidia");
+      history.has_cuda |= contains_any(maps, {"/dev/nvidia", "/dev/kfd"});
     }
     counters.has_torch = history.has_torch;
     counters.has_cuda = history.has_cuda;

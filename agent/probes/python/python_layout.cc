@@ -51,6 +51,7 @@ std::optional<PythonLayout> python_layout(int minor, const Memory& memory, Addre
       std::find_if(kLayouts.begin(), kLayouts.end(), [&](const auto& row) { return row.minor == minor; });
   if (found == kLayouts.end()) return std::nullopt;
   auto l = *found;
+  l.frame_globals = minor <= 10 ? 48 : minor == 11 ? 8 : 24;
   if (minor < 13) return l;
   if (memory.bytes(runtime, 8) != "xdebugpy") return std::nullopt;
   l.free_threaded = memory.pointer(runtime + kFreeThreadedFlag) != 0;

@@ -34,6 +34,7 @@ struct PythonLayout {
   Address ascii_data = 0;
   Address frame_thread_copy = 0;  // a free-threaded 3.14 has a copy of the bytecode for each thread
   Address code_thread_copies = 0;
+  Address frame_globals = 0;
   bool free_threaded = false;
 };
 

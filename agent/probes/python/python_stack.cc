@@ -16,6 +16,7 @@ constexpr int kMostThreads = 4096;
 constexpr Address kLongestName = 4096;
 constexpr Address kLongestLineTable = 1 << 20;
 constexpr Address kMostLocals = 256;
+constexpr Address kMostGlobals = 1024;
 constexpr std::size_t kCodeIdentity = 2 * sizeof(Address);
 constexpr std::size_t kFrameBytes = 512;
 constexpr int kAttempts = 5;
@@ -134,6 +135,21 @@ class PythonReader::Walker {
     return digits == 0 ? 0 : memory_.read<int>(object + l_.object_size + sizeof(Address));
   }
 
+  // The bytes of a dict's keys and values.
+  [[nodiscard]] std::string entries_of(Address dict) const {
+    const auto keys = memory_.pointer(dict + l_.object_size + 2 * sizeof(Address));
+    const auto head = memory_.bytes(keys, 5 * sizeof(Address));
+    if (l_.minor <= 10) {
+      const auto size = pointer_at(head, 8);
+      const Address index_width = size <= 0xFF ? 1 : size <= 0xFFFF ? 2 : 4;
+      return memory_.bytes(keys + 40 + size * index_width, 24 * std::min(pointer_at(head, 32), kMostGlobals));
+    }
+    const Address index_bytes = Address{1} << (plain_at<std::uint8_t>(head, 9).value_or(0) & 31U);
+    const Address entry_width =
+        plain_at<std::uint8_t>(head, 10) == 0 ? 24 : 16;  // keys that are all strings need no hash
+    return memory_.bytes(keys + 32 + index_bytes, entry_width * std::min(pointer_at(head, 24), kMostGlobals));
+  }
+
   const Code& code_at(Address address) {
     // A new code object may have taken a freed one's address. The pointers to its file and name lie side by side.
     auto identity = memory_.bytes(address + l_.code_file, kCodeIdentity);
@@ -191,6 +207,8 @@ class PythonReader::Walker {
            .line = python_line(l_.minor, code.lines, code.first_line, instruction_offset(content, address)),
            .entry = l_.minor <= 10 || (l_.minor == 11 && owner != 0),
            .locals = fingerprint(locals)});
+      if (code.name == "<module>")
+        frames.back().globals = fingerprint(entries_of(pointer_at(content, l_.frame_globals)));
       if (code.locals > 1 && code.file.ends_with("/distributed_c10d.py"))
         frames.back().second_argument = small_integer(pointer_at(locals, sizeof(Address)));
     }

@@ -37,7 +37,10 @@ void add_thread(RankState& state, const ThreadView& view, bool all_count) {
   const bool is_main = &thread == &view.process->threads.front();
   const bool polls = is_library_poller(thread);
   if (polls && !is_main) state.library_cpu += thread.cpu;
-  state.flushing |= thread.call && thread.call->name == "fsync";
+  // NFS writes a file's pages back within its close.
+  state.flushing |= thread.call && is_one_of(thread.call->name, {"fsync", "close"});
+  state.compiles |= any_has_trait(thread.native, FrameTrait::compiles);
+  state.takes_requests |= !thread.python.empty() && thread.call && thread.call->on_listener;
   if (state.written_file.empty()) state.written_file = view.process->written_file;
 
   const auto call = library_call(view.frames);
@@ -54,6 +57,19 @@ void add_thread(RankState& state, const ThreadView& view, bool all_count) {
     state.wait = Wait::indirect;
     state.call = found.call;
   }
+}
+
+// A thread that waits for the GPU spins. In `backward`, the main thread sleeps while a thread of autograd's does that.
+void add_gpu_wait(RankState& state, const ThreadView& view) {
+  if (is_library_poller(*view.thread) || library_wait(view.frames, false).wait != Wait::device) return;
+  state.spinning[view.thread->tid] = view.thread->cpu;
+  const bool runs_backward =
+      view.thread->name.starts_with("pt_autograd") || any_has_trait(view.thread->native, FrameTrait::runs_backward);
+  if (runs_backward && state.wait == Wait::indirect) state.wait = Wait::device;
+}
+
+Fingerprint loop_state_of(const ThreadStack& thread) {
+  return place_of(thread.python, true) + thread.globals.value_or(0);
 }
 
 }  // namespace
@@ -89,7 +105,13 @@ RankState state_of_rank(const RankStacks& rank) {
   // Without symbols for the user's code, any thread may be running it.
   const bool all_count = joins(blocking) || state.own_frames.empty();
   for (const auto& view : threads) add_thread(state, view, all_count);
+  for (const auto& view : threads) {
+    if (view.thread != blocking.thread) add_gpu_wait(state, view);
+  }
   if (state.stopped) state.wait = Wait::none;
+  state.groups = rank.groups;
+  state.starts_nccl = any_has_trait(blocking.frames, FrameTrait::starts_nccl);
+  if (state.wait == Wait::device) state.loop_state = loop_state_of(*blocking.thread);
   // Native variables are the only sign of a loop that replays a CUDA graph. Elsewhere they would only show polling.
   for (auto& frame : state.own_frames) {
     if (!frame.module.empty() && state.wait != Wait::device) frame.locals = 0;

@@ -23,8 +23,8 @@ Findings rules::memory_holders(const Situation& situation) {
     if (gpu.processes.empty() || (is_gpu_known && !is_its(gpu))) continue;
     details::MemoryHolders memory{{node, index, short_pci(gpu.pci)}, gpu.memory_total_mib.value_or(0)};
     for (const auto& process : gpu.processes) {
-      const auto& holder = memory.holders.emplace_back(
-          details::MemoryHolders::Holder{process, users_of(layout, node, {.processes = {process}})});
+      const auto& holder = memory.holders.emplace_back(details::MemoryHolders::Holder{
+          process, users_of(layout, node, {.processes = {{.pid = process.pid, .rank = process.rank}}})});
       // Inside a container the driver may give pids that mean nothing here. Those have no command.
       const bool is_another = holder.ranks.empty() ? !process.command.empty() : !holder.ranks.contains(rank);
       if (is_gpu_known && is_another && process.memory_mib > memory.total_mib / 10) memory.intruder = holder;

@@ -145,6 +145,7 @@ Finding finding_of(const Situation& situation, const Errors& alike) {
                   .line = quote(event),
                   .cites = {cite_line(event)},
                   .details = details::Error{lead}};
+  finding.is_misuse = finding.cause == Cause::cuda_error && mentions_any(event.text, "words-of-cuda-misuse");
   if (lead->exit != nullptr) add_citation(finding, cite(*lead->exit->end));
   if (lead->time) {
     add_observed_ranks(situation, finding, alike);

@@ -15,6 +15,11 @@ Findings rules::awaited_rank(const Situation& situation) {
   });
   auto finding = waiting_finding(situation, never_joined ? Cause::rendezvous : Cause::hang, stall.suspects);
   if (!stall.surely_waiting) finding.confidence = Confidence::possible;
+  // With a dead link, too, one rank has launched the fewest calls, or has the GPU that draws most.
+  const Rank first = *stall.suspects.begin();
+  const auto work = situation.nccl->work_of(first);
+  if (stall.state_of(first).wait == Wait::device && (work == GpuWork::unknown || work == GpuWork::open_call))
+    finding.confidence = Confidence::possible;
   if (stall.activity == Activity::stopped && stall.unread.empty()) finding.confidence = Confidence::certain;
   show_rank(situation, finding, *stall.suspects.begin());
   finding.details = details::AwaitedRanks{never_joined};

@@ -1,4 +1,6 @@
 // NCCL's own monitor, RAS, finds ranks that do not answer, or whose counts of calls differ from the others'.
+#include <algorithm>
+
 #include "diagnostics/import/parsers/ras_reply.h"
 #include "diagnostics/rules/hang/waiting.h"
 #include "diagnostics/rules/rules.h"
@@ -35,7 +37,13 @@ Findings rules::ras(const Situation& situation) {
   // A rank that is ahead in one operation has called that in place of another.
   const bool disagrees = counts.missing.empty() && !culprits.empty() && culprits == counts.ahead;
   auto finding = waiting_finding(situation, disagrees ? Cause::collective_mismatch : Cause::hang, culprits);
-  if (culprits.empty() || !may_trust_one_moment(situation))
+  // RAS counts launches, and a rank that is behind in those may still wait in a call that all have launched.
+  const bool are_in_calls = counts.missing.empty() && !disagrees && situation.nccl &&
+                            std::all_of(culprits.begin(), culprits.end(), [&](Rank rank) {
+                              const auto work = situation.nccl->work_of(rank);
+                              return work == GpuWork::nccl || work == GpuWork::open_call;
+                            });
+  if (culprits.empty() || are_in_calls || !may_trust_one_moment(situation))
     finding = {.role = FindingRole::context, .witnesses = culprits};
   if (!finding.ranks.empty()) show_rank(situation, finding, *culprits.begin());
   add_citation(finding, snapshot != nullptr ? Citation{RasAnswer::kType, snapshot->time} : Citation{LogsEnded::kType});

@@ -8,7 +8,7 @@ Findings rules::wait_apart(const Situation& situation) {
   if (!all_ranks_wait(situation)) return {};
   const auto& stall = *situation.stall;
   // A CPU runs ahead of its GPU, so where it waits for that says nothing.
-  if (waiters_in(stall, Wait::device) == stall.waiters && situation.nccl->common_call(stall.waiters)) return {};
+  if (waiters_in(stall, Wait::device) == stall.waiters) return {};
   // Ranks in a collective wait for all others, so those in a send or receive are the ones that hold them up.
   const auto pairwise = waiters_in(stall, Wait::point_to_point);
   const auto odd =

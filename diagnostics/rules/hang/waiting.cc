@@ -55,6 +55,11 @@ bool may_trust_one_moment(const Situation& situation) {
          (!situation.is_hung() && first_timeout(situation) != nullptr);
 }
 
+bool is_in_collective(const Situation& situation, Rank rank) {
+  const auto wait = situation.stall->state_of(rank).wait;
+  return wait == Wait::collective || (wait == Wait::device && situation.graph->waiters.at(rank).call.sequence != 0);
+}
+
 RankSet waiters_in(const Stall& stall, Wait wait) {
   auto ranks = stall.waiters;
   std::erase_if(ranks, [&](Rank rank) { return stall.state_of(rank).wait != wait; });

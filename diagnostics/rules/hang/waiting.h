@@ -31,4 +31,7 @@ Rank likeliest_stray(const Situation& situation, const RankSet& ranks);
 // The first time-out that stands, or null.
 const StandingError* first_timeout(const Situation& situation);
 
+// Whether the waiter is in a collective, or its GPU is.
+bool is_in_collective(const Situation& situation, Rank rank);
+
 }  // namespace rankwatch

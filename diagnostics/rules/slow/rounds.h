@@ -19,4 +19,16 @@ Findings in_latest_rounds(const Situation& situation, Findings (*find)(const Sit
 std::map<Rank, double> mean_over(const Rounds& rounds, double (*measure)(const RankSummary&));
 double waiting_share(const RankSummary& summary);
 
+// The highest value among `ranks`, and the lowest among the rest.
+std::pair<double, double> sides_of(const std::map<Rank, double>& values, const RankSet& ranks);
+// The ranks below the first gap of that width between the values, if they are at most half of all.
+RankSet below_gap(const std::map<Rank, double>& values, double width);
+
+struct ExtraTime {
+  Frames frames;
+  double share = 0;
+};
+// Where the first slow rank spends most time beyond what the others spend in the same function, or on the same line.
+ExtraTime costliest_place(const Rounds& rounds, const RankSet& slow, bool by_line);
+
 }  // namespace rankwatch

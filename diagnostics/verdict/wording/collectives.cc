@@ -138,6 +138,13 @@ Wording word(const Subject& subject, const details::RepeatedWait& values) {
           .advice = advice("take-all-stacks")};
 }
 
+Wording word(const Subject& subject, const details::LongSilence& values) {
+  return {.summary = strf("the job printed nothing for {} before its time limit, and had never been silent for over {}",
+                          format_duration(values.length), format_duration(std::max<Millis>(values.longest_gap, 1s))),
+          .evidence = {"its last time stamp is on " + subject.name_line(*subject.finding.line.place)},
+          .advice = advice("watch-silent-job")};
+}
+
 Wording word(const Subject& /*subject*/, const details::UnfinishedInit& values) {
   return {.summary = strf("NCCL began to set up a communicator and never finished, in {} of the log's processes",
                           values.count),

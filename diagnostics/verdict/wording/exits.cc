@@ -3,6 +3,7 @@
 #include <array>
 #include <csignal>
 
+#include "common/records/code_origin.h"
 #include "diagnostics/import/parsers/nccl_tests.h"
 #include "diagnostics/knowledge/names.h"
 #include "diagnostics/verdict/wording/wording.h"
@@ -64,16 +65,32 @@ Wording word_error_in_log(const Subject& subject, const LogEvent& event) {
   auto who = subject.who();
   auto nodes = subject.finding.nodes;
   std::erase_if(nodes, [&](Node node) { return subject.layout().host_of(node).empty(); });
-  if (who.empty()) who = name_hosts(subject.layout(), nodes);
+  const auto hosts = name_hosts(subject.layout(), nodes);
   const bool is_known = event.signature != nullptr && !is_complaint(event.role());
   // The line at which a signal happened to arrive says nothing, and neither does a line of the launcher's own script.
   const auto own = own_frames(subject.finding.stack.frames);
   const bool has_place = !own.empty() && !is_listed(base_name(own.front().file), "scripts-of-launchers") &&
                          subject.finding.cause != Cause::killed && subject.finding.cause != Cause::preempted;
   const auto where = has_place ? subject.where() : "";
+  if (!is_known && who.empty()) who = hosts.empty() ? "the job" : "a process on " + hosts;
+  if (is_known && who.empty()) who = hosts;
+  // A meaning is a sentence about one rank.
+  const bool is_about_one = is_known && starts_with_any(event.signature->meaning, {"it ", "its "});
+  if (is_about_one && is_plural(subject.finding)) who = "each of " + who;
   return {.summary = is_known ? strf("{}{}{}", who.empty() ? "" : who + ": ", event.signature->meaning, where)
-                              : strf("{} raised {}{}", who.empty() ? "the job" : who, event.error_type, where),
+                              : strf("{} raised {}{}", who, event.error_type, where),
           .evidence = {subject.name_line(event.place)}};
+}
+
+// The installed package in which an error arose, below a line of the user's own. Empty if there is none.
+std::string package_that_raised(const Frames& frames) {
+  constexpr std::string_view kFolder = "-packages/";
+  if (own_frames(frames).empty() || is_own_code(frames.front())) return {};
+  const auto& file = frames.front().file;
+  const auto at = file.rfind(kFolder);
+  if (at == std::string::npos) return {};
+  const auto start = at + kFolder.size();
+  return file.substr(start, file.find_first_of("/.", start) - start);
 }
 
 Wording word_crash(const Subject& subject, const Exit& exit) {
@@ -137,6 +154,8 @@ Wording word(const Subject& subject, const details::Error& values) {
   const auto* signature = error.event->signature;
   auto wording = error.time ? word_last_error(subject, error) : word_error_in_log(subject, *error.event);
   wording.advice = error.time ? advice("fix-error-see-logs") : advice("fix-error");
+  if (const auto package = package_that_raised(subject.finding.stack.frames); !package.empty())
+    wording.advice = advice("check-call-of-library", package, subject.finding.stack.frames.front().function);
   if (const auto name = "raised-" + error.event->error_type; has_advice(name)) wording.advice = advice(name);
   if (signature != nullptr) wording.advice = signature->advice;
   if (values.leads_outside) wording.advice = advice("check-outside-connection");

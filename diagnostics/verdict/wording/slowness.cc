@@ -6,6 +6,67 @@
 
 namespace rankwatch {
 
+namespace {
+
+// "GPU 1 is throttled (hw_thermal_slowdown) at 91 C"
+std::string describe_slowdown(const details::GpuSlowdown& slowdown) {
+  using Reason = details::GpuSlowdown::Reason;
+  const auto& [own, usual] = std::tie(*slowdown.own, slowdown.usual);
+  auto text = strf("GPU {}", own.index);
+  if (slowdown.reason == Reason::throttled) {
+    auto reasons = own.clock_reasons;
+    std::erase_if(reasons, [](const std::string& one) { return !one.ends_with("_slowdown"); });
+    text += reasons.empty() ? " was throttled for " + format_duration(slowdown.throttled)
+                            : strf(" is throttled ({})", join(reasons, ", "));
+    if (own.temperature_celsius) text += strf(" at {} C", *own.temperature_celsius);
+  }
+  if (slowdown.reason == Reason::power_limit)
+    text +=
+        strf(" is limited to {} W, not {} W,", own.power_limit_watts.value_or(0), usual.power_limit_watts.value_or(0));
+  if (own.clock_mhz && own.clock_mhz < usual.clock_mhz) {
+    text += strf("{} runs at {} MHz, where its like run at {}", slowdown.reason == Reason::clock ? "" : " and",
+                 *own.clock_mhz, usual.clock_mhz.value_or(0));
+  }
+  return text;
+}
+
+std::string advice_on_slowdown(const details::GpuSlowdown& slowdown) {
+  if (slowdown.own == nullptr) return advice("compare-slow-gpu");
+  return slowdown.reason == details::GpuSlowdown::Reason::throttled ? advice("cool-slow-gpu")
+                                                                    : advice("reset-gpu-limits");
+}
+
+}  // namespace
+
+Wording word(const Subject& subject, const details::LateRank& values) {
+  const auto& ranks = subject.finding.ranks;
+  const auto first = name_ranks({*ranks.begin()});
+  auto reason = subject.where().empty() ? "" : ", and it spends the extra time" + subject.where();
+  if (values.is_gpu)
+    reason = values.slowdown.own != nullptr ? ", because its " + describe_slowdown(values.slowdown)
+                                            : ", because its GPU takes longer over its kernels";
+  Wording wording{.summary = strf("{} slow{} the job: the others wait for {} {:.0f}% of the time{}", subject.who(),
+                                  ranks.size() == 1 ? "s" : "", ranks.size() == 1 ? "it" : "them",
+                                  100 * (values.others_share - values.own_share), reason),
+                  .advice = values.is_gpu ? advice_on_slowdown(values.slowdown) : advice("compare-slow-code")};
+  wording.evidence = {strf("the GPU of {} was {} {:.0f}% of the time, and each of the others {:.0f}% or more", first,
+                           values.is_by_kernels ? "in NCCL's kernels" : "busy", 100 * values.own_share,
+                           100 * values.others_share)};
+  if (values.is_gpu && values.slowdown.own == nullptr)
+    wording.evidence.emplace_back("NVML gives no reason, and the rank's host is no slower than the others'");
+  return wording;
+}
+
+Wording word(const Subject& subject, const details::ThrottledGpu& values) {
+  const auto& ranks = subject.finding.ranks;
+  const auto what = describe_slowdown(values.slowdown);
+  return {.summary = subject.is_verdict()
+                         ? strf("{} probably slow{} the job: {}", subject.who(), ranks.size() == 1 ? "s" : "", what)
+                         : strf("under {}, {}", name_ranks({*ranks.begin()}), what),
+          .advice = advice_on_slowdown(values.slowdown),
+          .is_worth_a_line = subject.verdict.cause != Cause::straggler || subject.verdict.ranks != ranks};
+}
+
 Wording word(const Subject& subject, const details::SlowRank& values) {
   const auto& ranks = subject.finding.ranks;
   auto reason = subject.where().empty() ? "" : ", and it spends the extra time" + subject.where();

@@ -23,7 +23,8 @@ std::string name_calls(const Situation& situation) {
     const auto& state = situation.stall->state_of(rank);
     // A rank that waits for its GPU is better described by the call that the GPU is in.
     const bool is_own_name_better =
-        !state.call.empty() && (is_library_wait(state.wait) || !situation.nccl->pending(rank));
+        !state.call.empty() &&
+        (is_library_wait(state.wait) || (!situation.nccl->pending(rank) && !situation.nccl->running(rank)));
     calls.insert(is_own_name_better ? state.call : name_call({waiter.call.name}));
   }
   return calls.size() <= 2 ? join({calls.begin(), calls.end()}, " and ") : "communication calls";
@@ -37,6 +38,8 @@ std::string describe_state(const Stall& stall, Rank rank, const Frames& frames) 
   if (stall.activity == Activity::working)
     text = strf("moving {:.0f} KiB/s{}", stall.rates.io / 1024,
                 state.written_file.empty() ? "" : strf(" ({})", printable(state.written_file)));
+  if (stall.in_own_kernel.contains(rank) && stall.activity == Activity::computing)
+    return strf("held{} by a kernel on its GPU that is not NCCL's", in_own_code(frames));
   return text + in_own_code(frames);
 }
 
@@ -101,6 +104,8 @@ std::string advice_for(const Situation& situation, Rank rank, const BlockerWords
   if (stall.state_of(rank).stopped)
     return advice("resume-process", layout.pids.contains(rank) ? layout.pids.at(rank) : Pid{},
                   layout.host_of(layout.node_of(rank)));
+  if (stall.in_own_kernel.contains(rank) && stall.activity == Activity::computing)
+    return advice("find-endless-kernel", stall.is_overdue() ? "--busy-timeout" : "the job's own time-out");
   if (stall.activity >= Activity::computing)
     return stall.is_overdue() ? advice("find-endless-loop") : advice("shorten-work");
   return std::string{
@@ -135,10 +140,21 @@ void add_stillness(Wording& wording, const Situation& situation, const RankSet& 
   wording.evidence.push_back(
       strf("nothing has passed between the ranks since {} into the run", format_duration(stall.since)));
   // A stall that is known only from a snapshot has no rates.
-  if (stall.activity != Activity::stopped && !culprits.empty() && stall.lasted > 0ms) {
+  if (stall.activity != Activity::stopped && !culprits.empty() && stall.lasted > 0ms &&
+      !stall.in_own_kernel.contains(*culprits.begin())) {
     wording.evidence.push_back(strf("{} used {:.0f}% of a core and moved {:.0f} KiB/s, children included",
                                     name_ranks(culprits), 100 * stall.rates.cpu, stall.rates.io / 1024));
   }
+}
+
+// The shortest time-out of the calls that ranks wait in, by their flight recorders.
+std::optional<Millis> own_timeout(const Situation& situation) {
+  std::optional<Millis> shortest;
+  for (const Rank rank : situation.stall->waiters) {
+    const auto* call = situation.collectives->first_unfinished(rank);
+    if (call != nullptr && call->timeout > 0ms && (!shortest || call->timeout < shortest)) shortest = call->timeout;
+  }
+  return shortest;
 }
 
 // For waiters that hold the job up by waiting for the wrong thing.
@@ -180,14 +196,21 @@ Wording word(const Subject& subject, const details::AllStuck& values) {
   wording.summary = strf("{} {} been {}{}", name_ranks_and_hosts(subject.layout(), values.shown),
                          values.shown.size() == 1 ? "has" : "have", describe_states(subject, values.shown),
                          how_long(situation).empty() ? "" : " for" + how_long(situation));
-  wording.evidence.emplace_back(
-      "no rank has computed, moved data or left its line in that time, and none is in a communication call");
+  wording.evidence.push_back(
+      strf("no rank has {}moved data or left its line in that time, and none is in a communication call",
+           situation.stall->activity == Activity::computing ? "" : "computed, "));
   return wording;
 }
 
 Wording word(const Subject& subject, const details::Deadlock& values) {
   auto wording = word_strays(
       subject, subject.finding.ranks.size() == 1 ? "waits for ranks that wait for it" : "wait for each other");
+  if (values.is_of_groups && !subject.finding.ranks.empty()) {
+    wording.summary =
+        strf("{}; {} called the groups in another order than the rest{}", describe_waiting(subject.situation),
+             subject.who(), subject.where().empty() ? "" : "," + subject.where());
+    wording.advice = advice("call-groups-in-same-order");
+  }
   if (!values.other_ends.empty()) {
     wording.evidence.push_back(
         strf("a receive too many looks the same as a send too few, so {} may be at fault instead",
@@ -202,6 +225,14 @@ Wording word(const Subject& subject, const details::WaitApart& /*values*/) {
 }
 
 Wording word(const Subject& subject, const details::EndlessCall& values) {
+  if (values.has_begun) {
+    return {.summary = strf("the GPUs of all {} ranks have been in NCCL{}, rank {}'s in {}, and no call has ended",
+                            subject.situation.stall->waiters.size(),
+                            how_long(subject.situation).empty() ? "" : " for" + how_long(subject.situation),
+                            *subject.situation.stall->waiters.begin(), name_call(values.call)),
+            .evidence = {"no GPU is in a kernel of the job's own, and operations, sizes and types agree"},
+            .advice = advice("find-dead-link")};
+  }
   return {.summary =
               strf("all {} ranks have launched the same calls, up to {}, and have waited{} for their GPUs to end them",
                    subject.situation.stall->waiters.size(), name_call(values.call), how_long(subject.situation)),
@@ -242,6 +273,8 @@ Wording word(const Subject& subject, const details::Standstill& /*values*/) {
                              ? "That is work, not a hang"
                              : "That counts as a hang after " + format_duration(stall.limit);
     wording.summary = strf("the job has stood still for {}: {}. {}", lasted, waits, outlook);
+    if (const auto own = own_timeout(situation); own && (*own < stall.limit || stall.activity == Activity::working))
+      wording.summary += strf("; the job's own time-out ends it after {}", format_duration(*own));
     wording.advice.clear();
   } else if (subject.is_verdict() && run.stopping) {
     wording.summary = strf("{} after it had stood still for {}: {}; no rank had failed",

@@ -200,6 +200,24 @@ TEST_CASE("standstill: a wait that is too short for a hang is told of, and accus
   CHECK(contains(scene.verdict().summary, "for rank 2 on n2"));
 }
 
+TEST_CASE("long-silence: a job that has printed nothing for long before its time limit was hung") {
+  std::string log;
+  for (int step = 10; step < 30; ++step) log += strf("2026-03-09 10:{}:00,123 INFO step {} loss 0.5\n", step, step);
+  const auto ended_at = [](const char* time) {
+    return strf("slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-03-{} DUE TO TIME LIMIT ***\n", time);
+  };
+  const auto verdict = explained(log + ended_at("10T09:00:10"));
+  CHECK(found_by(verdict, "long-silence") == "hang");
+  CHECK(verdict.cause == Cause::hang);
+  CHECK(contains(verdict.log_line, "step 29"));
+  const std::string answer = "W0309 13:00:09.000 77 api.py:704] Received 15 death signal, shutting down workers\n";
+  CHECK(explained(log + answer + ended_at("09T13:00:10")).cause == Cause::hang);
+  CHECK(explained(log + ended_at("09T10:35:00")).cause == Cause::preempted);
+  CHECK(explained(log + ended_at("09T12:29:30")).cause == Cause::preempted);  // the scheduler is two zones further east
+  CHECK(explained(log + steps(1) + ended_at("10T09:00:10")).cause == Cause::preempted);
+  CHECK(explained("2026-03-09 08:00:00 start\n" + log + ended_at("09T13:00:10")).cause == Cause::preempted);
+}
+
 TEST_CASE("repeated-wait: a log ends in notices that the job waits") {
   const std::string notice = "INFO: still waiting for the other workers\n";
   const auto notices = steps(5) + notice + notice + notice;

@@ -59,5 +59,48 @@ TEST_CASE("slow-rank: a straggler is the rank that hardly waits, round after rou
   CHECK(after(profile_of({8, 5, 11, 9})).empty());
 }
 
+// Rank 1 has the first share of NCCL's kernels and the first GPU, and the others have the second.
+void add_gpu_rounds(Scene& scene, const std::array<int, 4>& waiting, const std::array<std::optional<double>, 2>& shares,
+                    const std::array<GpuPace, 2>& gpus = {}) {
+  scene.has_cuda = true;
+  scene.work(1);
+  auto round = profile_of(waiting);
+  for (auto& rank : round.stacks.ranks) {
+    if (!rank.profile) continue;
+    rank.profile->nccl_share = shares.at(rank.rank == 1 ? 0 : 1);
+    rank.profile->gpu = gpus.at(rank.rank == 1 ? 0 : 1);
+  }
+  add_rounds(scene, round);
+}
+
+TEST_CASE("late-rank: the rank whose NCCL kernels are shortest came last, for its GPU or for its host") {
+  Scene scene;
+  add_gpu_rounds(scene, {45, 1, 44, 46}, {0.2, 0.24});  // only rank 1 logs its loss, and so waits in another way
+  CHECK(scene.outcome() == "none");
+  add_gpu_rounds(scene, {9, 9, 9, 9}, {0.05, 0.3});
+  CHECK(scene.found("late-rank") == "straggler 1");
+  CHECK(contains(scene.verdict().summary, "its GPU takes longer"));
+  add_gpu_rounds(scene, {9, 9, 9, 9}, {0.05, 0.3}, {GpuPace{.clock_reasons = {"hw_thermal_slowdown"}}});
+  CHECK(contains(scene.verdict().summary, "GPU 0 is throttled (hw_thermal_slowdown)"));
+  add_gpu_rounds(scene, {45, 1, 44, 46}, {0.05, 0.8});
+  CHECK(scene.outcome() == "straggler 1 augment");
+  add_gpu_rounds(scene, {45, 1, 44, 46}, {}, {GpuPace{.utilization_percent = 30}, GpuPace{.utilization_percent = 100}});
+  CHECK(scene.outcome() == "straggler 1 augment");
+}
+
+TEST_CASE("throttled-gpu: a GPU with a lower clock is a straggler, unless NCCL's events show that none waits for it") {
+  Scene scene;
+  const GpuPace usual{.utilization_percent = 100, .clock_mhz = 1980, .power_limit_watts = 700};
+  const GpuPace capped{.utilization_percent = 100, .clock_mhz = 1300, .power_limit_watts = 400};
+  add_gpu_rounds(scene, {9, 9, 9, 9}, {}, {usual, usual});
+  CHECK(scene.found("throttled-gpu").empty());
+  add_gpu_rounds(scene, {9, 9, 9, 9}, {}, {capped, usual});
+  CHECK(scene.outcome() == "straggler 1");
+  CHECK(contains(scene.verdict().summary, "limited to 400 W, not 700 W, and runs at 1300 MHz"));
+  add_gpu_rounds(scene, {9, 9, 9, 9}, {0.1, 0.12}, {capped, usual});
+  CHECK(scene.outcome() == "none");
+  CHECK(scene.found("throttled-gpu") == "straggler 1");
+}
+
 }  // namespace
 }  // namespace rankwatch

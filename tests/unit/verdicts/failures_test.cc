@@ -1,5 +1,7 @@
+#include <algorithm>
 #include <csignal>
 
+#include "common/base/strf.h"
 #include "tests/unit/scene.h"
 #include "tests/unit/support.h"
 
@@ -176,6 +178,30 @@ TEST_CASE("a node whose silence is noticed only after its peers have failed") {
     scene.add(1, NodeSilent{});
     CHECK(scene.verdict().cause != Cause::node_lost);
   }
+}
+
+TEST_CASE("in a log that repeats its errors, the one that ends the job is found with all its ranks and its line") {
+  std::string log;
+  const auto add = [&](int rank, const std::string& lines) {
+    for (const auto& line : split(lines, "\n")) log += strf("[rank{}]: {}\n", rank, line);
+  };
+  for (int round = 0; round < 2000; ++round)
+    add(round % 16,
+        strf("Traceback (most recent call last):\n  File \"/work/job.py\", line 5, in load\nKeyError: {}\n{}", round,
+             steps(3)));
+  const auto lines = std::count(log.begin(), log.end(), '\n');
+  for (const int rank : {3, 11}) add(rank, raised("fit", "KeyError: 7"));
+  const auto verdict = explained(log);
+  CHECK(outcome_of(verdict) == "exception 3,11 fit");
+  CHECK(verdict.log_place.value_or(decltype(verdict.log_place)::value_type{}).line == lines + 4);
+}
+
+TEST_CASE("of an endless chain of errors, the first is the cause") {
+  std::string log = raised("load", "KeyError: 'label'");
+  const std::string link = "\nDuring handling of the above exception, another exception occurred:\n\n";
+  for (int round = 0; round < 200; ++round) log += link + raised("retry", "OSError: again");
+  const auto verdict = explained(log + link + raised("give_up", "RecursionError: too deep"));
+  CHECK(outcome_of(verdict) == "exception load");
 }
 
 }  // namespace

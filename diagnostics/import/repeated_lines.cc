@@ -1,0 +1,66 @@
+#include "diagnostics/import/repeated_lines.h"
+
+#include <algorithm>
+#include <cctype>
+#include <utility>
+
+namespace rankwatch {
+namespace {
+
+constexpr std::size_t kSlots = 1 << 19;
+constexpr std::size_t kLongestTags = 96;
+constexpr std::uint32_t kRepeatsOfOneRank = 2;
+constexpr std::uint32_t kRepeatsWithoutRank = 32;
+
+bool is_digit(char byte) { return static_cast<unsigned char>(byte - '0') < 10; }
+
+// The rank in a tag such as "12: ", "[rank12]:", "[default12]:" or "[1,12]<stdout>:". This is far cheaper than
+// strip_tags, and a line for which it finds nothing only counts as routine later.
+std::string_view digits_of_tag(std::string_view line) {
+  line = line.substr(0, kLongestTags);
+  auto end = line.find("]:");
+  if (end == std::string_view::npos) end = line.find("]<");
+  const bool is_bracket = end != std::string_view::npos;
+  if (!is_bracket) end = std::min(line.find(": "), line.size());
+  auto start = end;
+  while (start > 0 && is_digit(line[start - 1])) --start;
+  const bool is_tag = is_bracket || line.find_first_not_of(' ') == start;
+  return is_tag ? line.substr(start, end - start) : std::string_view{};
+}
+
+}  // namespace
+
+bool RepeatedLines::is_routine(std::string_view line, std::size_t ranks) {
+  if (slots_.empty()) slots_.resize(kSlots);
+  const auto tag = digits_of_tag(line);
+  letters_.resize(std::max(letters_.size(), line.size() + tag.size()));
+  auto* end = std::copy(tag.begin(), tag.end(), letters_.data());
+  for (const auto *at = line.data(), *last = at + line.size(); at < last; ++at) {
+    *end = *at;
+    end += is_digit(*at) || *at == ' ' ? 0 : 1;
+    if (*at != 'x' || at == line.data() || at[-1] != '0') continue;
+    while (at + 1 < last && std::isxdigit(static_cast<unsigned char>(at[1])) != 0) ++at;
+  }
+  const auto hash = std::hash<std::string_view>{}({letters_.data(), end});
+  auto& slot = slots_[hash % kSlots];
+  if (const auto check = static_cast<std::uint32_t>(hash >> 32U); slot.check != check) slot = {check};
+  // Without a tag, each rank may print the line once, with its own number in it.
+  if (slot.count >= (tag.empty() ? kRepeatsWithoutRank + ranks : kRepeatsOfOneRank)) return true;
+  ++slot.count;
+  return false;
+}
+
+void RepeatedLines::hold(std::string_view line, bool redraws, const LogPlace& place) {
+  if (held_.empty()) held_.resize(kMostHeld);
+  auto& kept = held_[next_++ % kMostHeld];
+  kept.text.assign(line);
+  kept.redraws = redraws;
+  kept.place = place;
+  count_ = std::min(count_ + 1, kMostHeld);
+}
+
+void RepeatedLines::release(std::size_t most, const std::function<void(const Line&)>& take) {
+  for (auto back = std::min(std::exchange(count_, 0), most); back > 0; --back) take(held_[(next_ - back) % kMostHeld]);
+}
+
+}  // namespace rankwatch
