@@ -184,6 +184,12 @@ class Agent {
     teardown_.start(grace, delay);
   }
 
+  LocalJob job_to_count() {
+    auto job = uplink_.is_unheard() ? LocalJob{} : job_source()();
+    job.own_threads = inrank_.recorders.reading_threads();
+    return job;
+  }
+
   void on_counted(Event event) {
     if (const auto* counters = std::get_if<Counters>(&event); counters != nullptr && !attached_.is_watching())
       gaps_.check(*counters);
@@ -287,8 +293,7 @@ class Agent {
                                                       }}};
   Teardown teardown_{loop_, [this](const std::vector<Warning>& warnings) { on_processes_ended(warnings); }};
 
-  CounterTaker counters_{loop_, children_, bundle_,
-                         [this] { return uplink_.is_unheard() ? LocalJob{} : job_source()(); },
+  CounterTaker counters_{loop_, children_, bundle_, [this] { return job_to_count(); },
                          [this](Event event) { on_counted(std::move(event)); }};
   InrankLink inrank_{loop_, fail_soft_, bootstrap_, job_source(), reporter()};
   Observer observer_{loop_, children_, fail_soft_, bundle_, setup_, connect_probes_, inrank_, job_source(), sender()};

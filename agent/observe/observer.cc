@@ -94,7 +94,9 @@ void Observer::add_calls_and_send(Stacks stacks, const StackRequest& request, co
     send_(Observed{std::move(stacks)});
     if (on_sent) on_sent();
   };
-  if (request.with_recorders) return inrank_.recorders.read(request.with_sites ? kDumpSites : kDumpCalls, answer);
+  if (request.with_recorders && request.sites_deadline > 0ms)
+    return inrank_.recorders.read_with_sites(request.sites_deadline, answer);
+  if (request.with_recorders) return inrank_.recorders.read(kDumpCalls, answer);
   needs_status ? inrank_.recorders.read(kDumpStatus, answer) : answer({});
 }
 

@@ -71,7 +71,12 @@ void add_dumps(Recorded& recorded, std::string_view bytes) {
 }  // namespace
 
 void RecorderReader::read(DumpKind kind, OnRead on_read) {
-  requests_.push_back({kind, std::move(on_read)});
+  requests_.push_back({kind, kind == kDumpStatus ? kStatusDeadline : kDumpDeadline, std::move(on_read)});
+  if (requests_.size() == 1) begin();
+}
+
+void RecorderReader::read_with_sites(Millis deadline, OnRead on_read) {
+  requests_.push_back({kDumpSites, deadline, std::move(on_read)});
   if (requests_.size() == 1) begin();
 }
 
@@ -87,13 +92,14 @@ void RecorderReader::begin() {
         if (!ask_thread(process.pid, tid, kind)) continue;
         answers_[process.pid].rank = root.rank;
         busy_.insert(process.pid);
+        if (kind == kDumpSites && std::count(reading_threads_.begin(), reading_threads_.end(), tid) == 0)
+          reading_threads_.push_back(tid);
         break;
       }
     }
   }
   is_awaiting_ = true;
-  const auto deadline = kind == kDumpStatus ? kStatusDeadline : kDumpDeadline;
-  deadline_ = loop_.after(answers_.empty() ? 0ms : deadline, [this] { parse(); });
+  deadline_ = loop_.after(answers_.empty() ? 0ms : requests_.front().deadline, [this] { parse(); });
 }
 
 void RecorderReader::add(Pid pid, std::string_view bytes) {

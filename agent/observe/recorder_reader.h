@@ -29,6 +29,9 @@ class RecorderReader {
 
   // Calls back with the ranks that have answered, when all have or their time is up. Requests are served in turn.
   void read(DumpKind kind, OnRead on_read);
+  void read_with_sites(Millis deadline, OnRead on_read);
+  // The threads that have been asked for sites. They read Python's modules then, which is not the job's work.
+  [[nodiscard]] const std::vector<int>& reading_threads() const { return reading_threads_; }
 
   // The bytes that a process sends after its notice. Empty ones end its answer.
   void add(Pid pid, std::string_view bytes);
@@ -36,6 +39,7 @@ class RecorderReader {
  private:
   struct Request {
     DumpKind kind = kDumpStatus;
+    Millis deadline{};
     OnRead on_read;
   };
   struct Answer {
@@ -54,6 +58,7 @@ class RecorderReader {
   std::list<Request> requests_;
   std::map<Pid, Answer> answers_;
   std::set<Pid> busy_;  // a thread that is blocked in a dump is not asked again
+  std::vector<int> reading_threads_;
   bool is_awaiting_ = false;
   Subscription deadline_;
 };

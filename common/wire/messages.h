@@ -162,9 +162,10 @@ struct StackRequest {
   Millis gpu_deadline{};
   std::vector<Peer> peers;
   bool with_recorders = false;
-  bool with_sites =
-      false;  // of the recorders' calls. That takes each rank's GIL, so it is only for a job that is lost.
-  RANKWATCH_FIELDS(snapshot, gpu_deadline, peers, with_recorders, with_sites)
+  // How long to wait for the lines that made the recorders' calls; 0 leaves them out. Reading them takes each rank's
+  // GIL, so it is only for a job that is lost.
+  Millis sites_deadline{};
+  RANKWATCH_FIELDS(snapshot, gpu_deadline, peers, with_recorders, sites_deadline)
 };
 
 struct AskRas {

@@ -100,6 +100,10 @@ std::optional<Frame> drawn_frame(std::string_view text) {
 // The frames are those of the first error in the chain that passed through the user's code.
 Printed printed_form(Traceback traceback) {
   auto& chain = traceback.chain;
+  // Ctrl-C may arrive while a library handles an error of its own, which the user's code never sees.
+  while (chain.size() > 1 && chain.back().type == "KeyboardInterrupt" &&
+         std::none_of(chain.front().frames.begin(), chain.front().frames.end(), is_own_code))
+    chain.erase(chain.begin());
   const auto& last = chain.back().frames;
   Printed printed{
       .text = chain.front().line().substr(0, kLongestMessage),
@@ -158,7 +162,8 @@ bool ErrorReader::read(const TaggedLine& line, const LogPlace& place) {
 
   auto& open = found->second;
   if (int local = 0; RE2::PartialMatch({text.data(), text.size()}, spawned, &local)) open.local_rank = local;
-  if (starts_with_any(text, {"Exception ignored", "--- Logging error"})) open.is_ignored = true;
+  // An error within `logging` is printed with a second stack, which ends in a line that resembles an error.
+  if (starts_with_any(text, {"Exception ignored", "--- Logging error", "Call stack:"})) open.is_ignored = true;
   if (open.lines.size() >= kMostLines)
     open.lines.erase(open.lines.begin() + kMostLines / 3, open.lines.end() - kMostLines / 3);
   open.lines.emplace_back(text.substr(0, 2 * kLongestText));

@@ -61,7 +61,9 @@ bool has_worked_without_trouble(const std::vector<const Printed*>& errors, const
     if (error->place.line < start.line) continue;
     const auto* signature = reading_of(*error).message.signature;
     const auto role = signature != nullptr ? signature->role : MessageRole::cause;
-    if (role != MessageRole::noise && role != MessageRole::success) return false;
+    const bool is_harmless = role == MessageRole::noise || role == MessageRole::success || role == MessageRole::clue ||
+                             role == MessageRole::waiting;
+    if (!is_harmless) return false;
     has_worked |= role == MessageRole::success;
   }
   return has_worked;
@@ -108,7 +110,8 @@ bool LaunchFinder::read(std::string_view whole, const TaggedLine& line, const Lo
   // A line that several ranks print may come once more from one that started late.
   const bool is_once_a_launch = opening.count == 1 || (is_launchers && opening.count > 0);
   starts |= has_ended && last_ending > opening.line && is_once_a_launch && !is_same_moment;
-  if (is_same_moment && !starts_.empty() && opening.line < starts_.back().line) starts_.pop_back();
+  if (is_same_moment && !starts_.empty() && opening.line < std::min(starts_.back().line, last_ending))
+    starts_.pop_back();
   if (starts) start_at(place);
   if (second && opening.second_of_day && !is_same_moment && !starts_.empty() && opening.line < starts_.back().line)
     last_dated_start_ = starts_.back().line;

@@ -18,7 +18,7 @@ constexpr auto kWork =
 // Something of each line that starts what LineReader reads, other than a known message. Escapes may hide anything.
 constexpr auto kOpenings =
     R"([\x00-\x1f]|\xC2\xA0|0x|#\d|algbw|NVRM|NCCL|Process \S|Attaching to|[Tt]hread |Stack |Traceback|File "|Exception|Error|Logging error|first process|)"
-    R"(closing signal|exitcode| : |==|global_rank_mapping|srun:|rankwatch: |Verdict: |JobEnvironment|distributed.elastic|launch\.py|Package |[A-Z]_\w+=| version| ranks:|)"
+    R"(closing signal|exitcode| : |==|global_rank_mapping|srun:|rankwatch: |wandb: |Verdict: |JobEnvironment|distributed.elastic|launch\.py|Package |[A-Z]_\w+=| version| ranks:|)"
     R"((?i:world[ _]size|nranks|rank +\d+ (of|group|with|pid|is|running|on) ))";
 
 // The same for lines that differ only in their digits, which most of a long log does. Eight bytes at a time.
@@ -63,7 +63,8 @@ std::unique_ptr<RE2::Set> compile_patterns() {
 
 bool shows_work(std::string_view text) {
   static const RE2 work{kWork, RE2::Latin1};
-  return RE2::PartialMatch({text.data(), text.size()}, work);
+  // W&B repeats the last step and loss when its process exits, however that ends.
+  return !text.starts_with("wandb: ") && RE2::PartialMatch({text.data(), text.size()}, work);
 }
 
 LineKind LineFilter::guess(std::string_view line) {

@@ -1,7 +1,6 @@
 #include "diagnostics/import/repeated_lines.h"
 
 #include <algorithm>
-#include <cctype>
 #include <utility>
 
 namespace rankwatch {
@@ -35,11 +34,11 @@ bool RepeatedLines::is_routine(std::string_view line, std::size_t ranks) {
   const auto tag = digits_of_tag(line);
   letters_.resize(std::max(letters_.size(), line.size() + tag.size()));
   auto* end = std::copy(tag.begin(), tag.end(), letters_.data());
-  for (const auto *at = line.data(), *last = at + line.size(); at < last; ++at) {
-    *end = *at;
-    end += is_digit(*at) || *at == ' ' ? 0 : 1;
-    if (*at != 'x' || at == line.data() || at[-1] != '0') continue;
-    while (at + 1 < last && std::isxdigit(static_cast<unsigned char>(at[1])) != 0) ++at;
+  // Numbers may be hexadecimal without a prefix, so those letters are left out too.
+  for (const char byte : line) {
+    *end = byte;
+    end += static_cast<int>(!is_digit(byte)) & static_cast<int>(static_cast<unsigned char>(byte - 'a') >= 6) &
+           static_cast<int>(byte != ' ');
   }
   const auto hash = std::hash<std::string_view>{}({letters_.data(), end});
   auto& slot = slots_[hash % kSlots];

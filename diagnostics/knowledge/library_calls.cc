@@ -115,17 +115,20 @@ std::span<const Frame> library_call(const Frames& frames) {
 LibraryWait library_wait(const Frames& frames, bool asleep) {
   const auto depth_of_call = library_call(frames).size();
   LibraryWait found;
+  bool is_in_cuda = false;
   for (std::size_t depth = 0; depth < frames.size(); ++depth) {
     const auto* row = look_up(frames[depth]).wait;
     if (row == nullptr || (row->only_asleep && !asleep) || (depth >= depth_of_call && !row->may_be_linked)) continue;
     // The outermost name is the one that the user wrote, and it stays the same while the thread spins inside.
     auto outer = wait_in(frames[depth], *row);
+    is_in_cuda |= outer.wait == Wait::device;
     const int gain = precedence_of(outer.wait) - precedence_of(found.wait);
     if (gain > 0 || (gain == 0 && !outer.call.empty())) found = std::move(outer);
   }
   // Without `device_id`, PyTorch makes a communicator inside its first collective.
   if (any_has_trait({frames.data(), depth_of_call}, FrameTrait::starts_nccl)) found.wait = Wait::rendezvous;
   if (found.wait == Wait::device && found.call.empty()) found.call = "CUDA";
+  found.is_in_cuda = is_in_cuda;
   return found;
 }
 

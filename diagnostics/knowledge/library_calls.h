@@ -44,6 +44,7 @@ struct LibraryWait {
   Wait wait = Wait::none;
   std::string call;
   std::optional<Rank> peer;
+  bool is_in_cuda = false;  // within that call, as when a collective's launch finds the queue full
 };
 
 // `frames` are merged frames. `asleep` says that the thread sleeps in a system call.

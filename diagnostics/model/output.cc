@@ -13,6 +13,7 @@ bool is_complaint(MessageRole role) { return role == MessageRole::peer_gone || r
 
 RankSet culprits_of(const LogEvent& event) {
   if (event.signature != nullptr && event.signature->blames != Signature::Blames::source) return {};
+  if (event.raised_on) return {*event.raised_on};
   if (event.named_ranks.empty() && event.source.rank) return {*event.source.rank};
   return {event.named_ranks.begin(), event.named_ranks.end()};
 }

@@ -21,6 +21,17 @@ std::optional<bool> has_left_program(const Snapshot* snapshot, Rank rank, const 
   });
 }
 
+bool have_all_timed_out(const JobModel& model, const std::map<Rank, const LogEvent*>& complaints,
+                        const LogEvent& later) {
+  const auto has_timed_out = [&](const auto& entry) {
+    const LogEvent& complaint = *entry.second;
+    return complaint.role() == MessageRole::timed_out && complaint.place.file == later.place.file &&
+           is_before(complaint.place, later.place) && complaint.last.steps == later.place.steps;
+  };
+  return std::ssize(complaints) >= std::max(model.layout.world_size(), 2) &&
+         std::all_of(complaints.begin(), complaints.end(), has_timed_out);
+}
+
 }  // namespace
 
 Situation::Situation(const JobModel& job) : model{job}, events{unsurvived_events(job)} {
@@ -77,6 +88,9 @@ void Situation::add_errors_without_exits() {
     if (event->role() == MessageRole::cause && has_complained && event->weight < kWeightOfSystem &&
         is_before(complaint->second->place, event->place))
       continue;
+    // An aborted collective leaves garbage, which a rank may then take for a size.
+    const bool is_allocation = event->cause() == Cause::gpu_oom || event->cause() == Cause::host_oom;
+    if (!rank && is_allocation && event->has_traceback && have_all_timed_out(model, complaints, *event)) continue;
     // A clue, such as a warning at a rank's exit, counts if other ranks were left waiting and nothing else says why.
     const bool is_clue = event->role() == MessageRole::clue;
     if (is_clue && (!rank || has_complained || !has_complaint || has_cause || with_cause.contains(*rank))) continue;

@@ -111,8 +111,7 @@ class StallFinder {
   }
 
   [[nodiscard]] bool is_held_by_nccl(Rank rank) const {
-    return nccl_.disagrees(rank) || nccl_.pending(rank) ||
-           (state_of(rank).wait == Wait::device && nccl_.work_of(rank) == GpuWork::nccl);
+    return nccl_.disagrees(rank) || nccl_.pending(rank) || nccl_.work_of(rank) == GpuWork::nccl;
   }
 
   // Where nothing says which kernel a GPU is in, its power does.
@@ -167,6 +166,8 @@ class StallFinder {
     if ((needs_one_poll || (in_place && (state.sleep || state.wait == Wait::device))) &&
         (is_held_by_nccl(rank) || has_open_call))
       return Tier::surely;
+    // A call that all members are in does not end, however its ranks look for that.
+    if (const auto call = nccl_.running(rank); call && call->awaited.empty() && in_place) return Tier::surely;
     // Ranks that poll the memory which they share are in one function, and their variables do not change.
     const bool polls_with_others = may_poll_memory(rank) && pollers_.at(state.own_frames.front().function) > 1;
     switch (state.wait) {

@@ -72,7 +72,8 @@ class Survival {
   // Once a job has finished, its ranks leave one by one, and the libraries of the last ones complain.
   [[nodiscard]] bool comes_in_teardown(const LogEvent& event) const {
     const bool is_vague = event.role() == MessageRole::peer_gone ||
-                          (event.cause() == Cause::exception && event.weight < kWeightOfMention);
+                          (event.cause() == Cause::exception && event.weight < kWeightOfMention) ||
+                          (event.cause() == Cause::killed && !event.is_uncaught);
     return is_vague && !event.last.time && !event.has_traceback && success_ != nullptr &&
            success_->last.file == event.last.file && success_->place.line < event.place.line &&
            event.last.steps - success_->last.steps < kStepsToSurvive && !comes_after(last_endings_, *success_);

@@ -20,8 +20,8 @@ bool may_poll_memory(const RankState& state) {
 
 // A loop that polls an event is found now inside CUDA and now outside, and a stack does not always show the same call.
 bool may_be_same_gpu_wait(const RankState& one, const RankState& other) {
-  return one.wait == Wait::device &&
-         (other.wait == Wait::device || other.wait == Wait::indirect || other.wait == Wait::none);
+  return one.wait == Wait::device && (other.wait == Wait::device || other.wait == Wait::indirect ||
+                                      other.wait == Wait::none || other.call == one.call);
 }
 
 std::int64_t completed_calls(const RankState& state) {

@@ -62,7 +62,7 @@ WaitGraph::WaitGraph(const Stall& stall, const Collectives& collectives, const N
     if (!waiter.awaited->empty()) continue;
     const bool is_on_gpu = state.wait == Wait::device;
     const auto* pending = is_on_gpu ? collectives.first_unfinished(rank) : collectives.pending(rank);
-    if (auto running = is_on_gpu ? nccl.running(rank) : std::nullopt) {
+    if (auto running = is_on_gpu || state.wait == Wait::none ? nccl.running(rank) : std::nullopt) {
       waiter = {running->call, shared(std::move(running->awaited))};
       continue;
     }

@@ -46,6 +46,8 @@ bool is_one_of_kinds(const RankedFinding& finding, const Strings& kinds) {
     if (kind.starts_with("class:"))
       return finding.role != FindingRole::context && name_of(finding.cause) == kind.substr(6);
     if (kind == "doubtful") return is_cause && finding.is_observed_exit && !finding.is_own_doing;
+    if (const auto* error = std::get_if<details::Error>(&finding.details); error != nullptr && kind == "waited")
+      return error->error->event->signature != nullptr && error->error->event->signature->waited;
     return finding.rule->name == kind;
   });
 }

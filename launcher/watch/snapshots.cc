@@ -10,6 +10,9 @@ namespace {
 
 constexpr Millis kGpuDeadline = 3s;
 constexpr Millis kUrgentDeadline = 5s;
+// PyTorch imports parts of its compiler before it names the lines of its calls, which takes seconds on a busy node.
+constexpr Millis kSitesDeadline = 9s;
+constexpr Millis kUrgentSitesDeadline = 2s;
 constexpr Millis kRasDeadline = 3500ms;
 constexpr int kMostRanksInJson = 1024;  // RAS's JSON lists every rank, its text only the odd ones
 constexpr Millis kDeadline = 18s;       // longer than an agent gives its probes
@@ -61,13 +64,14 @@ void Snapshots::ask(Occasion occasion, const std::string& stall, bool is_urgent,
   // A stall's snapshot is asked for ahead of time, so a long time-out leaves a slow driver longer to answer.
   const auto ahead = is_urgent ? 0ms : std::min<Millis>(journal_.model().manifest.policy.hang_timeout / 10, 10s);
   const bool with_sites = occasion != Occasion::user && needs_sites(journal_.model(), occasion);
+  const auto sites_deadline = is_urgent || occasion == Occasion::failure ? kUrgentSitesDeadline : kSitesDeadline;
   for (const Node node : nodes) {
     fleet_.send(node,
                 StackRequest{.snapshot = number,
                              .gpu_deadline = kGpuDeadline + ahead,
                              .peers = occasion == Occasion::user ? std::vector<Peer>{} : launch_.peers_of(node),
                              .with_recorders = occasion != Occasion::user && !journal_.model().manifest.is_attached(),
-                             .with_sites = with_sites});
+                             .sites_deadline = with_sites ? sites_deadline : 0ms});
   }
   const auto deadline = nodes.empty() ? 0ms : is_urgent ? kUrgentDeadline : kDeadline;
   pending_[number] = {occasion, std::move(on_done), loop_.after(deadline, [this, number] { finish(number); })};

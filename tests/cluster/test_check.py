@@ -102,6 +102,7 @@ def test_sound_gpus_pass(lab):
         ("broken 1 1", "n2", "GPU 1 .* CUDA_ERROR_ECC_UNCORRECTABLE"),
         ("ecc 0 3", "n2", "GPU 0: 3 uncorrected ECC errors"),
         ("process 0 1 50000", "n2", "GPU 0: 50004 MiB are in use, by process 1"),
+        ("width 1 8", "n2", "GPU 1: .*x8"),
         ("mismatch", "n2", "NVML cannot start: Driver/library version mismatch"),
         ("driver 0 535", "all", "driver differs: 535.65.06 on n2; 580.65.06 on n1"),
         ("nccl-patch 0 1", "all", "libnccl differs: 2.20.1 on n2; 2.20.5 on n1"),
@@ -113,6 +114,13 @@ def test_a_faulty_gpu_is_named(lab, line, where, words):
     found = problems(check(lab, gpus.options))
     assert "n1" not in found
     assert re.search(words, found[where])
+
+
+def test_old_nvlink_errors_and_links_that_are_narrow_on_all_gpus_are_only_notes(lab):
+    gpus = Gpus(lab)
+    gpus.script("n2", "nvlinks 0 4", "nvlinks 1 4", "crc 1 12", "width 0 8", "width 1 8")
+    notes = " ".join(check(lab, gpus.options, status=0)["nodes"][1]["notes"])
+    assert "NVLink" in notes and "x8" in notes
 
 
 @pytest.mark.parametrize(

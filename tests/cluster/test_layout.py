@@ -89,4 +89,6 @@ def test_the_tables_have_the_rows_that_are_asked_for_and_no_others():
     assert set(re.findall(r'(?:is_listed|starts_with_listed|mentions_any)\([^;"]*"([a-z-]+)"', code)) == lists
     for row in re.findall(r"^(?:causes|explains): (.*)", table("causes.txt"), re.MULTILINE):
         for word in row.split():
-            assert word in rules() or word[1:] in rules().values() or word.startswith(("class:", "doubtful")), word
+            assert (
+                word in rules() or word[1:] in rules().values() or word.startswith(("class:", "doubtful", "waited"))
+            ), word

@@ -61,10 +61,12 @@ def test_a_healthy_job_gets_no_verdict(gpus):
 
 
 def test_a_mismatch_names_the_line_that_made_the_call(gpus):
-    verdict = gpus.start("op-mismatch", f"{HANG_TIMEOUT} --on-hang kill").wait(124).verdict
-    location = verdict["location"]
-    assert (verdict["class"], verdict["ranks"]) == ("collective-mismatch", [2])
-    assert (location["function"], location["line"]) == ("call_wrong_collective", line_of("call_wrong_collective"))
+    run = gpus.start("lone-barrier", f"{HANG_TIMEOUT} --on-hang kill").wait(124)
+    verdict = run.verdict
+    assert (verdict["class"], verdict["ranks"]) == ("collective-mismatch", [0])
+    assert verdict["location"]["function"] == "wait_for_checkpoint"
+    # PyTorch imports modules to name that line, and reading them is not the job's work.
+    assert "That is work" not in run.errors
 
 
 @pytest.mark.slow

@@ -36,7 +36,7 @@ class VirtualGpus:
         self.state = lab.work / "gpus"
         self.state.mkdir()
         os.chown(self.state, UID, UID)
-        for name in ("run", "train.py"):
+        for name in ("run", "train.py", "patterns.py"):
             lab.script(name, (SOURCE / name).read_text())
 
     def start(self, name, options=""):

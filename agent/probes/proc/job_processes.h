@@ -26,7 +26,8 @@ struct LocalJob {
   int agent = 0;  // adopts the ranks' orphans; 0 for a job that something else started
   std::vector<RankRoot> roots;
   int master_port = 0;
-  RANKWATCH_FIELDS(agent, roots, master_port)
+  std::vector<int> own_threads;  // of rankwatch's library within the ranks, whose I/O is not the job's
+  RANKWATCH_FIELDS(agent, roots, master_port, own_threads)
 };
 
 // The rank that a process belongs to, as far as its ancestors and session tell. It never waits.

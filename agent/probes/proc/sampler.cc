@@ -1,6 +1,8 @@
 #include "agent/probes/proc/sampler.h"
 
 #include <algorithm>
+#include <array>
+#include <functional>
 
 #include "common/base/files.h"
 
@@ -10,11 +12,34 @@ namespace {
 constexpr std::size_t kMostConnectionChanges = 1024;  // the rest follow in later samples
 constexpr std::size_t kMostTraffic = 16;
 
+using IoCounts = std::array<std::int64_t, 4>;
+
+IoCounts io_counts_in(const std::string& path) {
+  const auto io = read_file(path).value_or("");
+  const auto count = [&](const char* name) { return static_cast<std::int64_t>(field_of(io, name)); };
+  return {count("rchar"), count("read_bytes"), count("wchar"), count("write_bytes")};
+}
+
+// The counts of a process include those of its threads, and one of ours may read while they are taken.
+IoCounts io_counts_without(Pid pid, int tid) {
+  constexpr int kTries = 8;
+  IoCounts counts{};
+  IoCounts own = io_counts_in(task_path(pid, tid, "io"));
+  for (int tried = 0; tried < kTries; ++tried) {
+    counts = io_counts_in(proc_path(pid, "io"));
+    const auto before = std::exchange(own, io_counts_in(task_path(pid, tid, "io")));
+    if (before == own) break;
+  }
+  std::transform(counts.begin(), counts.end(), own.begin(), counts.begin(), std::minus{});
+  return counts;
+}
+
 // A read from a mapped file shows only in read_bytes, and one from the page cache only in rchar.
-std::int64_t file_bytes_of(Pid pid) {
-  const auto io = read_file(proc_path(pid, "io")).value_or("");
-  return static_cast<std::int64_t>(std::max(field_of(io, "rchar"), field_of(io, "read_bytes")) +
-                                   std::max(field_of(io, "wchar"), field_of(io, "write_bytes")));
+std::int64_t file_bytes_of(Pid pid, const std::vector<int>& own_threads) {
+  const auto own = std::find_if(own_threads.begin(), own_threads.end(),
+                                [&](int tid) { return file_exists(task_path(pid, tid, "io")); });
+  const auto counts = own != own_threads.end() ? io_counts_without(pid, *own) : io_counts_in(proc_path(pid, "io"));
+  return std::max(counts[0], counts[1]) + std::max(counts[2], counts[3]);
 }
 
 }  // namespace
@@ -103,7 +128,7 @@ Counters Sampler::sample(const LocalJob& job) {
     for (const auto& process : members) {
       counters.cpu += process.cpu + process.reaped_cpu;
       counters.memory_mib += process.resident_bytes >> 20;
-      counters.io_bytes += file_bytes_of(process.pid);
+      counters.io_bytes += file_bytes_of(process.pid, job.own_threads);
       if ((history.has_torch && history.has_cuda) || (!libraries_due && counters.opened.empty())) continue;
       const auto maps = read_file(proc_path(process.pid, "maps")).value_or("");
       history.has_torch |= contains(maps, "/libtorch");

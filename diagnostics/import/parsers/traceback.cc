@@ -15,10 +15,15 @@ class TracebackReader {
  public:
   void add(const std::string& line) {
     static const RE2 frame{R"re(^[ |]*File "(.*)", line (\d+)(?:, in (.+))?$)re"};
+    // An error of torch.distributed.checkpoint quotes the traceback of each rank that failed.
+    static const RE2 of_rank{R"(Traceback \(most recent call last\): \(RANK (\d+)\)$)"};
     Frame found;
     for (auto& traceback : tracebacks_) ++traceback.lines_after;
     if (line.ends_with("Traceback (most recent call last):")) {
       begin(line);
+    } else if (int rank = 0; line.ends_with(')') && RE2::PartialMatch(line, of_rank, &rank)) {
+      begin(line);
+      heading_rank_ = rank;
     } else if (RE2::FullMatch(line, frame, &found.file, &found.line, &found.function)) {
       // An error of syntax in the main script comes without a heading.
       if (!frames_ && found.function.empty()) begin(line);
@@ -44,6 +49,7 @@ class TracebackReader {
 
   void begin(const std::string& line) {
     frames_.emplace();
+    heading_rank_.reset();
     const bool is_quoted = !tracebacks_.empty() && tracebacks_.back().lines_after < kNear && quotes_remote_;
     if (line.starts_with("Original ") || is_quoted) next_ = Link::precedes;
     if (previous_.starts_with("Exception ignored")) next_ = Link::ignored;
@@ -63,6 +69,7 @@ class TracebackReader {
     if (link == Link::none || tracebacks_.empty()) tracebacks_.push_back({.in_thread = in_thread_});
     auto& traceback = tracebacks_.back();
     traceback.lines_after = 0;
+    if (heading_rank_) traceback.raised_on = *heading_rank_;
     int rank = 0;
     quotes_remote_ = RE2::PartialMatch(error.message, worker, &rank);
     if (quotes_remote_) traceback.raised_on = rank;
@@ -85,6 +92,7 @@ class TracebackReader {
 
   std::vector<Traceback> tracebacks_;
   std::optional<Frames> frames_;
+  std::optional<int> heading_rank_;
   std::string previous_;
   std::size_t latest_ = 0;
   Link next_ = Link::none;

@@ -63,9 +63,16 @@ void add_thread(RankState& state, const ThreadView& view, bool all_count) {
 void add_gpu_wait(RankState& state, const ThreadView& view) {
   if (is_library_poller(*view.thread) || library_wait(view.frames, false).wait != Wait::device) return;
   state.spinning[view.thread->tid] = view.thread->cpu;
-  const bool runs_backward =
-      view.thread->name.starts_with("pt_autograd") || any_has_trait(view.thread->native, FrameTrait::runs_backward);
-  if (runs_backward && state.wait == Wait::indirect) state.wait = Wait::device;
+  if (runs_backward(view) && state.wait == Wait::indirect) state.wait = Wait::device;
+}
+
+// A call of NCCL's only queues work. A rank that stays in one waits for its GPU, which may still be at an earlier
+// kernel. That is left to the stacks alone where nothing says what the GPU is at.
+bool waits_for_gpu_within_call(const RankStacks& rank, const LibraryWait& found, const ThreadStack& thread) {
+  if (found.wait != Wait::collective && found.wait != Wait::point_to_point) return false;
+  if (found.is_in_cuda) return !rank.groups.empty() || !rank.communicators.empty();
+  const auto is_open = [](const GroupStatus& group) { return group.enqueued != group.completed; };
+  return thread.call && thread.call->name == "sleep" && std::any_of(rank.groups.begin(), rank.groups.end(), is_open);
 }
 
 Fingerprint loop_state_of(const ThreadStack& thread) {
@@ -98,6 +105,7 @@ RankState state_of_rank(const RankStacks& rank) {
   }
   if (!state.stopped) {
     auto found = wait_of(blocking, rank.shared_memory.has_value());
+    if (waits_for_gpu_within_call(rank, found, *blocking.thread)) found = {Wait::device, found.call};
     state.wait = found.wait;
     state.call = std::move(found.call);
     state.peer = found.peer;

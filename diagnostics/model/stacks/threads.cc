@@ -20,9 +20,13 @@ bool naps(const ThreadView& view) {
   return call && call->timeout && *call->timeout < 1min;
 }
 
+bool is_in_backward(const ThreadView& view) { return library_wait(view.frames, true).call == "backward"; }
+
 bool may_wait_for(const ThreadView& waiter, const ThreadView& other) {
   const bool is_child = is_main(other) && other.process->parent == waiter.process->pid;
   const bool runs_own_code = library_call(other.frames).size() < other.frames.size();
+  // Hooks and custom functions run on a thread of autograd's.
+  if (is_in_backward(waiter)) return runs_own_code && other.process == waiter.process && runs_backward(other);
   if (const auto& call = waiter.thread->call) {
     if (call->holder) return false;
     if (call->name == "wait" && is_child) return true;
@@ -54,6 +58,10 @@ bool joins(const ThreadView& view) {
   return sleeps_in(view, FrameTrait::joins) || any_has_trait(view.thread->native, FrameTrait::joins);
 }
 
+bool runs_backward(const ThreadView& view) {
+  return view.thread->name.starts_with("pt_autograd") || any_has_trait(view.thread->native, FrameTrait::runs_backward);
+}
+
 bool is_serving(const ThreadView& view) { return any_has_trait(library_call(view.frames), FrameTrait::serves); }
 
 std::vector<ThreadView> threads_of(const RankStacks& rank) {
@@ -70,7 +78,7 @@ std::vector<ThreadView> chain_to_blocking_thread(std::vector<ThreadView> threads
     chain.push_back(std::move(*next));
     threads.erase(next);
     const auto& last = chain.back();
-    if (library_wait(last.frames, true).wait != Wait::none && !is_serving(last)) break;
+    if (library_wait(last.frames, true).wait != Wait::none && !is_serving(last) && !is_in_backward(last)) break;
     next = threads.end();
     for (auto other = threads.begin(); other != threads.end(); ++other) {
       if (may_wait_for(last, *other) && (next == threads.end() || precedence_of(*other) > precedence_of(*next)))

@@ -21,6 +21,8 @@ std::vector<ThreadView> threads_of(const RankStacks& rank);
 bool joins(const ThreadView& view);
 // It has finished its own work, and serves the other ranks until they have too.
 bool is_serving(const ThreadView& view);
+// Whether it is a thread of PyTorch's autograd.
+bool runs_backward(const ThreadView& view);
 
 // From the main thread to the blocking thread, each waiting for the next. Empty if the rank could not be read.
 std::vector<ThreadView> chain_to_blocking_thread(std::vector<ThreadView> threads);

@@ -9,12 +9,12 @@ namespace rankwatch {
 Findings rules::endless_call(const Situation& situation) {
   if (!all_ranks_wait(situation)) return {};
   const auto& waiters = situation.stall->waiters;
-  if (waiters_in(*situation.stall, Wait::device) != waiters) return {};
   const auto all_are_at = [&](GpuWork work) {
     return std::all_of(waiters.begin(), waiters.end(),
                        [&](Rank rank) { return situation.nccl->work_of(rank) == work; });
   };
   const bool has_begun = all_are_at(GpuWork::nccl);
+  if (!has_begun && waiters_in(*situation.stall, Wait::device) != waiters) return {};
   const bool has_open_calls = has_begun || all_are_at(GpuWork::open_call);
   const auto common = situation.nccl->common_call(waiters);
   if (!common && !has_open_calls) return {};

@@ -52,6 +52,13 @@ Findings rules::stack_dumps(const Situation& situation) {
   if (situation.model.coverage.progress || (has_crash && first_timeout(situation) == nullptr)) return {};
   const auto dumps = latest_dumps(output);
   if (dumps.empty() || output.steps_after(dumps.back()->place) >= kStepsToSurvive) return {};
+  // A job may print its stacks on the scheduler's signal, wherever it happens to be.
+  const auto is_earlier_notice = [&](const StandingError& error) {
+    const auto& notice = error.event->place;
+    return error.event->cause() == Cause::preempted && notice.file == dumps.back()->place.file &&
+           std::all_of(dumps.begin(), dumps.end(), [&](const auto* dump) { return is_before(notice, dump->place); });
+  };
+  if (std::any_of(situation.errors.begin(), situation.errors.end(), is_earlier_notice)) return {};
 
   // The dumps' indices stand for ranks here, since a dump need not say its rank.
   RankSet not_waiting;

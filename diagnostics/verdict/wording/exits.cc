@@ -77,8 +77,11 @@ Wording word_error_in_log(const Subject& subject, const LogEvent& event) {
   // A meaning is a sentence about one rank.
   const bool is_about_one = is_known && starts_with_any(event.signature->meaning, {"it ", "its "});
   if (is_about_one && is_plural(subject.finding)) who = "each of " + who;
+  // The last error of a chain is the one that the log's reader sees first.
+  const auto last =
+      event.later_errors.empty() ? "" : ", which led to " + shortened(event.later_errors.back(), kLongestQuote);
   return {.summary = is_known ? strf("{}{}{}", who.empty() ? "" : who + ": ", event.signature->meaning, where)
-                              : strf("{} raised {}{}", who, event.error_type, where),
+                              : strf("{} raised {}{}{}", who, event.error_type, where, last),
           .evidence = {subject.name_line(event.place)}};
 }
 
@@ -246,7 +249,7 @@ Wording word(const Subject& subject, const details::StartFailure& /*values*/) {
 
 Wording word(const Subject& subject, const details::Report& values) {
   const auto& report = *values.report;
-  return {.summary = report.summary,
+  return {.summary = report.summary.empty() ? "the log holds only the start of a report" : report.summary,
           .evidence = {"rankwatch watched the job, and says so at " + subject.name_line(report.place)},
           .advice = report.run.empty() ? advice("read-printed-report")
                                        : advice("read-stored-report", shell_quoted(report.run))};
