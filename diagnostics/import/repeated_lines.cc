@@ -7,6 +7,7 @@ namespace rankwatch {
 namespace {
 
 constexpr std::size_t kSlots = 1 << 19;
+constexpr std::ptrdiff_t kWays = 8;  // so that lines with like hashes do not displace each other for ever
 constexpr std::size_t kLongestTags = 96;
 constexpr std::uint32_t kRepeatsOfOneRank = 2;
 constexpr std::uint32_t kRepeatsWithoutRank = 32;
@@ -41,8 +42,14 @@ bool RepeatedLines::is_routine(std::string_view line, std::size_t ranks) {
            static_cast<int>(byte != ' ');
   }
   const auto hash = std::hash<std::string_view>{}({letters_.data(), end});
-  auto& slot = slots_[hash % kSlots];
-  if (const auto check = static_cast<std::uint32_t>(hash >> 32U); slot.check != check) slot = {check};
+  const auto check = static_cast<std::uint32_t>(hash >> 32U);
+  const auto bucket = slots_.begin() + static_cast<std::ptrdiff_t>(hash % (kSlots / kWays)) * kWays;
+  auto found = std::find_if(bucket, bucket + kWays, [&](const Slot& one) { return one.check == check; });
+  if (found == bucket + kWays) {
+    std::shift_right(bucket, found, 1);
+    *(found = bucket) = {check};
+  }
+  auto& slot = *found;
   // Without a tag, each rank may print the line once, with its own number in it.
   if (slot.count >= (tag.empty() ? kRepeatsWithoutRank + ranks : kRepeatsOfOneRank)) return true;
   ++slot.count;

@@ -11,7 +11,7 @@ namespace {
 constexpr Millis kGpuDeadline = 3s;
 constexpr Millis kUrgentDeadline = 5s;
 // PyTorch imports parts of its compiler before it names the lines of its calls, which takes seconds on a busy node.
-constexpr Millis kSitesDeadline = 9s;
+constexpr Millis kSitesDeadline = 11s;
 constexpr Millis kUrgentSitesDeadline = 2s;
 constexpr Millis kRasDeadline = 3500ms;
 constexpr int kMostRanksInJson = 1024;  // RAS's JSON lists every rank, its text only the odd ones
@@ -24,9 +24,12 @@ bool needs_sites(const JobModel& model, Occasion occasion) {
     return false;
   if (occasion == Occasion::failure) return !model.output.timed_out_calls.empty();
   const auto stall = find_stall(model);
-  return stall && !stall->waiters.empty() &&
-         ((stall->suspects.empty() && stall->activity == Activity::blocked) ||
-          !NcclLedger{model, nullptr, &*stall}.mismatch().empty());
+  if (!stall || stall->waiters.empty()) return false;
+  const NcclLedger nccl{model, nullptr, &*stall};
+  // Where all GPUs are in the calls that their peers are in, no line is to blame.
+  const bool all_agree = std::all_of(stall->waiters.begin(), stall->waiters.end(),
+                                     [&](Rank rank) { return nccl.running(rank) && !nccl.pending(rank); });
+  return !nccl.mismatch().empty() || (stall->suspects.empty() && stall->activity == Activity::blocked && !all_agree);
 }
 
 }  // namespace
