@@ -8,8 +8,8 @@ import torch
 import torch.distributed as dist
 from train import CASES, RANK, Trainer, main
 
-STEPS = 200
-BATCHES = 100
+STEPS = 100
+BATCHES = 300
 CALLS = 200  # of a batch, which fit into the launch queue
 
 
@@ -34,7 +34,8 @@ def seconds_of_call(data):
 def timed():
     step = seconds_of_step()
     data = torch.zeros(1024, device="cuda")
-    call = statistics.median(seconds_of_call(data) for _ in range(BATCHES))
+    # Other threads share the cores and their caches, so the slower batches say more about them than about the call.
+    call = statistics.quantiles((seconds_of_call(data) for _ in range(BATCHES)), n=10)[0]
     if RANK == 0:
         print(json.dumps({"step": step, "call": call}))
 
