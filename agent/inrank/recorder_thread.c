@@ -65,8 +65,8 @@ struct Recorder {
 };
 
 #define OF_BACKEND "RKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
-#define JSON_OF_BACKEND "_ZN4c10d18dump_fr_trace_jsonB5cxx11Ebb" OF_BACKEND
-#define PICKLE_OF_BACKEND "_ZN4c10d13dump_fr_traceB5cxx11Ebbb" OF_BACKEND
+#define JSON_OF_BACKEND "_ZN4c10d18dump_fr_trace_jsonEbb" OF_BACKEND
+#define PICKLE_OF_BACKEND "_ZN4c10d13dump_fr_traceEbbb" OF_BACKEND
 
 /* These functions are private to PyTorch, and each version has only some of them. PyTorch 2.4 has no JSON, wheels up to
  * 2.6 have libstdc++'s older strings, and 2.15 keeps one recorder for each backend. */

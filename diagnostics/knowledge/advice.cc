@@ -1,5 +1,7 @@
 #include "diagnostics/knowledge/advice.h"
 
+#include <map>
+
 #include "common/base/error.h"
 #include "diagnostics/knowledge/table.h"
 

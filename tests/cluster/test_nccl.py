@@ -112,7 +112,9 @@ def test_the_users_own_profiler_gets_its_events_beside_ours(gpus, version, inter
     subprocess.run(["gcc", "-shared", "-fPIC", f"-DVERSION={interface}", "-o", library, source], check=True)
     gpus.use_nccl(version)
     run = gpus.start("--steps 9 --pause-ms 0", f"-x NCCL_PROFILER_PLUGIN={library}").wait(0)
-    assert run.output.count("profiler: 10 started, 10 stopped, 0 foreign") == 4
+    # NCCL 2.29 gives no event of a collective for the job's one broadcast.
+    events = 9 if version == "2.29" else 10
+    assert run.output.count(f"profiler: {events} started, {events} stopped, 0 foreign") == 4
     assert {one["event"]["communicators"][0]["launched"] for one in run.events("last_calls")} == {10}
 
 

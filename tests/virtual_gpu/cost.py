@@ -1,4 +1,4 @@
-"""Prints what rankwatch's defaults cost a job of two ranks on the virtual GPU. Runs with and without them take turns."""
+"""Prints what rankwatch's defaults cost a job of two ranks on the virtual GPU, beside runs without them."""
 
 import json
 import os

@@ -42,6 +42,7 @@ std::pair<double, double> sides_of(const std::map<Rank, double>& values, const R
 
 RankSet below_gap(const std::map<Rank, double>& values, double width) {
   std::vector<std::pair<double, Rank>> order;
+  order.reserve(values.size());
   for (const auto& [rank, value] : values) order.emplace_back(value, rank);
   std::sort(order.begin(), order.end());
   RankSet below;
