@@ -5,6 +5,7 @@
 #include "common/base/error.h"
 #include "common/base/exit_status.h"
 #include "common/base/strf.h"
+#include "launcher/cli/options.h"
 #include "launcher/cli/printing.h"
 #include "launcher/dialects/dialects.h"
 #include "launcher/launch/attachment.h"
@@ -16,63 +17,6 @@ using Command = LookArguments::Command;
 
 constexpr auto kLimitHelp =
     "RATE[,on=HOST][,peer=HOST][,dir=in|out|both][,at=T][,delay=T][,jitter=T][,loss=P%]; repeatable";
-
-// Every option arrives as text and is read here, so that each error is in our own words.
-CLI::Option* add(CLI::App& app, const std::string& names, const std::string& value_name, const std::string& help,
-                 std::function<void(const std::string&)> take) {
-  const auto each = [take = std::move(take), name = names.substr(names.rfind(',') + 1)](const CLI::results_t& values) {
-    try {
-      for (const auto& value : values) take(value);
-    } catch (const Error& error) {
-      throw Error{strf("{}: {}", name, error.what()), error.hint()};
-    }
-    return true;
-  };
-  return app.add_option(names, each, help)->type_name(value_name)->take_all();
-}
-
-std::int64_t size_in(const std::string& text) {
-  const auto digits = std::min(text.find_first_not_of("0123456789"), text.size());
-  const auto number = parse_number<std::int32_t>(text.substr(0, digits)).value_or(0);
-  const auto unit = lower_case(text.substr(digits));
-  const auto size = [&](const std::string& letter, int bits) {
-    return is_one_of(unit, {letter, letter + "b", letter + "ib"}) && number < 1000000 ? std::int64_t{number} << bits
-                                                                                      : 0;
-  };
-  const auto bytes = size("m", 20) + size("g", 30) + size("t", 40);
-  if (bytes < 16 << 20) throw Error{strf("'{}' is no size like 500M, 20G or 1T, of 16M or more", text)};
-  return bytes;
-}
-
-int number_in(const std::string& text, int lowest, int highest) {
-  const auto number = parse_number<int>(text);
-  if (!number || *number < lowest || *number > highest)
-    throw Error{strf("'{}' is not a whole number from {} to {}", printable(text), lowest, highest)};
-  return *number;
-}
-
-Millis positive_duration(const std::string& text) {
-  const auto duration = parse_duration(text);
-  if (duration <= 0ms) throw Error{"the time must be above zero"};
-  return duration;
-}
-
-// Its default gives way to a longer hang time-out.
-void settle_busy_timeout(Policy& policy, std::optional<Millis> given) {
-  policy.busy_timeout = given.value_or(std::max(policy.busy_timeout, policy.hang_timeout));
-}
-
-template <typename Enum, typename Place>
-void add_choice(CLI::App& app, const std::string& name, const std::string& help, Place& value,
-                std::vector<Enum> choices) {
-  Strings names;
-  for (const auto choice : choices) names.emplace_back(names_of(choice).at(static_cast<std::size_t>(choice)));
-  add(app, name, join(names, "|"), help, [&value, names, choices](const std::string& text) {
-    const auto found = std::find(names.begin(), names.end(), text);
-    if (found == names.end()) throw Error{strf("'{}' is none of {}", printable(text), join(names, ", "))};
-    value = choices[found - names.begin()];
-  });
-}
 
 void add_format(CLI::App& app, Format& format, std::vector<Format> more = {}) {
   more.insert(more.begin(), {Format::text, Format::json});
@@ -145,21 +89,9 @@ void add_job_options(CLI::App& command, RunArguments& run, std::optional<Millis>
       [&](const auto& text) { run.out = text; });
   add(command, "--chdir", "DIR", "The ranks' working directory (default: this one)",
       [&](const auto& text) { run.directory = text; });
-  add(command, "--hang-timeout", "T", "A job that stands still this long, its culprit blocked, is hung (default: 2m)",
-      [&](const auto& text) { policy.hang_timeout = positive_duration(text); });
-  add(command, "--busy-timeout", "T", "The same while the culprit computes (default: 30m)",
-      [&](const auto& text) { busy_timeout = positive_duration(text); });
+  add_watching_options(command, run, busy_timeout);
   add_choice<OnHang>(command, "--on-hang", "What follows the report (default: report; the job runs on)", policy.on_hang,
                      {OnHang::report, OnHang::kill, OnHang::restart});
-  add(command, "--node-timeout", "T", "A node silent this long is lost, and the job ends (default: 5m)",
-      [&](const auto& text) {
-        policy.node_timeout = parse_duration(text);
-        if (policy.node_timeout < 2s) throw Error{"it must be at least 2s, since nodes report twice a second"};
-      });
-  add(command, "--grace", "T", "From SIGTERM to SIGKILL (default: 30s)",
-      [&](const auto& text) { policy.grace = parse_duration(text); });
-  add(command, "--max-size", "SIZE", "Of the run directory; longer logs keep their start and end (default: 20G)",
-      [&](const auto& text) { policy.max_bytes = size_in(text); });
   add(command, "--master-port", "PORT", "MASTER_PORT (default: a free one)",
       [&](const auto& text) { run.master_port = number_in(text, 1, 65535); });
   add_choice<MpiMode>(command, "--mpi", "How MPI programs find each other (default: auto)", run.mpi,
@@ -170,14 +102,10 @@ void add_job_options(CLI::App& command, RunArguments& run, std::optional<Millis>
       [&](const auto& text) { policy.max_restarts = number_in(text, 0, 1 << 20); });
   add(command, "--spares", "HOSTS", "Hosts that take the place of a node at fault in a restart",
       [&](const auto& text) { run.spares += text + ","; });
-  add(command, "--notify", "COMMAND", "A shell command that gets each new verdict as JSON on its standard input",
-      [&](const auto& text) { run.notify = text; });
   add(command, "--nsys", "RANKS", "Run these ranks under Nsight Systems, and fetch their reports",
       [&](const auto& text) { add_ranks(run.profiled, text); });
   add(command, "--shape", "LIMIT", kLimitHelp, [&](const auto& text) { run.shapes.push_back(parse_shape(text)); });
   add_ssh_options(command, run.ssh);
-  command.add_flag("--no-preload", run.no_preload,
-                   "Load nothing into the ranks: no crash stacks, flight recorder or NCCL calls");
   add_format(command, run.format);
   command.prefix_command();
 }

@@ -1,0 +1,72 @@
+#include "launcher/cli/options.h"
+
+namespace rankwatch {
+namespace {
+
+std::int64_t size_in(const std::string& text) {
+  const auto digits = std::min(text.find_first_not_of("0123456789"), text.size());
+  const auto number = parse_number<std::int32_t>(text.substr(0, digits)).value_or(0);
+  const auto unit = lower_case(text.substr(digits));
+  const auto size = [&](const std::string& letter, int bits) {
+    return is_one_of(unit, {letter, letter + "b", letter + "ib"}) && number < 1000000 ? std::int64_t{number} << bits
+                                                                                      : 0;
+  };
+  const auto bytes = size("m", 20) + size("g", 30) + size("t", 40);
+  if (bytes < 16 << 20) throw Error{strf("'{}' is no size like 500M, 20G or 1T, of 16M or more", text)};
+  return bytes;
+}
+
+}  // namespace
+
+CLI::Option* add(CLI::App& app, const std::string& names, const std::string& value_name, const std::string& help,
+                 std::function<void(const std::string&)> take) {
+  const auto each = [take = std::move(take), name = names.substr(names.rfind(',') + 1)](const CLI::results_t& values) {
+    try {
+      for (const auto& value : values) take(value);
+    } catch (const Error& error) {
+      throw Error{strf("{}: {}", name, error.what()), error.hint()};
+    }
+    return true;
+  };
+  return app.add_option(names, each, help)->type_name(value_name)->take_all();
+}
+
+int number_in(const std::string& text, int lowest, int highest) {
+  const auto number = parse_number<int>(text);
+  if (!number || *number < lowest || *number > highest)
+    throw Error{strf("'{}' is not a whole number from {} to {}", printable(text), lowest, highest)};
+  return *number;
+}
+
+Millis positive_duration(const std::string& text) {
+  const auto duration = parse_duration(text);
+  if (duration <= 0ms) throw Error{"the time must be above zero"};
+  return duration;
+}
+
+void settle_busy_timeout(Policy& policy, std::optional<Millis> given) {
+  policy.busy_timeout = given.value_or(std::max(policy.busy_timeout, policy.hang_timeout));
+}
+
+void add_watching_options(CLI::App& command, RunArguments& run, std::optional<Millis>& busy_timeout) {
+  auto& policy = run.policy;
+  add(command, "--hang-timeout", "T", "A job that stands still this long, its culprit blocked, is hung (default: 2m)",
+      [&](const auto& text) { policy.hang_timeout = positive_duration(text); });
+  add(command, "--busy-timeout", "T", "The same while the culprit computes (default: 30m)",
+      [&](const auto& text) { busy_timeout = positive_duration(text); });
+  add(command, "--node-timeout", "T", "A node silent this long is lost, and the job ends (default: 5m)",
+      [&](const auto& text) {
+        policy.node_timeout = parse_duration(text);
+        if (policy.node_timeout < 2s) throw Error{"it must be at least 2s, since nodes report twice a second"};
+      });
+  add(command, "--grace", "T", "From SIGTERM to SIGKILL (default: 30s)",
+      [&](const auto& text) { policy.grace = parse_duration(text); });
+  add(command, "--max-size", "SIZE", "Of the run directory; longer logs keep their start and end (default: 20G)",
+      [&](const auto& text) { policy.max_bytes = size_in(text); });
+  add(command, "--notify", "COMMAND", "A shell command that gets each new verdict as JSON on its standard input",
+      [&](const auto& text) { run.notify = text; });
+  command.add_flag("--no-preload", run.no_preload,
+                   "Load nothing into the ranks: no crash stacks, flight recorder or NCCL calls");
+}
+
+}  // namespace rankwatch
