@@ -40,6 +40,7 @@ struct RunArguments {
   std::optional<MeetingPlace> meeting;
   int node_count = 0;  // 0: all the hosts
   bool counts_processors = false;
+  bool needs_gpus = false;
   bool has_slurm_hosts = false;  // in the layout
   bool ignores_slurm = false;
   std::optional<MpiMode> mpi;

@@ -100,6 +100,9 @@ void Display::show(const FeedItem& item) {
   if (item.kind == FeedItem::Kind::hosts) {
     hosts_ = split(item.bytes, "\n");
     output_ = errors_ = {};
+  } else if (item.kind == FeedItem::Kind::ranks) {
+    ranks_per_node_.clear();
+    for (const auto& line : split(item.bytes, "\n")) ranks_per_node_.push_back(parse_number<int>(line).value_or(0));
   } else if (item.kind == FeedItem::Kind::bootstrap) {
     on_bootstrap_(item.bytes);
   } else if (item.kind == FeedItem::Kind::message) {

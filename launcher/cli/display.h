@@ -25,6 +25,7 @@ class Display {
   int output_fd_;
   std::function<void(const std::string&)> on_bootstrap_;
   Strings hosts_;
+  std::vector<int> ranks_per_node_;
   TaggedLines output_;
   TaggedLines errors_;
   std::string text_;

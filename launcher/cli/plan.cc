@@ -159,6 +159,7 @@ Job plan_job(const RunArguments& arguments, std::vector<Follower> followers) {
       .followers = std::move(followers),
       .dialect = arguments.dialect,
       .counts_processors = arguments.counts_processors,
+      .needs_gpus = arguments.needs_gpus,
       .profiled = arguments.profiled,
       .notify = arguments.notify,
       .watch_for = arguments.watch_for,

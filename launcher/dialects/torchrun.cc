@@ -93,6 +93,7 @@ std::optional<int> nodes_of(const CommandLine& line) {
 void set_ranks_per_node(RunArguments& run, const CommandLine& line, bool has_hosts) {
   const auto text = line.value_of("nproc-per-node");
   run.counts_processors = text == "auto";
+  run.needs_gpus = text == "gpu";
   if (text == "cpu") {
     run.ranks_per_node = static_cast<int>(std::thread::hardware_concurrency());
   } else if (text && text != "auto" && text != "gpu") {

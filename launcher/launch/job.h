@@ -42,6 +42,7 @@ struct Job {
   Dialect dialect = Dialect::plain;
   MpiMode mpi = MpiMode::automatic;
   bool counts_processors = false;  // on a node without slots or GPUs
+  bool needs_gpus = false;         // a node without slots or GPUs cannot start
   std::string master_address;      // what a given MASTER_ADDR resolves to, if that is of use to other nodes
   RankSet profiled;
   std::string notify;
@@ -62,7 +63,7 @@ struct Job {
 
   // What stored_job.h keeps for another coordinator, besides the manifest and the way to the nodes.
   RANKWATCH_FIELDS(variables, defaults, master_port, spares, roles, blocks, dialect, mpi, counts_processors,
-                   master_address, profiled, notify, shapes, preload, slurm_variables)
+                   master_address, profiled, notify, shapes, preload, slurm_variables, needs_gpus)
 
   // Names the agents' sockets and folders, of which the last attempt's may linger.
   [[nodiscard]] std::string attempt_id() const {

@@ -39,6 +39,8 @@ void Launch::on(Node node, const Hello& /*hello*/) {
 void Launch::on(Node node, const Ready& ready) {
   ready_[node] = ready;
   if (ready.failure) record_(node, *ready.failure);
+  if (!ready.failure && job_.needs_gpus && ready.gpus == 0 && !job_.manifest.nodes[node].slots)
+    record_(node, StartFailed{.what = "--nproc-per-node gpu finds no GPU", .hint = "give a number, or auto"});
   if (cancelled_ || ready_.size() < job_.targets.size()) return;
   if (job_.manifest.is_attached() && !find_foreign_ranks()) return;
   const auto& addresses = ready_[0].addresses;

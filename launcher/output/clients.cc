@@ -28,6 +28,12 @@ Clients::Clients(EventLoop& loop, const Job& job, UniqueFd feed, const std::func
   }
 }
 
+void Clients::announce(const std::vector<int>& ranks_per_node) {
+  FeedItem item{.kind = FeedItem::Kind::ranks};
+  for (const int count : ranks_per_node) item.bytes += std::to_string(count) + "\n";
+  send_to_all(item);
+}
+
 void Clients::send_to_all(const FeedItem& item) {
   for (auto& feed : feeds_) feed.send(item);
 }

@@ -17,6 +17,7 @@ class Clients {
 
   void say(const std::string& text) { show("rankwatch: " + text + "\n"); }
   void show(const std::string& text) { send_to_all({.bytes = text}); }
+  void announce(const std::vector<int>& ranks_per_node);
   void send_to_all(const FeedItem& item);
   // To its node's own command, if that has one.
   void send(const FeedItem& item) { feeds_[feeds_.size() > 1 ? item.node : Node{0}].send(item); }

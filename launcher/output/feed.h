@@ -15,7 +15,8 @@ constexpr char kAgentCutOff = 101;
 
 struct FeedItem {
   // `hosts` has the nodes' names, a line each. `bootstrap` asks a follower to start its agent.
-  enum class Kind : std::int32_t { output, errors, message, started, exit, hosts, bootstrap };
+  // `ranks` has each node's number of ranks, a line each, and comes before any output of an attempt.
+  enum class Kind : std::int32_t { output, errors, message, started, exit, hosts, bootstrap, ranks };
 
   Kind kind = Kind::message;
   std::int32_t number = 0;  // the rank, or the exit status

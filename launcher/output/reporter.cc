@@ -38,6 +38,7 @@ void Reporter::pass_on(Node node, Output output) {
 void Reporter::remark_on(Node node, const Event& event) {
   std::visit(
       Overloaded{
+          [&](const Launched& launch) { context_.clients.announce(launch.ranks_per_node); },
           [&](const NodeSilent&) { note_silence(node, std::nullopt); },
           [&](const NodeBack& back) { note_silence(node, back.silence); },
           [&](const Xid& xid) {
