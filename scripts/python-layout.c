@@ -28,6 +28,7 @@ int main(void) {
   PUBLISHED(runtime_interpreters, runtime_state.interpreters_head);
   PUBLISHED(interpreter_next, interpreter_state.next);
   PUBLISHED(interpreter_threads, interpreter_state.threads_head);
+  PUBLISHED(interpreter_modules, interpreter_state.imports_modules);
   PUBLISHED(thread_next, thread_state.next);
   PUBLISHED(thread_id, thread_state.native_thread_id);
   PUBLISHED(thread_frame, thread_state.current_frame);
@@ -53,6 +54,11 @@ int main(void) {
 #else
   MEMBER(runtime_interpreters, _PyRuntimeState, interpreters.head);
   MEMBER(interpreter_next, PyInterpreterState, next);
+#if PY_MINOR_VERSION >= 12
+  MEMBER(interpreter_modules, PyInterpreterState, imports.modules);
+#else
+  MEMBER(interpreter_modules, PyInterpreterState, modules);
+#endif
 #if PY_MINOR_VERSION >= 11
   MEMBER(interpreter_threads, PyInterpreterState, threads.head);
   MEMBER(thread_next, PyThreadState, next);

@@ -117,6 +117,16 @@ std::optional<Address> Binary::exported(std::string_view name) const {
   return found;
 }
 
+std::optional<Address> Binary::section_address(std::string_view name) const {
+  std::size_t names = 0;
+  if (elf_getshdrstrndx(elf_, &names) != 0) return std::nullopt;
+  for (Elf_Scn* section = nullptr; (section = elf_nextscn(elf_, section)) != nullptr;) {
+    const auto* header = elf64_getshdr(section);
+    if (header != nullptr && or_empty(elf_strptr(elf_, names, header->sh_name)) == name) return header->sh_addr;
+  }
+  return std::nullopt;
+}
+
 const Binary::Symbol* Binary::function_at(Address address) {
   // libdwfl's own search is linear, which is slow among libtorch's half a million symbols.
   if (!functions_) {

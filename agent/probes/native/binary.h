@@ -29,6 +29,7 @@ class Binary {
 
   [[nodiscard]] std::optional<Address> address_at_offset(std::uint64_t offset) const;
   [[nodiscard]] std::optional<Address> exported(std::string_view name) const;
+  [[nodiscard]] std::optional<Address> section_address(std::string_view name) const;
   const Symbol* function_at(Address address);
   // The rules for unwinding from an address; null if there are none.
   Dwarf_Frame* unwind_rules(Address address);

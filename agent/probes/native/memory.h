@@ -20,6 +20,10 @@ std::optional<Plain> plain_at(std::string_view bytes, Address offset) {
   return value;
 }
 
+inline Address pointer_at(std::string_view bytes, Address offset) {
+  return plain_at<Address>(bytes, offset).value_or(0);
+}
+
 class Memory {
  public:
   explicit Memory(int fd) : fd_{fd} {}

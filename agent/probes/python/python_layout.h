@@ -13,6 +13,7 @@ struct PythonLayout {
   Address runtime_interpreters = 0;
   Address interpreter_next = 0;
   Address interpreter_threads = 0;
+  Address interpreter_modules = 0;  // sys.modules
   Address thread_next = 0;
   Address thread_id = 0;  // up to 3.10 a pthread_t, then the kernel's
   Address thread_frame = 0;

@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "agent/probes/python/python_layout.h"
+#include "agent/probes/python/python_interpreter.h"
 #include "agent/probes/python/python_lines.h"
+#include "agent/probes/python/python_objects.h"
 #include "common/base/strf.h"
 
 namespace rankwatch {
@@ -13,7 +14,6 @@ namespace {
 // The process runs on while it is read, so any pointer or length may be nonsense.
 constexpr std::size_t kMostFrames = 1024;
 constexpr int kMostThreads = 4096;
-constexpr Address kLongestName = 4096;
 constexpr Address kLongestLineTable = 1 << 20;
 constexpr Address kMostLocals = 256;
 constexpr Address kMostGlobals = 1024;
@@ -23,47 +23,11 @@ constexpr int kAttempts = 5;
 constexpr int kMostFramesInAll = 100000;
 constexpr std::size_t kTableBytesPerFrame = 4096;  // a longer line table counts as several
 
-struct Interpreter {
-  Address runtime = 0;
-  int minor = 0;
-};
-
-Address pointer_at(std::string_view bytes, Address offset) { return plain_at<Address>(bytes, offset).value_or(0); }
-
-int minor_in(std::string_view path) {
-  const auto at = path.rfind("python3.");
-  int minor = 0;
-  if (at != std::string::npos) std::from_chars(path.data() + at + 8, path.data() + path.size(), minor);
-  return minor;
-}
-
-std::optional<Interpreter> find_interpreter(const AddressSpace& space) {
-  const auto program = read_link(proc_path(space.pid, "exe"));
-  for (const auto& mapping : space.mappings) {
-    if (mapping.offset != 0 || (mapping.path != program && !base_name(mapping.path).starts_with("libpython3")))
-      continue;
-    const auto& binary = space.binaries.of(space.pid, mapping, space.memory);
-    const auto runtime = binary.exported("_PyRuntime");
-    const auto first = binary.address_at_offset(0);
-    if (!runtime || !first) continue;
-    const Address bias = mapping.start - *first;
-    Interpreter interpreter{.runtime = bias + *runtime, .minor = minor_in(mapping.path)};
-    if (const auto version = binary.exported("Py_Version")) {
-      interpreter.minor = static_cast<int>((space.memory.pointer(bias + *version) >> 16U) & 0xFFU);
-    }
-    for (const auto& other : space.mappings) {
-      if (interpreter.minor == 0) interpreter.minor = minor_in(other.path);
-    }
-    return interpreter;
-  }
-  return std::nullopt;
-}
-
 }  // namespace
 
 class PythonReader::Walker {
  public:
-  Walker(const Memory& memory, const PythonLayout& layout) : memory_{memory}, l_{layout} {}
+  Walker(const Memory& memory, const PythonLayout& layout) : memory_{memory}, l_{layout}, objects_{memory, layout} {}
 
   std::map<int, Frames> threads(Address runtime, const std::vector<int>& tids) {
     std::map<int, Frames> threads;
@@ -73,8 +37,7 @@ class PythonReader::Walker {
     for (; interpreter != 0 && --budget > 0; interpreter = memory_.pointer(interpreter + l_.interpreter_next)) {
       auto thread = memory_.pointer(interpreter + l_.interpreter_threads);
       for (; thread != 0 && --budget > 0; thread = memory_.pointer(thread + l_.thread_next)) {
-        // The main thread's id is stale after a fork in some versions, and differs in another PID namespace. It is
-        // the last in the list.
+        // The main thread's id is stale after a fork in some versions. It is the last in the list.
         const auto tid = tid_of(thread, tids);
         if (!tid && memory_.pointer(thread + l_.thread_next) != 0) continue;
         Frames frames;
@@ -103,53 +66,6 @@ class PythonReader::Walker {
     return tid;
   }
 
-  [[nodiscard]] std::string text(Address object) const {
-    const auto length = memory_.pointer(object + l_.object_size);
-    auto state = memory_.read<std::uint32_t>(object + l_.string_state).value_or(0);
-    state >>= l_.free_threaded && l_.minor >= 14 ? 8U : 2U;  // past `interned`
-    const unsigned width = state & 7U;
-    const bool compact = (state & 8U) != 0;
-    const bool ascii = (state & 16U) != 0;
-    if (!compact || length > kLongestName || (width != 1 && width != 2 && width != 4)) return {};
-    if (ascii) return memory_.bytes(object + l_.ascii_data, length);
-
-    const auto data = memory_.bytes(object + l_.ascii_data + (l_.minor <= 11 ? 24 : 16), length * width);
-    std::string utf8;
-    for (std::size_t at = 0; at + width <= data.size(); at += width) {
-      char32_t code_point = 0;
-      std::memcpy(&code_point, data.data() + at, width);
-      append_utf8(utf8, code_point);
-    }
-    return utf8;
-  }
-
-  // An int from 0 to 2^30. Its layout: the type, a word that counts its digits, then those.
-  [[nodiscard]] std::optional<int> small_integer(Address object) const {
-    object &= ~Address{3};
-    const auto type = memory_.pointer(object + l_.object_size - sizeof(Address));
-    if (memory_.bytes(memory_.pointer(type + l_.object_size + sizeof(Address)), 4) != std::string_view{"int\0", 4})
-      return std::nullopt;
-    const auto size = memory_.pointer(object + l_.object_size);
-    const auto digits = l_.minor >= 12 && (size & 2U) == 0 ? size >> 3U : size;
-    if (digits > 1) return std::nullopt;
-    return digits == 0 ? 0 : memory_.read<int>(object + l_.object_size + sizeof(Address));
-  }
-
-  // The bytes of a dict's keys and values.
-  [[nodiscard]] std::string entries_of(Address dict) const {
-    const auto keys = memory_.pointer(dict + l_.object_size + 2 * sizeof(Address));
-    const auto head = memory_.bytes(keys, 5 * sizeof(Address));
-    if (l_.minor <= 10) {
-      const auto size = pointer_at(head, 8);
-      const Address index_width = size <= 0xFF ? 1 : size <= 0xFFFF ? 2 : 4;
-      return memory_.bytes(keys + 40 + size * index_width, 24 * std::min(pointer_at(head, 32), kMostGlobals));
-    }
-    const Address index_bytes = Address{1} << (plain_at<std::uint8_t>(head, 9).value_or(0) & 31U);
-    const Address entry_width =
-        plain_at<std::uint8_t>(head, 10) == 0 ? 24 : 16;  // keys that are all strings need no hash
-    return memory_.bytes(keys + 32 + index_bytes, entry_width * std::min(pointer_at(head, 24), kMostGlobals));
-  }
-
   const Code& code_at(Address address) {
     // A new code object may have taken a freed one's address. The pointers to its file and name lie side by side.
     auto identity = memory_.bytes(address + l_.code_file, kCodeIdentity);
@@ -159,8 +75,8 @@ class PythonReader::Walker {
     const auto size_of = [&](Address object, Address most) {
       return std::min(memory_.pointer(object + l_.object_size), most);
     };
-    code.name = text(memory_.pointer(address + l_.code_name));
-    code.file = text(memory_.pointer(address + l_.code_file));
+    code.name = objects_.text(memory_.pointer(address + l_.code_name));
+    code.file = objects_.text(memory_.pointer(address + l_.code_file));
     if (code.name.empty()) return code;
     code.first_line = memory_.read<int>(address + l_.code_first_line).value_or(0);
     const auto table = memory_.pointer(address + l_.code_lines);
@@ -208,23 +124,31 @@ class PythonReader::Walker {
            .entry = l_.minor <= 10 || (l_.minor == 11 && owner != 0),
            .locals = fingerprint(locals)});
       if (code.name == "<module>")
-        frames.back().globals = fingerprint(entries_of(pointer_at(content, l_.frame_globals)));
+        frames.back().globals = fingerprint(objects_.entry_bytes(pointer_at(content, l_.frame_globals), kMostGlobals));
       if (code.locals > 1 && code.file.ends_with("/distributed_c10d.py"))
-        frames.back().second_argument = small_integer(pointer_at(locals, sizeof(Address)));
+        frames.back().second_argument = objects_.small_integer(pointer_at(locals, sizeof(Address)));
     }
     return frames.empty() || frames.back().entry || frame != 0;
   }
 
   Memory memory_;
   PythonLayout l_;
+  PythonObjects objects_;
   std::map<Address, Code> codes_;
   int frames_left_ = 0;
 };
 
 std::optional<PythonReader> PythonReader::of(const AddressSpace& space) {
-  const auto interpreter = find_interpreter(space);
+  auto interpreter = exported_interpreter(space.pid, space.memory);
+  if (!interpreter) interpreter = embedded_interpreter(space);
   if (!interpreter) return std::nullopt;
-  return PythonReader{space.memory, interpreter->minor, interpreter->runtime};
+  if (interpreter->minor != 0) return PythonReader{space.memory, interpreter->minor, interpreter->runtime};
+  // With a wrong version's offsets, no chain of pointers leads to a frame.
+  for (const int minor : {12, 11, 10}) {
+    PythonReader reader{space.memory, minor, interpreter->runtime};
+    if (!reader.read({space.pid}).threads.empty()) return reader;
+  }
+  return std::nullopt;
 }
 
 PythonReader::PythonReader(const Memory& memory, int minor, Address runtime) : minor_{minor}, runtime_{runtime} {

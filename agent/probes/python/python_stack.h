@@ -10,7 +10,7 @@ namespace rankwatch {
 struct PythonStacks {
   std::string version;
   std::string problem;
-  std::map<int, Frames> threads;  // by the kernel's thread id
+  std::map<int, Frames> threads;  // by the id that the thread has in its own PID namespace
 };
 
 class PythonReader {
