@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "agent/probes/proc/pid_namespace.h"
 #include "agent/probes/thread_pause.h"
 #include "common/base/error.h"
 #include "common/base/files.h"
@@ -70,12 +71,14 @@ RankCapture capture_states(Rank rank, const std::vector<ProcessInfo>& processes)
       const auto thread = parse_stat(read("stat"));
       if (!thread || thread->state == 'Z') continue;
       const auto wchan = read("wchan");
+      const auto status = read("status");
       process.threads.push_back({.thread = {.tid = tid,
                                             .name = thread->name,
                                             .state = {thread->state},
                                             .wchan = wchan == "0" ? "" : wchan,
-                                            .wakes = field_of(read("status"), "voluntary_ctxt_switches"),
-                                            .cpu = thread->cpu}});
+                                            .wakes = field_of(status, "voluntary_ctxt_switches"),
+                                            .cpu = thread->cpu},
+                                 .inner_tid = inner_tid_in(status, tid)});
     }
   }
   return capture;

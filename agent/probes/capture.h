@@ -15,12 +15,13 @@ namespace rankwatch {
 
 struct ThreadCapture {
   ThreadStack thread;  // without its frames and call
+  int inner_tid = 0;   // its id in its own PID namespace
   std::uint64_t sp = 0;
   std::uint64_t pc = 0;
   std::vector<std::uint64_t> registers;  // of a thread that was running, in DWARF's order
   std::vector<std::uint64_t> call;       // of one in a system call: the number, then six arguments
   std::string stack;                     // from sp upwards
-  RANKWATCH_FIELDS(thread, sp, pc, registers, call, stack)
+  RANKWATCH_FIELDS(thread, inner_tid, sp, pc, registers, call, stack)
 };
 
 struct ProcessCapture {

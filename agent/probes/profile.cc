@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "agent/probes/proc/pid_namespace.h"
 #include "agent/probes/proc/socket_table.h"
 #include "agent/probes/python/python_stack.h"
 #include "common/base/files.h"
@@ -23,14 +24,13 @@ Millis time_queued(Pid pid) {
   return Millis{words.size() < 2 ? 0 : parse_number<std::int64_t>(words[1]).value_or(0) / 1000000};
 }
 
-// An interpreter that is linked into the program is among the first mappings.
+// Only an interpreter that is linked into the program needs mappings, and the program's are among the first.
 std::optional<PythonReader> reader_of(const ProcessCapture& process, Binaries& binaries) {
-  const auto within = [&, pid = process.process.pid](std::size_t bytes) {
-    return PythonReader::of(
-        {.pid = pid, .memory = Memory{process.memory}, .mappings = mappings_of(pid, bytes), .binaries = binaries});
-  };
-  auto reader = within(kFirstMappings);
-  return reader && reader->knows_version() ? reader : within(SIZE_MAX);
+  const Pid pid = process.process.pid;
+  return PythonReader::of({.pid = pid,
+                           .memory = Memory{process.memory},
+                           .mappings = mappings_of(pid, kFirstMappings),
+                           .binaries = binaries});
 }
 
 // The main thread of a rank's Python process, else of its last.
@@ -44,6 +44,7 @@ class SampledRank {
       if (python_) break;
     }
     if (pid_ == 0) return;
+    inner_pid_ = inner_pid_of(pid_);
     wchan_ = open_file(proc_path(pid_, "wchan"), O_RDONLY);
     queued_before_ = time_queued(pid_);
     for (const auto& file : open_files_of(pid_)) sockets_.insert(socket_inode(file.target));
@@ -53,7 +54,7 @@ class SampledRank {
     if (pid_ == 0) return;
     const auto wchan = read_at(wchan_.get(), 0, kLongestSymbol);
     ProfileSample sample{.wchan = wchan == "0" ? "" : wchan};
-    if (python_) sample.python = std::move(python_->read({pid_}).threads[pid_]);
+    if (python_) sample.python = std::move(python_->read({inner_pid_}).threads[inner_pid_]);
     Fingerprint kind = fingerprint(sample.wchan);
     for (const auto& frame : sample.python) kind = fingerprint(frame.function, kind + frame.line);
     ++samples_.try_emplace(kind, std::move(sample)).first->second.count;
@@ -77,6 +78,7 @@ class SampledRank {
  private:
   Rank rank_;
   Pid pid_ = 0;
+  int inner_pid_ = 0;
   std::optional<PythonReader> python_;
   UniqueFd wchan_;
   Millis queued_before_{};

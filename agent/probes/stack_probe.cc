@@ -41,7 +41,7 @@ ProcessStacks stacks_of(const ProcessCapture& capture, const Sharing& sharing, B
                            .mappings = sharing.mappings(process.pid),
                            .binaries = binaries};
   std::vector<int> tids;
-  for (const auto& thread : capture.threads) tids.push_back(thread.thread.tid);
+  for (const auto& thread : capture.threads) tids.push_back(thread.inner_tid);
   auto reader = PythonReader::of(space);
   auto python = reader ? reader->read(tids) : PythonStacks{};
   process.python_version = python.version;
@@ -49,7 +49,7 @@ ProcessStacks stacks_of(const ProcessCapture& capture, const Sharing& sharing, B
   process.written_file = sharing.written_file(process.pid);
   for (const auto& captured : capture.threads) {
     auto& thread = process.threads.emplace_back(captured.thread);
-    thread.python = std::move(python.threads[thread.tid]);
+    thread.python = std::move(python.threads[captured.inner_tid]);
     for (const auto& frame : thread.python) {
       if (frame.globals != 0) thread.globals = thread.globals.value_or(0) + frame.globals;
     }
