@@ -1,5 +1,8 @@
 #include "agent/probes/proc/oom_watch.h"
 
+#include <algorithm>
+
+#include "agent/probes/proc/pid_namespace.h"
 #include "common/base/files.h"
 #include "common/base/strf.h"
 
@@ -14,24 +17,45 @@ std::uint64_t kills_in(const std::string& file) {
   return at == std::string::npos ? 0 : std::strtoull(text.c_str() + at + 10, nullptr, 10);
 }
 
+// A line of /proc/self/mountinfo is "35 26 0:30 /docker/1f /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory". A
+// container without a cgroup namespace has only its own group mounted, as here, and the group still has its whole name.
+std::vector<OomWatch::GroupMount> group_mounts() {
+  std::vector<OomWatch::GroupMount> mounts;
+  for (const auto& line : split(read_file("/proc/self/mountinfo").value_or(""), "\n")) {
+    const auto words = split(line, " ");
+    const bool is_version_1 = contains(line, " - cgroup ") && contains("," + words.back() + ",", ",memory,");
+    if (words.size() < 5 || (!is_version_1 && !contains(line, " - cgroup2 "))) continue;
+    mounts.push_back({.is_version_1 = is_version_1, .group = words[3] == "/" ? "" : words[3], .folder = words[4]});
+  }
+  // A later mount may hide an earlier one.
+  std::reverse(mounts.begin(), mounts.end());
+  return mounts;
+}
+
 // A line of /proc/PID/cgroup is "4:memory:/path" in version 1, and "0::/path" in version 2.
-std::string counter_file_of(Pid pid) {
+std::string counter_file_of(Pid pid, const std::vector<OomWatch::GroupMount>& mounts) {
   std::string file;
   for (const auto& line : split(read_file(proc_path(pid, "cgroup")).value_or(""), "\n")) {
-    const auto path = line.substr(line.find(':', line.find(':') + 1) + 1);
-    if (contains(line, ":memory:")) return strf("/sys/fs/cgroup/memory{}/memory.oom_control", path);
-    if (line.starts_with("0::")) file = strf("/sys/fs/cgroup{}/memory.events", path);
+    const bool is_version_1 = contains(line, ":memory:");
+    if (!is_version_1 && !line.starts_with("0::")) continue;
+    const auto group = line.substr(line.find(':', line.find(':') + 1) + 1) + "/";
+    const auto mount = std::find_if(mounts.begin(), mounts.end(), [&](const auto& one) {
+      return one.is_version_1 == is_version_1 && group.starts_with(one.group + "/");
+    });
+    if (mount == mounts.end()) continue;
+    file = mount->folder + group.substr(mount->group.size()) + (is_version_1 ? "memory.oom_control" : "memory.events");
+    if (is_version_1) break;
   }
   return file;
 }
 
 }  // namespace
 
-OomWatch::OomWatch() { counts_[kMachineCounter] = {kills_in(kMachineCounter)}; }
+OomWatch::OomWatch() : mounts_{group_mounts()} { counts_[kMachineCounter] = {kills_in(kMachineCounter)}; }
 
 void OomWatch::note(const std::vector<RankRoot>& ranks) {
   for (const auto& rank : ranks) {
-    if (const auto file = counter_file_of(rank.pid); !file.empty()) counts_[counter_files_[rank.pid] = file];
+    if (const auto file = counter_file_of(rank.pid, mounts_); !file.empty()) counts_[counter_files_[rank.pid] = file];
   }
   for (auto& [file, counts] : counts_) {
     counts.push_back(kills_in(file));
@@ -41,7 +65,8 @@ void OomWatch::note(const std::vector<RankRoot>& ranks) {
 
 OomSign OomWatch::sign_for(Pid pid) {
   kills_logged_ += join(kernel_log_.lines_with("Killed process "), "\n");
-  if (contains(kills_logged_, strf("Killed process {} ", pid))) return OomSign::kernel_log;
+  if (is_in_first_pid_namespace() && contains(kills_logged_, strf("Killed process {} ", pid)))
+    return OomSign::kernel_log;
   const auto has_risen = [&](const std::string& file) {
     return counts_.contains(file) && kills_in(file) > counts_[file].front();
   };

@@ -14,6 +14,13 @@ class OomWatch {
  public:
   static constexpr Millis kInterval = 500ms;
 
+  // A place where control groups with counters of memory can be read.
+  struct GroupMount {
+    bool is_version_1 = false;
+    std::string group;  // the one that is mounted; empty for the root
+    std::string folder;
+  };
+
   OomWatch();
   // Call it every kInterval: a rank's control group cannot be read once it has died.
   void note(const std::vector<RankRoot>& ranks);
@@ -23,6 +30,7 @@ class OomWatch {
   // A loader's worker dies a few seconds before its rank does, so a kill counts for this many readings.
   static constexpr std::size_t kReadings = 20;
 
+  std::vector<GroupMount> mounts_;
   KernelLog kernel_log_{KernelLog::From::now};
   std::string kills_logged_;
   std::map<int, std::string> counter_files_;
