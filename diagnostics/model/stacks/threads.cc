@@ -1,8 +1,10 @@
 #include "diagnostics/model/stacks/threads.h"
 
 #include <algorithm>
+#include <map>
 #include <tuple>
 
+#include "common/records/code_origin.h"
 #include "diagnostics/knowledge/library_calls.h"
 #include "diagnostics/model/stacks/frames.h"
 
@@ -21,6 +23,50 @@ bool naps(const ThreadView& view) {
 }
 
 bool is_in_backward(const ThreadView& view) { return library_wait(view.frames, true).call == "backward"; }
+
+// Every program in Go sleeps in the language's runtime, which is linked into its own binary.
+bool has_own_code(const ThreadView& view) {
+  return std::any_of(view.frames.begin(), view.frames.end(),
+                     [](const Frame& frame) { return is_own_code(frame) && frame.function != "runtime"; });
+}
+
+bool talks_to_ranks(const ThreadView& view) {
+  const auto& call = view.thread->call;
+  return library_wait(view.frames, true).wait != Wait::none || any_has_trait(view.frames, FrameTrait::polls) ||
+         (call && !(call->connections.empty() && call->local_peers.empty()));
+}
+
+// A container's runtime or init waits for a signal or on another thread, and its call does not name the child. If it
+// is setuid, it cannot be read at all.
+bool may_be_wrapper(const ThreadView& main, const std::vector<ThreadView>& threads) {
+  const auto& call = main.thread->call;
+  const bool idles = call ? is_one_of(call->name, {"futex", "poll", "pause", "wait"})
+                          : main.frames.empty() && main.thread->state == "S";
+  return idles && main.process->python_version.empty() &&
+         std::none_of(threads.begin(), threads.end(),
+                      [&](const ThreadView& view) { return view.process == main.process && talks_to_ranks(view); });
+}
+
+// Each wrapper, with its child that leads to the job. Unlike a rank that has started a helper, a wrapper does not talk
+// to other ranks, and the process below it has more of the user's code than it has itself.
+std::map<Pid, Pid> wrapped_children(const std::vector<ThreadView>& threads) {
+  std::map<Pid, const ThreadView*> mains;
+  for (const auto& view : threads) {
+    if (is_main(view)) mains[view.process->pid] = &view;
+  }
+  std::map<Pid, Pid> children;
+  for (const auto& job : threads) {
+    if (!is_main(job) || mains.size() == 1 || (!has_own_code(job) && !talks_to_ranks(job))) continue;
+    const bool is_surely_job = !job.thread->python.empty() || talks_to_ranks(job);
+    for (const auto* process = job.process; mains.contains(process->parent);) {
+      const auto& parent = *mains.at(process->parent);
+      if (!may_be_wrapper(parent, threads) || (has_own_code(parent) && !is_surely_job)) break;
+      if (!children.emplace(parent.process->pid, process->pid).second) break;
+      process = parent.process;
+    }
+  }
+  return children;
+}
 
 bool may_wait_for(const ThreadView& waiter, const ThreadView& other) {
   const bool is_child = is_main(other) && other.process->parent == waiter.process->pid;
@@ -73,6 +119,7 @@ std::vector<ThreadView> threads_of(const RankStacks& rank) {
 }
 
 std::vector<ThreadView> chain_to_blocking_thread(std::vector<ThreadView> threads) {
+  const auto wrapped = wrapped_children(threads);
   std::vector<ThreadView> chain;
   for (auto next = threads.begin(); next != threads.end();) {
     chain.push_back(std::move(*next));
@@ -80,8 +127,11 @@ std::vector<ThreadView> chain_to_blocking_thread(std::vector<ThreadView> threads
     const auto& last = chain.back();
     if (library_wait(last.frames, true).wait != Wait::none && !is_serving(last) && !is_in_backward(last)) break;
     next = threads.end();
+    const auto child = wrapped.find(last.process->pid);
     for (auto other = threads.begin(); other != threads.end(); ++other) {
-      if (may_wait_for(last, *other) && (next == threads.end() || precedence_of(*other) > precedence_of(*next)))
+      const bool is_wrapped = child != wrapped.end() && child->second == other->process->pid && is_main(*other);
+      if ((is_wrapped || may_wait_for(last, *other)) &&
+          (next == threads.end() || precedence_of(*other) > precedence_of(*next)))
         next = other;
     }
   }

@@ -1,7 +1,7 @@
 // Which of a rank's threads and processes says what the rank is doing: its blocking thread.
 //
-// That is its main thread, unless this has handed its work on: a wrapper script to the real program, a training loop to
-// a loader's worker, an RPC server to a thread of its pool.
+// That is its main thread, unless this has handed its work on: a wrapper script or a container's runtime to the real
+// program, a training loop to a loader's worker, an RPC server to a thread of its pool.
 #pragma once
 
 #include "common/records/stacks.h"
