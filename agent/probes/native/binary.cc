@@ -3,6 +3,7 @@
 #include <cxxabi.h>
 #include <dwarf.h>
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <span>
@@ -61,6 +62,15 @@ Dwarf_Word number_of(Dwarf_Die& entry, unsigned name) {
 }
 
 std::string or_empty(const char* text) { return text != nullptr ? text : ""; }
+
+// The rank may be in a container. A file that it got from outside, as a descriptor, keeps its path of there.
+UniqueFd open_mapped_file(Pid pid, const Mapping& mapping) {
+  if (auto file = open_file(proc_path(pid, "root" + mapping.path), O_RDONLY)) return file;
+  struct stat status {};
+  const bool is_same =
+      ::stat(mapping.path.c_str(), &status) == 0 && mapping.file.ends_with(":" + std::to_string(status.st_ino));
+  return is_same ? open_file(mapping.path, O_RDONLY) : UniqueFd{};
+}
 
 }  // namespace
 
@@ -200,7 +210,7 @@ Binary& Binaries::of(Pid pid, const Mapping& mapping, const Memory& memory) {
   } else if (mapping.path == read_link(proc_path(pid, "exe"))) {
     file = open_file(proc_path(pid, "exe"), O_RDONLY);  // even if it has been rebuilt since
   } else if (mapping.path.starts_with('/') && !mapping.path.starts_with("/dev/")) {
-    file = open_file(proc_path(pid, "root" + mapping.path), O_RDONLY);  // the rank may be in a container
+    file = open_mapped_file(pid, mapping);
   }
   binary = std::make_unique<Binary>(std::move(file));
   return *binary;
