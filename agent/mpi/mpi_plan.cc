@@ -45,7 +45,8 @@ Finding linked_mpi(const std::string& path, const Program& rank) {
   for (const auto& library : libraries_of(path, rank)) {
     const auto name = base_name(library);
     if (name.starts_with("libopen-pal")) found.kind = Kind::open_mpi;
-    if (starts_with_any(name, {"libmpich.", "libmpi."}) && found.kind == Kind::no_mpi) found.kind = Kind::mpich;
+    if (starts_with_any(name, {"libmpich.", "libmpi.", "libpmi2."}) && found.kind == Kind::no_mpi)
+      found.kind = Kind::mpich;
     if (name.starts_with("libpmix.")) found.pmix = library;
     if (const auto beside = library.substr(0, library.rfind('/')) + "/libpmix.so.2";
         name.starts_with("libmpi.") && found.pmix.empty() && file_exists(beside))

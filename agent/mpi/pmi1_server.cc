@@ -4,6 +4,8 @@
 #include <array>
 #include <utility>
 
+#include "agent/mpi/pmi2_message.h"
+#include "common/base/framing.h"
 #include "common/base/sockets.h"
 #include "common/base/strf.h"
 
@@ -13,6 +15,12 @@ namespace {
 constexpr std::size_t kLongestValue = 1024;
 constexpr std::size_t kLongestLine = 64 << 10;
 constexpr auto kKey = "pmi1";
+
+// As PMI-2 answers a request for a value.
+Environment value_in(const Environment& values, const std::string& key) {
+  if (!values.contains(key)) return {{"found", "FALSE"}};
+  return {{"found", "TRUE"}, {"value", values.at(key)}};
+}
 
 }  // namespace
 
@@ -49,16 +57,89 @@ UniqueFd Pmi1Server::connect(const RankOrder& rank) {
   auto sockets = make_socket_pair();
   auto& client = clients_[rank.rank] = {.role = rank.role, .socket = std::move(sockets.ours)};
   client.writer = std::make_unique<StreamWriter>(loop_, client.socket.get());
-  client.reading = read_stream(loop_, client.socket.get(), [this, &client, number = rank.rank](std::string_view bytes) {
-    client.unfinished += bytes;
-    for (std::size_t end = 0; (end = client.unfinished.find('\n')) != std::string::npos;
-         client.unfinished.erase(0, end + 1)) {
-      if (const auto reply = answer(number, client.unfinished.substr(0, end)); !reply.empty())
-        client.writer->write("cmd=" + reply + "\n");
-    }
-    if (client.unfinished.size() > kLongestLine) client.unfinished.clear();
-  });
+  client.reading = read_stream(loop_, client.socket.get(),
+                               [this, number = rank.rank](std::string_view bytes) { hear(number, bytes); });
   return std::move(sockets.theirs);
+}
+
+void Pmi1Server::hear(Rank rank, std::string_view bytes) {
+  auto& client = clients_[rank];
+  client.unfinished += bytes;
+  for (std::size_t end = 0; !client.speaks_pmi2 && (end = client.unfinished.find('\n')) != std::string::npos;
+       client.unfinished.erase(0, end + 1)) {
+    if (const auto line = answer(rank, client.unfinished.substr(0, end)); !line.empty())
+      client.writer->write("cmd=" + line + "\n");
+  }
+  while (const auto request = client.speaks_pmi2 ? take_pmi2_message(client.unfinished) : std::nullopt) {
+    if (const auto fields = answer_pmi2(rank, *request)) reply(client, *request, *fields);
+  }
+  if (client.unfinished.size() > kLongestLine) client.unfinished.clear();
+}
+
+void Pmi1Server::put(const std::string& key, const std::string& value) {
+  values_[key] = value;
+  news_ += framed(key) + framed(value);
+}
+
+void Pmi1Server::enter_barrier(Rank rank) {
+  if (in_barrier_.insert(rank).second && in_barrier_.size() == local_size_)
+    handlers_.on_gather({.key = kKey, .bytes = std::exchange(news_, {})});
+}
+
+void Pmi1Server::reply(Client& client, const Environment& request, Environment fields) {
+  fields.try_emplace("rc", "0");
+  if (request.contains("thrid")) fields["thrid"] = request.at("thrid");
+  client.writer->write(pmi2_message(variable_of(request, "cmd") + "-response", fields));
+}
+
+void Pmi1Server::reply_later(const std::function<std::optional<Environment>(const Environment&)>& answer_of) {
+  for (auto& [rank, client] : clients_) {
+    for (const auto& request : std::exchange(client.unanswered, {})) {
+      const auto fields = answer_of(request);
+      fields ? reply(client, request, *fields) : client.unanswered.push_back(request);
+    }
+  }
+}
+
+std::optional<Environment> Pmi1Server::answer_pmi2(Rank rank, Environment request) {
+  const auto command = request["cmd"];
+  const auto key = request["key"];
+  if (command == "fullinit") {
+    return Environment{{"pmi-version", "2"},
+                       {"pmi-subversion", "0"},
+                       {"rank", std::to_string(rank)},
+                       {"size", std::to_string(world_size_)},
+                       {"appnum", std::to_string(clients_[rank].role)}};
+  }
+  if (command == "job-getid") return Environment{{"jobid", "rankwatch"}};
+  if (command == "info-getjobattr" && key == "universeSize") return value_in({{key, std::to_string(world_size_)}}, key);
+  if (command == "kvs-get" || command == "info-getjobattr") return value_in(values_, key);
+  if (command == "info-getnodeattr" && (node_values_.contains(key) || request["wait"] != "TRUE"))
+    return value_in(node_values_, key);
+  if (command == "info-getnodeattr" || command == "kvs-fence") {
+    clients_[rank].unanswered.push_back(request);
+    if (command == "kvs-fence") enter_barrier(rank);
+    return std::nullopt;
+  }
+  if (command == "abort") {
+    handlers_.on_abort(rank, 1);  // the message has no code
+    return std::nullopt;
+  }
+  if (command == "kvs-put") {
+    put(key, request["value"]);
+  } else if (command == "info-putnodeattr") {
+    node_values_[key] = request["value"];
+    reply_later([&](const Environment& waiting) {
+      const bool wants_it = waiting.at("cmd") == "info-getnodeattr" && waiting.at("key") == key;
+      return wants_it ? std::optional{value_in(node_values_, key)} : std::nullopt;
+    });
+  } else if (command != "finalize") {
+    return Environment{{"rc", "-1"},
+                       {"errmsg", strf("rankwatch does not offer {}; keep your launcher, and put "
+                                       "`rankwatch watch --` before the program",
+                                       command)}};
+  }
+  return Environment{};
 }
 
 std::string Pmi1Server::answer(Rank rank, const std::string& line) {
@@ -67,6 +148,8 @@ std::string Pmi1Server::answer(Rank rank, const std::string& line) {
   const auto command = fields["cmd"];
   if (command == "init") {
     handlers_.on_connected(rank);
+    clients_[rank].speaks_pmi2 = fields["pmi_version"] == "2";
+    if (clients_[rank].speaks_pmi2) return "response_to_init pmi_version=2 pmi_subversion=0 rc=0";
     return strf("response_to_init pmi_version=1 pmi_subversion=1 rc={}", fields["pmi_version"] == "1" ? 0 : -1);
   }
   if (command == "get_maxes") return strf("maxes kvsname_max=256 keylen_max=64 vallen_max={}", kLongestValue);
@@ -75,8 +158,7 @@ std::string Pmi1Server::answer(Rank rank, const std::string& line) {
   if (command == "get_my_kvsname") return "my_kvsname kvsname=rankwatch";
   if (command == "finalize") return "finalize_ack";
   if (command == "put") {
-    values_[fields["key"]] = fields["value"];
-    news_ += strf("{} {}\n", fields["key"], fields["value"]);
+    put(fields["key"], fields["value"]);
     return "put_result rc=0 msg=success";
   }
   if (command == "get") {
@@ -87,8 +169,7 @@ std::string Pmi1Server::answer(Rank rank, const std::string& line) {
   if (command == "abort") {
     handlers_.on_abort(rank, parse_number<int>(fields["exitcode"]).value_or(1));
   } else if (command == "barrier_in") {
-    if (in_barrier_.insert(rank).second && in_barrier_.size() == local_size_)
-      handlers_.on_gather({.key = kKey, .bytes = std::exchange(news_, {})});
+    enter_barrier(rank);
   } else if (!command.empty() || line == "endcmd") {
     // What remains is spawning and publishing names. A request to spawn has many lines, and only its last is answered.
     return strf("{}_result rc=-1 msg=not_supported", command.empty() ? "spawn" : command.substr(0, command.find('_')));
@@ -98,9 +179,15 @@ std::string Pmi1Server::answer(Rank rank, const std::string& line) {
 
 void Pmi1Server::on(const Gathered& order) {
   if (order.key != kKey) return;
-  for (const auto& line : split(order.bytes, "\n"))
-    values_[line.substr(0, line.find(' '))] = line.substr(line.find(' ') + 1);
-  for (const Rank rank : std::exchange(in_barrier_, {})) clients_[rank].writer->write("cmd=barrier_out\n");
+  FrameReader frames;
+  frames.add(order.bytes);
+  while (const auto key = frames.next()) values_[*key] = frames.next().value_or("");
+  for (const Rank rank : std::exchange(in_barrier_, {})) {
+    if (!clients_[rank].speaks_pmi2) clients_[rank].writer->write("cmd=barrier_out\n");
+  }
+  reply_later([](const Environment& waiting) {
+    return waiting.at("cmd") == "kvs-fence" ? std::optional{Environment{}} : std::nullopt;
+  });
 }
 
 }  // namespace rankwatch

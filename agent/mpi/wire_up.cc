@@ -13,6 +13,19 @@ namespace {
 
 constexpr Millis kPmixDeadline = 30s;
 
+// Our server hands the ranks' addresses round in MPI_Init's fence, and cannot fetch one later from another node. These
+// are Open MPI's defaults, which a large site may have changed. Returns whether the rank's variables said otherwise.
+bool exchange_addresses_at_start(Environment& environment) {
+  const auto is_on = [](const std::string& value) { return !is_one_of(lower_case(value), {"0", "false", "no", "f"}); };
+  bool has_changed = false;
+  for (const auto& [name, value] :
+       Environment{{"OMPI_MCA_pmix_base_async_modex", "0"}, {"OMPI_MCA_pmix_base_collect_data", "1"}}) {
+    has_changed |= environment.contains(name) && is_on(environment[name]) != is_on(value);
+    environment[name] = value;
+  }
+  return has_changed;
+}
+
 }  // namespace
 
 void WireUp::prepare(const MpiPlan& plan, const Start& order, std::vector<RankProgram> ranks,
@@ -84,6 +97,10 @@ void WireUp::hear(const std::string& frame) {
   for (std::size_t local = 0; local < ranks_.size(); ++local) {
     auto& environment = ranks_[local].program.environment;
     for (const auto& [name, value] : news.environments[local]) environment[name] = value;
+    if (exchange_addresses_at_start(environment) && ranks_[local].rank == 0)
+      handlers_.send(
+          Observed{Warning{"pmix_base_async_modex and pmix_base_collect_data have no effect: the ranks exchange all "
+                           "addresses in MPI_Init. `mpirun OPTIONS rankwatch watch -- PROGRAM` keeps them"}});
     // Without the first variable, Open MPI 4 takes each rank for a job of its own. mpirun would set the others.
     environment.insert(
         {{"OMPI_MCA_schizo", "^orte"},
