@@ -120,35 +120,54 @@ Strings words_of(std::string_view line) {
   return words;
 }
 
-std::optional<int> slots_of(const Strings& words) {
+// The KEY=VALUE words of a line.
+struct HostKeys {
   std::optional<int> slots;
   std::optional<int> most;
+  std::optional<int> port;
+  std::string user;
+};
+
+// Open MPI has several names for each.
+HostKeys keys_of(const Strings& words) {
+  HostKeys keys;
   for (std::size_t index = 1; index < words.size(); ++index) {
     const auto& word = words[index];
     const auto equals = word.find('=');
-    const auto key = lower_case(word.substr(0, equals));
-    if (equals == std::string::npos || !is_one_of(key, {"slots", "max_slots", "max-slots"})) {
-      throw Error{strf("'{}' is neither slots=N nor max_slots=N", shortened(printable(word), 80))};
+    const auto key = equals == std::string::npos ? "" : join(split(lower_case(word.substr(0, equals)), "-_"), "_");
+    if (is_one_of(key, {"username", "user_name"})) {
+      check_name(keys.user = word.substr(equals + 1), "user");
+      continue;
     }
-    auto& value = key == "slots" ? slots : most;
+    const bool is_most = is_one_of(key, {"max_slots", "slots_max", "max_cpu", "cpu_max", "max_count", "count_max"});
+    if (!is_most && !is_one_of(key, {"slots", "cpu", "count", "port"}))
+      throw Error{
+          strf("'{}' is none of slots=N, max_slots=N, port=N and username=NAME", shortened(printable(word), 80))};
+    auto& value = is_most ? keys.most : key == "port" ? keys.port : keys.slots;
     if (value) throw Error{strf("{} is given twice", key)};
+    if (key == "port" && parse_number<std::uint16_t>(word.substr(equals + 1)) < 1)
+      throw Error{strf("'{}' names no port", shortened(printable(word), 80))};
     value = parse_count(word.substr(equals + 1), word);
   }
-  if (slots && most && *slots > *most) throw Error{strf("slots={} is more than max_slots={}", *slots, *most)};
-  return slots ? slots : most;
+  if (keys.slots && keys.most && *keys.slots > *keys.most)
+    throw Error{strf("slots={} is more than max_slots={}", *keys.slots, *keys.most)};
+  return keys;
 }
 
-void add_line(Tally& tally, std::string_view line) {
+void add_line(Tally& tally, std::string_view line, SshPorts* ports) {
   const auto words = words_of(line);
   if (words.empty()) return;
   std::vector<Item> items;
   for (const auto& pattern : split_host_patterns(words.front())) items.push_back(tally.read(pattern));
   if (items.empty()) throw Error{"a host name is missing"};
-  const auto slots = slots_of(words);
+  const auto keys = keys_of(words);
+  if (keys.port && ports == nullptr) throw Error{"port= cannot be used here; give the port in ~/.ssh/config"};
   for (auto& item : items) {
-    if (item.user.empty()) item.user = items.front().user;
+    if (item.user.empty()) item.user = keys.user.empty() ? items.front().user : keys.user;
     if (!item.count) item.count = items.back().count;
-    tally.add(item, slots);
+    tally.add(item, keys.slots ? keys.slots : keys.most);
+    if (!keys.port) continue;
+    for (const auto& name : item.names) (*ports)[name] = *keys.port;
   }
 }
 
@@ -161,7 +180,7 @@ std::vector<Host> parse_host_list(std::string_view list) {
   return tally.hosts();
 }
 
-std::vector<Host> parse_host_file(std::string_view bytes, const std::string& name) {
+std::vector<Host> parse_host_file(std::string_view bytes, const std::string& name, SshPorts* ports) {
   Tally tally;
   int number = 0;
   try {
@@ -171,7 +190,7 @@ std::vector<Host> parse_host_file(std::string_view bytes, const std::string& nam
       const auto line = rest.substr(0, rest.find_first_of("\r\n"));
       if (line.find('\0') != std::string_view::npos)
         throw Error{"this is not UTF-8 text, nor UTF-16 with a byte order mark"};
-      add_line(tally, line);
+      add_line(tally, line, ports);
       rest.remove_prefix(line.size());
       rest.remove_prefix(rest.starts_with("\r\n") ? 2 : std::min<std::size_t>(rest.size(), 1));
     }
@@ -197,11 +216,11 @@ std::string as_utf8(std::string_view bytes) {
   return text;
 }
 
-std::vector<Host> read_host_file(const std::string& path) {
+std::vector<Host> read_host_file(const std::string& path, SshPorts* ports) {
   const auto bytes = read_file(path, kLargestFile);
   if (!bytes) throw os_error("cannot read the host file " + path);
   if (bytes->size() >= kLargestFile) throw Error{strf("the host file {} has over {} MiB", path, kLargestFile >> 20)};
-  return parse_host_file(*bytes, path);
+  return parse_host_file(*bytes, path, ports);
 }
 
 std::vector<Host> slurm_hosts(const Environment& environment) {

@@ -9,10 +9,13 @@ namespace rankwatch {
 // "n1:2,n[2-4]:2"
 std::vector<Host> parse_host_list(std::string_view list);
 
-// `name` is for messages.
-std::vector<Host> parse_host_file(std::string_view bytes, const std::string& name);
+// By host name, from Open MPI's `port=`.
+using SshPorts = std::map<std::string, int>;
 
-std::vector<Host> read_host_file(const std::string& path);
+// `name` is for messages. Without `ports`, a port is an error.
+std::vector<Host> parse_host_file(std::string_view bytes, const std::string& name, SshPorts* ports = nullptr);
+
+std::vector<Host> read_host_file(const std::string& path, SshPorts* ports = nullptr);
 
 // Without a byte order mark; UTF-16 is converted.
 std::string as_utf8(std::string_view bytes);

@@ -33,6 +33,9 @@ constexpr std::array<std::string_view, 6> names_of(Dialect /*unused*/) {
   return {"plain", "torchrun", "mpirun", "deepspeed", "byteps", "ps_lite"};
 }
 
+// Whether rank 0 gets the launcher's standard input.
+constexpr bool passes_input(Dialect dialect) { return dialect == Dialect::mpirun || dialect == Dialect::torchrun; }
+
 struct Layout {
   std::vector<Host> nodes;  // in the order of their first ranks
   std::vector<RoleSpec> roles;

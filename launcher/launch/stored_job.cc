@@ -21,7 +21,8 @@ struct Access {
   std::vector<Node> on_launcher;
   bool shapes = false;
   bool outlives = false;
-  RANKWATCH_FIELDS(inode, via, daemon_port, ssh_config_file, ssh_settings, on_launcher, shapes, outlives)
+  std::map<std::string, int> ssh_ports;
+  RANKWATCH_FIELDS(inode, via, daemon_port, ssh_config_file, ssh_settings, on_launcher, shapes, outlives, ssh_ports)
 };
 
 struct stat status_of_file(const std::string& path) {
@@ -36,7 +37,7 @@ std::string header_of(const Job& job) { return job.bundle.id() + " " + Job::kFie
 }  // namespace
 
 void store_job(const Job& job) {
-  const auto& [config_file, settings] = job.ssh_options;
+  const auto& [config_file, settings, ports] = job.ssh_options;
   const Access access{
       .inode = status_of_file(job.run_directory).st_ino,
       .via = job.via,
@@ -45,7 +46,8 @@ void store_job(const Job& job) {
       .ssh_settings = settings,
       .on_launcher = {job.on_launcher.begin(), job.on_launcher.end()},
       .shapes = !job.shapes.empty(),
-      .outlives = job.outlives};
+      .outlives = job.outlives,
+      .ssh_ports = ports};
   replace_file(job.run_directory + kAccessFile, json::stored(access) + "\n");
   if (job.outlives) replace_file(job.run_directory + kStateFile, header_of(job) + packed(job));
 }
@@ -62,7 +64,7 @@ std::optional<Job> read_access(const std::string& directory) {
   return Job{.manifest = read_manifest(directory),
              .run_directory = absolute_path(directory),
              .shown_directory = directory,
-             .ssh_options = {access.ssh_config_file, access.ssh_settings},
+             .ssh_options = {access.ssh_config_file, access.ssh_settings, access.ssh_ports},
              .via = access.via,
              .daemon_port = access.daemon_port,
              .shapes = std::vector<ShapeSpec>(access.shapes ? 1 : 0),

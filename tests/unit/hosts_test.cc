@@ -43,6 +43,14 @@ TEST_CASE("a count at the end of a host file's line holds for all its hosts") {
   CHECK(shown(parse_host_file({"\xFE\xFF\0n\0001", 6}, "f")) == "n1");
 }
 
+TEST_CASE("Open MPI's other keys give slots, the user and the port") {
+  SshPorts ports;
+  CHECK(shown(parse_host_file("n1 cpu=2 port=2222\nN2 count-max=3 user_name=me", "f", &ports)) == "n1=2 me@n2=3");
+  CHECK(ports == SshPorts{{"n1", 2222}});
+  CHECK(contains(error_of([&] { parse_host_file("n1 port=65536", "f", &ports); }), "names no port"));
+  CHECK(contains(error_of([] { parse_host_file("n1 port=22", "f"); }), "port= cannot be used here"));
+}
+
 TEST_CASE("bad hosts are refused with the cause") {
   for (const auto& sample : std::vector<std::pair<std::string, std::string>>{{"n[3-1]", "reversed"},
                                                                              {"n[1-3", "not closed"},

@@ -33,6 +33,15 @@ TEST_CASE("settings that we do not copy leave the connection to OpenSSH") {
   CHECK(target_for(home, "Host n1\nProxyJump none\nHost *\nProxyJump gate", "n1").needs_system_ssh.empty());
 }
 
+TEST_CASE("a name takes the capitals of its Host line, which OpenSSH minds") {
+  const Scratch home;
+  const std::string config = "Host N1X GPU*-IB n2 N2 !N3\n  Port 2200\n";
+  CHECK(target_for(home, config, "n1x").alias == "N1X");
+  CHECK(target_for(home, config, "gpu7-ib").alias == "GPU7-IB");
+  CHECK(target_for(home, config, "n2").alias == "n2");
+  CHECK(target_for(home, config, "n3").alias == "n3");
+}
+
 TEST_CASE("lists of algorithms are honoured") {
   const Strings ours{"curve25519", "dh-14", "dh-16", "kex-strict-c"};
   CHECK(allowed_algorithms(ours, "-dh-*") == Strings{"curve25519", "kex-strict-c"});

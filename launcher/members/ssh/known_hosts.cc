@@ -108,8 +108,12 @@ Error host_key_error(const SshTarget& target, HostKey problem) {
   if (problem == HostKey::changed) {
     return Error{
         "its host key does not match the one in known_hosts: it was reinstalled, or something else answers in its name",
-        strf("if you trust the change, remove the old key with `ssh-keygen -R {} -f {}`", shell_quoted(target.known_as),
-             first_file(target))};
+        strf("if you trust the change, remove the old key with `ssh-keygen -R {} -f {}`{}",
+             shell_quoted(target.known_as), first_file(target),
+             target.new_host_keys == NewHostKeys::accept
+                 ? ". StrictHostKeyChecking=no lets only ssh itself past a changed key; to keep your own launcher and "
+                   "its ssh, use `rankwatch watch`"
+                 : "")};
   }
   const bool can_scan = !target.through_proxy && contains(target.known_as, target.host_name);
   const auto port = target.port == 22 ? "" : strf("-p {} ", target.port);

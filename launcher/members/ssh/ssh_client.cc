@@ -10,6 +10,7 @@
 #include <memory>
 #include <mutex>
 #include <semaphore>
+#include <thread>
 
 #include "common/base/files.h"
 #include "common/base/strf.h"
@@ -39,7 +40,7 @@ void turn_on(int socket, int level, int option) {
   ::setsockopt(socket, level, option, &on, sizeof on);
 }
 
-UniqueFd connect_to(const SshTarget& target) {
+UniqueFd connect_once(const SshTarget& target) {
   const addrinfo hints{.ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
   if (const int code = ::getaddrinfo(target.host_name.c_str(), std::to_string(target.port).c_str(), &hints, &found);
@@ -66,6 +67,18 @@ UniqueFd connect_to(const SshTarget& target) {
   }
   throw Error{strf("cannot connect to {} port {}: {}", target.host_name, target.port, errno_text(error)),
               "check that it is up and runs sshd there; --ssh-port sets another port"};
+}
+
+// A second apart, as ssh does. The name is looked up each time, since a pod's resolves only once the pod is up.
+UniqueFd connect_to(const SshTarget& target) {
+  for (int attempt = 1;; ++attempt) {
+    try {
+      return connect_once(target);
+    } catch (const Error&) {
+      if (attempt >= target.connection_attempts) throw;
+    }
+    std::this_thread::sleep_for(1s);
+  }
 }
 
 // Without a prompt acknowledgement, sshd sits on small replies for 40 ms.

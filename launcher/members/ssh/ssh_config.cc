@@ -94,7 +94,7 @@ bool matches_patterns(const std::string& name, const Strings& patterns) {
 }
 
 SshConfig::SshConfig(const SshOptions& options, std::string home, std::string local_user)
-    : home_{std::move(home)}, local_user_{std::move(local_user)} {
+    : home_{std::move(home)}, local_user_{std::move(local_user)}, ports_{options.ports} {
   for (const auto& setting : options.settings) {
     const auto words = words_of(setting);
     if (words.size() < 2) throw Error{strf("the SSH option '{}' has no value", setting), "write it as Keyword=value"};
@@ -150,8 +150,27 @@ std::string SshConfig::expanded(std::string_view text, const SshTarget& target) 
   return result;
 }
 
+// Our host names are in lower case, and OpenSSH's Host lines mind the case. So the name takes the capitals of the
+// patterns that it matches, from before their first wildcard and after their last: "gpu7" under `Host GPU*` is "GPU7".
+std::string SshConfig::alias_of(const std::string& name) const {
+  auto alias = name;
+  for (const auto& setting : settings_) {
+    if (setting.conditions.empty()) continue;
+    for (const auto& pattern : setting.conditions.back()) {
+      if (pattern == name) return name;
+      const bool has_capitals =
+          std::any_of(pattern.begin(), pattern.end(), [](char c) { return c >= 'A' && c <= 'Z'; });
+      if (!has_capitals || !matches_patterns(name, {pattern})) continue;
+      const auto start = pattern.substr(0, pattern.find_first_of("*?"));
+      const auto end = pattern.substr(pattern.find_last_of("*?") + 1);
+      alias.replace(0, start.size(), start).replace(alias.size() - end.size(), end.size(), end);
+    }
+  }
+  return alias;
+}
+
 SshTarget SshConfig::target(const Host& host) const {
-  SshTarget target{.alias = host.name(), .host_name = host.name()};
+  SshTarget target{.alias = alias_of(host.name()), .host_name = host.name()};
   std::map<std::string, Strings> first;
   Strings identities;
   for (const auto& setting : settings_) {
@@ -181,7 +200,7 @@ SshTarget SshConfig::target(const Host& host) const {
 
   target.host_name = lower_case(expanded(value("hostname", "%h"), target));
   target.user = host.user().empty() ? value("user", local_user_) : host.user();
-  target.port = number_of("Port", value("port", "22"), 65535);
+  target.port = ports_.contains(host.name()) ? ports_.at(host.name()) : number_of("Port", value("port", "22"), 65535);
   target.known_as =
       value("hostkeyalias", target.port == 22 ? target.host_name : strf("[{}]:{}", target.host_name, target.port));
   target.identity_files =
@@ -198,6 +217,7 @@ SshTarget SshConfig::target(const Host& host) const {
     target.new_host_keys = NewHostKeys::accept;
   for (const auto* keyword : {"kexalgorithms", "ciphers", "macs", "hostkeyalgorithms"})
     target.algorithm_lists[keyword] = value(keyword, "");
+  target.connection_attempts = number_of("ConnectionAttempts", value("connectionattempts", "1"), 1 << 20);
   target.hash_known_hosts = is_on("hashknownhosts");
   if (const auto timeout = value("connecttimeout", "none"); !is_one_of(timeout, {"none", "0"}))
     target.connect_timeout = parse_duration(timeout);

@@ -9,8 +9,9 @@ namespace rankwatch {
 
 // From the command line. They hold for every connection of a run, ours and the system ssh's alike.
 struct SshOptions {
-  std::string config_file;  // replaces the user's and the system's
-  Strings settings;         // "Keyword=value"
+  std::string config_file;           // replaces the user's and the system's
+  Strings settings;                  // "Keyword=value"
+  std::map<std::string, int> ports;  // by host name, from a host file; they come before all settings
 
   [[nodiscard]] bool empty() const { return config_file.empty() && settings.empty(); }
 };
@@ -20,7 +21,7 @@ constexpr std::size_t kLargestSshFile = 256 << 20;  // the rest is not read
 enum class NewHostKeys { refuse, accept };
 
 struct SshTarget {
-  std::string alias;  // as the user wrote it
+  std::string alias;  // as the user wrote it, with the capitals of its Host line
   std::string host_name;
   std::string user;
   int port = 22;
@@ -33,6 +34,7 @@ struct SshTarget {
   NewHostKeys new_host_keys = NewHostKeys::refuse;
   bool hash_known_hosts = false;
   Millis connect_timeout = 20s;
+  int connection_attempts = 1;
   std::map<std::string, std::string> algorithm_lists;  // by keyword, such as "ciphers"
   bool through_proxy = false;
   std::string needs_system_ssh;  // the setting that only OpenSSH can honour, if there is one
@@ -55,10 +57,12 @@ class SshConfig {
 
   void read(const std::string& path, const std::string& folder, const std::vector<Strings>& outer, int depth);
   [[nodiscard]] std::string expanded(std::string_view text, const SshTarget& target) const;
+  [[nodiscard]] std::string alias_of(const std::string& name) const;
 
   std::string home_;
   std::string local_user_;
   std::vector<Setting> settings_;
+  std::map<std::string, int> ports_;
 };
 
 // Those of `names` that a list such as Ciphers allows. It may be empty, or add to or remove from the default.

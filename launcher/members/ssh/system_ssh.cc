@@ -14,6 +14,7 @@ Strings system_ssh_command(const SshOptions& options, const Host& host, const Ss
   Strings words{program, "-T", "-x"};
   if (!options.config_file.empty()) words.insert(words.end(), {"-F", options.config_file});
   if (!host.user().empty()) words.insert(words.end(), {"-l", host.user()});
+  if (options.ports.contains(host.name())) words.insert(words.end(), {"-p", std::to_string(target.port)});
   auto settings = options.settings;
   settings.insert(settings.end(), {"BatchMode=yes", "ClearAllForwardings=yes", "RemoteCommand=none",
                                    strf("ConnectTimeout={}", (target.connect_timeout + 999ms) / 1s)});
