@@ -10,43 +10,16 @@
 namespace rankwatch {
 namespace {
 
+constexpr std::string_view kForwardedPrefixes =
+    "PYTHON PYENV_ NCCL_ TORCH_ PYTORCH_ TORCHINDUCTOR_ TORCHDYNAMO_ GLOO_ TP_ CUDA_ CUBLAS_ CUDNN_ NVSHMEM_ NVTE_ "
+    "TRITON_ OMP_ MKL_ UCX_ FI_ DEEPSPEED_ DS_ BYTEPS_ DMLC_ HOROVOD_ XLA_ JAX_ HF_ TRANSFORMERS_ TOKENIZERS_ WANDB_ "
+    "MLFLOW OMPI_MCA_ PMIX_MCA_ MPICH_ MPIR_CVAR_ I_MPI_ MV2_ RANKWATCH_NSYS_ RANKWATCH_NCCL_ HIP_ HSA_ ROCR_ RCCL_ "
+    "MIOPEN_";
+
 bool is_forwarded(std::string_view name) {
+  static const auto prefixes = split(kForwardedPrefixes, " ");
   return is_one_of(name, {"PATH", "LD_LIBRARY_PATH", "VIRTUAL_ENV", "CONDA_PREFIX", "CONDA_DEFAULT_ENV"}) ||
-         starts_with_any(name, {"PYTHON",
-                                "PYENV_",
-                                "NCCL_",
-                                "TORCH_",
-                                "PYTORCH_",
-                                "GLOO_",
-                                "TP_",
-                                "CUDA_",
-                                "CUBLAS_",
-                                "CUDNN_",
-                                "OMP_",
-                                "MKL_",
-                                "UCX_",
-                                "FI_",
-                                "DEEPSPEED_",
-                                "DS_",
-                                "BYTEPS_",
-                                "DMLC_",
-                                "HOROVOD_",
-                                "NVTE_",
-                                "TRITON_",
-                                "OMPI_MCA_",
-                                "PMIX_MCA_",
-                                "MPICH_",
-                                "MPIR_CVAR_",
-                                "I_MPI_",
-                                "MV2_",
-                                "MLFLOW",
-                                "RANKWATCH_NSYS_",
-                                "RANKWATCH_NCCL_",
-                                "HIP_",
-                                "HSA_",
-                                "ROCR_",
-                                "RCCL_",
-                                "MIOPEN_"});
+         std::any_of(prefixes.begin(), prefixes.end(), [&](const auto& prefix) { return name.starts_with(prefix); });
 }
 
 void set(Environment& variables, Words names, std::ptrdiff_t number) {
@@ -100,6 +73,13 @@ Environment variables_of_rank(const Job& job, const Placement& placement, Rank r
     set(variables, {"OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_NODE_RANK", "MPI_LOCALRANKID"}, seat.local);
     set(variables, {"OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"}, neighbours);
   }
+  // Under PBS, mpiexec is often that of Cray's PALS, and scripts choose their GPU by these.
+  if (job.dialect == Dialect::mpirun && job.variables.contains("PBS_NODEFILE")) {
+    set(variables, {"PALS_RANKID"}, rank);
+    set(variables, {"PALS_NODEID"}, seat.block->node);
+    set(variables, {"PALS_LOCAL_RANKID", "PMI_LOCAL_RANK"}, seat.local);
+    set(variables, {"PALS_LOCAL_SIZE", "PMI_LOCAL_SIZE"}, neighbours);
+  }
   // Without these, the ranks would inherit Slurm's variables from their agent, the step's one task on the node.
   if (job.via == Via::srun) {
     set(variables, {"SLURM_PROCID"}, rank);
@@ -121,6 +101,16 @@ std::string tasks_per_node(const std::vector<int>& counts) {
     runs.push_back(last - first == 1 ? std::to_string(*first) : strf("{}(x{})", *first, last - first));
   }
   return join(runs, ",");
+}
+
+// The agents' step has a name of its own, and takes whole nodes.
+void restore_slurm_variables(Environment& variables, const Job& job, const std::vector<Rank>& ranks) {
+  for (const auto* name : {"SLURM_JOB_NAME", "SLURM_CPUS_PER_TASK"}) {
+    if (job.slurm_variables.contains(name)) variables[name] = job.slurm_variables.at(name);
+  }
+  Strings numbers;
+  for (const Rank rank : ranks) numbers.push_back(std::to_string(rank));
+  variables["SLURM_GTIDS"] = join(numbers, ",");
 }
 
 void add_node_variables(Start& order, const Job& job, const Launched& launch, Node node) {
@@ -194,7 +184,7 @@ void forward_variables(Job& job, const Environment& own, const Strings& options)
 Start start_order(const Job& job, const Placement& placement, const Launched& launch, Node node, const Ready& ready,
                   const std::string& interface) {
   Start order{.expands_macro = job.dialect == Dialect::torchrun || job.dialect == Dialect::deepspeed,
-              .has_input = job.dialect == Dialect::mpirun && node == 0 && !job.detach,
+              .has_input = passes_input(job.dialect) && node == 0 && !job.detach,
               .master_port = launch.master_port,
               .sample_interval = sample_interval(job.manifest.policy),
               .preload = job.preload};
@@ -206,6 +196,7 @@ Start start_order(const Job& job, const Placement& placement, const Launched& la
     for (const auto& host : job.manifest.nodes) order.hosts.push_back(host.name());
   }
   add_node_variables(order, job, launch, node);
+  if (job.via == Via::srun) restore_slurm_variables(order.variables, job, placement.ranks_on[node]);
   if (interface.empty()) return order;
   order.defaults["GLOO_SOCKET_IFNAME"] = order.defaults["TP_SOCKET_IFNAME"] = interface;
   if (order.variables.contains("DMLC_PS_ROOT_URI")) order.defaults["DMLC_INTERFACE"] = interface;
