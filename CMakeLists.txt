@@ -59,6 +59,7 @@ endfunction()
 
 rankwatch_library(base common/base formatting boost_process Threads::Threads)
 rankwatch_library(records common/records base nlohmann_json::nlohmann_json simdjson::simdjson)
+rankwatch_library(job_setup common/job_setup records)
 rankwatch_library(wire common/wire records)  # each program picks its own libzmq
 rankwatch_library(diagnostics diagnostics records pugixml::pugixml PkgConfig::re2)
 # Puts a text file into a library, as `const char* const rankwatch::NAME`.
@@ -78,8 +79,8 @@ embed_text(diagnostics kXids diagnostics/knowledge/xids.txt)
 embed_text(diagnostics kPageStyle diagnostics/reports/html/page.css)
 embed_text(diagnostics kPageScript diagnostics/reports/html/page.js)
 rankwatch_library(netshape netshape base)
-rankwatch_library(agent agent wire netshape)
-rankwatch_library(launcher launcher wire diagnostics CLI11::CLI11 PkgConfig::ssh PkgConfig::sodium
+rankwatch_library(agent agent wire job_setup netshape)
+rankwatch_library(launcher launcher wire job_setup diagnostics CLI11::CLI11 PkgConfig::ssh PkgConfig::sodium
                   PkgConfig::archive)
 embed_text(launcher kSelftestJobs launcher/selftest/jobs.py)
 target_compile_definitions(launcher PRIVATE RANKWATCH_VERSION="${PROJECT_VERSION}")

@@ -5,6 +5,7 @@
 
 #include "agent/core/keeper.h"
 #include "agent/gpu/gpu_monitor.h"
+#include "agent/guest/guest_agent.h"
 #include "agent/mpi/pmix_server.h"
 #include "agent/probes/probe_protocol.h"
 #include "common/base/error.h"
@@ -25,6 +26,9 @@ int main(int argc, char** argv) {
       keep_room_in_heap();
       return keep(absolute_path(argv[0]));
     }
+    const auto program = absolute_path(argv[0]);
+    const auto bundle = program.substr(0, program.rfind('/'));
+    if (role == "guest") run_guest_agent(bundle);
     ::prctl(PR_SET_NAME, "rankwatch-probe");
     if (role == "samples") {
       serve_samples();
@@ -35,8 +39,7 @@ int main(int argc, char** argv) {
     } else if (role == "pmix") {
       serve_pmix();
     } else if (role == "gpu-monitor") {
-      const auto program = absolute_path(argv[0]);
-      monitor_gpus(program.substr(0, program.rfind('/')));
+      monitor_gpus(bundle);
     } else if (role == "checks") {
       serve_checks();
     } else {

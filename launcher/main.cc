@@ -11,6 +11,7 @@
 #include "launcher/cli/resume_command.h"
 #include "launcher/cli/run_command.h"
 #include "launcher/cli/shape_commands.h"
+#include "launcher/guest/front.h"
 #include "launcher/members/daemon/daemon.h"
 #include "launcher/selftest/selftest.h"
 
@@ -27,6 +28,11 @@ int run_program(int argc, char** argv) {
   int failure = kExitNoResult;
   try {
     hide_secret();
+    if (argc > 1 && std::string_view{argv[1]} == "watch") {
+      const auto watch = parse_watch_arguments({argv + 2, argv + argc});
+      const auto* answered = std::get_if<Answered>(&watch);
+      return answered != nullptr ? answered->exit_status : watch_command(std::get<WatchArguments>(watch));
+    }
     const auto arguments = parse_arguments({argv + 1, argv + argc});
     if (const auto* answered = std::get_if<Answered>(&arguments)) return answered->exit_status;
     if (const auto* run = std::get_if<RunArguments>(&arguments)) {

@@ -26,6 +26,9 @@ rankwatch \\- start a cluster job, and say why it died or hung
 .B rankwatch run
 [OPTIONS] \\-\\- COMMAND...
 .br
+.B rankwatch watch
+[OPTIONS] \\-\\- COMMAND...
+.br
 .B rankwatch
 COMMAND [OPTIONS]
 .SH DESCRIPTION

@@ -8,10 +8,12 @@
 #include "agent/core/outbox.h"
 #include "agent/core/shaping.h"
 #include "agent/core/teardown.h"
+#include "agent/core/uplink.h"
 #include "agent/observe/counter_taker.h"
 #include "agent/observe/evidence_gaps.h"
 #include "agent/observe/unasked_stacks.h"
 #include "agent/probes/thread_pause.h"
+#include "agent/ranks/attached_ranks.h"
 #include "common/base/error.h"
 
 namespace rankwatch {
@@ -80,8 +82,8 @@ class Agent {
 
   std::function<LocalJob()> job_source() {
     return [this] {
-      if (attached_.is_watching()) return LocalJob{.roots = attached_.running(), .master_port = master_port_};
-      return LocalJob{.agent = ::getpid(), .roots = ranks_.running(), .master_port = master_port_};
+      return attached_.is_watching() ? LocalJob{.roots = attached_.running(), .master_port = master_port_}
+                                     : found_.job();
     };
   }
 
@@ -120,6 +122,10 @@ class Agent {
   void obey(const AskRas& order) { observer_.ask_ras(order); }
   void obey(const CheckOrder& check) { checker_.take(check); }
   void obey(const Release& order) { inrank_.release(order.pid); }
+  void obey(const Adopt& order) { found_.adopt(order); }
+  void obey(const Welcome& /*order*/) {}
+  void obey(const Successors& /*order*/) {}
+  void obey(const Conclusion& /*order*/) {}
   void obey(const Stop& order) { stop(order.grace, order.delay); }
   void obey(const Leave& /*order*/) { leave(0ms); }
   void obey(const Shape& order) {
@@ -164,6 +170,7 @@ class Agent {
     mpi_.prepare(setup_.mpi(), order, std::move(ranks), [this, has_input = order.has_input](const auto& wired) {
       ranks_.start(wired, has_input);
       if (!is_ending()) stage_ = Stage::running;
+      found_.start(setup_.rank_program());
       if (has_input) evidence_.send(InputTaken{});
     });
   }
@@ -181,6 +188,7 @@ class Agent {
     // A dying process that we held for its stack gets a moment to finish, so that it ends with its own status.
     if (inrank_.close()) delay = std::max(delay, std::min(grace, Sweep::kShortGrace));
     ranks_.note_stopping();
+    found_.stop();
     teardown_.start(grace, delay);
   }
 
@@ -276,7 +284,7 @@ class Agent {
   Uplink uplink_;
   FailSoft fail_soft_{loop_, reporter()};
   NsysReports nsys_reports_{bootstrap_};
-  Outbox outbox_{uplink_, nsys_reports_};
+  Outbox outbox_{uplink_, &nsys_reports_};
 
   ConnectProbes connect_probes_{loop_, sender()};
   NodeSetup setup_{loop_, children_, connect_probes_, sender()};
@@ -291,7 +299,8 @@ class Agent {
   WireUp mpi_{loop_, children_, bootstrap_, bundle_, {.send = sender(), .on_abort = [this](Rank rank, int code) {
                                                         ranks_.note_abort(rank, code);
                                                       }}};
-  Teardown teardown_{loop_, [this](const std::vector<Warning>& warnings) { on_processes_ended(warnings); }};
+  Teardown teardown_{loop_, [] { return descendants_of(::getpid()); },
+                     [this](const std::vector<Warning>& warnings) { on_processes_ended(warnings); }};
 
   CounterTaker counters_{loop_, children_, bundle_, [this] { return job_to_count(); },
                          [this](Event event) { on_counted(std::move(event)); }};
@@ -300,13 +309,25 @@ class Agent {
   EvidenceGaps gaps_{fail_soft_, inrank_, job_source(), reporter()};
   UnaskedStacks unasked_stacks_{inrank_, observer_};
   OneWorldCheck one_world_{inrank_.mpi_users, mpi_};
+  FoundRanks found_{
+      {.loop = loop_,
+       .fail_soft = fail_soft_,
+       .inrank = inrank_,
+       .counters = counters_,
+       .commands =
+           [this] { return LocalJob{.agent = ::getpid(), .roots = ranks_.running(), .master_port = master_port_}; },
+       .send = sender(),
+       .on_output =
+           [this](Output output) {
+             if (!is_ending()) outbox_.push(std::move(output));
+           }}};
   EvidenceSender evidence_{{.uplink = uplink_,
                             .outbox = outbox_,
                             .fail_soft = fail_soft_,
                             .ranks = ranks_,
-                            .attached = attached_,
+                            .found = found_,
                             .nccl = inrank_.nccl,
-                            .one_world = one_world_}};
+                            .one_world = &one_world_}};
 };
 
 }  // namespace

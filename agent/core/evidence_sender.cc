@@ -24,10 +24,15 @@ void EvidenceSender::note_answer(const Gathered& order) {
   if (share != unanswered_.end()) unanswered_.erase(share);
 }
 
-void EvidenceSender::greet_new_coordinator(const TakenOver& greeting) {
+void EvidenceSender::repeat_starts_and_ends() {
   for (const auto& message : starts_and_ends_) parts_.uplink.send(message);
+}
+
+void EvidenceSender::greet_new_coordinator(const TakenOver& greeting) {
+  repeat_starts_and_ends();
   parts_.uplink.send(encode(Reply{greeting}));
   for (const auto& share : unanswered_) parts_.uplink.send(encode(Reply{share}));
+  parts_.found.send_list();
   parts_.outbox.repeat_done();
 }
 
@@ -38,30 +43,38 @@ bool EvidenceSender::is_worth_keeping(const Event& event) const {
 }
 
 void EvidenceSender::transmit(Event event) {
-  const bool is_start_or_end = std::holds_alternative<RankStarted>(event) || std::holds_alternative<RankEnded>(event);
-  if (!is_start_or_end && !is_worth_keeping(event)) return;
+  const auto* start = std::get_if<RankStarted>(&event);
+  const auto* end = std::get_if<RankEnded>(&event);
+  if (start == nullptr && end == nullptr && !is_worth_keeping(event)) return;
+  const bool is_of_command = (start != nullptr && !start->is_found) || (end != nullptr && !end->is_found);
   auto message = encode(Reply{Observed{std::move(event), monotonic_now()}});
-  if (is_start_or_end) starts_and_ends_.push_back(message);
+  if (is_of_command) starts_and_ends_.push_back(message);
   parts_.uplink.send(std::move(message));
 }
 
 void EvidenceSender::report(Event event) {
   if (auto* counters = std::get_if<Counters>(&event)) complete(*counters);
   if (auto* stacks = std::get_if<Stacks>(&event)) complete(*stacks);
-  if (const auto* dying = std::get_if<Dying>(&event)) parts_.ranks.drain(dying->rank);
-  if (std::holds_alternative<Dying>(event) || std::holds_alternative<RankEnded>(event)) parts_.outbox.flush();
-  if (const auto* end = std::get_if<RankEnded>(&event); end != nullptr && !end->after_our_signal) {
+  const auto* dying = std::get_if<Dying>(&event);
+  const auto* end = std::get_if<RankEnded>(&event);
+  if (end != nullptr && !end->is_found) parts_.found.note_command_end(*end);
+  if (dying != nullptr) parts_.ranks.drain(dying->rank);
+  if (dying != nullptr || end != nullptr) {
+    if (parts_.found.are_adopted()) parts_.ranks.drain_all();
+    parts_.outbox.flush();
+  }
+  if (end != nullptr && !end->after_our_signal && end->is_found == parts_.found.are_adopted()) {
     report_last_calls(*end);
-    if (const auto failure = parts_.one_world.failure_of(end->rank)) transmit(*failure);
+    const bool is_checked = parts_.one_world != nullptr && !end->is_found;
+    if (const auto failure = is_checked ? parts_.one_world->failure_of(end->rank) : std::nullopt) transmit(*failure);
   }
   transmit(std::move(event));
 }
 
 // A hung rank may go on printing, so its own output must not count as I/O.
 void EvidenceSender::complete(Counters& counters) const {
-  if (parts_.attached.is_watching()) return;
   for (auto& rank : counters.ranks) {
-    rank.io_bytes -= parts_.ranks.output_bytes(rank.rank);
+    if (!parts_.found.are_adopted()) rank.io_bytes -= parts_.ranks.output_bytes(rank.rank);
     const auto nccl = parts_.nccl.totals_of(rank.rank);
     if (!nccl) continue;
     rank.has_cuda = true;
@@ -71,7 +84,7 @@ void EvidenceSender::complete(Counters& counters) const {
 }
 
 void EvidenceSender::complete(Stacks& stacks) const {
-  if (stacks.snapshot == 0) return;
+  if (stacks.snapshot == 0 || parts_.found.are_adopted()) return;
   for (auto& rank : stacks.ranks) rank.last_errors = parts_.ranks.last_errors(rank.rank);
 }
 

@@ -5,7 +5,7 @@
 #include "agent/core/outbox.h"
 #include "agent/mpi/one_world_check.h"
 #include "agent/observe/inrank_link.h"
-#include "agent/ranks/attached_ranks.h"
+#include "agent/ranks/found_ranks.h"
 #include "agent/ranks/ranks.h"
 
 namespace rankwatch {
@@ -13,13 +13,13 @@ namespace rankwatch {
 class EvidenceSender {
  public:
   struct Parts {
-    Uplink& uplink;
+    ReplyChannel& uplink;
     Outbox& outbox;
     FailSoft& fail_soft;
     Ranks& ranks;
-    const AttachedRanks& attached;
+    FoundRanks& found;
     NcclReader& nccl;
-    const OneWorldCheck& one_world;
+    const OneWorldCheck* one_world = nullptr;
   };
 
   explicit EvidenceSender(const Parts& parts) : parts_{parts} {}
@@ -30,6 +30,9 @@ class EvidenceSender {
   void send(Reply reply);
 
   void note_answer(const Gathered& order);
+  // Sends the starts and the ends of the commands again.
+  void repeat_starts_and_ends();
+
   // Ends the backlog for a new coordinator, and repeats what the old one may have had only in its memory.
   void greet_new_coordinator(const TakenOver& greeting);
 

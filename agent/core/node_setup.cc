@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <thread>
 
-#include "agent/probes/gpu/nccl_settings.h"
 #include "common/base/error.h"
 #include "common/base/random.h"
 #include "common/base/sockets.h"
 #include "common/base/strf.h"
+#include "common/job_setup/nccl_settings.h"
 
 namespace rankwatch {
 namespace {

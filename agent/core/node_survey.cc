@@ -2,24 +2,12 @@
 
 #include "agent/core/preflight.h"
 #include "agent/probes/gpu/amd_gpus.h"
-#include "agent/probes/gpu/nccl_settings.h"
 #include "agent/probes/proc/foreign_ranks.h"
 #include "agent/probes/proc/inventory.h"
+#include "common/job_setup/nccl_settings.h"
+#include "common/job_setup/observing.h"
 
 namespace rankwatch {
-namespace {
-
-// PyTorch has it off by default up to 2.10. From 2.8 on it warns of the older variable, which 2.7 and earlier need.
-void turn_flight_recorder_on(Program& program) {
-  constexpr auto kNewer = "TORCH_FR_BUFFER_SIZE";
-  constexpr auto kOlder = "TORCH_NCCL_TRACE_BUFFER_SIZE";
-  if (program.environment.contains(kNewer) || program.environment.contains(kOlder)) return;
-  const auto version = split(variable_of(installed_software(program).facts, "package torch"), ".");
-  const bool is_older = version.size() > 1 && version[0] == "2" && parse_number<int>(version[1]).value_or(0) < 8;
-  program.environment[is_older ? kOlder : kNewer] = "2000";
-}
-
-}  // namespace
 
 Environment overlaid(Environment environment, const Environment& variables, const Environment& defaults) {
   for (const auto& [name, value] : variables) environment[name] = value;
@@ -32,6 +20,12 @@ NodeSurvey survey_node(const Prepare& order) {
   const auto search_path = variable_of(environment, "PATH") + ":" + own_variable("PATH");
   NodeSurvey found{.gpu_tool = find_program("nvidia-smi", search_path)};
   if (order.purpose == Purpose::attach) found.processes = foreign_processes();
+  if (order.purpose == Purpose::watch) {
+    auto command = order.tasks.front().command;
+    if (auto path = find_program(command.front(), search_path, order.directory); !path.empty())
+      command.front() = std::move(path);
+    found.programs = {{.command = command, .environment = environment, .directory = order.directory}};
+  }
   if (order.purpose != Purpose::run) return found;
   for (const auto& task : order.tasks) {
     auto& program = found.programs.emplace_back(

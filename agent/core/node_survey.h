@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "agent/mpi/mpi_plan.h"
-#include "agent/probes/gpu/nccl_settings.h"
+#include "common/job_setup/nccl_settings.h"
 
 namespace rankwatch {
 

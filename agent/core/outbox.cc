@@ -7,7 +7,7 @@
 
 namespace rankwatch {
 
-Outbox::Outbox(Uplink& uplink, NsysReports& nsys_reports)
+Outbox::Outbox(ReplyChannel& uplink, NsysReports* nsys_reports)
     : uplink_{uplink}, nsys_reports_{nsys_reports}, spool_{[this](const std::string& message) {
         note_dropped(message);
       }} {}
@@ -30,6 +30,12 @@ void Outbox::send(Output output) {
   uplink_.send(encode(Reply{std::move(output)}));
 }
 
+void Outbox::start_anew() {
+  while (spool_.pop()) {
+  }
+  sent_.clear();
+}
+
 void Outbox::repeat_done() {
   if (stage_ == Stage::closed) uplink_.send(encode(Reply{Done{}}));
 }
@@ -46,7 +52,7 @@ void Outbox::flush() {
         strf("{} bytes of rank {}'s output are lost: it wrote faster than they could be stored", bytes, rank)}}}));
   }
   while (stage_ == Stage::closing && uplink_.has_credit()) {
-    const auto piece = nsys_reports_.next();
+    const auto piece = nsys_reports_ != nullptr ? nsys_reports_->next() : std::nullopt;
     if (!piece) stage_ = Stage::closed;
     uplink_.send(encode(piece.value_or(Done{})));
   }

@@ -4,7 +4,7 @@
 
 #include <map>
 
-#include "agent/core/uplink.h"
+#include "agent/core/reply_channel.h"
 #include "agent/ranks/nsys_reports.h"
 #include "common/base/spool.h"
 
@@ -12,7 +12,8 @@ namespace rankwatch {
 
 class Outbox {
  public:
-  Outbox(Uplink& uplink, NsysReports& nsys_reports);
+  // `nsys_reports` may be null.
+  Outbox(ReplyChannel& uplink, NsysReports* nsys_reports);
 
   // Never waits. Output that finds no room is dropped, and a Warning says how much.
   void push(Output output);
@@ -20,6 +21,9 @@ class Outbox {
   void flush();
   // Call it when no more output can come. The reports and Done then follow the last output.
   void close();
+  // For a new coordinator that has none of the output: drops what waits, and counts each stream from its start.
+  void start_anew();
+
   // For a new coordinator, which may not know that the old one has had Done.
   void repeat_done();
 
@@ -34,8 +38,8 @@ class Outbox {
   void send(Output output);
   void note_dropped(const std::string& message);
 
-  Uplink& uplink_;
-  NsysReports& nsys_reports_;
+  ReplyChannel& uplink_;
+  NsysReports* nsys_reports_;
   Spool spool_;
   std::map<Rank, std::size_t> dropped_bytes_;
   std::map<std::pair<Rank, Stream>, Sent> sent_;

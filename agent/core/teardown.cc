@@ -1,13 +1,11 @@
 #include "agent/core/teardown.h"
 
-#include <unistd.h>
-
 #include "common/base/strf.h"
 
 namespace rankwatch {
 
 void Teardown::start(Millis grace, Millis delay) {
-  sweep_.emplace([] { return descendants_of(::getpid()); }, grace, delay);
+  sweep_.emplace(find_, grace, delay);
   steps_ = loop_.every(Sweep::kInterval, [this] { step(); });
   step();
 }

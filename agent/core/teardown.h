@@ -1,4 +1,4 @@
-// Ends every process below the agent, in steps on the event loop, so that output keeps flowing meanwhile.
+// Ends every process of the job, in steps on the event loop, so that output keeps flowing meanwhile.
 #pragma once
 
 #include <functional>
@@ -16,7 +16,8 @@ class Teardown {
   // There is one warning for each process that SIGKILL did not end.
   using OnEnded = std::function<void(const std::vector<Warning>&)>;
 
-  Teardown(EventLoop& loop, OnEnded on_ended) : loop_{loop}, on_ended_{std::move(on_ended)} {}
+  Teardown(EventLoop& loop, Sweep::Finder find, OnEnded on_ended)
+      : loop_{loop}, find_{std::move(find)}, on_ended_{std::move(on_ended)} {}
 
   // SIGTERM comes after `delay`, and SIGKILL `grace` later. If no process is left, this calls back before it returns.
   void start(Millis grace, Millis delay);
@@ -26,6 +27,7 @@ class Teardown {
   void step();
 
   EventLoop& loop_;
+  Sweep::Finder find_;
   OnEnded on_ended_;
   std::optional<Sweep> sweep_;
   Subscription steps_;

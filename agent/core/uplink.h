@@ -11,6 +11,7 @@
 
 #include "agent/core/idle_connection.h"
 #include "agent/core/rejoin_listener.h"
+#include "agent/core/reply_channel.h"
 #include "common/base/event_loop.h"
 #include "common/base/stream.h"
 #include "common/wire/link.h"
@@ -19,7 +20,7 @@
 
 namespace rankwatch {
 
-class Uplink {
+class Uplink final : public ReplyChannel {
  public:
   struct Handlers {
     std::function<void(const Order&)> on_order;
@@ -31,15 +32,14 @@ class Uplink {
 
   Uplink(EventLoop& loop, const Bootstrap& bootstrap, Handlers handlers);
 
-  void send(std::string encoded_reply) { link_.send(std::move(encoded_reply)); }
-  [[nodiscard]] bool has_credit() const { return link_.has_credit(); }
-  [[nodiscard]] std::size_t backlog() const { return link_.unacknowledged_bytes(); }
+  void send(std::string encoded_reply) override { link_.send(std::move(encoded_reply)); }
+  [[nodiscard]] bool has_credit() const override { return link_.has_credit(); }
+  [[nodiscard]] std::size_t backlog() const override { return link_.unacknowledged_bytes(); }
   [[nodiscard]] Millis silence() const { return monotonic_now() - heard_at_; }
 
   // From now on only a silence of this length abandons the job, and another coordinator may take it over.
   void outlive_coordinator(Millis lease);
-  // Whether the job outlives its coordinator, and that is silent.
-  [[nodiscard]] bool is_unheard() const;
+  [[nodiscard]] bool is_unheard() const override;
 
   // Sends NodeLost to a coordinator that is silent, in case it comes back.
   void report_lost(const std::string& why);

@@ -85,7 +85,16 @@ void NcclReader::adopt(Rank rank, Pid pid, int descriptor) {
   const auto path = proc_path(pid, strf("fd/{}", descriptor));
   if (!read_link(path).starts_with("/memfd:" RANKWATCH_RINGS_NAME)) return;
   if (files_.count(rank) >= kMostFiles) files_.erase(files_.lower_bound(rank));
-  if (auto file = open_file(path, O_RDONLY | O_NONBLOCK)) files_.emplace(rank, std::move(file));
+  auto file = open_file(path, O_RDONLY | O_NONBLOCK);
+  if (!file) return;
+  writers_[file.get()] = pid;
+  files_.emplace(rank, std::move(file));
+}
+
+void NcclReader::renumber(const std::function<std::optional<Rank>(Pid)>& rank_of) {
+  for (auto& [old_rank, file] : std::exchange(files_, {})) {
+    if (const auto rank = rank_of(writers_.at(file.get()))) files_.emplace(*rank, std::move(file));
+  }
 }
 
 std::optional<NcclReader::Totals> NcclReader::totals_of(Rank rank) const {

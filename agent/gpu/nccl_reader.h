@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <set>
@@ -21,6 +22,9 @@ class NcclReader {
   // Opens the ring buffers of NCCL calls that a process of the rank holds under that descriptor.
   void adopt(Rank rank, Pid pid, int descriptor);
 
+  // Gives each process's buffers to the rank that it belongs to now, and closes those of the other processes.
+  void renumber(const std::function<std::optional<Rank>(Pid)>& rank_of);
+
   struct Totals {
     std::int64_t calls = 0;
     bool has_kernel_events = false;
@@ -37,6 +41,7 @@ class NcclReader {
 
  private:
   std::multimap<Rank, UniqueFd> files_;
+  std::map<int, Pid> writers_;  // by the file's descriptor
 };
 
 }  // namespace rankwatch

@@ -32,8 +32,8 @@ void send_to_agent(int connection, const char* bytes, size_t size) {
   }
 }
 
-int notify_agent(struct Notice notice) {
-  const int connection = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+static int send_notice(struct Notice notice, int flags) {
+  const int connection = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | flags, 0);
   if (connection < 0) return -1;
   const struct timeval timeout = {.tv_sec = kNoticeHoldSeconds};
   setsockopt(connection, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
@@ -45,6 +45,15 @@ int notify_agent(struct Notice notice) {
   notice.tid = (int)syscall(SYS_gettid);
   send_to_agent(connection, (const char*)&notice, sizeof notice);
   return connection;
+}
+
+int notify_agent(struct Notice notice) { return send_notice(notice, 0); }
+
+void tell_agent(struct Notice notice) {
+  const int saved = errno;
+  const int connection = send_notice(notice, SOCK_NONBLOCK);
+  if (connection >= 0) close(connection);
+  errno = saved;
 }
 
 void await_close(int connection, int tenths) {

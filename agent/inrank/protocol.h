@@ -7,6 +7,9 @@
 
 /* The user's own NCCL profiler, to which ours passes the events on. */
 #define RANKWATCH_NEXT_PROFILER_VARIABLE "RANKWATCH_NEXT_PROFILER"
+/* Under `watch`, the pid of the agent's parent. The agent is no ancestor of the ranks, so each must let it read them.
+ */
+#define RANKWATCH_READER_VARIABLE "RANKWATCH_READER"
 /* The user may set it to 0 or 1. */
 #define RANKWATCH_KERNEL_EVENTS_VARIABLE "RANKWATCH_NCCL_KERNEL_EVENTS"
 
@@ -18,8 +21,8 @@
 /* After a dying notice, the process waits until the agent closes the connection, or for this long. */
 enum { kNoticeHoldSeconds = 12 };
 
-/* A ring notice has the descriptor of the NcclRings as its code. */
-enum { kNoticeDying = 1, kNoticeRecorder = 2, kNoticeRings = 3, kNoticeUsedMpi = 4 };
+/* A ring notice has the descriptor of the NcclRings as its code, and an exit notice has the exit status. */
+enum { kNoticeDying = 1, kNoticeRecorder = 2, kNoticeRings = 3, kNoticeUsedMpi = 4, kNoticeGroup = 5, kNoticeExit = 6 };
 
 struct Notice {
   int kind;
@@ -28,6 +31,8 @@ struct Notice {
   int code;   /* si_code */
   int sender; /* si_pid */
   unsigned long address;
+  int rank; /* of a group notice, whose code is the master port */
+  int world_size;
 };
 
 enum DumpKind {

@@ -30,12 +30,7 @@ std::optional<NcclProcess> nccl_process_of(const LocalJob& job, Rank rank) {
   for (const auto& process : processes[rank]) {
     const auto maps = read_file(proc_path(process.pid, "maps")).value_or("");
     if (!contains_any(maps, {"/libnccl.so", "/librccl.so", "/libtorch_cuda.so"})) continue;
-    NcclProcess found{.has_torch = contains(maps, "/libtorch")};
-    for (const auto& entry : split(read_file(proc_path(process.pid, "environ")).value_or(""), {"\0", 1})) {
-      if (const auto equals = entry.find('='); equals != std::string::npos)
-        found.environment[entry.substr(0, equals)] = entry.substr(equals + 1);
-    }
-    return found;
+    return NcclProcess{variables_at_start(process.pid).value_or(Environment{}), contains(maps, "/libtorch")};
   }
   return std::nullopt;
 }

@@ -11,7 +11,7 @@
 #include "common/base/sockets.h"
 #include "common/base/stream.h"
 #include "common/base/strf.h"
-#include "common/wire/bundle.h"
+#include "common/job_setup/observing.h"
 
 namespace rankwatch {
 namespace {
@@ -24,7 +24,7 @@ InrankLink::InrankLink(EventLoop& loop, FailSoft& fail_soft, const Bootstrap& bo
                        std::function<void(Event)> on_event)
     : recorders{loop, fail_soft, job},
       loop_{loop},
-      name_{strf("rankwatch-{}-ranks-{}", bootstrap.run_id, bootstrap.node)},
+      name_{inrank_socket_of(bootstrap.run_id, bootstrap.node)},
       job_{std::move(job)},
       on_event_{std::move(on_event)},
       listener_{listen_unix("@" + name_)} {
@@ -34,21 +34,7 @@ InrankLink::InrankLink(EventLoop& loop, FailSoft& fail_soft, const Bootstrap& bo
 
 void InrankLink::add_variables(Environment& environment, const std::string& bundle,
                                const UsersProfiler& profiler) const {
-  if (contains_any(bundle, {" ", ":"})) {
-    on_event_(Warning{"there will be no crash stacks: LD_PRELOAD cannot name a library in " + bundle});
-    return;
-  }
-  const auto append = [&](const char* name, const std::string& value) {
-    environment[name] += (environment[name].empty() ? "" : ":") + value;
-  };
-  append("LD_PRELOAD", strf("{}/{}", bundle, kInrankFile));
-  append("ASAN_OPTIONS", "verify_asan_link_order=0");  // or a sanitized program refuses to start
-  environment[RANKWATCH_SOCKET_VARIABLE] = name_;
-  if (!profiler.can_be_chained) return;
-  if (!profiler.name.empty() && profiler.name != kInrankFile)
-    environment[RANKWATCH_NEXT_PROFILER_VARIABLE] = profiler.name;
-  // The plugin is given by its bare name, since NCCL 2.27 takes no path.
-  environment[kNcclProfilerVariable] = kInrankFile;
+  if (const auto warning = add_preloaded_library(environment, bundle, name_, profiler)) on_event_(Warning{*warning});
 }
 
 void InrankLink::accept() {
@@ -74,8 +60,11 @@ void InrankLink::on_bytes(std::list<Connection>::iterator connection, std::strin
     const auto whole = std::move(*connection);
     connections_.erase(connection);
     if (notice.kind == kNoticeRecorder) recorders.add(whole.pid, {});
-    if (const auto root = notice.kind == kNoticeRings ? root_above(whole.pid, job_()) : std::nullopt)
-      nccl.adopt(root->rank, whole.pid, notice.code);
+    if (notice.kind == kNoticeRings) {
+      unowned_rings_[whole.pid] = notice.code;
+      adopt_rings();
+    }
+    if ((notice.kind == kNoticeGroup || notice.kind == kNoticeExit) && on_notice) on_notice(whole.pid, notice);
     return;
   }
   if (notice.kind == kNoticeUsedMpi) {
@@ -84,19 +73,57 @@ void InrankLink::on_bytes(std::list<Connection>::iterator connection, std::strin
     return;
   }
   if (notice.kind != kNoticeDying || std::exchange(connection->held, true)) return;
-  const auto root = root_above(connection->pid, job_());
-  if (!root || (root->pid != connection->pid && ++child_deaths_[root->rank] > kMostChildDeaths)) {
-    connections_.erase(connection);
+  if (on_notice) on_notice(connection->pid, notice);
+  report_deaths();
+}
+
+void InrankLink::adopt_rings() {
+  std::erase_if(unowned_rings_, [this](const auto& entry) {
+    const auto root = root_above(entry.first, job_());
+    if (root) nccl.adopt(root->rank, entry.first, entry.second);
+    return root || !read_process(entry.first);
+  });
+}
+
+void InrankLink::report_deaths() {
+  const auto is_due = [](const Connection& connection) { return connection.held && !connection.is_reported; };
+  reporting_.reset();
+  if (std::none_of(connections_.begin(), connections_.end(), is_due)) return;
+  if (!std::all_of(conditions_.begin(), conditions_.end(), [](const auto& is_ready) { return is_ready(); })) {
+    reporting_ = loop_.after(20ms, [this] { report_deaths(); });
     return;
   }
+  for (auto connection = connections_.begin(); connection != connections_.end();) {
+    const bool is_kept = !is_due(*connection) || (connection->is_reported = report_death(*connection));
+    connection = is_kept ? std::next(connection) : connections_.erase(connection);
+  }
+}
+
+bool InrankLink::report_death(const Connection& connection) {
+  const auto root = root_above(connection.pid, job_());
+  if (!root || (root->pid != connection.pid && ++child_deaths_[root->rank] > kMostChildDeaths)) return false;
+  Notice notice{};
+  std::memcpy(&notice, connection.bytes.data(), sizeof notice);
   const bool is_bad_access =
       notice.code > 0 && (notice.signal == SIGSEGV || notice.signal == SIGBUS) && notice.code != SI_KERNEL;
   on_event_(Dying{.rank = root->rank,
-                  .pid = connection->pid,
+                  .pid = connection.pid,
                   .tid = notice.tid,
                   .signal = notice.signal,
                   .address = is_bad_access ? std::optional{notice.address} : std::nullopt,
-                  .from_outside = notice.signal != 0 && notice.code <= 0 && notice.sender != connection->pid});
+                  .from_outside = notice.signal != 0 && notice.code <= 0 && notice.sender != connection.pid});
+  return true;
+}
+
+void InrankLink::renumber() {
+  nccl.renumber([this](Pid pid) -> std::optional<Rank> {
+    const auto root = root_above(pid, job_());
+    return root ? std::optional{root->rank} : std::nullopt;
+  });
+  adopt_rings();
+  child_deaths_.clear();
+  for (auto& connection : connections_) connection.is_reported = false;
+  report_deaths();
 }
 
 void InrankLink::release(Pid pid) {

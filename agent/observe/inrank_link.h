@@ -5,11 +5,12 @@
 
 #include "agent/core/fail_soft.h"
 #include "agent/gpu/nccl_reader.h"
+#include "agent/inrank/protocol.h"
 #include "agent/observe/recorder_reader.h"
-#include "agent/probes/gpu/nccl_settings.h"
 #include "agent/probes/proc/job_processes.h"
 #include "common/base/event_loop.h"
 #include "common/base/unique_fd.h"
+#include "common/job_setup/nccl_settings.h"
 #include "common/wire/messages.h"
 
 namespace rankwatch {
@@ -28,6 +29,12 @@ class InrankLink {
   // Releases all dying processes, and holds none from now on. Returns whether any was held.
   bool close();
 
+  // A dying process is reported only when `is_ready` says that its rank's number is known and someone listens.
+  void report_deaths_when(std::function<bool()> is_ready) { conditions_.push_back(std::move(is_ready)); }
+  // For new numbers of the ranks, or a new coordinator: reports the held processes again.
+  void renumber();
+
+  std::function<void(Pid, const Notice&)> on_notice;  // of a group, an exit or a death
   NcclReader nccl;
   RecorderReader recorders;
   RankSet mpi_users;
@@ -38,10 +45,15 @@ class InrankLink {
     Pid pid = 0;
     std::string bytes;
     bool held = false;
+    bool is_reported = false;
     Subscription reading;
   };
 
   void accept();
+  void report_deaths();
+  // False if the process is not to be held.
+  bool report_death(const Connection& connection);
+  void adopt_rings();
   void on_bytes(std::list<Connection>::iterator connection, std::string_view bytes);
 
   EventLoop& loop_;
@@ -52,6 +64,9 @@ class InrankLink {
   Subscription accepting_;
   std::list<Connection> connections_;
   std::map<Rank, int> child_deaths_;
+  std::vector<std::function<bool()>> conditions_;
+  Subscription reporting_;
+  std::map<Pid, int> unowned_rings_;  // of processes that are no rank yet
 };
 
 }  // namespace rankwatch

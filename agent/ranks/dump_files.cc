@@ -36,4 +36,14 @@ std::vector<Collective> dumped_collectives(const Environment& environment, const
   return {};
 }
 
+void report_dump(FailSoft& fail_soft, const Program& program, Rank rank, std::time_t started,
+                 const std::function<void(const Event&)>& on_event) {
+  fail_soft.in_background("reading a flight recorder's dump", [=]() -> Callback {
+    const Dumped dumped{rank, dumped_collectives(program.environment, program.directory, rank, started)};
+    return [on_event, dumped] {
+      if (!dumped.collectives.empty()) on_event(dumped);
+    };
+  });
+}
+
 }  // namespace rankwatch

@@ -42,7 +42,6 @@ std::vector<ProcessInfo> receivers_of(int signal, const ProcessInfo& root) {
 }  // namespace
 
 void Ranks::start(const std::vector<RankProgram>& ranks, bool has_input) {
-  started_at_ = std::time(nullptr);
   for (auto [rank, program] : ranks) {
     try {
       const auto input = has_input && rank == 0 ? make_pipe() : Pipe{};
@@ -57,8 +56,6 @@ void Ranks::start(const std::vector<RankProgram>& ranks, bool has_input) {
       return;
     }
   }
-  oom_.note(running());
-  watching_oom_ = loop_.every(OomWatch::kInterval, [this] { oom_.note(running()); });
 }
 
 void Ranks::feed(const std::string& bytes, Callback on_taken) {
@@ -85,14 +82,20 @@ void Ranks::start_one(Program program, Rank rank) {
   program.output = pipes[0].write_end.get();
   program.errors = pipes[1].write_end.get();
   const Pid pid = children_.start(program, [this, rank](const ExitStatus& status) { on_exit(rank, status); });
+  watch(rank, pid, std::move(program), {std::move(pipes[0].read_end), std::move(pipes[1].read_end)});
+}
+
+void Ranks::watch(Rank rank, Pid pid, Program program, std::array<UniqueFd, 2> pipes) {
+  if (ranks_.empty()) started_at_ = std::time(nullptr);
   auto& process = ranks_[rank];
   process.pid = pid;
   process.program = std::move(program);
   for (const bool errors : {false, true}) {
-    auto& source = process.sources.at(errors ? 1 : 0);
-    source.pipe = std::move(pipes.at(errors ? 1 : 0).read_end);
+    process.sources.at(errors ? 1 : 0).pipe = std::move(pipes.at(errors ? 1 : 0));
     listen(rank, errors);
   }
+  watching_oom_ = loop_.every(OomWatch::kInterval, [this] { oom_.note(running()); });
+  oom_.note({{rank, pid}});
   handlers_.on_event(RankStarted{.rank = rank, .pid = pid});
 }
 
@@ -140,6 +143,10 @@ void Ranks::drain(Rank rank) {
   }
 }
 
+void Ranks::drain_all() {
+  for (const auto& [rank, process] : ranks_) drain(rank);
+}
+
 void Ranks::close(Rank rank, bool errors) {
   auto& source = ranks_[rank].sources.at(errors ? 1 : 0);
   if (!source.pipe) return;
@@ -153,7 +160,7 @@ void Ranks::on_exit(Rank rank, const ExitStatus& status) {
   const Pid pid = std::exchange(process.pid, 0);
   if (process.has_aborted) return;
   const bool has_failed = !status.ok() && !stopping_;
-  if (has_failed) read_dump(rank);
+  if (has_failed) report_dump(fail_soft_, process.program, rank, started_at_, handlers_.on_event);
   const bool says_nothing = status.ok() && !stopping_;
   handlers_.on_event(RankEnded{.rank = rank,
                                .code = status.code,
@@ -162,17 +169,6 @@ void Ranks::on_exit(Rank rank, const ExitStatus& status) {
                                .last_errors = says_nothing ? "" : std::move(process.last_errors),
                                .oom = has_failed ? oom_.sign_for(pid) : OomSign::none,
                                .process_name = status.process_name});
-}
-
-void Ranks::read_dump(Rank rank) {
-  fail_soft_.in_background(
-      "reading a flight recorder's dump",
-      [this, rank, program = ranks_[rank].program, started = started_at_]() -> Callback {
-        const Dumped dumped{rank, dumped_collectives(program.environment, program.directory, rank, started)};
-        return [this, dumped] {
-          if (!dumped.collectives.empty()) handlers_.on_event(dumped);
-        };
-      });
 }
 
 void Ranks::pass_signal(int signal) {

@@ -31,6 +31,11 @@ class Ranks {
       : loop_{loop}, children_{children}, fail_soft_{fail_soft}, handlers_{std::move(handlers)} {}
 
   void start(const std::vector<RankProgram>& ranks, bool has_input);
+  // For a process that has been started already. `pipes` have its output and its errors. If it is not our child, its
+  // end must be told with `on_exit`.
+  void watch(Rank rank, Pid pid, Program program, std::array<UniqueFd, 2> pipes);
+  void on_exit(Rank rank, const ExitStatus& status);
+
   // Writes to rank 0's standard input, and calls back once the rank has taken the bytes. No bytes close the input.
   void feed(const std::string& bytes, Callback on_taken);
   // Reports a rank that has called MPI_Abort as ended. Its process stays alive, so that a snapshot can show its stack.
@@ -38,6 +43,7 @@ class Ranks {
   void pass_signal(int signal);
   // Hands on what the rank has written so far. Does nothing for a rank that was not started here.
   void drain(Rank rank);
+  void drain_all();
   // Call it before signalling the ranks. Any rank that ends later is reported as ended by our signal.
   void note_stopping();
   // Takes the last output, once no process is left to write more.
@@ -49,7 +55,9 @@ class Ranks {
   [[nodiscard]] std::string last_errors(Rank rank) const {
     return ranks_.contains(rank) ? ranks_.at(rank).last_errors : "";
   }
-  [[nodiscard]] std::int64_t output_bytes(Rank rank) const { return ranks_.at(rank).output_bytes; }
+  [[nodiscard]] std::int64_t output_bytes(Rank rank) const {
+    return ranks_.contains(rank) ? ranks_.at(rank).output_bytes : 0;
+  }
 
  private:
   struct Source {
@@ -71,8 +79,6 @@ class Ranks {
   void listen(Rank rank, bool errors);
   bool read_once(Rank rank, bool errors);
   void close(Rank rank, bool errors);
-  void on_exit(Rank rank, const ExitStatus& status);
-  void read_dump(Rank rank);
 
   EventLoop& loop_;
   Children& children_;

@@ -74,8 +74,9 @@ struct Manifest {
   std::string attached_to;            // the pattern of `attach`; empty for a job of our own
   std::vector<Role> roles;            // empty if all ranks run `command`
   std::vector<PastAttempt> attempts;  // the earlier ones
+  bool is_guest = false;              // `watch` made it: each node is one copy of that command
   RANKWATCH_FIELDS(format_version, run_id, started_at, launcher_host, command, directory, forwarded, variables, nodes,
-                   policy, attached_to, roles, attempts)
+                   policy, attached_to, roles, attempts, is_guest)
 
   [[nodiscard]] bool is_attached() const { return !attached_to.empty(); }
 };

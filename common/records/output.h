@@ -110,9 +110,10 @@ struct Printed {
   // In a log: the line with which its process went on, and an unknown line about an error shortly before it.
   std::optional<LogLine> next_line;
   std::optional<LogLine> unknown_error;
+  LogSource tags;  // in a live run, where `source` is the stream's owner: who wrote it according to the text
   RANKWATCH_FIELDS(number, place, last, count, in_a_row, source, named_ranks, named_tasks, awaited, raised_on, text,
                    error_type, later_errors, frames, outermost, is_logged, in_thread, has_traceback, next_line,
-                   unknown_error)
+                   unknown_error, tags)
 };
 
 // One process's stacks, from gdb, py-spy or faulthandler. It replaces the last one with the same file and number.
@@ -143,7 +144,8 @@ struct WatchdogLine {
   std::int64_t enqueued = 0;
   std::int64_t completed = 0;
   std::string text;
-  RANKWATCH_FIELDS(place, rank, call, enqueued, completed, text)
+  std::optional<Rank> tagged_rank;  // in a live run, where `rank` is the stream's owner: the one that the text names
+  RANKWATCH_FIELDS(place, rank, call, enqueued, completed, text, tagged_rank)
 };
 
 // Horovod's warning that some ranks have asked for an operation, and others have not.

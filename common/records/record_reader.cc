@@ -80,6 +80,8 @@ void check_ranges(const Record& record, const Manifest& manifest) {
     for (const int count : launch->ranks_per_node) ranks += std::abs(count);
     if (ranks > kMostRanks || launch->world_size < 0) throw Error{"too many ranks"};
   }
+  if (const auto* found = std::get_if<RanksFound>(&record.event); found != nullptr && found->world_size > kMostRanks)
+    throw Error{"too many ranks"};
 }
 
 void read_while(const std::string& directory, const Manifest& manifest,

@@ -42,7 +42,31 @@ struct RankStarted {
   static constexpr auto kType = "rank_started";
   Rank rank = 0;
   Pid pid = 0;
-  RANKWATCH_FIELDS(rank, pid)
+  bool is_found = false;  // see RanksFound
+  RANKWATCH_FIELDS(rank, pid, is_found)
+};
+
+// The commands that rankwatch has started or wraps are the ranks at first. From here on the ranks are processes that
+// were found below them, with the job's own numbers; their starts and ends have `is_found`. The commands' own starts
+// and ends, and the streams of output, keep the commands' numbers.
+struct RanksFound {
+  static constexpr auto kType = "ranks_found";
+  int world_size = 0;                        // 0: the commands are the ranks again
+  std::optional<PastAttempt> ended_attempt;  // the job's own launcher has started it anew after this
+  RANKWATCH_FIELDS(world_size, ended_attempt)
+};
+
+// A copy of `watch` has joined the run, or has come back.
+struct Joined {
+  static constexpr auto kType = "joined";
+  std::string host;
+  RANKWATCH_FIELDS(host)
+};
+
+// A copy of `watch` is gone, and the job goes on. Its ranks are no longer seen.
+struct CopyLeft {
+  static constexpr auto kType = "copy_left";
+  RANKWATCH_FIELDS()
 };
 
 // A rank of an attached job has ended. Only its parent can learn how.
@@ -78,9 +102,12 @@ struct RankEnded {
   bool after_our_signal = false;
   std::string last_errors;  // the end of its standard error, up to our first signal
   OomSign oom = OomSign::none;
-  bool aborted = false;      // it has called MPI_Abort with that code, and waits to be ended
-  std::string process_name;  // of its first process at the end, which may have replaced the command's program
-  RANKWATCH_FIELDS(rank, code, signal, after_our_signal, last_errors, oom, aborted, process_name)
+  bool aborted = false;       // it has called MPI_Abort with that code, and waits to be ended
+  std::string process_name;   // of its first process at the end, which may have replaced the command's program
+  bool is_found = false;      // see RanksFound
+  bool lacks_status = false;  // a found rank's parent has reaped it before its status could be read
+  RANKWATCH_FIELDS(rank, code, signal, after_our_signal, last_errors, oom, aborted, process_name, is_found,
+                   lacks_status)
 
   [[nodiscard]] ExitStatus status() const { return {.code = code, .signal = signal}; }
   [[nodiscard]] bool failed() const { return !after_our_signal && !status().ok(); }
@@ -331,11 +358,12 @@ struct Resumed {
   RANKWATCH_FIELDS(host)
 };
 
-// Slurm is ending the job.
+// The scheduler is ending the job.
 struct Evicted {
   static constexpr auto kType = "evicted";
-  std::string notice;  // Slurm's own, if it gave one
-  RANKWATCH_FIELDS(notice)
+  std::string notice;    // Slurm's own, if it gave one
+  std::string platform;  // such as "Kubernetes"; empty for Slurm under `run`
+  RANKWATCH_FIELDS(notice, platform)
 };
 
 enum class StopCause { finished, failure, hang, signal, launcher_killed, our_failure, watched };
@@ -375,7 +403,7 @@ using Event =
                  ProfileSummary, Limited, Inventory, SnapshotAsked, Stacks, GpuState, Reach, NodeSilent, NodeBack,
                  NodeLost, Health, Xid, LastCalls, NcclSaid, RasAnswer, NcclBenchmark, Evicted, Stopping, SignalPassed,
                  Warning, Ended, LogRead, Printed, PrintedStacks, PrintedXid, WatchdogLine, StallNotice, PrintedReport,
-                 LogsEnded, EarlierLaunches, RasAsked, CoordinatorLost, Resumed>;
+                 LogsEnded, EarlierLaunches, RasAsked, CoordinatorLost, Resumed, RanksFound, Joined, CopyLeft>;
 
 struct Record {
   Millis time{};  // of receipt, since the run began, by the coordinator's monotonic clock

@@ -7,7 +7,8 @@
 namespace rankwatch {
 
 std::string log_file(Rank rank, Stream stream) {
-  return strf("logs/rank-{}.{}", rank, stream == Stream::output ? "out" : "err");
+  const auto* kind = rank >= kFirstSharedFile ? ".shared" : rank >= kFirstOwnFile ? ".found" : "";
+  return strf("logs/rank-{}{}.{}", rank % kMostRanks, kind, stream == Stream::output ? "out" : "err");
 }
 
 std::string profile_file(Rank rank) { return strf("profiles/rank-{}.nsys-rep", rank); }

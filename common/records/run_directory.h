@@ -3,16 +3,24 @@
 
 #include <functional>
 
+#include "common/base/rank_set.h"
 #include "common/records/records.h"
 
 namespace rankwatch {
 
 enum class Stream { output, errors };
 
+// A pair of streams has the number of the command that writes it. Where a launcher sends its ranks' output to files
+// instead, a file that one found rank has to itself has that rank's number above the first of these, and a file that
+// several share has the lowest one's above the second.
+constexpr int kFirstOwnFile = kMostRanks;
+constexpr int kFirstSharedFile = 2 * kMostRanks;
+
 // Paths within a run directory.
 constexpr auto kManifestFile = "manifest.json";
 constexpr auto kEventsFile = "events.jsonl";
 constexpr auto kReportFile = "report.json";
+constexpr auto kRetryFile = "retry";
 constexpr auto kStacksBlob = "stacks.json";
 constexpr auto kTableBlob = "nvidia-smi.txt";
 constexpr auto kXmlBlob = "nvidia-smi.xml";

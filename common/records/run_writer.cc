@@ -35,7 +35,7 @@ void archive_attempt(const std::string& directory, const Manifest& manifest) {
   // The manifest is copied, so that the directory is a run at every moment.
   if (!file_exists(archive + "/" + kManifestFile))
     replace_file(archive + "/" + kManifestFile, read_file(directory + "/" + kManifestFile).value_or(""));
-  for (const std::string name : {kEventsFile, "logs", "blobs", "profiles", kReportFile}) {
+  for (const std::string name : {kEventsFile, "logs", "blobs", "profiles", kReportFile, kRetryFile}) {
     const auto target = join({archive, name}, "/");
     if (!file_exists(target) && ::rename(join({directory, name}, "/").c_str(), target.c_str()) != 0 && errno != ENOENT)
       throw os_error("cannot move " + name);

@@ -12,16 +12,21 @@
 //   CheckOrder             ->   CheckAnswer
 //   PassSignal
 //   TakeProfile            ->   Profiles
+//   Adopt                  <-   Found             (ranks below the commands)
 //   Release
 //   Stop                   ->   Done
 //   Leave
 //
 // To a coordinator that has taken the job over, an agent sends its backlog and then TakenOver, in place of Hello.
+//
+// The agent of `watch` says Join in place of Hello. It gets Welcome, Successors and Conclusion, and no order that
+// starts anything.
 #pragma once
 
 #include "common/base/environment.h"
 #include "common/records/check.h"
 #include "common/records/foreign_process.h"
+#include "common/records/found_rank.h"
 #include "common/records/run_directory.h"
 
 namespace rankwatch {
@@ -60,9 +65,9 @@ inline std::string notice_line(std::string_view notice) {
   return std::string{"\n"}.append(kMarker).append(notice) + "\n";
 }
 
-// Only a run has a command. To attach, the agent finds the ranks that are running.
-enum class Purpose { run, attach, no_job };
-constexpr std::array<std::string_view, 3> names_of(Purpose /*unused*/) { return {"run", "attach", "no_job"}; }
+// Only a run has a command. To attach, the agent finds the ranks that are running. To watch, the command runs already.
+enum class Purpose { run, attach, no_job, watch };
+constexpr std::array<std::string_view, 4> names_of(Purpose /*unused*/) { return {"run", "attach", "no_job", "watch"}; }
 
 enum class MpiMode { automatic, pmix, pmi1, none };
 constexpr std::array<std::string_view, 4> names_of(MpiMode /*unused*/) { return {"auto", "pmix", "pmi1", "none"}; }
@@ -221,8 +226,38 @@ struct Leave {
   RANKWATCH_FIELDS()
 };
 
+// Makes these processes of the node's last Found its ranks. The agent answers with RankStarted for each.
+struct Adopt {
+  static constexpr auto kType = "adopt";
+  bool are_commands = false;  // the commands are the ranks instead
+  std::vector<Pid> pids;
+  RANKWATCH_FIELDS(are_commands, pids)
+};
+
+struct Welcome {
+  static constexpr auto kType = "welcome";
+  Millis sample_interval{};
+  RANKWATCH_FIELDS(sample_interval)
+};
+
+// The copies of `watch` that take over, in this order, if the coordinator falls silent.
+struct Successors {
+  static constexpr auto kType = "successors";
+  std::vector<Peer> copies;
+  std::vector<Record> recap;  // for one of them: the records that say which copies and ranks there are
+  RANKWATCH_FIELDS(copies, recap)
+};
+
+// The verdict in short, for the platform; empty if there is none.
+struct Conclusion {
+  static constexpr auto kType = "conclusion";
+  std::string text;
+  bool is_final = false;  // the job has failed and the user has been told, so no copy needs to take over
+  RANKWATCH_FIELDS(text, is_final)
+};
+
 using Order = std::variant<Prepare, FindRoutes, Shape, Start, StackRequest, AskRas, CheckOrder, Input, Gathered,
-                           TakeProfile, Release, PassSignal, Stop, Leave>;
+                           TakeProfile, Release, PassSignal, Stop, Leave, Adopt, Welcome, Successors, Conclusion>;
 
 struct Hello {
   static constexpr auto kType = "hello";
@@ -339,8 +374,22 @@ struct TakenOver {
   RANKWATCH_FIELDS(now, ready, as_peer)
 };
 
+// All that a node has found, whenever that changes. A process that has ended stays until it has been adopted.
+struct Found {
+  static constexpr auto kType = "found";
+  std::vector<FoundRank> ranks;
+  RANKWATCH_FIELDS(ranks)
+};
+
+struct Join {
+  static constexpr auto kType = "join";
+  std::string host;
+  Peer as_peer;  // without an address if the node has none
+  RANKWATCH_FIELDS(host, as_peer)
+};
+
 using Reply = std::variant<Hello, Ready, Routes, Shaped, CheckAnswer, Observed, Profiles, Output, InputTaken, Gather,
-                           NsysPiece, Done, TakenOver>;
+                           NsysPiece, Done, TakenOver, Found, Join>;
 
 std::string encode(const Bootstrap& bootstrap);  // one line, with its end
 std::string encode(const Order& order);

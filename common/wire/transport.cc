@@ -145,6 +145,14 @@ KeyPair make_key_pair() {
   return {.public_key = public_key.data(), .secret_key = secret_key.data()};
 }
 
+KeyPair key_pair_of(const std::array<unsigned char, 32>& secret_key) {
+  std::array<char, 41> public_text{};
+  std::array<char, 41> secret_text{};
+  zmq_z85_encode(secret_text.data(), secret_key.data(), secret_key.size());
+  if (zmq_curve_public(public_text.data(), secret_text.data()) != 0) throw zmq_error("cannot make CURVE keys");
+  return {.public_key = public_text.data(), .secret_key = secret_text.data()};
+}
+
 std::string tcp_endpoint(const std::string& address, int port) {
   return contains(address, ":") ? strf("tcp://[{}]:{}", address, port) : strf("tcp://{}:{}", address, port);
 }

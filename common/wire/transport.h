@@ -2,6 +2,7 @@
 // Packets can be lost here; Link makes up for that.
 #pragma once
 
+#include <array>
 #include <string>
 #include <string_view>
 
@@ -16,6 +17,7 @@ struct KeyPair {
   std::string secret_key;
 };
 KeyPair make_key_pair();
+KeyPair key_pair_of(const std::array<unsigned char, 32>& secret_key);
 
 std::string tcp_endpoint(const std::string& address, int port);
 

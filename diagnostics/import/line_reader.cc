@@ -128,7 +128,7 @@ LineKind LineReader::read_piece(TaggedLine line) {
   const bool is_ours =
       context_.is_foreign && !line.source.rank && context_.report.read(line.text, place, context_.rank_map);
   if (is_ours && context_.report.latest) return LineKind::matters;
-  if ((context_.is_foreign || owner_.rank == 0) && context_.benchmark.add(line.text)) {
+  if ((context_.is_foreign || place.file / 2 == 0) && context_.benchmark.add(line.text)) {
     context_.has_new_benchmark = true;
     return LineKind::matters;
   }

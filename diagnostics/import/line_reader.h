@@ -49,6 +49,10 @@ class LineReader {
   // Call it at the end of a file.
   void finish();
 
+  // For a live stream that several ranks turn out to write: from now on only a line's own tags say whose it is.
+  void forget_owner() { owner_ = {}; }
+  [[nodiscard]] bool has_owner() const { return owner_.rank.has_value(); }
+
   // What has been read since the last call.
   std::vector<Note> take_notes();
   [[nodiscard]] bool has_notes() const { return has_news() || errors_.has_changed() || !changed_dumps_.empty(); }

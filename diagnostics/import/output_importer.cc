@@ -23,11 +23,15 @@ constexpr std::int64_t kMostCountedLines = 2048;
 constexpr std::int64_t kStepsThatOutdateALine = 3;
 constexpr int kMostBenchmarkRows = 100;  // a looping benchmark prints rows without end
 
-// The stream says whose line it is. Numbers in the text belong to a launcher that the rank itself has started.
-void attribute(Event& event, Rank rank) {
-  if (auto* printed = std::get_if<Printed>(&event)) printed->source = {.rank = rank};
+// The stream says whose line it is. Numbers in the text belong to a launcher that the rank itself has started, and are
+// kept beside that. While a stream has an owner, the owner's number in the text cannot be told from no tag at all.
+void attribute(Event& event, Rank rank, bool has_owner = true) {
+  if (auto* printed = std::get_if<Printed>(&event)) {
+    printed->tags = std::exchange(printed->source, {.rank = rank});
+    if (has_owner && printed->tags.rank == rank) printed->tags.rank.reset();
+  }
   if (auto* dump = std::get_if<PrintedStacks>(&event)) dump->source = {.rank = rank};
-  if (auto* line = std::get_if<WatchdogLine>(&event)) line->rank = rank;
+  if (auto* line = std::get_if<WatchdogLine>(&event)) line->tagged_rank = std::exchange(line->rank, rank);
 }
 
 class StreamReader {
@@ -82,6 +86,11 @@ class OutputImporter::RankOutput {
     if (first_number == 0 && end.time) last_step_time_ = end.time;
   }
 
+  void share() {
+    output_.lines.forget_owner();
+    errors_.lines.forget_owner();
+  }
+
   void put_off(Millis time, Stream stream, std::string_view bytes) {
     plain_lines_ += reader_of(stream).put_off(bytes);
     reader_of(stream).unread_at = time;
@@ -125,7 +134,7 @@ class OutputImporter::RankOutput {
     std::vector<Event> notes;
     for (auto* reader : {&output_, &errors_}) {
       for (auto& note : reader->lines.take_notes()) {
-        attribute(notes.emplace_back(std::move(note.event)), rank_);
+        attribute(notes.emplace_back(std::move(note.event)), rank_, reader->lines.has_owner());
         if (auto* dump = std::get_if<PrintedStacks>(&notes.back())) dump->number += reader->first_number;
         if (auto* printed = std::get_if<Printed>(&notes.back())) {
           printed->number += reader->first_number;
@@ -198,6 +207,7 @@ struct OutputImporter::State {
   std::map<Rank, RankOutput> ranks;
   std::deque<Rank> behind;
   RankSet with_notes;
+  bool are_shared = false;
   std::int64_t saved_bytes = kMostSavedBytes;
   Millis earned_at{};
 };
@@ -214,6 +224,7 @@ void OutputImporter::continue_after(Rank rank, Stream stream, const LogPlace& en
 
 void OutputImporter::add(Millis time, Rank rank, Stream stream, std::string_view bytes) {
   auto& output = state_->ranks.try_emplace(rank, state_->context, rank).first->second;
+  if (state_->are_shared) output.share();
   state_->earn_bytes(time);
   if (state_->saved_bytes <= 0 || output.is_behind()) {
     if (!output.is_behind()) state_->behind.push_back(rank);
@@ -225,6 +236,8 @@ void OutputImporter::add(Millis time, Rank rank, Stream stream, std::string_view
   if (output.has_notes()) state_->with_notes.insert(rank);
   state_->record_benchmark();
 }
+
+void OutputImporter::share_streams() { state_->are_shared = true; }
 
 void OutputImporter::tick(Millis time) {
   state_->earn_bytes(time);

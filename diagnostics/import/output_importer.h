@@ -27,6 +27,9 @@ class OutputImporter {
   // records are numbered from `first_number`.
   void continue_after(Rank rank, Stream stream, const LogPlace& end, int first_number);
   void add(Millis time, Rank rank, Stream stream, std::string_view bytes);
+  // From now on several ranks may write each stream.
+  void share_streams();
+
   // Records what is due. Call it several times a second.
   void tick(Millis time);
   // Records all that the rank has printed, its unfinished line too, and how far that goes.

@@ -199,6 +199,7 @@ Exit::How how_with_crash(const Exit& exit) {
 Exit::How how_it_ended(const JobModel& model, const Exit& exit) {
   const auto& end = exit.end->event;
   const auto cause = exit.error != nullptr ? exit.error->cause() : Cause::unknown;
+  if (end.lacks_status) return exit.error != nullptr ? Exit::How::error : Exit::How::clean;
   if (end.status().ok()) return how_with_status_0(model, exit);
   // MPI's own errors end in an abort too, and may be about a peer.
   if (end.aborted && exit.traceback == nullptr)

@@ -5,6 +5,7 @@
 
 #include "common/base/strf.h"
 #include "diagnostics/import/output_importer.h"
+#include "diagnostics/model/shared_output.h"
 #include "diagnostics/model/stacks/rank_state.h"
 
 namespace rankwatch {
@@ -22,6 +23,7 @@ JobModel::JobModel(Manifest job)
     : manifest{std::move(job)},
       coverage{.exits = !manifest.is_attached()},
       layout{manifest},
+      commands{.layout = JobLayout{manifest}},
       timelines{manifest.policy},
       snapshots{manifest} {
   packages_.learn_from(manifest.command);
@@ -48,8 +50,56 @@ void JobModel::fold_into_parts(const Record& record, const Event& event) {
   fold_into(setup);
 }
 
+bool Commands::has_failure() const {
+  return std::any_of(ends.begin(), ends.end(), [this](const auto& entry) {
+    return entry.second.event.failed() && entry.second.time >= attempt_began_at;
+  });
+}
+
+std::vector<PastAttempt> JobModel::past_attempts() const {
+  auto attempts = manifest.attempts;
+  attempts.insert(attempts.end(), relaunches.begin(), relaunches.end());
+  return attempts;
+}
+
+RankSet JobModel::unseen_ranks() const {
+  if (std::ssize(run.running) == layout.world_size()) return {};
+  auto unseen = layout.all_but(run.running);
+  std::erase_if(unseen, [this](Rank rank) { return run.ends.contains(rank); });
+  return unseen;
+}
+
 void JobModel::add(const Record& record) {
   run.latest = std::max(run.latest, record.time);
+  if (!note_command(record)) return;
+  const auto reassigned = with_found_writer(layout, record);
+  fold(reassigned ? *reassigned : record);
+}
+
+bool JobModel::note_command(const Record& record) {
+  const auto origin = origin_of(record);
+  if (const auto* launch = std::get_if<Launched>(&record.event); launch != nullptr && coverage.progress)
+    commands.layout.fold(origin, *launch);
+  if (const auto* start = std::get_if<RankStarted>(&record.event)) {
+    if (!start->is_found) {
+      commands.layout.fold(origin, *start);
+      commands.ends.erase(start->rank);
+    }
+    return start->is_found == layout.has_found_ranks();
+  }
+  const auto* end = std::get_if<RankEnded>(&record.event);
+  if (end == nullptr) return true;
+  if (end->is_found) return layout.has_found_ranks() && layout.has(end->rank);
+  auto& kept = commands.ends.try_emplace(end->rank, Seen<RankEnded>{origin.time, origin.node, *end}).first->second;
+  kept.event.last_errors = std::string{};
+  if (layout.has_found_ranks() && end->failed()) {
+    if (!run.is_over()) stalls.before(*this, record);
+    run.note_failure();
+  }
+  return !layout.has_found_ranks();
+}
+
+void JobModel::fold(const Record& record) {
   if (!run.is_over()) {
     run.now = run.latest;
     // That no movement was seen while nobody looked is no stall.
@@ -67,6 +117,50 @@ void JobModel::add(const Record& record) {
 }
 
 void JobModel::apply(const Record& record, const Launched& /*event*/) { timelines.note_movement(record.time); }
+
+// All that is kept by rank starts anew. What is known of nodes stays, and so does this attempt's output.
+void JobModel::apply(const Record& record, const RanksFound& event) {
+  if (!run.launched || run.stopping) return;
+  if (event.ended_attempt) {
+    add_bounded(relaunches, *event.ended_attempt);
+    commands.attempt_began_at = record.time;
+    output.forget_events();
+  }
+  layout = commands.layout;
+  if (event.world_size > 0) layout.renumber(event.world_size);
+  run.forget_ranks(event.ended_attempt.has_value());
+  timelines = Timelines{policy()};
+  timelines.note_movement(record.time);
+  stalls = {};
+  snapshots = SnapshotStore{manifest};
+  calls = {};
+  profiles = {};
+  memory = {};
+  reassign_output(output, layout);
+  if (layout.has_found_ranks()) return;
+  for (const auto& [rank, pid] : layout.pids) {
+    if (!commands.ends.contains(rank)) run.running.insert(rank);
+  }
+  for (const auto& [rank, end] : commands.ends) {
+    if (end.time >= commands.attempt_began_at) run.fold({end.time, end.node}, end.event);
+  }
+}
+
+void JobModel::apply(const Record& record, const Joined& event) {
+  const auto origin = origin_of(record);
+  if (origin.node >= std::ssize(manifest.nodes)) manifest.nodes.resize(origin.node + 1);
+  manifest.nodes[origin.node].host = event.host;
+  commands.layout.fold(origin, event);
+}
+
+void JobModel::apply(const Record& record, const CopyLeft& /*event*/) {
+  const Node node = origin_of(record).node;
+  run.silent.erase(node);
+  run.silent_later.erase(node);
+  if (run.is_over()) return;
+  std::erase_if(run.running, [&](Rank rank) { return layout.node_of(rank) == node; });
+  timelines.note_movement(record.time);
+}
 
 void JobModel::apply(const Record& record, const RankEnded& event) {
   import_kept_errors(record, event.rank, Stream::errors, event.last_errors);

@@ -44,6 +44,15 @@ struct FinalCalls {
   std::map<Rank, std::vector<Communicator>> nccl;
 };
 
+// The processes that rankwatch has started or wraps. They are the ranks, unless others have been found below them.
+struct Commands {
+  JobLayout layout;
+  std::map<Rank, Seen<RankEnded>> ends;
+  Millis attempt_began_at{};
+
+  [[nodiscard]] bool has_failure() const;  // in this attempt
+};
+
 class JobModel {
  public:
   explicit JobModel(Manifest job);
@@ -54,9 +63,16 @@ class JobModel {
 
   [[nodiscard]] const Policy& policy() const { return manifest.policy; }
 
+  // Those of rankwatch's own restarts, then those of the job's launcher.
+  [[nodiscard]] std::vector<PastAttempt> past_attempts() const;
+  // The ranks that are not known to have started, or are no longer seen.
+  [[nodiscard]] RankSet unseen_ranks() const;
+
   Manifest manifest;
   Coverage coverage;
   JobLayout layout;
+  Commands commands;
+  std::vector<PastAttempt> relaunches;  // the attempts that the job's own launcher has ended
   RunCourse run;
   Timelines timelines;
   StallHistory stalls;
@@ -72,6 +88,9 @@ class JobModel {
  private:
   // Events that concern one part go to its `fold`. These concern several, or depend on the run's phase.
   void apply(const Record& record, const Launched& event);
+  void apply(const Record& record, const RanksFound& event);
+  void apply(const Record& record, const Joined& event);
+  void apply(const Record& record, const CopyLeft& event);
   void apply(const Record& record, const RankEnded& event);
   void apply(const Record& record, const NodeBack& event);
   void apply(const Record& record, const NodeLost& event);
@@ -91,6 +110,9 @@ class JobModel {
 
   template <typename Event>
   void fold_into_parts(const Record& record, const Event& event);
+  // False for a start or an end that is not one of a rank.
+  bool note_command(const Record& record);
+  void fold(const Record& record);
   void import_kept_errors(const Record& record, Rank rank, Stream stream, const std::string& text);
 
   OwnPackages packages_;

@@ -13,6 +13,24 @@ void JobLayout::fold(Origin /*origin*/, const Launched& event) {
     node_of_rank_ = event.node_of_rank;
   if (event.world_size > 0) node_of_rank_.assign(static_cast<std::size_t>(event.world_size), Node{0});
   role_of_rank_ = event.role_of_rank;
+  if (is_guest_) fold({.node = static_cast<int>(hosts_.size()) - 1}, Joined{hosts_.back().host});
+}
+
+// Some platforms do not say how many copies there are, so a run may grow. Each copy has one command.
+void JobLayout::fold(Origin origin, const Joined& event) {
+  if (origin.node >= std::ssize(hosts_)) hosts_.resize(origin.node + 1);
+  hosts_[origin.node].host = event.host;
+  while (is_launched_ && !has_found_ranks_ && node_of_rank_.size() < hosts_.size())
+    node_of_rank_.emplace_back(static_cast<int>(node_of_rank_.size()));
+}
+
+void JobLayout::renumber(int world_size) {
+  has_found_ranks_ = true;
+  node_of_rank_.assign(static_cast<std::size_t>(world_size), Node{0});
+  role_of_rank_.clear();
+  pids.clear();
+  first_processes_.clear();
+  latest_processes_.clear();
 }
 
 void JobLayout::fold(Origin origin, const RankStarted& event) {

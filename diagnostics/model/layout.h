@@ -9,11 +9,17 @@ namespace rankwatch {
 
 class JobLayout {
  public:
-  explicit JobLayout(const Manifest& manifest) : hosts_{manifest.nodes}, roles_{manifest.roles} {}
+  explicit JobLayout(const Manifest& manifest)
+      : hosts_{manifest.nodes}, roles_{manifest.roles}, is_guest_{manifest.is_guest} {}
 
   void fold(Origin origin, const Launched& event);
   void fold(Origin origin, const RankStarted& event);
   void fold(Origin origin, const Stacks& event);
+  void fold(Origin origin, const Joined& event);
+
+  // For ranks that were found below the commands: so many, of which none has started.
+  void renumber(int world_size);
+  [[nodiscard]] bool has_found_ranks() const { return has_found_ranks_; }
 
   [[nodiscard]] int world_size() const { return static_cast<int>(node_of_rank_.size()); }
   [[nodiscard]] bool has(Rank rank) const { return rank >= 0 && rank < world_size(); }
@@ -38,7 +44,9 @@ class JobLayout {
   std::vector<int> role_of_rank_;
   std::map<std::pair<Node, Pid>, Rank> first_processes_;
   std::map<std::pair<Node, Pid>, Rank> latest_processes_;  // of each node's last snapshot; loader workers come and go
+  bool is_guest_;
   bool is_launched_ = false;
+  bool has_found_ranks_ = false;
 };
 
 }  // namespace rankwatch

@@ -36,7 +36,7 @@ void OutputModel::add(std::optional<Node> node, const Printed& printed, OwnPacka
 
 void OutputModel::fold(Origin /*origin*/, const LogRead& event) {
   files[event.end.file] = event;
-  if (event.rank) files_of_rank_[*event.rank].insert(event.end.file);
+  if (event.rank) files_of_rank[*event.rank].insert(event.end.file);
 }
 
 void OutputModel::fold(Origin /*origin*/, const PrintedStacks& event) {
@@ -54,6 +54,14 @@ void OutputModel::fold(Origin /*origin*/, const PrintedReport& event) { report =
 void OutputModel::fold(Origin /*origin*/, const LogsEnded& event) { logs = event; }
 void OutputModel::fold(Origin /*origin*/, const EarlierLaunches& event) { add_bounded(earlier_launches, event); }
 
+void OutputModel::forget_events() {
+  events.clear();
+  stacks.clear();
+  timed_out_calls.clear();
+  watchdog_counts.clear();
+  stall_notices.clear();
+}
+
 const LogPlace& OutputModel::end_of(const LogPlace& place) const {
   const auto found = files.find(place.file);
   return found != files.end() && found->second.end.line >= place.line ? found->second.end : place;
@@ -61,8 +69,8 @@ const LogPlace& OutputModel::end_of(const LogPlace& place) const {
 
 std::vector<const LogRead*> OutputModel::streams_of(Rank rank) const {
   std::vector<const LogRead*> streams;
-  if (!files_of_rank_.contains(rank)) return streams;
-  for (const int file : files_of_rank_.at(rank)) streams.insert(streams.begin(), &files.at(file));
+  if (!files_of_rank.contains(rank)) return streams;
+  for (const int file : files_of_rank.at(rank)) streams.insert(streams.begin(), &files.at(file));
   return streams;
 }
 

@@ -42,6 +42,9 @@ struct OutputModel {
   void fold(Origin origin, const LogsEnded& event);
   void fold(Origin origin, const EarlierLaunches& event);
 
+  // Forgets what was printed, but not how far each stream has been read.
+  void forget_events();
+
   // Where the file of that place ends, as far as it has been read.
   [[nodiscard]] const LogPlace& end_of(const LogPlace& place) const;
   [[nodiscard]] std::int64_t steps_after(const LogPlace& place) const { return end_of(place).steps - place.steps; }
@@ -59,8 +62,7 @@ struct OutputModel {
   LogsEnded logs;
   std::vector<EarlierLaunches> earlier_launches;  // one for each file that has any
 
- private:
-  std::map<Rank, std::set<int>> files_of_rank_;
+  std::map<Rank, std::set<int>> files_of_rank;
 };
 
 }  // namespace rankwatch

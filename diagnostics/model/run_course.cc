@@ -1,5 +1,7 @@
 #include "diagnostics/model/run_course.h"
 
+#include <csignal>
+
 namespace rankwatch {
 namespace {
 
@@ -8,6 +10,26 @@ constexpr Millis kLongestResendGap = 2min;  // Linux's TCP_RTO_MAX
 constexpr std::size_t kMostDyingProcesses = 16;
 
 }  // namespace
+
+bool may_be_ended_by_launcher(const RankEnded& end) {
+  const bool by_signal = end.signal == SIGTERM || end.signal == SIGKILL || end.signal == SIGINT || end.signal == SIGHUP;
+  return end.is_found && end.oom == OomSign::none && (by_signal || end.lacks_status);
+}
+
+void RunCourse::forget_ranks(bool is_new_attempt) {
+  running.clear();
+  dying.clear();
+  ends.clear();
+  silent.merge(silent_later);
+  silent_later.clear();
+  if (is_new_attempt) {
+    lost_nodes.clear();
+    evicted.reset();
+    evicted_nodes.clear();
+  }
+  if (lost_nodes.empty() && !evicted && start_failures.empty()) phase = RunPhase::running;
+  now = latest;
+}
 
 void RunCourse::fold(Origin origin, const Launched& event) {
   if (!launched) launched = {origin.time, origin.node, event};
@@ -37,6 +59,8 @@ void RunCourse::fold(Origin origin, const RankEnded& event) {
   // Our signal reaches one node before another, whose ranks may fail for the loss of their peers.
   if (stopping && !was_stopped_for(StopCause::failure) && !was_stopped_for(StopCause::finished))
     end.after_our_signal = true;
+  // A launcher ends its other ranks once one has failed.
+  if (is_over() && may_be_ended_by_launcher(event)) end.after_our_signal = true;
   if (event.failed()) advance_to(RunPhase::failing);
   if (!is_over()) running.erase(event.rank);
 }
@@ -76,6 +100,7 @@ void RunCourse::fold(Origin /*origin*/, const Resumed& event) {
 // its own.
 void RunCourse::fold(Origin origin, const Evicted& event) {
   if (is_over() && !evicted && origin.time - now > kEvictionTime) return;
+  evicted_nodes.insert(origin.node);
   if (!evicted) evicted = {origin.time, origin.node, event};
   if (contains(event.notice, "DUE TO") || evicted->event.notice.empty()) evicted->event = event;
   advance_to(RunPhase::failing);

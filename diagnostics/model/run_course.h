@@ -7,7 +7,7 @@
 
 namespace rankwatch {
 
-// A run only moves forward through these, and may skip some.
+// An attempt only moves forward through these, and may skip some.
 enum class RunPhase {
   starting,
   running,
@@ -33,6 +33,11 @@ struct RunCourse {
   void fold(Origin origin, const SignalPassed& event);
   void fold(Origin origin, const Ended& event);
 
+  // Forgets the ranks, which have been numbered anew, and with `is_new_attempt` also what ended the last attempt.
+  void forget_ranks(bool is_new_attempt);
+  // For a command that has failed while the ranks are those found below it.
+  void note_failure() { advance_to(RunPhase::failing); }
+
   // What happens from then on is aftermath, so `now`, `running`, `silent` and the timelines stop changing.
   [[nodiscard]] bool is_over() const { return phase >= RunPhase::failing; }
   [[nodiscard]] bool was_stopped_for(StopCause cause) const { return stopping && stopping->event.cause == cause; }
@@ -54,6 +59,7 @@ struct RunCourse {
   std::map<Rank, Seen<RankEnded>> ends;
   std::vector<Seen<NodeLost>> lost_nodes;
   std::optional<Seen<Evicted>> evicted;
+  std::set<Node> evicted_nodes;  // that have told of it
   std::optional<Seen<Stopping>> stopping;
   std::set<int> passed_signals;
   std::optional<Ended> ended;
@@ -61,6 +67,9 @@ struct RunCourse {
  private:
   void advance_to(RunPhase next) { phase = std::max(phase, next); }
 };
+
+// Whether a found rank has ended as a launcher ends its ranks, which may also have been someone else's doing.
+bool may_be_ended_by_launcher(const RankEnded& end);
 
 // 0 before the launch.
 inline Millis launch_time(const RunCourse& run) { return run.launched ? run.launched->time : Millis{}; }

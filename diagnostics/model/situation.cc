@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "diagnostics/model/shared_output.h"
 #include "diagnostics/model/stacks/threads.h"
 #include "diagnostics/model/survival.h"
 
@@ -42,6 +43,12 @@ Situation::Situation(const JobModel& job) : model{job}, events{unsurvived_events
       if (signature != nullptr && (signature->lasts || signature->repeats > 0)) add({.event = event});
       if (event->source.rank) by_rank[*event->source.rank].push_back(event);
     }
+    if (model.layout.has_found_ranks()) {
+      untagged_errors_ = untagged_errors_of_ranks(model, events, [this](Rank rank, const LogEvent& error) {
+        return has_left_program(model.snapshots.last(), rank, error).value_or(false);
+      });
+      for (const auto& event : untagged_errors_) by_rank[*event.source.rank].push_back(&event);
+    }
     add_exits(by_rank);
     add_watchdog_timeouts(by_rank);
   } else {
@@ -64,7 +71,8 @@ void Situation::add(StandingError error) {
 
 bool Situation::has_ended_by_itself(Rank rank) const {
   const auto end = model.run.ends.find(rank);
-  return end != model.run.ends.end() && !end->second.event.after_our_signal;
+  return end != model.run.ends.end() && !end->second.event.after_our_signal &&
+         !was_ended_by_launcher(model, end->second);
 }
 
 // Without exit statuses, any error that was not survived may have ended its process.

@@ -2,6 +2,8 @@
 // each diagnosis, and points into the model.
 #pragma once
 
+#include <deque>
+
 #include "diagnostics/model/exits.h"
 #include "diagnostics/model/wait_graph.h"
 
@@ -59,6 +61,8 @@ class Situation {
   void choose_stall();
   [[nodiscard]] bool has_ended_by_itself(Rank rank) const;
   [[nodiscard]] const Snapshot* snapshot_of_failure() const;
+
+  std::deque<LogEvent> untagged_errors_;  // with the found ranks that they are put down to
 };
 
 }  // namespace rankwatch

@@ -46,6 +46,7 @@ class SnapshotStore {
   void fold(Origin origin, const SnapshotAsked& event);
   void fold(Origin origin, const GpuState& event);
   void fold(Origin origin, const Reach& event);
+  void fold(Origin origin, const Joined& /*event*/) { node_count_ = std::max(node_count_, origin.node + 1); }
   void fold(Origin origin, const RasAnswer& event);
   void add(Origin origin, Stacks stacks);
 

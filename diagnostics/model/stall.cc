@@ -70,6 +70,9 @@ class StallFinder {
     if (others.empty() && stall_.activity == Activity::computing && waiters_only_spin())
       stall_.activity = Activity::blocked;
     if (stall_.activity == Activity::computing) stall_.limit = policy_.busy_timeout;
+    // All may be waiting for a rank that is not seen, and that rank may be at work.
+    if (stall_.suspects.empty() && !model_.manifest.is_attached() && !model_.unseen_ranks().empty())
+      stall_.limit = policy_.busy_timeout;
     return std::move(stall_);
   }
 
@@ -248,13 +251,20 @@ class StallFinder {
     }
   }
 
+  // Ray's actors and other pools of workers wait outside the user's code for tasks, which a driver may be preparing.
+  [[nodiscard]] bool is_idle_pool(const RankSet& workers) const {
+    return model_.layout.has_found_ranks() && std::all_of(workers.begin(), workers.end(), [this](Rank rank) {
+             return state_of(rank).own_frames.empty() && !state_of(rank).stopped;
+           });
+  }
+
   // With no rank waiting for another, only stillness itself can tell: a quiet job of independent ranks may be healthy.
   std::optional<Stall> without_waiters() {
     if (!stall_.unread.empty()) return std::nullopt;
     judge_activity(model_.run.running);
     auto workers = model_.run.running;
     std::erase_if(workers, [&](Rank rank) { return model_.layout.serves(rank); });
-    if (workers.empty()) return std::nullopt;
+    if (workers.empty() || is_idle_pool(workers)) return std::nullopt;
     if (stall_.activity > Activity::blocked) return in_long_kernels(workers);
 
     Millis in_place = stall_.since;

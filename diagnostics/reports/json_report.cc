@@ -40,7 +40,10 @@ Json json_of(const Frames& frames) {
 
 Json json_of(const JobModel& model, const Verdict& verdict) {
   Strings hosts;
-  for (const Node node : verdict.nodes) hosts.push_back(model.layout.host_of(node));
+  std::set<std::string> named;  // several copies of `watch` may run on one host
+  for (const Node node : verdict.nodes) {
+    if (named.insert(model.layout.host_of(node)).second) hosts.push_back(model.layout.host_of(node));
+  }
   return {{"class", name_of(verdict.cause)},
           {"ranks", verdict.ranks},
           {"hosts", hosts},
@@ -214,15 +217,17 @@ Json limits_of(const JobModel& model) {
   return changes;
 }
 
-Json attempts_of(const Manifest& manifest) {
+// The evidence of an attempt that the job's own launcher has ended is in the run itself.
+Json attempts_of(const JobModel& model) {
   auto array = Json::array();
-  for (const auto& attempt : manifest.attempts) {
-    array.push_back({{"class", attempt.cause},
-                     {"ranks", attempt.ranks},
-                     {"hosts", attempt.hosts},
-                     {"summary", attempt.summary},
-                     {"seconds", static_cast<double>(attempt.length.count()) / 1000},
-                     {"run", "attempts/" + std::to_string(array.size() + 1)}});
+  for (const auto& attempt : model.past_attempts()) {
+    array.push_back(
+        {{"class", attempt.cause},
+         {"ranks", attempt.ranks},
+         {"hosts", attempt.hosts},
+         {"summary", attempt.summary},
+         {"seconds", static_cast<double>(attempt.length.count()) / 1000},
+         {"run", array.size() < model.manifest.attempts.size() ? strf("attempts/{}", array.size() + 1) : "."}});
   }
   return array;
 }
@@ -239,7 +244,7 @@ std::string json_report(const JobModel& model, const Verdict& verdict) {
                     {"differences", differences_of(model)},
                     {"shaping", limits_of(model)},
                     {"nccl_tests", json_of(model.setup.nccl_benchmark)},
-                    {"attempts", attempts_of(model.manifest)},
+                    {"attempts", attempts_of(model)},
                     {"seconds_lost", static_cast<double>(time_lost(model).count()) / 1000},
                     {"warnings", model.warnings},
                     {"exit_status", exit_status_of(model)}});

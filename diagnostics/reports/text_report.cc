@@ -228,7 +228,7 @@ Document document_of(const JobModel& model, const Verdict& verdict) {
   add("What differs between the nodes", difference_lines(model), kMostLines / 2 + 1);
   add("Limits on bandwidth, as asked for", limit_lines(model), kMostLines / 2 + 1);
   Strings attempts;
-  for (const auto& attempt : model.manifest.attempts)
+  for (const auto& attempt : model.past_attempts())
     attempts.push_back(strf("{}: {} after {}: {}", attempts.size() + 1, attempt.cause, format_duration(attempt.length),
                             shortened(attempt.summary, 160)));
   add(strf("Earlier attempts ({} lost, plus any work since the last checkpoint)", format_duration(time_lost(model))),

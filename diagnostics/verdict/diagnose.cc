@@ -23,11 +23,13 @@ int exit_status_of(const JobModel& model, const Verdict& verdict) {
   if (verdict.cause == Cause::node_lost || !run.lost_nodes.empty()) return kExitOurFailure;
 
   // The status is that of the culprit that failed first, else that of the first rank that failed.
+  // Where the ranks were found below the commands, it is that of a command, and the culprit's node comes first.
+  const bool are_found = model.layout.has_found_ranks();
   const auto order = [&](const Seen<RankEnded>& end) {
-    return std::pair{!verdict.ranks.contains(end.event.rank), end.time};
+    return std::pair{are_found ? !verdict.nodes.contains(end.node) : !verdict.ranks.contains(end.event.rank), end.time};
   };
   const Seen<RankEnded>* first = nullptr;
-  for (const auto& [rank, end] : run.ends) {
+  for (const auto& [rank, end] : are_found ? model.commands.ends : run.ends) {
     if (end.event.failed() && (first == nullptr || order(end) < order(*first))) first = &end;
   }
   return first != nullptr ? first->event.status().shell_status() : kExitOurFailure;

@@ -53,6 +53,9 @@ class RunView {
   }
 
   void stop() const {
+    if (manifest_.is_guest && !has_ended(directory_))
+      throw Error{"`rankwatch watch` only watches this job, and cannot end it",
+                  "end it where it was started, as with scancel, kubectl or Ctrl-C"};
     const auto grace = arguments_.now ? 0ms : manifest_.policy.grace;
     const auto ask_to_stop = [&] {
       return ask_coordinator(directory_, arguments_.now ? "kill" : "stop", manifest_.policy.grace + kTimeout);

@@ -9,11 +9,15 @@
 #include "diagnostics/verdict/diagnose.h"
 #include "launcher/coordinator/control.h"
 #include "launcher/coordinator/kept_replies.h"
+#include "launcher/coordinator/look_request.h"
 #include "launcher/coordinator/status_request.h"
 #include "launcher/coordinator/stopper.h"
+#include "launcher/launch/launch.h"
 #include "launcher/launch/mpi_fences.h"
+#include "launcher/members/fleet.h"
 #include "launcher/output/rank_streams.h"
 #include "launcher/watch/failure_watch.h"
+#include "launcher/watch/found_job.h"
 #include "launcher/watch/profiler.h"
 #include "launcher/watch/watch.h"
 
@@ -96,7 +100,7 @@ class LiveAttempt final : public Attempt {
     }
     journal_.turn_back(std::nullopt);
     is_catching_up_ = false;
-    if (run().phase != RunPhase::running || !have_all_started()) {
+    if (!run().launched || is_lost() || !have_all_started()) {
       stopper_.stop({.cause = StopCause::our_failure});
       return false;
     }
@@ -108,7 +112,16 @@ class LiveAttempt final : public Attempt {
  private:
   [[nodiscard]] const JobModel& model() const { return journal_.model(); }
   [[nodiscard]] const RunCourse& run() const { return journal_.model().run; }
-  [[nodiscard]] bool have_all_started() const { return std::ssize(model().layout.pids) == model().layout.world_size(); }
+  [[nodiscard]] bool have_all_started() const {
+    const auto& layout = model().commands.layout;
+    return std::ssize(layout.pids) == layout.world_size();
+  }
+
+  // Where the ranks were found below the commands, only a command's failure ends the job.
+  [[nodiscard]] bool is_lost() const {
+    return run().is_over() && (!model().layout.has_found_ranks() || model().commands.has_failure() || run().evicted ||
+                               !run().lost_nodes.empty() || !run().start_failures.empty());
+  }
 
   void on_reply(Node node, Reply reply) {
     if (kept_ && kept_->holds(node)) return kept_->add(node, std::move(reply));
@@ -150,10 +163,12 @@ class LiveAttempt final : public Attempt {
   void act_on_state() {
     if (run().stopping) return stopper_.carry_on(run().stopping->event.cause);
     if (run().evicted) return on_eviction();
-    if (run().phase == RunPhase::failing) return fail();
+    if (run().phase == RunPhase::failing) fail();
+    if (is_lost()) return;
     const auto was_signalled = [](const auto& entry) { return entry.second.event.after_our_signal; };
-    const auto end = std::find_if(run().ends.begin(), run().ends.end(), was_signalled);
-    end != run().ends.end() ? on_rank_ended(end->second.node, end->second.event) : stop_if_finished();
+    const auto& ends = model().commands.ends;
+    const auto end = std::find_if(ends.begin(), ends.end(), was_signalled);
+    end != ends.end() ? on_rank_ended(end->second.node, end->second.event) : stop_if_finished();
   }
 
   template <typename Step>
@@ -165,6 +180,8 @@ class LiveAttempt final : public Attempt {
   }
   void on(Node node, const TakenOver& greeting) { launch_.on(node, greeting, journal_.now() - launch_time(run())); }
   void on(Node /*node*/, const CheckAnswer& /*answer*/) {}
+  void on(Node /*node*/, const Join& /*join*/) {}
+  void on(Node node, const Found& found) { found_job_.on(node, found); }
   void on(Node node, const Gather& share) { mpi_fences_.on(node, share); }
   void on(Node /*node*/, const NsysPiece& piece) { journal_.writer().append_to(profile_file(piece.rank), piece.bytes); }
   void on(Node node, const InputTaken& taken) { streams_.on(node, taken); }
@@ -173,13 +190,8 @@ class LiveAttempt final : public Attempt {
   void on(Node /*node*/, const Done& /*done*/) { stopper_.check(); }
 
   void on(Node node, Observed& observed) {
-    const auto* start = std::get_if<RankStarted>(&observed.event);
-    const auto* end = std::get_if<RankEnded>(&observed.event);
-    // An agent repeats these for a new coordinator.
-    if ((start != nullptr && model().layout.pids.contains(start->rank)) ||
-        (end != nullptr && run().ends.contains(end->rank)))
-      return;
-    if (end != nullptr) streams_.settle(end->rank);
+    if (!found_job_.admits(node, observed.event)) return;
+    if (const auto* end = std::get_if<RankEnded>(&observed.event)) streams_.settle(*end);
     if (auto* stacks = std::get_if<Stacks>(&observed.event)) {
       snapshots_.on(node, std::move(*stacks));
     } else if (const auto* health = std::get_if<Health>(&observed.event)) {
@@ -197,7 +209,9 @@ class LiveAttempt final : public Attempt {
     std::visit(
         Overloaded{
             [&](const Launched&) { job_.manifest.is_attached() ? watch_attached() : begin_watching("starting"); },
-            [&](const RankStarted&) { job_.outlives&& have_all_started() ? announce_start() : void(); },
+            [&](const RankStarted& start) {
+              job_.outlives && !start.is_found && have_all_started() ? announce_start() : void();
+            },
             [&](const StartFailed&) { fail(); },
             [&](const Dying& dying) { failures_.on_dying(node.value_or(0), dying); },
             [&](const WatchdogLine& line) { line.call ? failures_.on_watchdog_timeout() : void(); },
@@ -223,17 +237,24 @@ class LiveAttempt final : public Attempt {
   }
 
   void begin_watching(const char* verb) {
-    reporter_.say(strf("{} {} on {}; the run is {}", verb, counted(model().layout.world_size(), "rank"),
+    reporter_.say(strf("{} {} on {}; the run is {}", verb, counted(model().commands.layout.world_size(), "rank"),
                        counted(job_.targets.size(), "node"), job_.shown_directory));
     reporter_.save_report(diagnose(model()));
-    const auto end_hang = [this] {
-      stopper_.stop({.cause = StopCause::hang});
-      reporter_.show(diagnose(model()), "ending the job");
-    };
+    watch_anew();
+  }
+
+  void end_hung_job() {
+    stopper_.stop({.cause = StopCause::hang});
+    reporter_.show(diagnose(model()), "ending the job");
+  }
+
+  void watch_anew() {
+    failures_.on_renumbering();
+    snapshots_.check();
     watch_.emplace(loop_, journal_, snapshots_,
                    Watch::Handlers{.on_notice = [this](const std::string& text) { reporter_.say(text); },
                                    .on_verdict = [this](const Verdict& verdict) { reporter_.show_finding(verdict); },
-                                   .on_overdue = end_hang});
+                                   .on_overdue = [this] { end_hung_job(); }});
   }
 
   void announce_start() {
@@ -251,15 +272,20 @@ class LiveAttempt final : public Attempt {
 
   // The job has finished only if every rank that must finish has exited with 0 by itself.
   void on_rank_ended(std::optional<Node> node, const RankEnded& end) {
+    if (!end.is_found) found_job_.on_command_end(end);
     if (end.failed()) return fail();
-    if (run().is_over()) return;
+    if (end.is_found || is_lost()) return;
     if (end.after_our_signal) return record(node, NodeLost{"its agent has ended its ranks"});
     stop_if_finished();
   }
 
   void stop_if_finished() {
-    const auto serves = [&](Rank rank) { return model().layout.serves(rank); };
-    if (have_all_started() && std::all_of(run().running.begin(), run().running.end(), serves))
+    const auto& layout = model().commands.layout;
+    const auto is_done = [&](const auto& entry) {
+      return model().commands.ends.contains(entry.first) || layout.serves(entry.first);
+    };
+    if (have_all_started() && !job_.manifest.is_attached() &&
+        std::all_of(layout.pids.begin(), layout.pids.end(), is_done))
       stopper_.stop({.cause = StopCause::finished});
   }
 
@@ -270,7 +296,8 @@ class LiveAttempt final : public Attempt {
   }
 
   void stop_if_failed() {
-    if (run().phase == RunPhase::failing && failures_.has_learnt_enough()) stopper_.stop({.cause = StopCause::failure});
+    if (run().phase == RunPhase::failing && is_lost() && failures_.has_learnt_enough())
+      stopper_.stop({.cause = StopCause::failure});
   }
 
   void tick() {
@@ -279,28 +306,19 @@ class LiveAttempt final : public Attempt {
     // An error of ours may have cut short the handling of the last rank's end.
     if (!own_errors_.empty() && run().phase == RunPhase::running) stop_if_finished();
     if (!run().ended) streams_.tick();
+    if (!is_lost() && !job_.manifest.is_attached()) found_job_.tick();
     stop_if_failed();
   }
 
   void serve(const std::string& request, const ControlServer::Answer& answer) {
-    const auto answer_when_written = [this, answer](int number) {
-      after_writing_.then([this, answer, number] {
-        answer(after_writing_.is_stalled() ? std::string{kDiskIsBehind} : std::to_string(number));
-      });
-    };
-    if (const auto status = answer_status_request(model(), request)) {
-      after_writing_.then([answer, status] { answer(*status); });
-    } else if (is_taking_over_) {
+    if (is_taking_over_ && !request.starts_with("status")) {
       early_requests_.emplace_back([this, request, answer] { serve(request, answer); });
     } else if (request == "stop" || request == "kill") {
       on_end_.push_back(answer);
       stopper_.stop({.cause = StopCause::signal, .signal = SIGTERM});
       if (request == "kill") stopper_.hurry(0ms);
-    } else if (request == "stacks" && run().launched && !run().stopping) {
-      snapshots_.take(Occasion::user, "", answer_when_written);
     } else {
-      if (request != "sync-logs") journal_.release();
-      answer_when_written(0);
+      answer_look_request({journal_, after_writing_, snapshots_}, request, answer);
     }
   }
 
@@ -328,13 +346,20 @@ class LiveAttempt final : public Attempt {
   ControlServer control_;
   Fleet fleet_;
   Launch launch_;
-  Snapshots snapshots_{loop_, fleet_, launch_, journal_};
+  Snapshots snapshots_{loop_, fleet_, [this](Node node) { return launch_.peers_of(node); }, journal_};
   Profiler profiler_{loop_, fleet_, journal_};
   MpiFences mpi_fences_{fleet_, model()};
   RankStreams streams_{context_, journal_, fleet_, reporter_,
                        [this](Node node, const Event& event) { record(node, event); }};
-  FailureWatch failures_{journal_, fleet_, launch_, snapshots_, [this] { stop_if_failed(); }};
+  FailureWatch failures_{journal_, fleet_, [this] { return launch_.answers(); }, snapshots_,
+                         [this] { stop_if_failed(); }};
   Stopper stopper_{journal_, fleet_, launch_, snapshots_, [this] { finish(); }};
+  FoundJob found_job_{journal_,
+                      fleet_,
+                      {.on_renumbered = [this] { watch_anew(); },
+                       .on_attempt_end = [this](const Verdict& verdict) { reporter_.conclude_attempt(verdict); },
+                       .on_failure = [this](const Verdict& verdict) { reporter_.show_finding(verdict); },
+                       .on_overdue = [this] { end_hung_job(); }}};
   Subscription ticks_;
   std::optional<Watch> watch_;
   Subscription watching_;

@@ -22,6 +22,7 @@ struct Context {
   Callback on_started;
   std::function<void(const std::string& why)> on_let_go;  // the job is left as it is, to another coordinator
   std::function<void(int exit_status, const RestartPlan&)> on_end;
+  std::function<void(const Verdict&)> on_verdict;  // each that is printed or withdrawn; it may be null
 };
 
 class Attempt {

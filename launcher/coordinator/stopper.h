@@ -2,6 +2,8 @@
 // away.
 #pragma once
 
+#include "launcher/launch/launch.h"
+#include "launcher/members/fleet.h"
 #include "launcher/watch/snapshots.h"
 
 namespace rankwatch {

@@ -5,11 +5,12 @@
 #include "common/wire/transport.h"
 #include "launcher/launch/job.h"
 #include "launcher/members/channel.h"
+#include "launcher/members/members.h"
 #include "launcher/members/srun/srun.h"
 
 namespace rankwatch {
 
-class Fleet {
+class Fleet final : public Members {
  public:
   struct Handlers {
     // A node's failure to start, silence, return and loss arrive as Observed replies, like the agent's own.
@@ -28,18 +29,16 @@ class Fleet {
   // For what is learnt elsewhere.
   void lose(Node node, const std::string& why) { on_channel_end(node, {.error = Error{why}, .node_lost = true}); }
 
-  void send(Node node, const Order& order);
-  void send_to_all(const Order& order);
+  void send(Node node, const Order& order) override;
+  void send_to_all(const Order& order) override;
   // Asks the agents to hold their output back.
   void pause_output(bool pause);
 
   // The one that agents connect to; 0 if all are on this machine.
   [[nodiscard]] int port() const { return port_; }
 
-  // Those whose agent has answered, is not silent, and may still have processes.
-  [[nodiscard]] std::vector<Node> responsive() const;
-  // Those whose ranks may still be running.
-  [[nodiscard]] std::set<Node> unfinished() const;
+  [[nodiscard]] std::vector<Node> responsive() const override;
+  [[nodiscard]] std::set<Node> unfinished() const override;
   [[nodiscard]] bool is_finished() const;
 
   // For a job that stops: gives up on nodes that are not yet connected, and on others once they are silent this long.

@@ -6,15 +6,22 @@
 #include "common/records/stored_log.h"
 
 namespace rankwatch {
+namespace {
 
-RankStreams::RankStreams(const Context& context, Journal& journal, Fleet& fleet, Reporter& reporter,
+Node node_of_streams(const JobModel& model, Rank number) {
+  return number < kFirstOwnFile ? model.commands.layout.node_of(number) : model.layout.node_of(number % kMostRanks);
+}
+
+}  // namespace
+
+RankStreams::RankStreams(const Context& context, Journal& journal, Members& fleet, Reporter& reporter,
                          const Recorder& record)
     : context_{context},
       journal_{journal},
       fleet_{fleet},
       reporter_{reporter},
       importer_{
-          [this, record](Rank rank, const Event& event) { record(journal_.model().layout.node_of(rank), event); }} {}
+          [this, record](Rank rank, const Event& event) { record(node_of_streams(journal_.model(), rank), event); }} {}
 
 void RankStreams::continue_reading() {
   const auto& output = journal_.model().output;
@@ -51,10 +58,11 @@ void RankStreams::on(Node node, Output output) {
   const bool has_ended = output.bytes.empty();
   const auto bytes = is_evidence ? output.bytes : "";
   const auto stream = output.stream();
-  reporter_.pass_on(node, std::move(output));
+  if (rank < kFirstOwnFile) reporter_.pass_on(node, std::move(output));
+  if (journal_.model().layout.has_found_ranks()) importer_.share_streams();
   if (!bytes.empty()) importer_.add(journal_.now(), rank, stream, bytes);
   // Output that was held back, or that passes through `tee`, may arrive after its rank's end.
-  if (has_ended && run.ends.contains(rank)) settle(rank);
+  if (has_ended && journal_.model().commands.ends.contains(rank)) settle(rank);
 }
 
 void RankStreams::on(Node node, const InputTaken& /*taken*/) {

@@ -3,8 +3,9 @@
 
 #include <functional>
 
+#include "common/base/event_loop.h"
 #include "diagnostics/import/output_importer.h"
-#include "launcher/members/fleet.h"
+#include "launcher/members/members.h"
 #include "launcher/output/reporter.h"
 
 namespace rankwatch {
@@ -13,7 +14,7 @@ class RankStreams {
  public:
   using Recorder = std::function<void(Node, const Event&)>;
 
-  RankStreams(const Context& context, Journal& journal, Fleet& fleet, Reporter& reporter, const Recorder& record);
+  RankStreams(const Context& context, Journal& journal, Members& fleet, Reporter& reporter, const Recorder& record);
 
   // For a job that is taken over, before any output: goes on from what the model has of each stream.
   void continue_reading();
@@ -22,6 +23,7 @@ class RankStreams {
   void tick() { importer_.tick(journal_.now()); }
   // Records what the rank has printed so far, before its end is judged.
   void settle(Rank rank) { importer_.settle(journal_.now(), rank); }
+  void settle(const RankEnded& end) { settle(end.is_found ? Rank{end.rank + kFirstOwnFile} : end.rank); }
 
  private:
   // False if nothing of it is new.
@@ -29,7 +31,7 @@ class RankStreams {
 
   const Context& context_;
   Journal& journal_;
-  Fleet& fleet_;
+  Members& fleet_;
   Reporter& reporter_;
   OutputImporter importer_;
   std::map<int, std::uint64_t> stored_;  // by an earlier coordinator, of each file

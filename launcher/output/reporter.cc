@@ -6,6 +6,7 @@
 #include "diagnostics/knowledge/xids.h"
 #include "diagnostics/model/socket_fallback.h"
 #include "diagnostics/reports/json_report.h"
+#include "diagnostics/reports/platform_report.h"
 #include "diagnostics/reports/text_report.h"
 #include "diagnostics/verdict/wording/names.h"
 
@@ -28,6 +29,7 @@ void Reporter::say_once(const std::string& text) {
 
 void Reporter::pass_on(Node node, Output output) {
   has_output_since_report_ |= !output.bytes.empty();
+  if (model_.manifest.is_guest) return;  // the front process has shown it
   FeedItem item{.kind = output.errors ? FeedItem::Kind::errors : FeedItem::Kind::output,
                 .number = output.rank,
                 .node = node,
@@ -99,6 +101,7 @@ std::string Reporter::save_report(const Verdict& verdict) {
   auto report = json_report(model_, verdict);
   journal_.release();
   journal_.writer().replace({.path = kReportFile, .content = report});
+  journal_.writer().replace({.path = kRetryFile, .content = retry_report(model_, verdict)});
   return report;
 }
 
@@ -110,6 +113,7 @@ void Reporter::show(const Verdict& verdict, const std::string& outcome) {
       before->log_line != verdict.log_line) {
     after_writing_.then([this, text = "\n" + text_report(model_, verdict) + "\n"] { context_.clients.show(text); });
     context_.notifier.send(std::move(report));
+    if (context_.on_verdict) context_.on_verdict(verdict);
   } else if (has_output_since_report_) {
     // The tracebacks of the ranks that we stop would otherwise be the last word.
     say(strf("{}: {}", name_of(verdict.cause), verdict.summary));
@@ -120,15 +124,24 @@ void Reporter::show(const Verdict& verdict, const std::string& outcome) {
 
 void Reporter::show_finding(const Verdict& verdict) {
   if (verdict.cause != Cause::none) {
-    show(verdict, verdict.cause == Cause::straggler ? "the job runs on"
-                                                    : strf("the job runs on; `rankwatch stop {}` ends it",
-                                                           shell_quoted(context_.job.shown_directory)));
+    show(verdict,
+         verdict.cause == Cause::straggler || model_.manifest.is_guest
+             ? "the job runs on"
+             : strf("the job runs on; `rankwatch stop {}` ends it", shell_quoted(context_.job.shown_directory)));
     return;
   }
   shown_.reset();
+  if (context_.on_verdict) context_.on_verdict(verdict);
   context_.notifier.send(save_report(verdict));
   say(model_.run.silent.empty() ? "the job moves normally again: the finding is withdrawn"
                                 : "the finding is withdrawn while a node is silent");
+}
+
+void Reporter::conclude_attempt(const Verdict& verdict) {
+  if (verdict.cause != Cause::none) show(verdict, "");
+  shown_.reset();
+  if (context_.on_verdict) context_.on_verdict({});
+  say(strf("the job goes on, as attempt {}", model_.past_attempts().size() + 2));
 }
 
 void Reporter::conclude(const Verdict& verdict, int exit_status) {
@@ -139,7 +152,7 @@ void Reporter::conclude(const Verdict& verdict, int exit_status) {
     show(verdict, strf("exit status {}; the evidence is in {}", exit_status, context_.job.shown_directory));
   } else {
     context_.notifier.send(save_report(verdict));
-    const auto restarts = model_.manifest.attempts.size();
+    const auto restarts = model_.past_attempts().size();
     say(verdict.summary + (restarts == 0 ? ""
                                          : strf(", after {} that cost {}", counted(restarts, "restart"),
                                                 format_duration(time_lost(model_)))));

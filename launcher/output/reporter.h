@@ -23,6 +23,8 @@ class Reporter {
   void show(const Verdict& verdict, const std::string& outcome);
   // For a job that runs on; Cause::none withdraws the last one.
   void show_finding(const Verdict& verdict);
+  // For an attempt that the job's own launcher has ended. The next one's verdict is printed even if it is the same.
+  void conclude_attempt(const Verdict& verdict);
   void conclude(const Verdict& verdict, int exit_status);
 
  private:

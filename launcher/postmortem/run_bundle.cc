@@ -40,7 +40,7 @@ Strings files_of(const std::string& directory) {
   Strings files;
   for (const auto& entry : fs::recursive_directory_iterator{directory, fs::directory_options::skip_permission_denied}) {
     const auto name = entry.path().lexically_relative(directory).string();
-    const bool is_ours = is_one_of(name, {kManifestFile, kEventsFile, kReportFile}) ||
+    const bool is_ours = is_one_of(name, {kManifestFile, kEventsFile, kReportFile, kRetryFile}) ||
                          starts_with_any(name, {"logs/rank-", "blobs/snapshot-", "profiles/", "attempts/"});
     if (is_ours && entry.is_regular_file() && !entry.is_symlink()) files.push_back(name);
   }

@@ -72,7 +72,7 @@ bool FailureWatch::has_learnt_enough() const {
   if (!run.start_failures.empty() || !run.launched) {
     const auto unreachable = std::count_if(run.start_failures.begin(), run.start_failures.end(),
                                            [](const auto& failure) { return failure.event.unreachable; });
-    return launch_.answers() + unreachable >= model_.manifest.nodes.size() || waited >= kStartFailureTimeout;
+    return answers_() + unreachable >= model_.manifest.nodes.size() || waited >= kStartFailureTimeout;
   }
   if (snapshots_.is_taking(Occasion::failure)) return false;
   if (std::ssize(run.ends) == model_.layout.world_size() || !run.lost_nodes.empty() || waited >= kCulpritTimeout)

@@ -1,17 +1,21 @@
 // Gathers the evidence of a failure before the surviving ranks are stopped, and says when there is enough.
 #pragma once
 
+#include "common/base/event_loop.h"
+#include "launcher/members/members.h"
 #include "launcher/watch/snapshots.h"
 
 namespace rankwatch {
 
 class FailureWatch {
  public:
-  FailureWatch(const Journal& journal, Fleet& fleet, const Launch& launch, Snapshots& snapshots, Callback on_snapshot)
+  // `answers` counts the nodes that have said whether they can start the job.
+  FailureWatch(const Journal& journal, Members& fleet, std::function<std::size_t()> answers, Snapshots& snapshots,
+               Callback on_snapshot)
       : journal_{journal},
         model_{journal.model()},
         fleet_{fleet},
-        launch_{launch},
+        answers_{std::move(answers)},
         snapshots_{snapshots},
         on_snapshot_{std::move(on_snapshot)} {}
 
@@ -19,6 +23,7 @@ class FailureWatch {
   void on_dying(Node node, const Dying& dying);
   void on_watchdog_timeout();
   void on_failure();
+  void on_renumbering() { failed_at_.reset(); }
 
   // Whether the job has failed, and waiting longer would tell no more.
   [[nodiscard]] bool has_learnt_enough() const;
@@ -29,8 +34,8 @@ class FailureWatch {
 
   const Journal& journal_;
   const JobModel& model_;
-  Fleet& fleet_;
-  const Launch& launch_;
+  Members& fleet_;
+  std::function<std::size_t()> answers_;
   Snapshots& snapshots_;
   Callback on_snapshot_;
   std::vector<Callback> held_;  // each releases a dying process

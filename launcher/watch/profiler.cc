@@ -36,6 +36,10 @@ void Profiler::tick() {
   const auto& model = journal_.model();
   const auto& policy = model.manifest.policy;
   const auto now = journal_.now();
+  // A copy of `watch` may leave without an answer.
+  const auto present = awaited_.empty() ? std::set<Node>{} : fleet_.unfinished();
+  if (!std::includes(present.begin(), present.end(), awaited_.begin(), awaited_.end()) || now - asked_at_ > kLongestGap)
+    awaited_.clear();
   // Ranks in different roles are not expected to keep one pace.
   if (model.run.is_over() || !model.manifest.roles.empty() || model.layout.world_size() < 2 ||
       std::ssize(model.run.running) < model.layout.world_size() || !model.run.silent.empty() || !awaited_.empty())
@@ -47,6 +51,7 @@ void Profiler::tick() {
   if (!moves || now - ended_at_ < std::clamp<Millis>((now - launch_time(model.run)) / 16, kShortestGap, kLongestGap))
     return;
   awaited_ = fleet_.unfinished();
+  asked_at_ = now;
   round_ = {};
   tabler_.emplace(round_.stacks);
   fleet_.send_to_all(TakeProfile{});

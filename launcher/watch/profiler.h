@@ -1,14 +1,15 @@
 // Takes profiles of looks at a job that moves: often at first, then ever more rarely.
 #pragma once
 
-#include "launcher/members/fleet.h"
+#include "common/base/event_loop.h"
+#include "launcher/members/members.h"
 #include "launcher/watch/journal.h"
 
 namespace rankwatch {
 
 class Profiler {
  public:
-  Profiler(EventLoop& loop, Fleet& fleet, Journal& journal)
+  Profiler(EventLoop& loop, Members& fleet, Journal& journal)
       : fleet_{fleet}, journal_{journal}, ticks_{loop.every(500ms, [this] { tick(); })} {}
 
   void on(Node node, const Profiles& profiles);
@@ -16,11 +17,12 @@ class Profiler {
  private:
   void tick();
 
-  Fleet& fleet_;
+  Members& fleet_;
   Journal& journal_;
   std::set<Node> awaited_;
   ProfileSummary round_;
   std::optional<StackTabler> tabler_;
+  Millis asked_at_{};
   Millis ended_at_{};
   Subscription ticks_;
 };

@@ -72,7 +72,7 @@ void Snapshots::ask(Occasion occasion, const std::string& stall, bool is_urgent,
     fleet_.send(node,
                 StackRequest{.snapshot = number,
                              .gpu_deadline = kGpuDeadline + ahead,
-                             .peers = occasion == Occasion::user ? std::vector<Peer>{} : launch_.peers_of(node),
+                             .peers = occasion == Occasion::user ? std::vector<Peer>{} : peers_of_(node),
                              .with_recorders = occasion != Occasion::user && !journal_.model().manifest.is_attached(),
                              .sites_deadline = with_sites ? sites_deadline : 0ms});
   }
@@ -83,7 +83,7 @@ void Snapshots::ask(Occasion occasion, const std::string& stall, bool is_urgent,
 bool Snapshots::has_asked_ras(const Stall& stall) {
   const auto& model = journal_.model();
   const auto* snapshot = snapshot_of(model, stall);
-  if (snapshot == nullptr || snapshot->ras || model.manifest.is_attached()) return true;
+  if (snapshot == nullptr || snapshot->ras || model.manifest.is_attached() || model.manifest.is_guest) return true;
   const int number = snapshot->asked.snapshot;
   if (ras_snapshot_ == number) return journal_.now() - ras_asked_at_ > kRasDeadline;
   std::optional<Rank> witness;

@@ -1,17 +1,21 @@
 // Asking the nodes for stacks: full snapshots, and the polls that follow a quiet job.
 #pragma once
 
+#include "common/base/event_loop.h"
 #include "diagnostics/model/stacks/stack_deduplicator.h"
 #include "diagnostics/model/stall.h"
-#include "launcher/launch/launch.h"
+#include "launcher/members/members.h"
 #include "launcher/watch/journal.h"
 
 namespace rankwatch {
 
 class Snapshots {
  public:
-  Snapshots(EventLoop& loop, Fleet& fleet, const Launch& launch, Journal& journal)
-      : loop_{loop}, fleet_{fleet}, launch_{launch}, journal_{journal} {}
+  // The other nodes that a node is to try when the network is in doubt.
+  using PeersOf = std::function<std::vector<Peer>(Node)>;
+
+  Snapshots(EventLoop& loop, Members& fleet, PeersOf peers_of, Journal& journal)
+      : loop_{loop}, fleet_{fleet}, peers_of_{std::move(peers_of)}, journal_{journal} {}
 
   // Calls back with its number when it is complete, or when the rest is overdue.
   void take(Occasion occasion, const std::string& stall, std::function<void(int)> on_done);
@@ -23,6 +27,8 @@ class Snapshots {
   void poll();
 
   void on(Node node, Stacks stacks);
+  // A copy of `watch` that has come back will not answer what it was asked before.
+  void forget_poll(Node node) { polling_since_.erase(node); }
   // After any part of a snapshot has been recorded.
   void check();
 
@@ -41,8 +47,8 @@ class Snapshots {
   void finish(int number);
 
   EventLoop& loop_;
-  Fleet& fleet_;
-  const Launch& launch_;
+  Members& fleet_;
+  PeersOf peers_of_;
   Journal& journal_;
   std::map<int, StackDeduplicator> deduplicators_;
   int last_number_ = 0;

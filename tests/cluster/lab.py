@@ -129,7 +129,7 @@ class Lab(Site):
     def wrapped(self, command):
         return self.on("head", [*AS_USER, *command])
 
-    def start_sshd(self, node, *settings, mounts=(), variables=""):
+    def start_sshd(self, node, *settings, mounts=(), variables="", sees_program=False):
         """Starts the node's sshd anew. Earlier settings win."""
         if node in self.daemons:
             self.daemons[node].kill()
@@ -143,7 +143,7 @@ class Lab(Site):
             f"SetEnv=TMPDIR={self.scratch(node)} {variables}",
         ]
         command = ["/usr/sbin/sshd", "-D", "-f", "/dev/null", "-E", log, *(f"-o{setting}" for setting in settings)]
-        self.daemons[node] = subprocess.Popen(self.on(node, command, mounts), env={"PATH": SYSTEM_PATH})
+        self.daemons[node] = subprocess.Popen(self.on(node, command, mounts, sees_program), env={"PATH": SYSTEM_PATH})
         until(lambda: "Server listening" in log.read_text())
 
     def sshd_log(self, node):

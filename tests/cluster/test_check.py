@@ -30,7 +30,8 @@ def test_sound_nodes_pass_and_their_link_is_measured(lab):
     result = check(lab, status=0)
     assert 4e6 < result["tcp"][0]["bytes_per_second"] < 14e6
     assert [node["clock_offset_ms"] for node in result["nodes"]] == [0, 0]
-    assert re.fullmatch(r"localhost: .*\nNo problem was found.\n", lab.call("check").stdout)
+    # Other tests' jobs share /dev/shm, and may have left files there.
+    assert re.fullmatch(r"localhost: .*\n(  note: .*/dev/shm.*\n)?No problem was found.\n", lab.call("check").stdout)
 
 
 def test_each_nodes_own_problems_are_named(make_lab):

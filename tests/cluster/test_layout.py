@@ -13,13 +13,14 @@ ALLOWED = {
     "common/base": BASE,
     "common/records": RECORDS,
     "common/wire": WIRE,
+    "common/job_setup": [*WIRE, "common/job_setup", "agent/inrank"],
     "diagnostics": [*RECORDS, "diagnostics"],
     "netshape": [*BASE, "netshape"],
     "agent/inrank": ["agent/inrank"],
     "agent/unpacker": [],
-    "agent/probes": [*RECORDS, "agent/probes"],
-    "agent": [*WIRE, "netshape", "agent"],
-    "launcher": [*WIRE, "diagnostics", "launcher"],
+    "agent/probes": [*RECORDS, "common/job_setup", "agent/probes"],
+    "agent": [*WIRE, "common/job_setup", "netshape", "agent"],
+    "launcher": [*WIRE, "common/job_setup", "diagnostics", "launcher"],
 }
 INPUT_AND_OUTPUT = re.compile(r"/(files|sockets|event_loop|spawn|stream|run_writer)\.h|<(fstream|iostream|unistd\.h)>")
 

@@ -66,7 +66,8 @@ def test_a_mismatch_names_the_line_that_made_the_call(gpus):
     assert (verdict["class"], verdict["ranks"]) == ("collective-mismatch", [0])
     assert verdict["location"]["function"] == "wait_for_checkpoint"
     # PyTorch imports modules to name that line, and reading them is not the job's work.
-    assert "That is work" not in run.errors
+    # On a busy machine the job's own start may be.
+    assert not [line for line in run.errors.splitlines() if "That is work" in line and "(train.py:" not in line]
 
 
 @pytest.mark.slow

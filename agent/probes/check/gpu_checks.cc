@@ -10,12 +10,12 @@
 
 #include "agent/probes/check/cuda_driver.h"
 #include "agent/probes/check/meeting.h"
-#include "agent/probes/gpu/nccl_settings.h"
 #include "agent/probes/proc/inventory.h"
 #include "common/base/error.h"
 #include "common/base/files.h"
 #include "common/base/sockets.h"
 #include "common/base/strf.h"
+#include "common/job_setup/nccl_settings.h"
 
 namespace rankwatch {
 namespace {

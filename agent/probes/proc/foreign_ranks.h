@@ -1,4 +1,4 @@
-// Finds the processes that another launcher has started as ranks, by the variables that it gave them.
+// Finds the processes that another launcher has started as ranks, by their variables or PyTorch's default group.
 #pragma once
 
 #include <vector>

@@ -1,10 +1,27 @@
 #include "agent/probes/proc/job_processes.h"
 
 #include <algorithm>
+#include <set>
 
 #include "common/base/text.h"
 
 namespace rankwatch {
+namespace {
+
+std::vector<ProcessInfo> descendants_but(Pid pid, std::set<Pid> left_out) {
+  std::vector<ProcessInfo> kept;
+  for (const auto& process : descendants_of(pid)) {
+    if (left_out.contains(process.parent)) left_out.insert(process.pid);
+    if (!left_out.contains(process.pid)) kept.push_back(process);
+  }
+  return kept;
+}
+
+}  // namespace
+
+std::vector<ProcessInfo> wrapped_processes(const LocalJob& job) {
+  return descendants_but(job.agent, {job.own_processes.begin(), job.own_processes.end()});
+}
 
 std::optional<RankRoot> root_above(Pid pid, const LocalJob& job) {
   for (auto process = read_process(pid); process && process->pid != job.agent;
@@ -25,13 +42,21 @@ std::map<Rank, std::vector<ProcessInfo>> processes_by_rank(const LocalJob& job) 
     ranks[root.rank].push_back(*process);
     owners[root.pid] = root.rank;
     if (job.agent != 0) continue;
-    for (const auto& child : descendants_of(root.pid)) ranks[root.rank].push_back(child);
+    // One rank may have started the others, as in Lightning.
+    std::set<Pid> others;
+    for (const auto& other : job.roots) {
+      if (other.pid != root.pid) others.insert(other.pid);
+    }
+    for (const auto& child : descendants_but(root.pid, others)) ranks[root.rank].push_back(child);
   }
   if (job.agent == 0) return ranks;
-  for (const auto& process : descendants_of(job.agent)) {
+  const bool is_wrapped = !job.own_processes.empty() && job.roots.size() == 1;
+  for (const auto& process : is_wrapped ? wrapped_processes(job) : descendants_of(job.agent)) {
     if (owners.contains(process.pid)) continue;
     std::optional<Rank> rank;
-    if (owners.contains(process.parent)) {
+    if (is_wrapped) {
+      rank = job.roots.front().rank;
+    } else if (owners.contains(process.parent)) {
       rank = owners[process.parent];
     } else if (owners.contains(process.session)) {
       rank = owners[process.session];

@@ -65,7 +65,8 @@ std::optional<ProcessInfo> parse_stat(std::string_view text) {
                      .reaped_cpu = ticks(16),
                      .resident_bytes = fields.size() > 21 ? field(24) * ::sysconf(_SC_PAGESIZE) : 0,
                      .threads = static_cast<int>(field(20)),
-                     .start_time = static_cast<std::uint64_t>(field(22))};
+                     .start_time = static_cast<std::uint64_t>(field(22)),
+                     .wait_status = fields.size() > 49 ? static_cast<int>(field(52)) : 0};
 }
 
 std::optional<ProcessInfo> read_process(Pid pid) { return parse_stat(read_file(proc_path(pid, "stat")).value_or("")); }
@@ -108,6 +109,18 @@ std::uint64_t field_of(std::string_view text, std::string_view key, int base) {
     return parse_number<std::uint64_t>(take_until(line, ' '), base).value_or(0);
   }
   return 0;
+}
+
+std::optional<Environment> variables_at_start(Pid pid) {
+  const auto block = read_file(proc_path(pid, "environ"));
+  if (!block) return std::nullopt;
+  Environment environment;
+  for (std::string_view text = *block; !text.empty();) {
+    auto entry = take_until(text, '\0');
+    const auto name = take_until(entry, '=');
+    environment.emplace(name, entry);
+  }
+  return environment;
 }
 
 std::string variable_in(Pid pid, std::string_view name) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "common/base/duration.h"
+#include "common/base/environment.h"
 #include "common/base/ids.h"
 
 namespace rankwatch {
@@ -26,6 +27,7 @@ struct ProcessInfo {
   std::int64_t resident_bytes = 0;
   int threads = 0;
   std::uint64_t start_time = 0;  // with the pid, it identifies a process
+  int wait_status = 0;           // of a zombie, as its parent will get it
 
   // A main thread that has left before the others shows as a zombie too.
   [[nodiscard]] bool is_dead() const { return (state == 'Z' || state == 'X') && threads <= 1; }
@@ -43,7 +45,8 @@ std::vector<int> threads_of(Pid pid);
 // The number after "key:" in a file such as status or io; 0 if there is none.
 std::uint64_t field_of(std::string_view text, std::string_view key, int base = 10);
 
-// These two can wait forever on a stuck process.
+// These three can wait forever on a stuck process.
+std::optional<Environment> variables_at_start(Pid pid);
 std::string variable_in(Pid pid, std::string_view name);
 std::string command_of(Pid pid);
 

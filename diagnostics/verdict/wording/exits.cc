@@ -55,7 +55,7 @@ Wording word_last_error(const Subject& subject, const StandingError& error) {
         "that rank noticed the mismatch; without the flight recorders nothing says who caused it");
   if (error.exit == nullptr && subject.situation.is_hung())
     wording.evidence.emplace_back("it then failed to exit, and the job stood still");
-  if (error.exit != nullptr && error.exit->end->event.status().ok())
+  if (error.exit != nullptr && error.exit->end->event.status().ok() && !error.exit->end->event.lacks_status)
     wording.evidence.push_back("its exit status was 0 all the same, so the script around it hides failures. " +
                                advice("keep-exit-status"));
   return wording;
@@ -144,6 +144,12 @@ std::string describe_watched_job(const JobModel& model) {
     return strf("no sign of trouble in {} of watching {}", format_duration(run.now - launch_time(run)),
                 counted(run.running.size(), "rank"));
   if (!run.was_stopped_for(StopCause::finished)) return "no sign of trouble so far";
+  if (model.layout.has_found_ranks() || !model.unseen_ranks().empty()) {
+    const auto commands = model.commands.ends.size();
+    return strf(
+        "{} exited with status 0, and {} failed", commands == 1 ? "the command" : strf("all {} commands", commands),
+        model.layout.pids.size() == 1 ? "its rank had not" : strf("none of {} ranks had", model.layout.pids.size()));
+  }
   if (std::any_of(roles.begin(), roles.end(), [](const Role& role) { return role.serves; }))
     return "all ranks that must finish exited with status 0";
   const int world_size = model.layout.world_size();
@@ -224,10 +230,13 @@ Wording word(const Subject& subject, const details::EarlyExit& values) {
   }
   const auto consequence = values.sign == Sign::others_wait ? describe_waiting(subject.situation)
                                                             : name_ranks(values.others) + " then failed";
-  return {
-      .summary = strf("{} exited with status 0 while the others still needed {}: {}", subject.who(), it, consequence),
-      .evidence = {"no rank failed for a reason of its own"},
-      .advice = advice("leave-together")};
+  const auto& ranks = subject.finding.ranks;
+  const bool lacks_status = std::any_of(
+      ranks.begin(), ranks.end(), [&](Rank rank) { return subject.model().run.ends.at(rank).event.lacks_status; });
+  return {.summary = strf("{} {} while the others still needed {}: {}", subject.who(),
+                          lacks_status ? "ended in an unknown way" : "exited with status 0", it, consequence),
+          .evidence = {"no rank failed for a reason of its own"},
+          .advice = advice("leave-together")};
 }
 
 Wording word(const Subject& subject, const details::StartFailure& /*values*/) {
@@ -298,7 +307,12 @@ Wording word(const Subject& subject, const details::StopRequest& /*values*/) {
 Wording word(const Subject& subject, const details::Eviction& values) {
   using Reason = details::Eviction::Reason;
   const auto& stall = subject.situation.stall;
-  Wording wording{.summary = "Slurm ended the job: it was preempted, cancelled or out of time",
+  const auto& run = subject.model().run;
+  const auto& platform = run.evicted->event.platform;
+  const bool is_on_some = !platform.empty() && run.evicted_nodes.size() < subject.model().commands.layout.pids.size();
+  Wording wording{.summary = strf("{} ended the job{}: it was preempted, cancelled or out of time",
+                                  platform.empty() ? "Slurm" : printable(platform),
+                                  is_on_some ? " on " + name_hosts(subject.layout(), run.evicted_nodes) : ""),
                   .evidence = {"no rank had failed before"},
                   .advice = advice("requeue")};
   if (values.reason == Reason::preemption) wording.summary = "Slurm ended the job to make room for another";

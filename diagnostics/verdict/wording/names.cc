@@ -12,11 +12,13 @@ constexpr std::size_t kNamedHosts = 4;
 }  // namespace
 
 std::string name_hosts(const JobLayout& layout, const std::set<Node>& nodes) {
+  // Several copies of `watch` may run on one host.
   Strings names;
+  std::set<std::string> hosts;
   for (const Node node : nodes) {
-    if (names.size() < kNamedHosts) names.push_back(layout.host_of(node));
+    if (hosts.insert(layout.host_of(node)).second && names.size() < kNamedHosts) names.push_back(layout.host_of(node));
   }
-  return join(names, ", ") + (nodes.size() > names.size() ? strf(" and {} more", nodes.size() - names.size()) : "");
+  return join(names, ", ") + (hosts.size() > names.size() ? strf(" and {} more", hosts.size() - names.size()) : "");
 }
 
 std::string name_ranks_and_hosts(const JobLayout& layout, const RankSet& ranks) {

@@ -303,12 +303,14 @@ Wording word(const Subject& subject, const details::UnreadStacks& values) {
 }
 
 Wording word(const Subject& subject, const details::MissingRanks& values) {
-  const auto missing = "not running on these hosts: " + name_ranks(values.ranks);
+  const bool is_attached = subject.model().manifest.is_attached();
+  const auto missing =
+      (is_attached ? "not running on these hosts: " : "not seen by rankwatch: ") + name_ranks(values.ranks);
   if (subject.finding.cause == Cause::none) return {.summary = missing};
   return {.summary = strf("all the ranks that were found wait, and {} {} not among them", name_ranks(values.ranks),
                           values.ranks.size() == 1 ? "is" : "are"),
           .evidence = {missing},
-          .advice = advice("name-all-hosts")};
+          .advice = is_attached ? advice("name-all-hosts") : advice("watch-all-nodes")};
 }
 
 Wording word(const Subject& subject, const details::StillWithoutStacks& /*values*/) {

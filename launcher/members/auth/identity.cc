@@ -74,6 +74,8 @@ void hide_secret() {
   ::unsetenv(kSecretVariable);
 }
 
+bool has_secret() { return !secret.empty(); }
+
 Identity own_identity() {
   if (sodium_init() < 0) throw Error{"libsodium cannot start"};
   if (!secret.empty()) {

@@ -18,6 +18,9 @@ struct Identity {
 // From RANKWATCH_SECRET, else from the user's key file. Throws Error, which says how to make one.
 Identity own_identity();
 
+// Whether RANKWATCH_SECRET was set.
+bool has_secret();
+
 // Takes RANKWATCH_SECRET out of the environment, so that no child inherits it.
 void hide_secret();
 

@@ -1,4 +1,4 @@
-#include "agent/probes/gpu/nccl_settings.h"
+#include "common/job_setup/nccl_settings.h"
 
 #include <algorithm>
 

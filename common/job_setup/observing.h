@@ -1,0 +1,23 @@
+// The variables that a job gets so that it can be observed, under `run` and `watch` alike.
+#pragma once
+
+#include "common/base/spawn.h"
+#include "common/job_setup/nccl_settings.h"
+
+namespace rankwatch {
+
+// Makes a process with this environment load the library of the bundle, and NCCL use it in front of the user's own
+// profiler. `socket` names the agent's. Returns a warning if that cannot be done, else nothing.
+std::optional<std::string> add_preloaded_library(Environment& environment, const std::string& bundle,
+                                                 const std::string& socket, const UsersProfiler& profiler);
+
+// Makes the library let this process and its descendants read the job, where Yama allows that only to ancestors.
+void admit_reader(Environment& environment, pid_t reader);
+
+// Unless the user has chosen. It may wait on a dead file system.
+void turn_flight_recorder_on(Program& program);
+
+// The name of the abstract socket at which the preloaded library reaches its agent.
+std::string inrank_socket_of(const std::string& run_id, int node);
+
+}  // namespace rankwatch
