@@ -8,6 +8,7 @@
 #include "launcher/cli/check_command.h"
 #include "launcher/cli/look_commands.h"
 #include "launcher/cli/printing.h"
+#include "launcher/cli/replace_command.h"
 #include "launcher/cli/resume_command.h"
 #include "launcher/cli/run_command.h"
 #include "launcher/cli/shape_commands.h"
@@ -27,13 +28,22 @@ int run_program(int argc, char** argv) {
   keep_room_in_heap();
   int failure = kExitNoResult;
   try {
+    const Strings words{argv + 1, argv + argc};
+    // It still has the secret, which a command that takes our place needs.
+    const auto invocation = own_invocation();
+    failure = kExitOurFailure;
+    if (const auto replacement = replacement_for(words, invocation))
+      return replace_command(*replacement, invocation.environment);
+    failure = kExitNoResult;
     hide_secret();
     if (argc > 1 && std::string_view{argv[1]} == "watch") {
       const auto watch = parse_watch_arguments({argv + 2, argv + argc});
       const auto* answered = std::get_if<Answered>(&watch);
       return answered != nullptr ? answered->exit_status : watch_command(std::get<WatchArguments>(watch));
     }
-    const auto arguments = parse_arguments({argv + 1, argv + argc});
+    const auto arguments = parse_arguments(words);
+    if (const auto* other = std::get_if<Replacement>(&arguments))
+      return replace_command(*other, invocation.environment);
     if (const auto* answered = std::get_if<Answered>(&arguments)) return answered->exit_status;
     if (const auto* run = std::get_if<RunArguments>(&arguments)) {
       if (run->verb == Verb::run) failure = kExitOurFailure;

@@ -8,6 +8,7 @@
 #include "launcher/cli/options.h"
 #include "launcher/cli/printing.h"
 #include "launcher/dialects/dialects.h"
+#include "launcher/dialects/srun_line.h"
 #include "launcher/launch/attachment.h"
 
 namespace rankwatch {
@@ -179,21 +180,42 @@ void add_daemon(CLI::App& app, RunArguments& run) {
   command.callback([&run, keygen] { run.verb = keygen->parsed() ? Verb::keygen : Verb::daemon; });
 }
 
-// "torchrun", "mpirun" or "deepspeed" if the words begin with that launcher under any of its names, else empty.
-std::string spelling_of(const Strings& words, Translator& translator) {
-  const bool is_module = words.size() > 2 && base_name(words[0]).starts_with("python") && words[1] == "-m";
-  if (words.empty()) return {};
-  const auto& name = translator.launcher = is_module ? words[2] : std::string{base_name(words[0])};
-  translator.python = is_module ? words[0] : "";
-  translator.words.assign(words.begin() + (is_module ? 3 : 1), words.end());
-  if (is_one_of(name, {"torchrun", "torch.distributed.run", "torch.distributed.launch"})) return "torchrun";
-  return starts_with_any(name, {"mpirun", "mpiexec"}) ? "mpirun" : name == "deepspeed" ? name : "";
+std::optional<int> values_of(const CLI::App& command, const std::string& name) {
+  const auto* option = command.get_option_no_throw(name);
+  return option == nullptr ? std::nullopt : std::optional{option->get_items_expected_max() > 0 ? 1 : 0};
+}
+
+std::optional<int> values_of_run(const std::string& name) {
+  RunArguments run;
+  std::optional<Millis> busy_timeout;
+  CLI::App app;
+  return values_of(*add_run(app, run, busy_timeout), name);
+}
+
+std::optional<int> values_of_watch(const std::string& name) {
+  if (is_one_of(name, {"--out", "--on-hang", "--nodes", "--node-rank", "--head"})) return 1;
+  if (name == "--slurm-comment") return 0;
+  RunArguments run;
+  std::optional<Millis> busy_timeout;
+  CLI::App command;
+  add_watching_options(command, run, busy_timeout);
+  return name == "--help" ? std::nullopt : values_of(command, name);
+}
+
+// Scripts ask mpirun for its version to learn which MPI they have, so the real one answers if there is one.
+Arguments answer_version(const Spelling& spelling) {
+  if (!find_program(spelling.head.front(), own_variable("PATH")).empty())
+    return Replacement{.command = {spelling.head.front(), spelling.words.front()}};
+  print_result("rankwatch " RANKWATCH_VERSION ", in place of mpirun\n");
+  return Answered{};
 }
 
 std::string help_of(const std::string& spelling, std::span<const Flag> flags) {
   auto text = strf("Usage: rankwatch {0} [OPTIONS OF `rankwatch run`] [{0}'S OWN] PROGRAM...\n", spelling);
   for (const auto& [use, title] :
-       {std::pair{Use::honoured, "Honoured"}, {Use::noted, "Noted, and without effect"}, {Use::refused, "Refused"}}) {
+       {std::pair{Use::honoured, "Honoured"},
+        {Use::noted, "Noted, and without effect"},
+        {Use::refused, spelling == "torchrun" ? "Left to torchrun itself, under `rankwatch watch`" : "Refused"}}) {
     text += strf("\n{}:\n", title);
     for (const auto& flag : flags) {
       auto names = split(flag.names, " ");
@@ -204,8 +226,12 @@ std::string help_of(const std::string& spelling, std::span<const Flag> flags) {
   return text;
 }
 
-std::variant<RunArguments, LookArguments, Answered> translate(const std::string& spelling, Translator translator) {
-  if (!translator.words.empty() && is_one_of(translator.words.front(), {"-h", "--help"})) {
+Arguments translate(Translator translator) {
+  const auto& spelling = translator.spelling.kind;
+  const auto first = translator.spelling.words.empty() ? "" : translator.spelling.words.front();
+  if (spelling == "mpirun" && is_one_of(first, {"--version", "-version", "-V"}))
+    return answer_version(translator.spelling);
+  if (is_one_of(first, {"-h", "--help"})) {
     print_result(help_of(spelling, spelling == "torchrun" ? torchrun_flags()
                                    : spelling == "mpirun" ? mpirun_flags()
                                                           : deepspeed_flags()));
@@ -216,10 +242,8 @@ std::variant<RunArguments, LookArguments, Answered> translate(const std::string&
   CLI::App app;
   auto* command = add_run(app, run, busy_timeout);
   translator.values_of_ours = [&](const std::string& name) -> std::optional<int> {
-    const auto* option =
-        name.starts_with("--") || spelling == "torchrun" || name == "-x" ? command->get_option_no_throw(name) : nullptr;
-    return option == nullptr || name == "--job" ? std::nullopt
-                                                : std::optional{option->get_items_expected_max() > 0 ? 1 : 0};
+    const bool may_be_ours = name.starts_with("--") || spelling == "torchrun" || name == "-x";
+    return may_be_ours && name != "--job" ? values_of(*command, name) : std::nullopt;
   };
   translator.read_ours = [&](Strings words) {
     words.insert(words.begin(), "run");
@@ -231,6 +255,13 @@ std::variant<RunArguments, LookArguments, Answered> translate(const std::string&
     return (spelling == "torchrun" ? from_torchrun : spelling == "mpirun" ? from_mpirun : from_deepspeed)(translator);
   } catch (const CLI::Error& error) {
     print_error(Error{error.what(), "see `rankwatch run --help`"});
+  } catch (const NeedsTorchrun& error) {
+    if (auto replacement = replacement_for(error.ours, error.command, own_invocation())) {
+      replacement->notes.push_back(
+          strf("{}; so torchrun itself starts the job, under `rankwatch watch`", error.what()));
+      return *replacement;
+    }
+    print_error(error);
   } catch (const Error& error) {
     print_error(error);
   }
@@ -270,9 +301,10 @@ void add_look_command(CLI::App& app, LookArguments& look, Command which, const s
 
 }  // namespace
 
-std::variant<RunArguments, LookArguments, Answered> parse_arguments(const Strings& words) {
-  Translator translator;
-  if (const auto spelling = spelling_of(words, translator); !spelling.empty()) return translate(spelling, translator);
+Invocation own_invocation() { return {read_link("/proc/self/exe"), own_environment(), values_of_run, values_of_watch}; }
+
+Arguments parse_arguments(const Strings& words) {
+  if (const auto spelling = spelling_of(words)) return translate({.spelling = *spelling});
   RunArguments run;
   RunArguments attach;
   LookArguments look;
@@ -297,12 +329,18 @@ std::variant<RunArguments, LookArguments, Answered> parse_arguments(const String
   add_look_command(app, look, Command::report, "report", "Judge a run directory again, with no cluster");
   add_look_command(app, look, Command::explain, "explain", "Find the cause in any launcher's logs");
   add_look_command(app, look, Command::compare, "compare", "Show what differs between two runs or two logs");
+  app.footer(
+      "Any other program runs under `watch`, as in `rankwatch accelerate launch train.py` or `rankwatch srun ./job`.");
   const bool is_run = !words.empty() && words.front() == "run";
   const int failure = is_run || (!words.empty() && words.front() == "resume") ? kExitOurFailure : kExitNoResult;
   const auto usage = strf("see `rankwatch {}--help`", is_run ? "run " : "");
   const bool has_job = is_run || (words.size() > 1 && words[0] == "shape" && words[1] == "sweep");
   const auto dashes = has_job ? std::find(words.begin(), words.end(), "--") : words.end();
   try {
+    const auto is_named = [&](const CLI::App* command) { return command->get_name() == words.front(); };
+    if (!words.empty() && !words.front().starts_with('-') && std::as_const(app).get_subcommands(is_named).empty())
+      throw Error{strf("there is no command '{}'", printable(words.front())),
+                  usage + "; to watch a program, write `rankwatch watch -- PROGRAM`"};
     app.parse(Strings{std::make_reverse_iterator(dashes), words.rend()});
     if (app.get_subcommands().empty()) throw Error{"a command is missing, such as run, status or report", usage};
     if (attach_command->parsed()) {
@@ -318,7 +356,11 @@ std::variant<RunArguments, LookArguments, Answered> parse_arguments(const String
 
     run.command = (is_run ? run_command : sweep_command)->remaining();
     if (!run.command.empty() && run.command.front().starts_with('-'))
-      throw Error{strf("there is no option {}", printable(run.command.front())), usage};
+      throw Error{
+          strf("there is no option {}", printable(run.command.front())),
+          values_of_srun(run.command.front())
+              ? usage + "; `rankwatch srun OPTIONS COMMAND` takes srun's options, and runs COMMAND under `watch`"
+              : usage};
     run.command.insert(run.command.end(), dashes + (run.command.empty() && dashes != words.end() ? 1 : 0), words.end());
     if (run.command.empty() && !run.dry_run && !run.job_file)
       throw Error{"the job's command is missing", "put it after --, as in `rankwatch run -N 2 -- python train.py`"};

@@ -4,6 +4,8 @@
 #include <variant>
 
 #include "common/base/rank_set.h"
+#include "launcher/cli/rank_logs.h"
+#include "launcher/dialects/front_ends.h"
 #include "launcher/launch/job.h"
 #include "launcher/members/ssh/ssh_config.h"
 #include "launcher/shaping/shape_spec.h"
@@ -48,6 +50,7 @@ struct RunArguments {
   int daemon_port = kDaemonPort;
   std::string listen_address;
   std::string spares;
+  OutputRules output_rules;
   RankSet profiled;
   std::string notify;
   std::string python = "python3";  // of `selftest`
@@ -81,6 +84,12 @@ struct Answered {
   int exit_status = 0;
 };
 
-std::variant<RunArguments, LookArguments, Answered> parse_arguments(const Strings& words);
+using Arguments = std::variant<RunArguments, LookArguments, Replacement, Answered>;
+
+// This program, its variables and its options, for `replacement_for`.
+Invocation own_invocation();
+
+// For the words that have no replacement from the start.
+Arguments parse_arguments(const Strings& words);
 
 }  // namespace rankwatch

@@ -94,6 +94,20 @@ std::optional<FeedItem> Display::show(int feed) {
   return std::nullopt;
 }
 
+void Display::begin_attempt(const std::string& counts) {
+  ranks_per_node_.clear();
+  first_ranks_ = {0};
+  for (const auto& line : split(counts, "\n")) {
+    ranks_per_node_.push_back(parse_number<int>(line).value_or(0));
+    first_ranks_.push_back(first_ranks_.back() + ranks_per_node_.back());
+  }
+  logs_.begin_attempt();
+}
+
+int Display::local_rank_of(const FeedItem& item) const {
+  return item.number - (item.node < std::ssize(first_ranks_) ? first_ranks_[item.node] : 0);
+}
+
 void Display::show(const FeedItem& item) {
   const bool is_output = item.kind == FeedItem::Kind::output;
   text_.clear();
@@ -101,14 +115,15 @@ void Display::show(const FeedItem& item) {
     hosts_ = split(item.bytes, "\n");
     output_ = errors_ = {};
   } else if (item.kind == FeedItem::Kind::ranks) {
-    ranks_per_node_.clear();
-    for (const auto& line : split(item.bytes, "\n")) ranks_per_node_.push_back(parse_number<int>(line).value_or(0));
+    begin_attempt(item.bytes);
   } else if (item.kind == FeedItem::Kind::bootstrap) {
     on_bootstrap_(item.bytes);
   } else if (item.kind == FeedItem::Kind::message) {
+    if (!shows_messages_) return;
     text_ = item.bytes.starts_with("\nVerdict: ") && wants_colour(STDERR_FILENO) ? coloured(item.bytes)
                                                                                  : printable(item.bytes);
-  } else if (output_fd_ >= 0 && has_given_up == 0) {
+  } else if (output_fd_ >= 0 && logs_.add(item.node, local_rank_of(item), !is_output, item.bytes) &&
+             has_given_up == 0) {
     (is_output ? output_ : errors_).add(text_, item.number, hosts_.at(item.node), item.bytes, monotonic_now());
   }
   // A reader that has gone, as `head` does, is no reason to end a job.

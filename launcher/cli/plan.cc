@@ -28,14 +28,18 @@ std::string time_now(const char* pattern, bool in_utc) {
   return {text.data(), std::strftime(text.data(), text.size(), pattern, &parts)};
 }
 
-std::vector<Host> hosts_of(const RunArguments& arguments, bool& from_slurm) {
+std::vector<Host> hosts_of(const RunArguments& arguments, SshPorts& ports, bool& from_slurm) {
   if (!arguments.host_lists.empty() && arguments.host_file)
     throw Error{"both -H and --hostfile are given", "use one of them"};
   if (!arguments.host_lists.empty()) return parse_host_list(join(arguments.host_lists, ","));
-  if (arguments.host_file) return read_host_file(*arguments.host_file);
+  if (arguments.host_file) return read_host_file(*arguments.host_file, &ports);
   auto hosts = arguments.ignores_slurm ? std::vector<Host>{} : slurm_hosts(own_environment());
   from_slurm = !hosts.empty();
-  return from_slurm ? hosts : std::vector<Host>{{.host = "localhost"}};
+  if (const auto file = own_variable("PBS_NODEFILE"); !from_slurm && !arguments.ignores_slurm && file_exists(file)) {
+    hosts = read_host_file(file);
+    if (hosts.size() == 1) hosts.clear();  // it is this machine
+  }
+  return hosts.empty() ? std::vector<Host>{{.host = "localhost"}} : hosts;
 }
 
 Layout layout_of(const RunArguments& arguments, Job& job, const std::vector<Host>& spares, bool& from_slurm) {
@@ -55,7 +59,7 @@ Layout layout_of(const RunArguments& arguments, Job& job, const std::vector<Host
     if (has_hosts) throw Error{"give the hosts and slots with that launcher's own options"};
     return arguments.layout;
   }
-  auto hosts = hosts_of(arguments, from_slurm);
+  auto hosts = hosts_of(arguments, job.ssh_options.ports, from_slurm);
   std::erase_if(hosts, [&](const Host& host) {
     return from_slurm &&
            std::any_of(spares.begin(), spares.end(), [&](const Host& spare) { return spare.host == host.host; });
@@ -138,6 +142,9 @@ Layout joined_layout(const RunArguments& arguments, const std::vector<Follower>&
     layout.roles.push_back({.role = {.command = node.command}, .directory = node.directory});
     layout.blocks.push_back({number, number, node.ranks});
   }
+  // DeepSpeed's host file chooses each node's GPUs.
+  for (std::size_t node = 0; node < std::min(layout.blocks.size(), arguments.layout.blocks.size()); ++node)
+    layout.blocks[node].variables = arguments.layout.blocks[node].variables;
   return layout;
 }
 
@@ -208,6 +215,23 @@ Job plan_job(const RunArguments& arguments, std::vector<Follower> followers) {
   return job;
 }
 
+Job plan_joined_job(const RunArguments& arguments, const MeetingPlace& place) {
+  auto hosts = arguments.layout.nodes;
+  if (const auto step = own_variable("SLURM_STEP_NODELIST"); hosts.empty() && !step.empty()) {
+    hosts = parse_host_list(step);
+    for (auto& host : hosts) host.slots = arguments.ranks_per_node;
+  }
+  if (std::ssize(hosts) != place.nodes) {
+    hosts = {{place.host, arguments.ranks_per_node}};
+    for (int node = 1; node < place.nodes; ++node) hosts.push_back({strf("(node {})", node), arguments.ranks_per_node});
+    if (place.node_rank > 0) hosts[*place.node_rank].host = own_host_name();
+  }
+  auto job = plan_job(arguments);
+  job.manifest.nodes = hosts;
+  job.targets.assign(hosts.size(), SshTarget{});
+  return job;
+}
+
 Job plan_session(const RunArguments& arguments) {
   auto job = plan_job(arguments);
   job.bundle = Bundle::installed();
@@ -244,8 +268,9 @@ std::string text_plan(const Job& job) {
     const auto& target = job.targets[node];
     text +=
         strf("  {}: {}, {}\n", host, slots ? counted(*slots, "rank") : "a rank for each GPU, or one",
-             !target               ? "without SSH"
-             : job.via != Via::ssh ? strf("via {}", name_of(job.via))
+             !target                  ? "without SSH"
+             : job.via == Via::joined ? "by its own command"
+             : job.via != Via::ssh    ? strf("via {}", name_of(job.via))
                                    : strf("by SSH as {} to {} port {}", target->user, target->host_name, target->port));
     for (const auto& block : manifest.roles.empty() ? std::vector<Block>{} : job.blocks) {
       const auto& role = job.roles[block.role].role;

@@ -9,6 +9,9 @@ namespace rankwatch {
 // `followers` are the other nodes of a joined run. Throws Error.
 Job plan_job(const RunArguments& arguments, std::vector<Follower> followers = {});
 
+// What a joined run will be, as far as one node can tell before it has met the others.
+Job plan_joined_job(const RunArguments& arguments, const MeetingPlace& place);
+
 // For the commands that run agents on the nodes without a job.
 Job plan_session(const RunArguments& arguments);
 

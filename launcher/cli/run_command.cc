@@ -2,6 +2,7 @@
 
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -21,6 +22,7 @@
 #include "launcher/cli/look_commands.h"
 #include "launcher/cli/plan.h"
 #include "launcher/cli/printing.h"
+#include "launcher/cli/slurm_notes.h"
 #include "launcher/cli/tagged_lines.h"
 #include "launcher/coordinator/coordinator.h"
 #include "launcher/launch/stored_job.h"
@@ -52,9 +54,19 @@ constexpr Millis kGraceAfterDeath = 500ms;
   ::_exit(kExitOurFailure);
 }
 
+// Leaves the file's position as it is, for the next turn of a shell loop that reads its lines from the same file.
+void copy_input_file(int output) {
+  constexpr std::size_t kPiece = 64 << 10;
+  auto offset = static_cast<std::uint64_t>(::lseek(STDIN_FILENO, 0, SEEK_CUR));
+  for (std::string bytes; !(bytes = read_at(STDIN_FILENO, offset, kPiece)).empty() && write_all(output, bytes);)
+    offset += bytes.size();
+}
+
 // Only while this command is in the foreground, so that it never takes what is typed for the shell.
 void pass_input_to(UniqueFd pipe) {
   std::thread{[output = std::move(pipe)] {
+    struct stat input {};
+    if (::fstat(STDIN_FILENO, &input) == 0 && S_ISREG(input.st_mode)) return copy_input_file(output.get());
     while (true) {
       if (!await_readable(STDIN_FILENO, 1h)) continue;
       if (::isatty(STDIN_FILENO) != 0 && ::tcgetpgrp(STDIN_FILENO) != ::getpgrp()) {
@@ -67,11 +79,35 @@ void pass_input_to(UniqueFd pipe) {
   }}.detach();
 }
 
+// The first process of a container gets only the signals that it handles (pid_namespaces(7)).
+void end_on_signals() {
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGQUIT}) {
+    if (std::signal(signal, [](int number) { ::_exit(kExitSignalBase + number); }) == SIG_IGN)
+      std::signal(signal, SIG_IGN);
+  }
+}
+
+// A pod's working directory is often read-only. All nodes have met by now, and should not be sent away for that.
+void find_writable_run_directory(Job& job) {
+  const auto is_writable = [](const std::string& path) {
+    return make_directories(path, 0700) && ::access(path.c_str(), W_OK) == 0;
+  };
+  if (is_writable(job.run_directory)) return;
+  const auto why = errno_text();
+  for (const auto& folder : split(own_variable("TMPDIR") + ":/tmp:/var/tmp:/dev/shm", ":")) {
+    const auto path = absolute_path(strf("{}/rankwatch-run-{}", folder, job.manifest.run_id));
+    if (!is_writable(path)) continue;
+    print_message(strf("warning: cannot write to {}: {}; the run directory is {}", job.shown_directory, why, path));
+    job.run_directory = job.shown_directory = path;
+    return;
+  }
+}
+
 }  // namespace
 
-std::optional<FeedItem> start_coordinator(Job& job, int output) {
+std::optional<FeedItem> start_coordinator(Job& job, int output, const OutputRules& rules) {
   auto feed = make_socket_pair();
-  auto input = job.dialect == Dialect::mpirun && !job.outlives ? make_pipe() : Pipe{};
+  auto input = passes_input(job.dialect) && !job.outlives ? make_pipe() : Pipe{};
   const pid_t coordinator = ::fork();
   if (coordinator < 0) throw os_error("cannot start the coordinator");
   if (coordinator == 0) become_coordinator(job, std::move(feed.theirs), std::move(input.read_end));
@@ -80,7 +116,9 @@ std::optional<FeedItem> start_coordinator(Job& job, int output) {
   input.read_end.reset();
   if (input.write_end) pass_input_to(std::move(input.write_end));
 
-  auto last = Display{job.detach ? -1 : output}.show(feed.ours.get());
+  Display display{job.detach ? -1 : output};
+  display.apply(rules);
+  auto last = display.show(feed.ours.get());
   if (last && last->kind == FeedItem::Kind::started) return last;
   int status = 0;
   ::waitpid(coordinator, &status, 0);
@@ -94,7 +132,9 @@ void print_run_directory(const Job& job, Format format) {
 
 int run_command(const RunArguments& arguments) {
   for (const auto& note : arguments.notes) print_message("note: " + note);
-  auto job = plan_job(arguments);
+  auto job =
+      arguments.dry_run && arguments.meeting ? plan_joined_job(arguments, *arguments.meeting) : plan_job(arguments);
+  for (const auto& note : differences_from_srun(job, arguments, own_environment())) print_message("note: " + note);
   if (arguments.dry_run) {
     print_result(arguments.format == Format::json ? json_plan(job.manifest) : printable(text_plan(job)));
     return 0;
@@ -105,10 +145,12 @@ int run_command(const RunArguments& arguments) {
   if (arguments.check) check_before_run(arguments);
   if (const auto& place = arguments.meeting) {
     if (arguments.detach || !arguments.spares.empty()) throw Error{"--detach and --spares need -H"};
+    end_on_signals();
     auto meeting = meet(*place, {own_host_name(), place->node_rank, place->nodes, place->job, bundle.id(),
                                  arguments.ranks_per_node, arguments.command, job.manifest.directory});
-    if (meeting.leader) return follow_leader(meeting.leader, bundle);
+    if (meeting.leader) return follow_leader(meeting.leader, bundle, *place, arguments);
     job = plan_job(arguments, std::move(meeting.followers));
+    find_writable_run_directory(job);
   }
   job.bundle = bundle;
   create_run_directory(job.run_directory, job.manifest);
@@ -122,7 +164,8 @@ int run_command(const RunArguments& arguments) {
   }
 
   // A sweep's own result takes the standard output.
-  const auto last = start_coordinator(job, arguments.verb == Verb::shape_sweep ? STDERR_FILENO : STDOUT_FILENO);
+  const auto last = start_coordinator(job, arguments.verb == Verb::shape_sweep ? STDERR_FILENO : STDOUT_FILENO,
+                                      arguments.output_rules);
   if (last && last->kind == FeedItem::Kind::started) {
     print_run_directory(job, arguments.format);
     return 0;

@@ -11,7 +11,7 @@ int run_command(const RunArguments& arguments);
 
 // Forks the job's coordinator, and shows what it sends until the run ends or, if `job.detach`, until its ranks run.
 // `output` is as for Display. Returns the last item, or nothing if the coordinator has died.
-std::optional<FeedItem> start_coordinator(Job& job, int output);
+std::optional<FeedItem> start_coordinator(Job& job, int output, const OutputRules& rules = {});
 
 // What a command with --detach prints.
 void print_run_directory(const Job& job, Format format);

@@ -5,19 +5,27 @@
 #include <optional>
 #include <string>
 
+#include "common/base/error.h"
 #include "launcher/cli/arguments.h"
 #include "launcher/dialects/flags.h"
+#include "launcher/dialects/spelling.h"
 
 namespace rankwatch {
 
 struct Translator {
-  // As the user wrote them: `launcher` is such as "mpiexec" or "torch.distributed.launch", and `words` follow it.
-  std::string launcher;
-  Strings words;
-  std::string python;  // if the user named one
-  std::function<std::optional<int>(const std::string&)> values_of_ours;
+  Spelling spelling;
+  ValuesOfOption values_of_ours;
   // Reads options of `run`.
   std::function<RunArguments(const Strings&)> read_ours;
+};
+
+// A line that torchrun itself could run under `watch`, though rankwatch cannot take its place.
+struct NeedsTorchrun : Error {
+  NeedsTorchrun(const Error& error, Strings our_options, Strings its_command)
+      : Error{error}, ours{std::move(our_options)}, command{std::move(its_command)} {}
+
+  Strings ours;
+  Strings command;
 };
 
 // These throw Error.

@@ -13,6 +13,9 @@ namespace rankwatch {
 
 enum class Use { honoured, noted, refused };
 
+// In place of a number of values: a name and a value, as two words or as one with "=" between them.
+constexpr int kNameAndValue = -1;
+
 struct Flag {
   std::string_view names;  // without dashes, apart by spaces; the first is the one that it goes by
   int values = 0;
@@ -28,6 +31,8 @@ struct Given {
 struct CommandLine {
   std::vector<Given> flags;  // the honoured ones, in order
   Strings ours;              // rankwatch's own options
+  Strings theirs;            // all other words
+  std::string refusal;       // the first thing that cannot be honoured, with the reason
   Strings notes;
   Strings rest;  // from the program on
 
@@ -37,6 +42,7 @@ struct CommandLine {
   // Throws Error unless it is a whole number in that range.
   [[nodiscard]] std::optional<int> number_of(std::string_view name, int lowest, int highest = 1 << 20) const;
   void note(const std::string& text);
+  void refuse(const std::string& what, std::string_view why);
 };
 
 struct Grammar {
@@ -47,10 +53,10 @@ struct Grammar {
   std::function<std::optional<int>(const std::string&)> values_of_ours;
 };
 
-// Throws Error for a flag that is refused or unknown.
-CommandLine read_command_line(const Strings& words, const Grammar& grammar);
+// How to have the launcher itself start the job, for the hint of an error.
+std::string how_to_watch(const std::string& launcher);
 
-// The interpreter of a launcher that is a Python script in PATH, else python3.
-std::string python_of(const std::string& launcher);
+// Throws Error for a flag that is unknown.
+CommandLine read_command_line(const Strings& words, const Grammar& grammar);
 
 }  // namespace rankwatch

@@ -1,11 +1,10 @@
 #include <algorithm>
 #include <array>
-#include <numeric>
-#include <thread>
 
 #include "common/base/error.h"
 #include "common/base/strf.h"
 #include "launcher/dialects/dialects.h"
+#include "launcher/dialects/mpi_mapper.h"
 #include "launcher/hosts/host_list.h"
 
 namespace rankwatch {
@@ -13,19 +12,23 @@ namespace {
 
 constexpr auto kTagged = "each line always has its rank's tag";
 constexpr auto kUnbound = "rankwatch binds no rank to processors";
+constexpr auto kUnboundByPals =
+    "rankwatch binds no rank to processors; `mpiexec OPTIONS rankwatch watch -- PROGRAM` keeps that";
 constexpr auto kOwnStarter = "rankwatch starts its own agents";
 constexpr auto kMpirunFlags = std::to_array<Flag>({
     {"np n c", 1},
     {"N npernode", 1},
     {"ppn", 1},
     {"pernode"},
+    {"npersocket", 1},
+    {"rank-by", 1},
     {"host H", 1},
     {"hosts", 1},
     {"hostfile machinefile default-hostfile", 1},
     {"f", 1},
     {"x", 1},
-    {"genv", 2},
-    {"env", 2},
+    {"genv", kNameAndValue},
+    {"env", kNameAndValue},
     {"genvlist envlist", 1},
     {"genvall envall"},
     {"genvnone envnone"},
@@ -46,7 +49,11 @@ constexpr auto kMpirunFlags = std::to_array<Flag>({
     {"allow-run-as-root", 0, Use::noted, "root needs no leave"},
     {"report-bindings", 0, Use::noted, kUnbound},
     {"use-hwthread-cpus", 0, Use::noted, kUnbound},
+    {"cpu-bind", 1, Use::noted, kUnboundByPals},
+    {"depth d", 1, Use::noted, kUnboundByPals},
     {"display-map display-allocation", 0, Use::noted, "--dry-run shows the plan"},
+    {"display", 1, Use::noted, "--dry-run shows the plan"},
+    {"output", 1, Use::noted, "each line always has its rank's tag, and is kept in the run directory"},
     {"q quiet", 0, Use::noted, "rankwatch says little"},
     {"v verbose", 0, Use::noted, "the run directory has the details"},
     {"output-filename outfile-pattern errfile-pattern", 1, Use::noted,
@@ -55,7 +62,6 @@ constexpr auto kMpirunFlags = std::to_array<Flag>({
     {"prefix", 1, Use::noted, "PATH and LD_LIBRARY_PATH are forwarded instead"},
     {"launcher bootstrap launcher-exec bootstrap-exec", 1, Use::noted, kOwnStarter},
     {"iface", 1, Use::noted, kOwnStarter},
-    {"rank-by", 1, Use::refused, "ranks are numbered as they are placed; see --map-by"},
     {"rankfile rf cpu-set cpu-list", 1, Use::refused, kUnbound},
     {"app configfile", 1, Use::refused, "write the programs on the command line, apart by colons, or use `run --job`"},
     {"timeout", 1, Use::refused, "put timeout(1) in front, or use --hang-timeout"},
@@ -69,7 +75,52 @@ bool is_for_hydra(const CommandLine& line) {
   });
 }
 
-void add_settings(Strings& variables, CommandLine& line, SshOptions& ssh) {
+// One of Open MPI's parameters, from the line or else from the environment. Version 5 has renamed some.
+std::string parameter_of(const CommandLine& line, Words names) {
+  for (const auto& [flag, values] : line.flags) {
+    if (flag.ends_with("mca") && is_one_of(values[0], names)) return values[1];
+  }
+  for (const auto name : names) {
+    for (const auto* prefix : {"OMPI_MCA_", "PRTE_MCA_"}) {
+      if (auto value = own_variable(strf("{}{}", prefix, name).c_str()); !value.empty()) return value;
+    }
+  }
+  return {};
+}
+
+bool is_read_by_us(const std::string& parameter) {
+  return is_one_of(parameter, {"plm_rsh_args", "plm_ssh_args", "orte_default_hostfile", "prte_default_hostfile",
+                               "orte_set_default_slots", "prte_set_default_slots"});
+}
+
+std::string first_variable_of(std::initializer_list<const char*> names) {
+  for (const auto* name : names) {
+    if (auto value = own_variable(name); !value.empty()) return value;
+  }
+  return {};
+}
+
+// The launcher would put these on ssh's command line.
+void add_ssh_arguments(SshOptions& ssh, CommandLine& line, bool is_hydra) {
+  static const std::map<std::string, std::string> keywords{
+      {"-p", "Port="}, {"-l", "User="}, {"-i", "IdentityFile="}, {"-J", "ProxyJump="}, {"-o", ""}};
+  const auto words = split(is_hydra ? first_variable_of({"HYDRA_LAUNCHER_EXTRA_ARGS", "HYDRA_LAUNCH_EXTRA_ARGS",
+                                                         "I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS"})
+                                    : parameter_of(line, {"plm_rsh_args", "plm_ssh_args"}),
+                           " \t");
+  for (auto word = words.begin(); word != words.end(); ++word) {
+    const auto option = word->substr(0, 2);
+    if ((option != "-F" && !keywords.contains(option)) || (word->size() == 2 && word + 1 == words.end())) {
+      line.note(strf("ssh's argument {} has no effect", printable(*word)));
+      continue;
+    }
+    const auto value = word->size() > 2 ? word->substr(2) : *++word;
+    if (option != "-F") ssh.settings.push_back(keywords.at(option) + value);
+    if (option == "-F" && ssh.config_file.empty()) ssh.config_file = value;
+  }
+}
+
+void add_settings(Strings& variables, CommandLine& line) {
   for (const auto& [name, values] : std::vector{line.flags}) {
     for (const auto& wanted : name == "x" ? values : name == "genvlist" ? split(values[0], ",") : Strings{}) {
       if (contains(wanted, "=") || own_environment().contains(wanted)) {
@@ -79,12 +130,8 @@ void add_settings(Strings& variables, CommandLine& line, SshOptions& ssh) {
       }
     }
     if (name == "genv" || name == "env") variables.push_back(values[0] + "=" + values[1]);
-    if (!name.ends_with("mca")) continue;
-    const auto words = split(values[1], " ");
-    if (is_one_of(values[0], {"plm_rsh_args", "plm_ssh_args"}) && words.size() == 2 && words[0] == "-p") {
-      ssh.settings.push_back("Port=" + words[1]);
-    } else if (name == "prtemca" ||
-               starts_with_any(values[0], {"plm", "orte_", "oob", "routed", "ras", "rmaps", "prte_"})) {
+    if (!name.ends_with("mca") || is_read_by_us(values[0])) continue;
+    if (name == "prtemca" || starts_with_any(values[0], {"plm", "orte_", "oob", "routed", "ras", "rmaps", "prte_"})) {
       line.note(strf("--mca {} has no effect: {}", printable(values[0]), kOwnStarter));
     } else {
       variables.push_back(strf("{}_MCA_{}={}", name == "pmixmca" ? "PMIX" : "OMPI", values[0], values[1]));
@@ -101,80 +148,46 @@ void add_all_variables(Strings& variables) {
   }
 }
 
-class Mapper {
- public:
-  Mapper(CommandLine& line, bool is_hydra) : is_hydra_{is_hydra} {
-    per_node_ = line.has("pernode") ? 1 : line.number_of(line.has("ppn") ? "ppn" : "N", 1, 65536);
-    const auto policy = split(lower_case(line.value_of("map-by").value_or("slot")), ":");
-    may_overfill_ =
-        is_hydra || line.has("oversubscribe") || std::count(policy.begin(), policy.end(), "oversubscribe") > 0;
-    by_node_ = line.has("bynode") || (!policy.empty() && policy[0] == "node");
-    if (policy.size() >= 3 && policy[0] == "ppr" && policy[2] == "node") {
-      per_node_ = parse_number<int>(policy[1]);
-      if (per_node_ < 1) throw Error{"--map-by ppr needs a number above zero"};
-    } else if (!policy.empty() && !is_one_of(policy[0], {"slot", "node", "core", "hwthread", "socket", "package",
-                                                         "numa", "oversubscribe"})) {
-      throw Error{strf("--map-by {} cannot be honoured", printable(*line.value_of("map-by"))),
-                  "use slot, node or ppr:N:node"};
-    }
-    if (line.value_of("bind-to").value_or("none") != "none" ||
-        contains(lower_case(line.value_of("map-by").value_or("")), "pe="))
-      line.note(strf("binding has no effect: {}", kUnbound));
-  }
+// Kubeflow's MPIJob names its hosts by one of these two.
+std::string host_file_of_hydra() { return first_variable_of({"HYDRA_HOST_FILE", "I_MPI_HYDRA_HOST_FILE"}); }
+std::string host_file_of_open_mpi(const CommandLine& line) {
+  return parameter_of(line, {"orte_default_hostfile", "prte_default_hostfile"});
+}
 
-  void place(Layout& layout, std::vector<Host> hosts, std::optional<int> count, bool from_file) {
-    const bool is_guess = std::any_of(hosts.begin(), hosts.end(), [](const Host& host) { return !host.slots; }) &&
-                          from_file && !is_hydra_;
-    // Open MPI gives a host without slots in a file as many as it has cores. This machine's stand in for those.
-    for (auto& host : hosts)
-      host.slots = per_node_ ? *per_node_
-                             : host.slots.value_or(is_guess ? std::max(1U, std::thread::hardware_concurrency()) : 1);
-    const auto room = [&](const Host& host) { return std::max(*host.slots - used_[host.host], 0); };
-    const int free = std::accumulate(hosts.begin(), hosts.end(), 0,
-                                     [&](int sum, const Host& host) { return std::min(sum + room(host), 1 << 24); });
-    int left = count.value_or(free);
-    if (left > free && !may_overfill_ && (!is_guess || per_node_))
-      throw Error{strf("{} are asked for, and the hosts have {}", counted(left, "rank"), counted(free, "free slot")),
-                  "add slots, as in -H n1:8, or --oversubscribe"};
-    if (left == 0) throw Error{"no slot is left for a program"};
-    const int role = static_cast<int>(layout.roles.size()) - 1;
-    // Hydra goes round again; Open MPI gives every host its share of the excess at once.
-    const auto excess = std::div(is_hydra_ || by_node_ ? 0 : std::max(left - free, 0), static_cast<int>(hosts.size()));
-    while (left > 0) {
-      const bool is_full = std::none_of(hosts.begin(), hosts.end(), room) && excess.quot + excess.rem == 0;
-      for (int index = 0; index < std::ssize(hosts) && left > 0; ++index) {
-        const auto& host = hosts[index];
-        const int offered = (is_full ? *host.slots : room(host)) + excess.quot + (index < excess.rem ? 1 : 0);
-        const int taken = std::min({left, offered, by_node_ ? 1 : offered});
-        if (taken > 0) layout.add(host, role, taken);
-        used_[host.host] += taken;
-        left -= taken;
-      }
-    }
-  }
-
- private:
-  bool is_hydra_;
-  bool may_overfill_ = false;
-  bool by_node_ = false;
-  std::optional<int> per_node_;
-  std::map<std::string, int> used_;
-};
-
-// And whether they count as a file's.
-std::pair<std::vector<Host>, bool> hosts_of(const CommandLine& line, const CommandLine& first, RunArguments& run) {
+// Hydra's variable comes before a scheduler's hosts, and Open MPI's parameter after them.
+HostPool hosts_of(const CommandLine& line, const CommandLine& first, bool is_hydra, RunArguments& run) {
+  const auto stated = parse_number<int>(parameter_of(first, {"orte_set_default_slots", "prte_set_default_slots"}));
+  const auto default_slots = is_hydra ? std::optional{1} : stated > 0 ? stated : std::nullopt;
+  const auto pool_of = [&](const std::string& file) {
+    return HostPool{read_host_file(file, &run.ssh.ports), default_slots};
+  };
   for (const auto* source : {&line, &first}) {
     Strings lists;
     for (const auto& given : source->flags) {
       if (given.name == "host" || given.name == "hosts") lists.push_back(given.values[0]);
     }
-    if (!lists.empty()) return {parse_host_list(join(lists, ",")), false};
+    if (!lists.empty()) return {parse_host_list(join(lists, ","))};
     if (const auto file = source->has("f") ? source->value_of("f") : source->value_of("hostfile"))
-      return {read_host_file(*file), true};
+      return pool_of(*file);
   }
-  auto hosts = slurm_hosts(own_environment());
-  run.has_slurm_hosts = !hosts.empty();
-  return {hosts.empty() ? std::vector<Host>{{"localhost"}} : hosts, true};
+  if (const auto file = host_file_of_hydra(); is_hydra && !file.empty()) return pool_of(file);
+  if (auto hosts = slurm_hosts(own_environment()); !hosts.empty()) {
+    run.has_slurm_hosts = true;
+    return {std::move(hosts), default_slots};
+  }
+  // These files have a line for each slot. With one host, that is this machine.
+  if (const auto file = first_variable_of({"PBS_NODEFILE", "LSB_DJOB_HOSTFILE"}); !file.empty()) {
+    if (auto hosts = read_host_file(file); hosts.size() > 1) return {std::move(hosts)};
+  }
+  if (const auto file = host_file_of_open_mpi(first); !is_hydra && !file.empty()) return pool_of(file);
+  return {std::vector<Host>{{.host = "localhost"}}, default_slots};
+}
+
+bool acts_as_hydra(const std::vector<CommandLine>& programs, const std::string& launcher) {
+  return std::any_of(programs.begin(), programs.end(), is_for_hydra) || launcher.ends_with(".hydra") ||
+         launcher.ends_with(".mpich") ||
+         (!host_file_of_hydra().empty() && host_file_of_open_mpi(programs.front()).empty() &&
+          !launcher.ends_with(".openmpi"));
 }
 
 }  // namespace
@@ -184,12 +197,13 @@ std::span<const Flag> mpirun_flags() { return kMpirunFlags; }
 RunArguments from_mpirun(const Translator& translator) {
   std::vector<CommandLine> programs;
   Strings ours;
-  for (auto rest = translator.words; programs.empty() || !rest.empty();) {
+  for (auto rest = translator.spelling.words; programs.empty() || !rest.empty();) {
     auto& line =
         programs.emplace_back(read_command_line(rest, {"mpirun", kMpirunFlags, false, translator.values_of_ours}));
     const auto colon = std::find(line.rest.begin(), line.rest.end(), ":");
     rest.assign(colon + (colon != line.rest.end() ? 1 : 0), line.rest.end());
     line.rest.erase(colon, line.rest.end());
+    if (!line.refusal.empty()) throw Error{line.refusal, how_to_watch("mpirun")};
     if (line.rest.empty()) throw Error{"the program is missing", "write `rankwatch mpirun -np 4 ./program`, say"};
     ours.insert(ours.end(), line.ours.begin(), line.ours.end());
   }
@@ -199,12 +213,13 @@ RunArguments from_mpirun(const Translator& translator) {
   run.command = first.rest;
   if (first.value_of("stdin").value_or("0") != "0")
     first.note("--stdin has no effect: the standard input goes to rank 0");
-  const bool is_hydra = std::any_of(programs.begin(), programs.end(), is_for_hydra) ||
-                        translator.launcher.ends_with(".hydra") || translator.launcher.ends_with(".mpich");
-  Mapper mapper{first, is_hydra};
+  const bool is_hydra = acts_as_hydra(programs, translator.spelling.launcher);
+  MpiMapper mapper{first, is_hydra};
+  if (!first.refusal.empty()) throw Error{first.refusal, how_to_watch("mpirun")};
+  add_ssh_arguments(run.ssh, first, is_hydra);
   for (auto& line : programs) {
     Strings variables;
-    add_settings(variables, line, run.ssh);
+    add_settings(variables, line);
     auto& spec = run.layout.roles.emplace_back(
         RoleSpec{.role = {.command = line.rest},
                  .directory = line.value_of("wdir").value_or(first.value_of("wdir").value_or(""))});
@@ -218,8 +233,7 @@ RunArguments from_mpirun(const Translator& translator) {
         spec.variables[name] = name == variable ? own_variable(name.c_str()) : variable.substr(name.size() + 1);
       }
     }
-    const auto [hosts, from_file] = hosts_of(line, first, run);
-    mapper.place(run.layout, hosts, line.number_of("np", 1), from_file);
+    mapper.place(run.layout, hosts_of(line, first, is_hydra, run), line.number_of("np", 1));
     for (const auto& note : Strings{line.notes}) first.note(note);
   }
   if (is_hydra && !first.has("genvnone") && !first.has("genvlist")) add_all_variables(run.variables);

@@ -6,6 +6,7 @@
 #include "common/base/strf.h"
 #include "launcher/dialects/dialects.h"
 #include "launcher/hosts/host_list.h"
+#include "launcher/hosts/host_names.h"
 
 namespace rankwatch {
 namespace {
@@ -29,25 +30,26 @@ constexpr auto kTorchrunFlags = std::to_array<Flag>({
     {"run-path"},
     {"use-env"},
     {"shutdown-timeout", 1},
+    {"log-dir", 1},
+    {"redirects r", 1},
+    {"tee t", 1},
+    {"local-ranks-filter", 1},
     {"monitor-interval", 1, Use::noted, "an exit is heard of at once"},
     {"start-method", 1, Use::noted, "ranks are always new processes"},
     {"local-addr", 1, Use::noted, "rankwatch finds the addresses that the nodes can reach"},
     {"event-log-handler", 1, Use::noted, "events go to the run directory"},
     {"signals-to-handle", 1, Use::noted,
      "SIGTERM, SIGINT, SIGHUP and SIGQUIT end the job, and SIGUSR1 and SIGUSR2 are passed on"},
-    {"log-dir", 1, Use::noted, kLogs},
-    {"redirects r", 1, Use::noted, kLogs},
-    {"tee t", 1, Use::noted, kLogs},
-    {"local-ranks-filter", 1, Use::noted, kLogs},
+    {"log-line-prefix-template", 1, Use::noted, kLogs},
     {"logs-specs", 1, Use::noted, kLogs},
     {"duplicate-stdout-filters", 1, Use::noted, kLogs},
     {"duplicate-stderr-filters", 1, Use::noted, kLogs},
-    {"numa-binding", 1, Use::refused, "rankwatch binds no rank; start them through numactl, with --no-python"},
+    {"numa-binding", 1, Use::refused, "rankwatch binds no rank to processors"},
     {"virtual-local-rank", 0, Use::refused, "rankwatch leaves CUDA_VISIBLE_DEVICES as it is"},
 });
 
 // Kubeflow and others give torchrun its options as PET_NNODES and the like.
-Strings with_variables(const Strings& words) {
+Strings options_from_variables() {
   Strings all;
   for (const auto& [name, value] : own_environment()) {
     for (const auto& flag : kTorchrunFlags) {
@@ -57,7 +59,6 @@ Strings with_variables(const Strings& words) {
       all.push_back("--" + option + (flag.values > 0 ? "=" + value : ""));
     }
   }
-  all.insert(all.end(), words.begin(), words.end());
   return all;
 }
 
@@ -66,36 +67,37 @@ Strings command_of(const CommandLine& line, const Translator& translator) {
     throw Error{"the script is missing", "write `rankwatch torchrun --nproc-per-node 2 train.py`, say"};
   if (line.has("module") && line.has("no-python")) throw Error{"--module and --no-python exclude each other"};
   auto python = own_variable("PYTHON_EXEC");
-  if (python.empty()) python = translator.python.empty() ? python_of("torchrun") : translator.python;
+  if (python.empty()) python = python_of(translator.spelling, own_variable("PATH"));
   auto command = line.has("no-python") ? Strings{}
                  : line.has("module")  ? Strings{python, "-u", "-m"}
                                        : Strings{python, "-u"};
   command.push_back(line.rest.front());
-  if (translator.launcher == "torch.distributed.launch" && !line.has("use-env"))
+  if (translator.spelling.launcher == "torch.distributed.launch" && !line.has("use-env"))
     command.push_back(strf("--local-rank={}", kLocalRankMacro));
   command.insert(command.end(), line.rest.begin() + 1, line.rest.end());
   return command;
 }
 
 // "2", or "2:2" with a least and a most.
-std::optional<int> nodes_of(const CommandLine& line) {
+std::optional<int> nodes_of(CommandLine& line) {
   const auto text = line.value_of("nnodes");
   if (!text) return std::nullopt;
   const auto least = parse_number<int>(text->substr(0, text->find(':')));
   const auto most = parse_number<int>(text->substr(text->find(':') + 1));
-  if (least < 1 || most < least) throw Error{strf("--nnodes: '{}' is not a number of nodes", printable(*text))};
-  if (least != most)
-    throw Error{strf("--nnodes {} cannot be honoured: a job does not grow or shrink", *text),
-                "give one number; --max-restarts and --spares replace lost nodes"};
+  if (least < 1 || most < least || most > static_cast<int>(kMostHosts))
+    throw Error{strf("--nnodes: '{}' is not a number of nodes", printable(*text))};
+  if (least != most) line.refuse("--nnodes " + *text, "a job that rankwatch starts does not grow or shrink");
   return most;
 }
 
-void set_ranks_per_node(RunArguments& run, const CommandLine& line, bool has_hosts) {
+void set_ranks_per_node(RunArguments& run, CommandLine& line, bool has_hosts) {
   const auto text = line.value_of("nproc-per-node");
   run.counts_processors = text == "auto";
   run.needs_gpus = text == "gpu";
   if (text == "cpu") {
     run.ranks_per_node = static_cast<int>(std::thread::hardware_concurrency());
+  } else if (text && is_one_of(*text, {"xpu", "npu", "hpu", "mlu", "musa", "mtia"})) {
+    line.refuse("--nproc-per-node " + *text, "rankwatch counts only the GPUs of NVIDIA and AMD");
   } else if (text && text != "auto" && text != "gpu") {
     run.ranks_per_node = line.number_of("nproc-per-node", 1, 65536);
   } else if (!text && !has_hosts && !run.ranks_per_node) {
@@ -103,12 +105,43 @@ void set_ranks_per_node(RunArguments& run, const CommandLine& line, bool has_hos
   }
 }
 
+// "3" for all local ranks, or "0:1,1:3" for some.
+StreamChoice stream_choice_of(const CommandLine& line, const char* name) {
+  StreamChoice choice;
+  const auto text = line.value_of(name).value_or("0");
+  for (const auto& item : split(text, ",")) {
+    const auto colon = item.find(':');
+    const int local = colon == std::string::npos ? 0 : parse_number<int>(item.substr(0, colon)).value_or(-1);
+    const int streams = parse_number<int>(item.substr(colon + 1)).value_or(-1);
+    if (local < 0 || streams < 0 || streams > 3)
+      throw Error{
+          strf("--{}: '{}' is neither a number from 0 to 3, nor a list such as 0:1,1:3", name, printable(text))};
+    (colon == std::string::npos ? choice.of_all : choice.by_local_rank[local]) = streams;
+  }
+  return choice;
+}
+
+OutputRules output_rules_of(const CommandLine& line) {
+  OutputRules rules{.folder = line.value_of("log-dir").value_or(""),
+                    .job = line.value_of("rdzv-id").value_or("none"),
+                    .redirected = stream_choice_of(line, "redirects"),
+                    .teed = stream_choice_of(line, "tee")};
+  for (const auto& word : split(line.value_of("local-ranks-filter").value_or(""), ", ")) {
+    const int local = parse_number<int>(word).value_or(-1);
+    if (local < 0) throw Error{strf("--local-ranks-filter: '{}' is not a local rank", printable(word))};
+    rules.shown.insert(local);
+  }
+  // With this folder, torchrun ignores the other options.
+  return rules.folder == "/dev/null" ? OutputRules{} : rules;
+}
+
 MeetingPlace place_of(CommandLine& line) {
+  // torchrun then ignores the other options of the rendezvous.
+  if (line.has("standalone")) return {};
   const bool is_static = line.value_of("rdzv-backend").value_or("static") == "static";
   const auto backend = line.value_of("rdzv-backend").value_or("static");
   if (!is_static && backend != "c10d")
-    throw Error{strf("--rdzv-backend {} cannot be honoured: rankwatch's nodes meet by themselves", printable(backend)),
-                "use c10d or static"};
+    line.refuse("--rdzv-backend " + backend, "rankwatch's nodes meet by themselves, as with c10d or static");
   MeetingPlace place{.host = line.value_of("master-addr").value_or(""),
                      .port = line.number_of("master-port", 0, 65535).value_or(0),
                      .job = line.value_of("rdzv-id").value_or("")};
@@ -139,8 +172,11 @@ MeetingPlace place_of(CommandLine& line) {
 std::span<const Flag> torchrun_flags() { return kTorchrunFlags; }
 
 RunArguments from_torchrun(const Translator& translator) {
-  auto line = read_command_line(with_variables(translator.words),
-                                {"torchrun", kTorchrunFlags, true, translator.values_of_ours});
+  const auto& spelling = translator.spelling;
+  auto words = options_from_variables();
+  const auto from_variables = std::ssize(words);
+  words.insert(words.end(), spelling.words.begin(), spelling.words.end());
+  auto line = read_command_line(words, {"torchrun", kTorchrunFlags, true, translator.values_of_ours});
   auto run = translator.read_ours(line.ours);
   run.dialect = Dialect::torchrun;
   run.command = command_of(line, translator);
@@ -151,13 +187,21 @@ RunArguments from_torchrun(const Translator& translator) {
   set_ranks_per_node(run, line, has_hosts);
   auto place = place_of(line);
   place.nodes = nodes_of(line).value_or(has_hosts ? 0 : 1);
+  if (!line.refusal.empty()) {
+    auto command = spelling.head;
+    command.insert(command.end(), line.theirs.begin() + from_variables, line.theirs.end());
+    throw NeedsTorchrun{Error{line.refusal, how_to_watch("torchrun")}, line.ours, command};
+  }
+  run.output_rules = output_rules_of(line);
+  if (run.detach && !run.output_rules.folder.empty())
+    line.note("--log-dir has no effect with --detach: each rank's output is kept in the run directory");
   if (line.has("standalone") && place.nodes > 1) throw Error{"--standalone is for one node"};
   if (!place.job.empty()) run.variables.push_back("TORCHELASTIC_RUN_ID=" + place.job);
   const bool is_joined = !has_hosts && place.nodes > 1;
   if (is_joined && place.port == 0) place.port = 29500;
   if (place.host.empty() && is_joined) place.host = "127.0.0.1";
   // With c10d the endpoint is only where the launchers meet.
-  if (place.node_rank && !line.has("standalone")) {
+  if (place.node_rank) {
     if (!place.host.empty()) run.variables.push_back("MASTER_ADDR=" + place.host);
     run.master_port = place.port;
   }

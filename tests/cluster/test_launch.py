@@ -42,6 +42,31 @@ def test_paths_are_forwarded_and_shown_but_other_variables_are_not(lab):
     assert "LD_LIBRARY_PATH NCCL_DEBUG PATH VIRTUAL_ENV" in lab.call("run", "--dry-run", "true", env=values).stdout
 
 
+def test_the_frameworks_variables_are_forwarded_and_their_tokens_are_not_stored(lab):
+    names = [
+        "HF_HOME",
+        "HF_TOKEN",
+        "WANDB_API_KEY",
+        "NVSHMEM_DEBUG",
+        "XLA_FLAGS",
+        "TORCHINDUCTOR_CACHE_DIR",
+        "HSA_XNACK",
+    ]
+    [rank] = seen_by_ranks(lab, "-H n1", env=dict.fromkeys(names, "x"))
+    assert {rank.get(name) for name in names} == {"x"}
+    [manifest] = lab.work.glob("run-*/manifest.json")
+    assert set(names) - set(json.loads(manifest.read_text())["variables"]) == {"HF_TOKEN", "WANDB_API_KEY"}
+
+
+def test_any_other_program_runs_under_watch_and_a_mistyped_command_does_not(here):
+    assert here.call("--out", "run", "sh", "-c", "echo $0; exit 3", "--dry-run", status=3).stdout == "--dry-run\n"
+    line = "accelerate launch --dry-run --hang-timeout 5m train.py"
+    assert here.call(*line.split()).stdout == f"{here.program} watch --hang-timeout 5m -- accelerate launch train.py\n"
+    for word in ("stauts", "kill"):
+        assert f"there is no command '{word}'" in here.call(word, status=2).stderr
+    assert "command not found: horovodrun" in here.call("horovodrun", "-np", "1", "true", status=127).stderr
+
+
 @pytest.mark.parametrize(
     ("command", "status", "cause"),
     [

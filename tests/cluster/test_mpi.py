@@ -1,5 +1,6 @@
 """MPI programs under `run`, and `rankwatch mpirun` beside the real ones."""
 
+import ctypes.util
 import json
 import os
 import sys
@@ -7,6 +8,7 @@ import sys
 import pytest
 
 from cases import build_ring, cases_of, marks_of, run_case, wrong_parts
+from conftest import lacking
 from lab import system
 from peers import finish, seen, spawn_on, tool
 
@@ -87,6 +89,9 @@ def test_ranks_that_go_round_the_nodes_find_each_other(lab, ring):
         "-np 7 -H n1:1,n2:1 --oversubscribe SHOW",
         "-np 4 --hostfile hosts --map-by node SHOW",
         "-H 127.0.0.1:8 -np 3 SHOW",
+        "-np 4 --hostfile hosts --map-by node --rank-by slot SHOW",
+        pytest.param("-np 5 --hostfile hosts --rank-by node SHOW", marks=pytest.mark.slow),
+        pytest.param("--hostfile hosts --map-by ppr:1:socket SHOW", marks=pytest.mark.slow),
         "-np 1 --hostfile hosts SHOW first : -np 4 --hostfile hosts SHOW second",
     ],
 )
@@ -104,16 +109,72 @@ def test_open_mpis_lines_give_the_same_ranks(lab, line):
 
 
 @pytest.mark.parametrize(
-    "line", ["-n 4 -ppn 2 -f hosts -genv A b SHOW", "-n 5 -f hosts SHOW", "-hosts n1,n2 -n 1 -env A x SHOW : -n 2 SHOW"]
+    "line",
+    [
+        "-n 4 -ppn 2 -f hosts -genv A b -genv B=c=d SHOW",
+        "-n 5 -f hosts SHOW",
+        "-hosts n1,n2 -n 1 -env A=x SHOW : -n 2 SHOW",
+    ],
 )
 def test_hydras_lines_give_the_same_ranks(lab, line):
     lab.script("hosts", "n1:2\nn2:1\n")
     words = line.replace("SHOW", f"{sys.executable} {lab.jobs}/show.py").split()
-    names = [*HYDRA, "host", "argv", "A", "ANY"]
+    names = [*HYDRA, "host", "argv", "A", "B", "ANY"]
     finish(spawn_on(lab, "head", [tool("mpiexec.hydra"), *words], env={"ANY": "thing"}))
     theirs = seen(lab, names)
     lab.call("mpirun", *words, env={"ANY": "thing"})
     assert seen(lab, names) == theirs
+
+
+@pytest.mark.parametrize(
+    ("variables", "line"),
+    [
+        ("OMPI_MCA_orte_default_hostfile=nodes OMPI_MCA_orte_set_default_slots=2", "mpirun"),
+        ("", "mpirun --prtemca prte_default_hostfile nodes -N 2"),
+        ("HYDRA_HOST_FILE=nodes", "mpirun -n 4"),
+        ("I_MPI_HYDRA_HOST_FILE=nodes", "mpiexec -ppn 2"),
+        ("PBS_NODEFILE=slots", "mpirun"),
+        ("LSB_DJOB_HOSTFILE=slots", "mpirun"),
+        ("PBS_NODEFILE=slots", "run"),
+    ],
+)
+def test_a_platforms_list_of_hosts_is_read(here, variables, line):
+    here.script("nodes", "n1\nn2\n")
+    here.script("slots", "n1\nn1\nn2\nn2\n")
+    env = dict(word.split("=") for word in variables.split())
+    plan = json.loads(here.call(*line.split(), "--dry-run", "--format", "json", "true", env=env).stdout)
+    assert plan["nodes"] == [{"host": "n1", "slots": 2}, {"host": "n2", "slots": 2}]
+
+
+def test_ssh_gets_the_launchers_arguments_and_the_host_files_port(here):
+    here.script("hosts", "n1 cpu=1\nn2 cpu=1 port=2201\n")
+    env = {"OMPI_MCA_plm_rsh_args": "-q -o User=me -p 2200"}
+    result = here.call("mpirun", "--dry-run", "--hostfile", "hosts", "true", env=env)
+    assert "as me to n1 port 2200" in result.stdout
+    assert "as me to n2 port 2201" in result.stdout
+    assert "ssh's argument -q has no effect" in result.stderr
+
+
+def test_the_real_mpirun_tells_its_version(here):
+    assert "Open MPI" in here.call(tool("mpirun.openmpi"), "--version").stdout.replace("OpenRTE", "Open MPI")
+
+
+@pytest.mark.parametrize("ring", ["openmpi4", pytest.param("openmpi5", marks=pytest.mark.slow)], indirect=True)
+def test_ranks_that_would_fetch_addresses_late_get_them_at_the_start(lab, ring):
+    line = "-H n1:2,n2:2 --mca pmix_base_async_modex 1 --mca pmix_base_collect_data 0"
+    result = lab.call("mpirun", *line.split(), ring, "--steps", "5")
+    assert result.stdout == "[n1:0] step 5 sum 26\n"
+    assert "pmix_base_async_modex" in result.stderr
+
+
+def test_slurms_library_finds_its_peers_through_pmi2(lab):
+    if not ctypes.util.find_library("pmi2"):
+        lacking("Slurm's PMI-2 library is not installed")
+    run = lab.run("-H n1:2,n2:2 --mpi pmi1", sys.executable, lab.jobs / "pmi2_client.py")
+    assert run.lines == [
+        f"[n{rank // 2 + 1}:{rank}] port={(rank + 1) % 4} of a rank, {rank // 2 * 2}, (vector,(0,2,2))"
+        for rank in range(4)
+    ]
 
 
 def test_standard_input_goes_to_rank_0_alone(lab):
@@ -128,6 +189,9 @@ def test_flags_are_refused_or_noted_by_name(here):
         return here.call("mpirun", *line.split(), "true", status=status).stderr
 
     assert "--rankfile cannot be honoured" in errors("--rankfile x", 125)
+    assert "`mpirun OPTIONS rankwatch watch -- PROGRAM`" in errors("--map-by ppr:1:l3cache", 125)
+    assert "Open MPI would refuse" in errors("--dry-run -np 4 -N 2 -H n1,n2", 0)
+    assert errors("--dry-run --output tag --display map --cpu-bind depth -d 8", 0).count("has no effect") == 4
     assert "no option --colour" in errors("--colour", 125)
     assert "3 ranks are asked for, and the hosts have 2 free slots" in errors("-np 3 -H localhost:2", 125)
     assert errors("--hang-timeout 5s -np 1 --tag-output --tag-output", 0).count("--tag-output has no effect") == 1

@@ -48,17 +48,56 @@ def test_one_srun_starts_the_ranks_that_srun_itself_would(slurm):
         "SLURM_NTASKS",
         "SLURM_STEP_TASKS_PER_NODE",
         "SLURM_STEP_ID",
+        "SLURM_JOB_NAME",
+        "SLURM_CPUS_PER_TASK",
+        "SLURM_GTIDS",
         "host",
         "cwd",
     ]
     show = f"{sys.executable} {lab.jobs}/show.py"
-    slurm.await_end(slurm.submit("-N 2 -n 5", f"srun {show}"))
+    slurm.await_end(slurm.submit("-N 2 -n 5 -c 1", f"srun {show}"))
     theirs = seen(lab, names)
     # Without the agent in the nodes' caches, and with it.
     for _ in range(2):
-        output = slurm.await_end(slurm.submit("-N 2 -n 5", f"{lab.program} run -- {show}"))
+        output = slurm.await_end(slurm.submit("-N 2 -n 5 -c 1", f"{lab.program} run -- {show}"))
         assert "all 5 ranks exited with status 0" in output
         assert seen(lab, names) == theirs
+
+
+def test_srun_before_or_after_rankwatch_starts_the_job_once(slurm):
+    lab = slurm.lab
+    show = f"{sys.executable} {lab.jobs}/show.py"
+    lines = [f"{lab.program} srun -l", f"{lab.program} run -- srun", f"srun {lab.program} run --"]
+    script = "; ".join(f"WAY={way} {line} {show}" for way, line in enumerate(lines))
+    slurm.call("salloc", "-N", "2", "--ntasks-per-node=2", "sh", "-ec", script)
+    assert seen(lab, ["WAY", "SLURM_PROCID", "host", "RANK", "RANKWATCH_SECRET"]) == [
+        [str(way), str(rank), f"n{rank // 2 + 1}", None, None] for way in range(3) for rank in range(4)
+    ]
+    assert len(list(lab.work.glob("rankwatch-runs/*/manifest.json"))) == 3
+
+
+def test_a_joined_jobs_verdict_is_printed_once_under_srun(slurm):
+    line = "torchrun --nnodes 2 --rdzv-backend c10d --rdzv-endpoint n1 --no-python false"
+    command = ["env", "RANKWATCH_SECRET=correct horse", "srun", "-N", "2", slurm.lab.program, *line.split()]
+    assert slurm.call(*command, status=1).stderr.count("Verdict: ") == 1
+
+
+def test_a_command_runs_unwatched_in_an_image_where_rankwatch_cannot_start(lab):
+    """A stand-in for srun and pyxis runs the task on a node, which does not see rankwatch."""
+    lab.script("bin/srun", '#!/bin/bash\nshift 2\nexec ssh n1 "${*@Q}"\n')
+    command = ["srun", "--container-image=image", "sh", "-c", 'echo "$0"; exit 3', "two words"]
+    result = lab.call(*command, status=3, env={"PATH": f"{lab.work}/bin:/usr/bin:/bin"})
+    assert result.stdout == "two words\n"
+    assert "cannot start in this container, so the command runs unwatched" in result.stderr
+
+
+def test_run_says_where_it_differs_from_srun(here):
+    env = {"SLURM_JOB_ID": "1", "SLURM_JOB_NODELIST": "n[1-2]", "MASTER_PORT": "1234", "SLURM_GPUS_PER_TASK": "1"}
+    script = here.script("job.sh", "#!/bin/sh\nsrun ./program\n")
+    notes = here.call("run", "--dry-run", "-N", "2", "--", script, env=env).stderr
+    for words in ("there are 4 ranks", "-x MASTER_PORT keeps it", "SLURM_GPUS_PER_TASK", "Lightning", "call srun"):
+        assert words in notes
+    assert here.call("run", "--dry-run", "-N", "8", "-x", "MASTER_PORT", "true", env=env).stderr.count("note: ") == 2
 
 
 def test_a_hang_is_named_from_salloc(slurm):

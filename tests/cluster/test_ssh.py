@@ -117,9 +117,27 @@ def test_a_changed_or_revoked_host_key_is_final(lab):
     (lab.ssh / "known_hosts").write_text(f"n1 {lab.make_key(lab.folder / 'other')}n2 {key}@revoked * {key}")
     assert "revoked" in lab.run("-H n2", "true", status=125).errors
     (lab.ssh / "known_hosts").write_text(f"n1 {(lab.folder / 'other.pub').read_text()}")
-    assert "ssh-keygen -R n1" in lab.run("-H n1", "true", status=125).errors
+    errors = lab.run("-H n1 -o StrictHostKeyChecking=no", "true", status=125).errors
+    assert "ssh-keygen -R n1" in errors
+    assert "`rankwatch watch`" in errors
     assert "OpenSSH" not in re.findall(r"remote software version ([a-zA-Z]+)", lab.sshd_log("n1"))
     assert "Accepted" not in lab.sshd_log("n1") + lab.sshd_log("n2")
+
+
+def test_connection_attempts_wait_for_a_late_sshd(lab):
+    lab.start_sshd("n2", "Port=2222")
+    run = lab.start("-H n1,n2 -o ConnectionAttempts=100", "hostname")
+    until(lambda: "Accepted" in lab.sshd_log("n1"))
+    lab.start_sshd("n2")
+    assert run.wait(0).lines == BOTH
+
+
+def test_the_systems_ssh_gets_a_host_lines_capitals_and_a_host_files_port(lab):
+    lab.start_sshd("n1", "Port=2222")
+    configure(lab, "Host N1X\n HostName n1\n HostKeyAlias n1\n AddressFamily inet\n")
+    lab.script("hosts", "N1X port=2222\n")
+    assert lab.run("--hostfile hosts", "hostname").lines == ["[n1x:0] n1"]
+    assert client_of(lab, "n1") == "OpenSSH"
 
 
 def test_a_server_with_several_host_keys_is_asked_for_the_known_one(lab):

@@ -1,15 +1,20 @@
 """`rankwatch torchrun` and `rankwatch deepspeed` beside the real ones."""
 
+import contextlib
 import json
+import os
+import re
 import shutil
 import signal
+import subprocess
 import sys
 
 import pytest
 
 from conftest import lacking
+from lab import AS_USER
 from peers import finish, seen, spawn_on, tool
-from runs import TOOLS, until
+from runs import TIMEOUT, TOOLS, until
 
 TORCH = [
     "RANK",
@@ -118,6 +123,108 @@ def test_killing_either_command_ends_the_job_on_both(lab, victim):
     processes[victim].wait()
 
 
+def test_the_others_name_the_first_node_when_it_dies(lab):
+    lab.script("job", "#!/bin/sh\ntouch up-$RANK\nexec sleep 1000\n")
+    line = "--node-timeout 2s --nnodes 2 --node-rank {} --master-addr n1 --no-python ./job"
+    first, second = on_each_node(lab, [lab.program, "torchrun"], line, SECRET)
+    until(lambda: len(list(lab.work.glob("up-*"))) == 2)
+    pids = lab.pids_on("n1")
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for pid in pids:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
+    errors = finish(second, 125).stderr
+    assert "Verdict: node-lost" in errors
+    assert "n1 is lost" in errors
+    first.wait()
+
+
+def test_as_a_containers_first_process_it_ends_on_sigterm_while_it_waits(lab):
+    line = [lab.program, "torchrun", "--nnodes=2", "--master-addr=n1", "--no-python", "true"]
+    command = lab.on("n1", ["unshare", "--pid", "--fork", *AS_USER, *line], sees_program=True)
+    with subprocess.Popen(command, env={**lab.environment, **SECRET}, stderr=subprocess.PIPE, text=True) as process:
+        assert "waiting for 1 more node" in process.stderr.readline()
+        [pid] = lab.pids_on("n1", "rankwatch")
+        os.kill(pid, signal.SIGTERM)
+        assert process.wait(TIMEOUT) == 143
+
+
+def test_a_read_only_working_directory_does_not_end_a_joined_job(lab):
+    lab.work.chmod(0o555)
+    line = "--nnodes 2 --node-rank {} --master-addr n1 --no-python true"
+    processes = on_each_node(lab, [lab.program, "torchrun"], line, {**SECRET, "TMPDIR": str(lab.scratch("n1"))})
+    first, _ = map(finish, processes)
+    assert "warning: cannot write to rankwatch-runs/" in first.stderr
+    assert len(list(lab.scratch("n1").glob("rankwatch-run-*/report.json"))) == 1
+
+
+def test_the_plan_of_a_joined_job_has_every_node(here):
+    line = "torchrun --dry-run --format json --nnodes 3 --nproc-per-node 2 --master-addr n1 x.py"
+    assert json.loads(here.call(*line.split()).stdout)["nodes"] == [
+        {"host": host, "slots": 2} for host in ("n1", "(node 1)", "(node 2)")
+    ]
+
+
+@pytest.mark.parametrize(
+    "flag", ["--nnodes 1:4", "--rdzv_backend etcd", "--virtual-local-rank", "--nproc_per_node=xpu"]
+)
+def test_torchrun_itself_starts_what_rankwatch_cannot(here, flag):
+    result = here.call("torchrun", "--dry-run", *flag.split(), "--out", "run", "x.py", env={"PET_ROLE": "a"})
+    assert result.stdout == f"{here.program} watch --out run -- torchrun {flag} x.py\n"
+    assert "cannot be honoured" in result.stderr
+
+
+def test_standalone_overrides_the_rendezvous_and_rank_0_gets_the_input(here):
+    line = "torchrun --standalone --rdzv-backend etcd --log-line-prefix-template x --nproc-per-node 2 --no-python wc -l"
+    with here.script("input", "one\ntwo\n").open("rb", buffering=0) as file:
+        assert sorted(here.call(*line.split(), stdin=file).stdout.split()) == [
+            "0",
+            "2",
+            "[localhost:0]",
+            "[localhost:1]",
+        ]
+        assert file.tell() == 0
+
+
+@pytest.mark.parametrize(
+    "options", ["-r3 --tee 1:1", pytest.param("--tee 3 --local-ranks-filter 1", marks=pytest.mark.slow)]
+)
+def test_the_same_output_is_shown_and_written_to_the_log_folder(lab, options):
+    lab.script("job", "#!/bin/sh\necho said-out-$RANK\necho said-err-$RANK >&2\n")
+
+    def outcome(*launcher):
+        line = f"--standalone --nproc-per-node 2 --log-dir logs {options} --no-python ./job"
+        result = finish(spawn_on(lab, "head", [*launcher, *line.split()]))
+        files = {path.parts[-3:]: path.read_text() for path in lab.work.glob("logs/*/attempt_0/*/*.log")}
+        shutil.rmtree(lab.work / "logs")
+        return re.findall(r"said-\S+", result.stdout), re.findall(r"said-\S+", result.stderr), files
+
+    theirs = outcome(tool("torchrun"))
+    assert theirs[0] == ["said-out-1"]
+    assert outcome(lab.program, "torchrun") == theirs
+
+
+def test_deepspeed_sorts_gpus_and_runs_here_without_its_host_file(here):
+    line = "deepspeed --hostfile absent --include localhost:3,1 --no_python --no_local_rank printenv"
+    result = here.call(*line.split(), "CUDA_VISIBLE_DEVICES")
+    assert sorted(result.stdout.splitlines()) == ["[localhost:0] 1,3", "[localhost:1] 1,3"]
+    assert "there is no host file absent" in result.stderr
+
+
+def test_deepspeeds_nodes_join_without_ssh_or_start_through_slurm(lab):
+    lab.script("hosts", "n1 slots=1\nn2 slots=3\n")
+    line = f"--hostfile hosts --exclude n2:1 --no_ssh --node_rank {{}} --master_addr n1 {lab.jobs}/show.py"
+    for process in on_each_node(lab, [lab.program, "deepspeed"], line, SECRET):
+        finish(process)
+    assert seen(lab, ["RANK", "host", "CUDA_VISIBLE_DEVICES"]) == [
+        ["0", "n1", "0"],
+        ["1", "n2", "0,2"],
+        ["2", "n2", "0,2"],
+    ]
+    plan = lab.call("deepspeed", "--dry-run", "--hostfile", "hosts", "--launcher", "slurm", "x.py").stdout
+    assert "n2: 3 ranks, via srun" in plan
+
+
 def test_a_node_without_the_key_is_turned_away(lab):
     def start(number, env):
         line = f"torchrun --nnodes 2 --node-rank {number} --master-addr n1 --no-python true"
@@ -133,9 +240,12 @@ def test_a_node_without_the_key_is_turned_away(lab):
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("torchrun --nnodes 1:4 x.py", "--nnodes 1:4 cannot be honoured"),
-        ("torchrun --rdzv_backend etcd x.py", "--rdzv-backend etcd cannot be honoured"),
-        ("torchrun --numa-binding node x.py", "--numa-binding cannot be honoured"),
+        ("torchrun -H n1,n2 --nnodes 1:4 x.py", "--nnodes 1:4 cannot be honoured"),
+        ("torchrun -H n1 --numa-binding node x.py", "`rankwatch watch -- torchrun ...`"),
+        ("torchrun --colour x.py", "`rankwatch watch -- torchrun ...`"),
+        ("torchrun --tee 0:4 x.py", "--tee: '0:4' is neither"),
+        ("torchrun --nproc-per-node gpu --no-python true", "finds no GPU"),
+        ("deepspeed --no_ssh x.py", "--no_ssh needs --node_rank"),
         ("torchrun -H n1 --nnodes 2 x.py", "more than the 1 host"),
         ("torchrun --nproc-per-node 2", "the script is missing"),
         ("deepspeed --autotuning run x.py", "--autotuning cannot be honoured"),
@@ -148,7 +258,7 @@ def test_what_cannot_be_honoured_is_refused_by_name(here, line, words):
 
 
 @pytest.mark.parametrize(
-    "options", ["", "--include n1:2,0@n2:1", "--exclude n1:1@n3", "--num_nodes 2 --num_gpus 2 --no_local_rank"]
+    "options", ["", "--include n1:0,2@n2:1", "--exclude n1:1@n3", "--num_nodes 2 --num_gpus 2 --no_local_rank"]
 )
 def test_deepspeeds_ranks_see_the_same(make_lab, options):
     package = TOOLS / "deepspeed/lib/python3.12/site-packages/deepspeed"
