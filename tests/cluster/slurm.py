@@ -22,6 +22,7 @@ MailProg=/bin/true
 KillWait=10
 StateSaveLocation={folder}
 SlurmdSpoolDir={folder}/%n
+TmpFS={folder}/%n
 SlurmctldPidFile={folder}/slurmctld.pid
 SlurmdPidFile={folder}/%n.pid
 PreemptType=preempt/partition_prio
