@@ -200,9 +200,12 @@ Start start_order(const Job& job, const Placement& placement, const Launched& la
   if (interface.empty()) return order;
   order.defaults["GLOO_SOCKET_IFNAME"] = order.defaults["TP_SOCKET_IFNAME"] = interface;
   if (order.variables.contains("DMLC_PS_ROOT_URI")) order.defaults["DMLC_INTERFACE"] = interface;
+  // Left to itself, NCCL takes an interface whose name begins with "ib" before any other, and that is the faster one.
+  const bool has_infiniband = std::any_of(ready.addresses.begin(), ready.addresses.end(),
+                                          [](const NodeAddress& one) { return one.interface.starts_with("ib"); });
   // The agent drops this default if one of NCCL's files on its node names an interface. Without the "=", NCCL would
   // take eth10 for eth1 too.
-  if (placement.ranks_on.size() > 1) order.defaults["NCCL_SOCKET_IFNAME"] = "=" + interface;
+  if (placement.ranks_on.size() > 1 && !has_infiniband) order.defaults["NCCL_SOCKET_IFNAME"] = "=" + interface;
   return order;
 }
 

@@ -144,6 +144,12 @@ def test_the_master_address_is_one_that_the_peers_can_reach(lab):
     assert {(rank["MASTER_ADDR"], rank["GLOO_SOCKET_IFNAME"]) for rank in ranks} == {("10.88.0.1", "data")}
 
 
+def test_nccl_is_left_to_prefer_an_infiniband_interface(lab):
+    lab.ip("n2", "link add ib0 type veth peer name far", "addr add 10.88.0.2/24 dev ib0", "link set ib0 up")
+    lab.ip("n2", "link set far up")
+    assert [rank.get("NCCL_SOCKET_IFNAME") for rank in seen_by_ranks(lab, "-H n1,n2")] == ["=eth0", None]
+
+
 def test_ranks_are_bound_to_no_processor(lab):
     run = lab.run("-H n1:2", "python3", "-c", "import os; print(sorted(os.sched_getaffinity(0)))")
     assert run.lines == [f"[n1:{rank}] {sorted(os.sched_getaffinity(0))}" for rank in (0, 1)]
