@@ -32,6 +32,8 @@ int main(int argc, char** argv) {
     ::prctl(PR_SET_NAME, "rankwatch-probe");
     if (role == "samples") {
       serve_samples();
+    } else if (role == "searches") {
+      serve_searches();
     } else if (role == "stacks") {
       serve_stacks();
     } else if (role == "gpus") {

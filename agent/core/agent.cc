@@ -311,6 +311,8 @@ class Agent {
   OneWorldCheck one_world_{inrank_.mpi_users, mpi_};
   FoundRanks found_{
       {.loop = loop_,
+       .children = children_,
+       .bundle = bundle_,
        .fail_soft = fail_soft_,
        .inrank = inrank_,
        .counters = counters_,

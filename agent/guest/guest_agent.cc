@@ -307,7 +307,7 @@ class GuestAgent {
   InrankLink inrank_{loop_, fail_soft_, {.run_id = bootstrap_.id}, job_source(), reporter()};
   Observer observer_{loop_, children_, fail_soft_, bundle_, setup_, connect_probes_, inrank_, job_source(), sender()};
   EvidenceGaps gaps_{fail_soft_, inrank_, job_source(), reporter()};
-  FoundRanks found_{{loop_, fail_soft_, inrank_, counters_, [this] { return command(); }, sender(),
+  FoundRanks found_{{loop_, children_, bundle_, fail_soft_, inrank_, counters_, [this] { return command(); }, sender(),
                      [this](Output output) { on_output(std::move(output)); }}};
   EvidenceSender evidence_{{link_, outbox_, fail_soft_, ranks_, found_, inrank_.nccl}};
   StreamWriter to_keeper_{loop_, STDIN_FILENO};

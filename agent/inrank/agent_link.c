@@ -49,10 +49,13 @@ static int send_notice(struct Notice notice, int flags) {
 
 int notify_agent(struct Notice notice) { return send_notice(notice, 0); }
 
-void tell_agent(struct Notice notice) {
+void tell_agent(struct Notice notice, const char* text, size_t size) {
   const int saved = errno;
   const int connection = send_notice(notice, SOCK_NONBLOCK);
-  if (connection >= 0) close(connection);
+  if (connection >= 0) {
+    send_to_agent(connection, text, size);
+    close(connection);
+  }
   errno = saved;
 }
 

@@ -12,8 +12,8 @@ int has_agent(void);
 
 /* A connection on which the notice has been sent, or -1. */
 int notify_agent(struct Notice notice);
-/* Sends the notice only if that takes no waiting. */
-void tell_agent(struct Notice notice);
+/* Sends the notice, and the text behind it, only as far as that takes no waiting. */
+void tell_agent(struct Notice notice, const char* text, size_t size);
 void send_to_agent(int connection, const char* bytes, size_t size);
 
 /* Waits for at most so many tenths of a second, and closes our end. */

@@ -22,7 +22,18 @@
 enum { kNoticeHoldSeconds = 12 };
 
 /* A ring notice has the descriptor of the NcclRings as its code, and an exit notice has the exit status. */
-enum { kNoticeDying = 1, kNoticeRecorder = 2, kNoticeRings = 3, kNoticeUsedMpi = 4, kNoticeGroup = 5, kNoticeExit = 6 };
+enum {
+  kNoticeDying = 1,
+  kNoticeRecorder = 2,
+  kNoticeRings = 3,
+  kNoticeUsedMpi = 4,
+  kNoticeGroup = 5,
+  kNoticeExit = 6,
+  kNoticeTraceback = 7
+};
+
+/* A traceback notice is followed by what the process has printed in one call, and its code counts these pieces. */
+enum { kLargestTracebackPiece = 64 << 10 };
 
 struct Notice {
   int kind;

@@ -50,14 +50,15 @@ void construct_backend(void* backend, int rank, int size) {
     told_group_in = getpid();
     may_be_rank = 1;
     tell_agent(
-        (struct Notice){.kind = kNoticeGroup, .code = number_in("MASTER_PORT"), .rank = rank, .world_size = size});
+        (struct Notice){.kind = kNoticeGroup, .code = number_in("MASTER_PORT"), .rank = rank, .world_size = size}, NULL,
+        0);
   }
   constructor_for(__builtin_return_address(0))(backend, rank, size);
 }
 
 static void tell_of_exit(int status, void* unused) {
   (void)unused;
-  if (may_be_rank) tell_agent((struct Notice){.kind = kNoticeExit, .code = status & 0xFF});
+  if (may_be_rank) tell_agent((struct Notice){.kind = kNoticeExit, .code = status & 0xFF}, NULL, 0);
 }
 
 /* Yama's scope 1 asks for this, and a forked child does not inherit it. Without Yama the call fails. */

@@ -51,7 +51,7 @@ void InrankLink::on_bytes(std::list<Connection>::iterator connection, std::strin
   connection->bytes += bytes;
   Notice notice{};
   if (connection->bytes.size() >= sizeof notice) std::memcpy(&notice, connection->bytes.data(), sizeof notice);
-  if (connection->bytes.size() > sizeof notice) {
+  if (connection->bytes.size() > sizeof notice + (notice.kind == kNoticeTraceback ? kLargestTracebackPiece : 0)) {
     const auto rest = connection->bytes.substr(sizeof notice);
     connection->bytes.resize(sizeof notice);
     if (notice.kind == kNoticeRecorder) recorders.add(connection->pid, rest);
@@ -64,7 +64,9 @@ void InrankLink::on_bytes(std::list<Connection>::iterator connection, std::strin
       unowned_rings_[whole.pid] = notice.code;
       adopt_rings();
     }
-    if ((notice.kind == kNoticeGroup || notice.kind == kNoticeExit) && on_notice) on_notice(whole.pid, notice);
+    const bool is_about_rank =
+        notice.kind == kNoticeGroup || notice.kind == kNoticeExit || notice.kind == kNoticeTraceback;
+    if (is_about_rank && on_notice) on_notice(whole.pid, notice, std::string_view{whole.bytes}.substr(sizeof notice));
     return;
   }
   if (notice.kind == kNoticeUsedMpi) {
@@ -73,7 +75,7 @@ void InrankLink::on_bytes(std::list<Connection>::iterator connection, std::strin
     return;
   }
   if (notice.kind != kNoticeDying || std::exchange(connection->held, true)) return;
-  if (on_notice) on_notice(connection->pid, notice);
+  if (on_notice) on_notice(connection->pid, notice, {});
   report_deaths();
 }
 

@@ -34,7 +34,8 @@ class InrankLink {
   // For new numbers of the ranks, or a new coordinator: reports the held processes again.
   void renumber();
 
-  std::function<void(Pid, const Notice&)> on_notice;  // of a group, an exit or a death
+  // It is called for a group, an exit, a death, and a piece of a traceback, which is the text.
+  std::function<void(Pid, const Notice&, std::string_view text)> on_notice;
   NcclReader nccl;
   RecorderReader recorders;
   RankSet mpi_users;

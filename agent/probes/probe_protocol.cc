@@ -39,6 +39,14 @@ std::string probe_request(const CheckOrder& check) { return framed(packed(check)
 GpuReading decode_gpu_reading(std::string_view frame) { return unpacked<GpuReading>(frame); }
 CheckAnswer decode_check_answer(std::string_view frame) { return unpacked<CheckAnswer>(frame); }
 
+std::string probe_request(const RankSearch& search) { return framed(packed(search)); }
+std::vector<FoundRank> decode_found_ranks(std::string_view frame) { return unpacked<std::vector<FoundRank>>(frame); }
+
+void serve_searches() {
+  RankFinder finder;
+  serve<RankSearch>([&](const RankSearch& search) { answer(finder.find(search)); });
+}
+
 void serve_gpus() {
   Nvml nvml;
   serve<LocalJob>([&](const LocalJob& job) {

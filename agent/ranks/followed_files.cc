@@ -41,6 +41,7 @@ std::string target_of(Pid pid, int fd) { return read_link(proc_path(pid, strf("f
 void FollowedFiles::follow(const std::vector<RankRoot>& ranks) {
   auto earlier = std::exchange(readers_, {});
   std::set<std::string> paths;
+  with_own_errors_.clear();
   for (const auto& [rank, pid] : ranks) {
     const Pid parent = read_process(pid).value_or(ProcessInfo{}).parent;
     for (const int fd : {STDERR_FILENO, STDOUT_FILENO}) {
@@ -50,6 +51,7 @@ void FollowedFiles::follow(const std::vector<RankRoot>& ranks) {
       const auto writes_it = [&](const RankRoot& root) { return target_of(root.pid, fd) == path; };
       const bool is_shared = target_of(parent, fd) == path || std::count_if(ranks.begin(), ranks.end(), writes_it) > 1;
       const Output stream{.rank = rank + (is_shared ? kFirstSharedFile : kFirstOwnFile), .errors = fd == STDERR_FILENO};
+      if (stream.errors && !is_shared) with_own_errors_.insert(rank);
       if (readers_.insert(earlier.extract({stream.rank, path})).inserted) continue;
       const auto& reader = readers_[{stream.rank, path}];
       const auto take = [this, post = loop_.poster(reader)](const Output& output) {

@@ -14,11 +14,13 @@ class FollowedFiles {
 
   // From now on it reads the files that these ranks write, and no others. Throws if no thread can be started.
   void follow(const std::vector<RankRoot>& ranks);
+  [[nodiscard]] bool reads_own_errors_of(Rank rank) const { return with_own_errors_.contains(rank); }
 
  private:
   EventLoop& loop_;
   std::function<void(Output)> on_output_;
   std::map<std::pair<Rank, std::string>, Lifetime> readers_;  // by the stream's number and the path
+  RankSet with_own_errors_;
 };
 
 }  // namespace rankwatch

@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <csignal>
 
+#include "agent/probes/probe_protocol.h"
 #include "agent/ranks/dump_files.h"
+#include "common/base/error.h"
+#include "common/wire/bundle.h"
 
 namespace rankwatch {
 namespace {
@@ -11,14 +14,18 @@ namespace {
 // Ranks come at the start, and after others have gone. So the gaps between searches grow with the time since then.
 constexpr Millis kShortestSearchGap = 100ms;
 constexpr Millis kLongestSearchGap = 15s;
+constexpr Millis kSearchDeadline = 15s;
 constexpr Millis kDecisionTime = 1s;  // a dying process waits this long for its number
 constexpr Millis kNoticeDelay = 20ms;
 constexpr Millis kAdoptionTimeout = 10s;  // of a process that has ended
 
 }  // namespace
 
-FoundRanks::FoundRanks(Parts parts) : parts_{std::move(parts)} {
-  parts_.inrank.on_notice = [this](Pid pid, const Notice& notice) { on_notice(pid, notice); };
+FoundRanks::FoundRanks(Parts parts)
+    : parts_{std::move(parts)}, finder_{parts_.loop, parts_.children, {agent_command(parts_.bundle, "searches")}} {
+  parts_.inrank.on_notice = [this](Pid pid, const Notice& notice, std::string_view text) {
+    on_notice(pid, notice, text);
+  };
   parts_.inrank.report_deaths_when([this] { return monotonic_now() >= std::max(searching_until_, undecided_until_); });
 }
 
@@ -26,7 +33,7 @@ void FoundRanks::start(Program program) {
   program_ = std::move(program);
   is_started_ = true;
   changed_at_ = monotonic_now();
-  search();
+  search_later();
 }
 
 void FoundRanks::stop() {
@@ -35,6 +42,7 @@ void FoundRanks::stop() {
   }
   is_stopping_ = true;
   next_search_.reset();
+  finder_.stop();
 }
 
 LocalJob FoundRanks::job() const {
@@ -50,11 +58,17 @@ LocalJob FoundRanks::job() const {
   return job;
 }
 
-void FoundRanks::on_notice(Pid pid, const Notice& notice) {
+void FoundRanks::on_notice(Pid pid, const Notice& notice, std::string_view text) {
   const auto known = processes_.find(pid);
+  if (notice.kind == kNoticeTraceback) {
+    tracebacks_.add(pid, notice.code, text);
+    passing_on_ = parts_.loop.after(kNoticeDelay, [this] { pass_on_tracebacks(); });
+    if (known != processes_.end()) return;
+  }
+  if (notice.kind == kNoticeDying) pass_on_tracebacks();
   if (known != processes_.end() && notice.kind == kNoticeExit) known->second.told_status = {.code = notice.code};
   if (known != processes_.end() && notice.signal != 0) known->second.told_status = {.signal = notice.signal};
-  if (notice.kind == kNoticeGroup) told_[pid] = {notice.rank, notice.world_size, notice.code};
+  if (notice.kind == kNoticeGroup) told_.push_back({notice.rank, notice.world_size, notice.code, pid});
   if (notice.kind == kNoticeExit || (notice.kind == kNoticeDying && known != processes_.end()) || !is_started_) return;
   searching_until_ = monotonic_now() + kDecisionTime;
   search();
@@ -63,15 +77,35 @@ void FoundRanks::on_notice(Pid pid, const Notice& notice) {
 void FoundRanks::search() {
   searches_again_ = is_searching_;
   if (is_stopping_ || std::exchange(is_searching_, true)) return;
-  std::erase_if(told_, [](const auto& entry) { return !read_process(entry.first); });
-  const auto work = [this, finder = finder_, commands = parts_.commands(), told = told_]() -> Callback {
-    return [this, ranks = finder->find(commands, told)] {
-      search_later();
-      on_found(ranks);
-    };
+  std::erase_if(told_, [](const GroupMembership& group) { return !read_process(group.pid); });
+  next_search_ = parts_.loop.after(
+      kSearchDeadline, [this] { give_up_search("the probe did not answer in " + format_duration(kSearchDeadline)); });
+  const auto on_answer = [this](const std::string& frame) {
+    search_later();
+    on_found(decode_found_ranks(frame));
   };
-  parts_.fail_soft.in_background("looking for ranks below the command", work,
-                                 [this](const std::string& /*why*/) { search_later(); });
+  try {
+    if (!finder_.is_started()) finder_.start({}, on_answer, [this] { give_up_search("the probe died"); });
+    finder_.send(probe_request(RankSearch{parts_.commands(), told_}));
+  } catch (const Error& error) {
+    give_up_search(error.what());
+  }
+}
+
+void FoundRanks::give_up_search(const std::string& why) {
+  finder_.stop();
+  searches_again_ = false;
+  search_later();
+  parts_.fail_soft.warn("looking for ranks below the command", why);
+}
+
+// A rank whose standard error is a file has its tracebacks read from there.
+void FoundRanks::pass_on_tracebacks() {
+  for (const auto& [pid, process] : processes_) {
+    if (!process.is_adopted) continue;
+    const Output output{.rank = process.found.rank + kFirstOwnFile, .errors = true, .bytes = tracebacks_.take(pid)};
+    if (!output.bytes.empty() && !files_.reads_own_errors_of(process.found.rank)) parts_.on_output(output);
+  }
 }
 
 void FoundRanks::search_later() {
@@ -152,6 +186,7 @@ void FoundRanks::note_end(Process& process, const std::optional<ExitStatus>& sta
 }
 
 void FoundRanks::report_end(const Process& process) {
+  pass_on_tracebacks();
   if (process.end->failed()) {
     report_dump(parts_.fail_soft, program_, process.end->rank, started_at_,
                 [this](const Event& event) { parts_.send(Observed{event}); });
@@ -202,6 +237,7 @@ void FoundRanks::adopt(const Adopt& order) {
   }
   if (oom_) oom_->note(job().roots);
   files_.follow(are_adopted_ ? job().roots : std::vector<RankRoot>{});
+  pass_on_tracebacks();
 }
 
 }  // namespace rankwatch

@@ -6,6 +6,7 @@
 #include "agent/observe/inrank_link.h"
 #include "agent/probes/proc/oom_watch.h"
 #include "agent/probes/proc/rank_finder.h"
+#include "agent/ranks/copied_tracebacks.h"
 #include "agent/ranks/followed_files.h"
 #include "agent/ranks/process_end.h"
 
@@ -15,6 +16,8 @@ class FoundRanks {
  public:
   struct Parts {
     EventLoop& loop;
+    Children& children;
+    const std::string& bundle;
     FailSoft& fail_soft;
     InrankLink& inrank;
     CounterTaker& counters;
@@ -54,8 +57,10 @@ class FoundRanks {
     Millis ended_at{};
   };
 
-  void on_notice(Pid pid, const Notice& notice);
+  void on_notice(Pid pid, const Notice& notice, std::string_view text);
+  void pass_on_tracebacks();
   void search();
+  void give_up_search(const std::string& why);
   void search_later();
   void on_found(const std::vector<FoundRank>& ranks);
   void add(const FoundRank& found);
@@ -67,14 +72,16 @@ class FoundRanks {
   Parts parts_;
   Program program_;
   std::time_t started_at_ = std::time(nullptr);
-  std::shared_ptr<RankFinder> finder_ = std::make_shared<RankFinder>();
-  std::map<Pid, GroupMembership> told_;
+  ProbeProcess finder_;
+  std::vector<GroupMembership> told_;
   std::map<Pid, Process> processes_;
   std::vector<FoundRank> sent_;
   FollowedFiles files_{parts_.loop, parts_.on_output};
+  CopiedTracebacks tracebacks_;
+  Subscription passing_on_;
   std::optional<OomWatch> oom_;
   Subscription watching_oom_;
-  Subscription next_search_;
+  Subscription next_search_;  // or the deadline of the one that runs
   Millis changed_at_{};
   Millis searching_until_{};  // a notice has started a search
   Millis undecided_until_{};  // the coordinator has yet to answer the list

@@ -113,6 +113,12 @@ std::deque<LogEvent> untagged_errors_of_ranks(const JobModel& model, const std::
     const bool is_launchers = event->role() == MessageRole::aftermath || event->cause() == Cause::killed;
     if (!subject && !is_launchers) nameless.push_back(event);
   }
+  // The preloaded library sends a copy of each traceback that a rank prints, and that copy has the rank.
+  std::erase_if(nameless, [&](const LogEvent* event) {
+    return std::any_of(events.begin(), events.end(), [&](const LogEvent* other) {
+      return other->source.rank && other->has_traceback && other->node == event->node && other->text == event->text;
+    });
+  });
   for (const auto* event : nameless) {
     auto ranks = failed_around(model, *event, with_own_errors);
     for (const Rank rank : event->is_uncaught&& ranks.empty() ? model.run.running : RankSet{}) {

@@ -90,7 +90,7 @@ def test_copies_come_in_any_order_with_only_a_secret_and_one_that_has_another_ge
     stranger, early = start(2, "wrong"), start(1, "right").await_text("from 1")
     head = start(0, "right")
     until(lambda: len(head.events("rank_started")) == 2)
-    until(lambda: head.ask("logs")["logs"][1]["stdout"] == "from 1\n")
+    until(lambda: head.ask("logs")["ranks"][1]["stdout"] == "from 1\n")
     until(lambda: head.events("sample") and max(record["time"] for record in head.events("sample")) > 2500)
     finish(lab)
     assert "nothing on port" in stranger.wait(0).errors and early.wait(0).errors == ""
@@ -201,6 +201,7 @@ def test_a_pod_that_is_evicted_is_named_and_every_pod_gets_the_verdict(lab):
     launcher(lab)
     head, other = start(0), start(1)
     until(lambda: head.found_ranks() == {0, 1, 2, 3})
+    other.await_text("in step", 2)
     os.killpg(other.process.pid, signal.SIGTERM)
     other.wait(-signal.SIGTERM)
     assert head.wait(1).verdict["class"] == "preempted"

@@ -19,15 +19,14 @@ int master_port_in(const Environment& variables) {
 }  // namespace
 
 // A process that has a new child is looked at again first, so that what the child has inherited is known as such.
-RankFinder::Process& RankFinder::note(const ProcessInfo& info) {
+void RankFinder::note(const ProcessInfo& info) {
   auto& process = processes_[info.pid];
   if (process.start_time != info.start_time) process = {.start_time = info.start_time};
-  if (process.first_seen != 0ms && process.name == info.name) return process;
+  if (process.first_seen != 0ms && process.name == info.name) return;
   process.name = info.name;
   process.now = process.at_start = numbering_variables(variables_at_start(info.pid).value_or(Environment{}));
   process.next_look = process.first_seen = monotonic_now();
   if (const auto parent = processes_.find(info.parent); parent != processes_.end()) parent->second.next_look = 0ms;
-  return process;
 }
 
 // Ranks get their numbers early, so the gaps between the looks grow with a process's age.
@@ -72,15 +71,17 @@ void RankFinder::find_below(Rank command, const std::vector<ProcessInfo>& tree, 
   }
 }
 
-std::vector<FoundRank> RankFinder::find(const LocalJob& commands, const std::map<Pid, GroupMembership>& told) {
-  const auto trees = processes_by_rank(commands);
+std::vector<FoundRank> RankFinder::find(const RankSearch& search) {
+  const auto trees = processes_by_rank(search.commands);
   std::set<Pid> alive;
   for (const auto& [command, tree] : trees) {
     for (const auto& info : tree) {
       alive.insert(info.pid);
-      auto& process = note(info);
-      if (told.contains(info.pid)) process.group = told.at(info.pid);
+      note(info);
     }
+  }
+  for (const auto& group : search.told) {
+    if (alive.contains(group.pid)) processes_.at(group.pid).group = group;
   }
   std::erase_if(processes_, [&](const auto& entry) { return !alive.contains(entry.first); });
   std::vector<FoundRank> found;

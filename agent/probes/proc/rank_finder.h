@@ -14,12 +14,20 @@ struct GroupMembership {
   Rank rank = 0;
   int world_size = 0;
   int master_port = 0;
+  Pid pid = 0;  // in a RankSearch
+  RANKWATCH_FIELDS(rank, world_size, master_port, pid)
+};
+
+struct RankSearch {
+  LocalJob commands;
+  std::vector<GroupMembership> told;  // what processes have said of themselves
+  RANKWATCH_FIELDS(commands, told)
 };
 
 class RankFinder {
  public:
-  // `told` is what processes have said of themselves. This may wait forever on a stuck process.
-  std::vector<FoundRank> find(const LocalJob& commands, const std::map<Pid, GroupMembership>& told);
+  // This may wait forever on a stuck process.
+  std::vector<FoundRank> find(const RankSearch& search);
 
  private:
   struct Process {
@@ -37,7 +45,7 @@ class RankFinder {
     const GroupMembership* group_above = nullptr;
   };
 
-  Process& note(const ProcessInfo& info);
+  void note(const ProcessInfo& info);
   static void look_at(Pid pid, Process& process);
   void find_below(Rank command, const std::vector<ProcessInfo>& tree, std::vector<FoundRank>& found);
 
