@@ -28,7 +28,7 @@ class Planner {
   Planner(const Detour& detour, const Surroundings& surroundings)
       : detour_{detour}, surroundings_{surroundings}, device_{detour.device()} {}
 
-  Commands plan(const std::vector<Limit>& limits) {
+  ShapingCommands plan(const std::vector<Limit>& limits) {
     commands_.ip = {strf("link add {} type ifb", device_),
                     strf("link set {} alias {} txqueuelen 1000 up", device_, detour_.journal())};
     add_classes(limits);
@@ -119,7 +119,7 @@ class Planner {
   const Detour& detour_;
   const Surroundings& surroundings_;
   std::string device_;
-  Commands commands_;
+  ShapingCommands commands_;
 };
 
 }  // namespace
@@ -155,7 +155,7 @@ int free_preference(const std::vector<Detour>& detours) {
   return preference;
 }
 
-Commands commands_for(const Detour& detour, const std::vector<Limit>& limits, const Surroundings& surroundings) {
+ShapingCommands commands_for(const Detour& detour, const std::vector<Limit>& limits, const Surroundings& surroundings) {
   return Planner{detour, surroundings}.plan(limits);
 }
 

@@ -35,7 +35,7 @@ std::optional<Detour> detour_of(const std::string& device, const std::string& al
 int free_preference(const std::vector<Detour>& detours);
 
 // Lines for `ip -batch`, then for `tc -batch`.
-struct Commands {
+struct ShapingCommands {
   Strings ip;
   Strings tc;
 };
@@ -47,6 +47,6 @@ struct Surroundings {
 };
 
 // `limits` are those of the detour's direction, with addresses that are all in `routes`.
-Commands commands_for(const Detour& detour, const std::vector<Limit>& limits, const Surroundings& surroundings);
+ShapingCommands commands_for(const Detour& detour, const std::vector<Limit>& limits, const Surroundings& surroundings);
 
 }  // namespace rankwatch

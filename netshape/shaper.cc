@@ -58,13 +58,14 @@ void refuse_conflicts(const std::vector<Limit>& limits, const std::vector<Detour
   }
 }
 
-std::vector<Commands> plan(const Owner& owner, const std::vector<Limit>& wanted, const std::vector<int>& spared_ports) {
+std::vector<ShapingCommands> plan(const Owner& owner, const std::vector<Limit>& wanted,
+                                  const std::vector<int>& spared_ports) {
   Surroundings surroundings{.spared_ports = spared_ports};
   const auto limits = routed(wanted, surroundings.routes);
   auto detours = current_detours();
   refuse_conflicts(limits, detours);
 
-  std::vector<Commands> plans;
+  std::vector<ShapingCommands> plans;
   for (const bool inbound : {false, true}) {
     auto own = limits;
     std::erase_if(own, [&](const Limit& limit) { return limit.inbound != inbound; });
@@ -96,7 +97,7 @@ void remove_all_of(const Owner& owner) {
 }
 
 // Plans anew if another run has just taken the device's name, or made the hook.
-void carry_out(const Owner& owner, const std::function<std::vector<Commands>()>& make_plan) {
+void carry_out(const Owner& owner, const std::function<std::vector<ShapingCommands>()>& make_plan) {
   for (int attempt = 1;; ++attempt) {
     try {
       Tools tools;

@@ -41,13 +41,22 @@ static void copy_if_traceback(const char* text, size_t size) {
              size < kLargestTracebackPiece ? size : kLargestTracebackPiece);
 }
 
+/* A rank of torch.multiprocessing.spawn pickles its traceback into a file, and the parent prints only one of those. */
+static void copy_if_pickled_traceback(const char* bytes, size_t size) {
+  enum { kProtocolMark = 0x80, kLongestHead = 64, kTail = 2 };
+  if (size < kLongestHead + kTail || (unsigned char)bytes[0] != kProtocolMark) return;
+  const char* text = memmem(bytes, kLongestHead, kFirstLines[0], strlen(kFirstLines[0]));
+  if (text != NULL) copy_if_traceback(text, size - kTail - (size_t)(text - bytes));
+}
+
 /* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): libc's names are reserved ones */
 EXPORTED ssize_t write(int fd, const void* bytes, size_t size) {
   /* Other libraries' constructors may run before ours. */
   if (next_write == NULL) return syscall(SYS_write, fd, bytes, size);
-  if (fd != STDERR_FILENO || Py_IsInitialized == NULL) return next_write(fd, bytes, size);
+  if (Py_IsInitialized == NULL) return next_write(fd, bytes, size);
   const ssize_t count = next_write(fd, bytes, size);
-  if (count > 0 && has_agent()) copy_if_traceback(bytes, (size_t)count);
+  if (count > 0 && has_agent())
+    (fd == STDERR_FILENO ? copy_if_traceback : copy_if_pickled_traceback)(bytes, (size_t)count);
   return count;
 }
 

@@ -22,7 +22,7 @@ std::pair<std::string, std::optional<int>> stem_and_number(const std::string& ho
 // Each function is for one kind of platform, and gives nothing elsewhere.
 class PlaceFinder {
  public:
-  explicit PlaceFinder(const Surroundings& surroundings) : here_{surroundings} {}
+  explicit PlaceFinder(const CopyFacts& facts) : here_{facts} {}
 
   // Innermost launcher first: an allocation's variables are still there below the mpirun that runs in it.
   [[nodiscard]] CopyPlace find() const {
@@ -199,12 +199,12 @@ class PlaceFinder {
     return CopyPlace{static_cast<int>(own - hosts.begin()), std::nullopt, hosts.front(), "lsf " + text({"LSB_JOBID"})};
   }
 
-  const Surroundings& here_;
+  const CopyFacts& here_;
 };
 
 }  // namespace
 
-CopyPlace place_of_copy(const Surroundings& surroundings) { return PlaceFinder{surroundings}.find(); }
+CopyPlace place_of_copy(const CopyFacts& facts) { return PlaceFinder{facts}.find(); }
 
 std::string scheduler_in(const Environment& variables) {
   for (const auto& [variable, name] : {std::pair{"SLURM_JOB_ID", "Slurm"},

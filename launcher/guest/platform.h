@@ -18,7 +18,7 @@ struct CopyPlace {
 };
 
 // What a copy knows of itself.
-struct Surroundings {
+struct CopyFacts {
   Environment variables;
   Strings command;
   std::string host;
@@ -27,7 +27,7 @@ struct Surroundings {
 };
 
 // A place of one copy if no platform is known.
-CopyPlace place_of_copy(const Surroundings& surroundings);
+CopyPlace place_of_copy(const CopyFacts& facts);
 
 // The name of the scheduler whose SIGTERM ends the job; empty if there is none.
 std::string scheduler_in(const Environment& variables);

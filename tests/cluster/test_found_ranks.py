@@ -51,7 +51,10 @@ def test_a_ranks_failure_is_named_whatever_its_script_makes_of_it(lab, code, end
 
 
 def test_ranks_that_their_launcher_ends_when_all_is_well_have_not_failed(here):
-    script = "for r in 0 1 2; do RANK=$r WORLD_SIZE=3 sleep 1000 & done; until [ -e finish ]; do sleep 0.05; done; kill -9 $(jobs -p); wait"
+    script = (
+        "for r in 0 1 2; do RANK=$r WORLD_SIZE=3 sleep 1000 & done; "
+        "until [ -e finish ]; do sleep 0.05; done; kill -9 $(jobs -p); wait"
+    )
     copy = Copy(here, "", "bash", "-c", script)
     until(lambda: copy.found_ranks() == {0, 1, 2})
     finish(here)
@@ -83,7 +86,7 @@ def test_a_number_that_is_set_after_the_start_counts_and_the_ranks_own_children_
 
 
 def test_independent_launchers_on_each_node_stay_the_ranks(lab):
-    script = "RANK=0 WORLD_SIZE=2 sleep 1 & RANK=1 WORLD_SIZE=2 sleep 1; wait; exit $RANK"
+    script = "for r in 0 1 2; do RANK=$r WORLD_SIZE=3 sleep 1 & done; wait; exit $RANK"
     run = lab.run("-H n1,n2", "bash", "-c", script, status=1)
     assert (run.verdict["ranks"], run.events("ranks_found")) == ([1], [])
 

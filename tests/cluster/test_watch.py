@@ -123,7 +123,7 @@ def test_a_job_that_is_interrupted_is_not_blamed(here):
 def test_breakpoint_works_on_a_terminal_whose_size_the_command_sees(here):
     ours, theirs = pty.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 31, 97, 0, 0))
-    code = "import os\nanswer = 41\nprint(os.isatty(0), os.isatty(1), os.isatty(2), *os.get_terminal_size())\nbreakpoint()\npass"
+    code = "import os\nanswer = 41\nprint(*map(os.isatty, range(3)), *os.get_terminal_size())\nbreakpoint()\npass"
     copy = Copy(
         here,
         "",
@@ -183,7 +183,10 @@ def test_the_command_and_its_output_go_on_without_the_front_process_too(here):
 
 
 def test_an_agent_that_is_killed_is_replaced_and_still_finds_a_hang(here):
-    code = "import os, threading, time\nwhile not os.path.exists('hang'): time.sleep(0.02)\ndef stuck(): threading.Event().wait()\nstuck()"
+    code = (
+        "import os, threading, time\nwhile not os.path.exists('hang'): time.sleep(0.02)\n"
+        "def stuck(): threading.Event().wait()\nstuck()"
+    )
     copy = Copy(here, "--hang-timeout 2s --on-hang kill", "python3", here.script("job.py", code))
     until(lambda: copy.events("rank_started"))
     os.kill(copy.helper("rankwatch-agent"), signal.SIGKILL)

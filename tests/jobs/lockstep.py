@@ -51,5 +51,5 @@ step = 0
 while meet(peers):
     step += 1
     if step == 5:
-        print("in step")
+        sys.stdout.write("in step\n")
     work(step)

@@ -9,14 +9,14 @@ namespace {
 // As "1 of 4 at n1". The variables and the command are words apart by spaces.
 std::string place_with(const std::string& variables, const std::string& command = "python train.py",
                        const std::string& host = "n2") {
-  Surroundings surroundings{.command = split(command, " "), .host = host, .read = [](const std::string& path) {
-                              return std::string{path == "/etc/hosts" ? "10.0.0.5\ttrain-2.workers.ml.svc train-2\n"
-                                                 : path == "nodes"    ? "a1\na1\na2\n"
-                                                                      : ""};
-                            }};
+  CopyFacts facts{.command = split(command, " "), .host = host, .read = [](const std::string& path) {
+                    return std::string{path == "/etc/hosts" ? "10.0.0.5\ttrain-2.workers.ml.svc train-2\n"
+                                       : path == "nodes"    ? "a1\na1\na2\n"
+                                                            : ""};
+                  }};
   for (const auto& word : split(variables, " "))
-    surroundings.variables[word.substr(0, word.find('='))] = join(split(word.substr(word.find('=') + 1), "+"), " ");
-  const auto place = place_of_copy(surroundings);
+    facts.variables[word.substr(0, word.find('='))] = join(split(word.substr(word.find('=') + 1), "+"), " ");
+  const auto place = place_of_copy(facts);
   return strf("{} of {} at {}", place.node, place.copies ? std::to_string(*place.copies) : "?", place.head);
 }
 

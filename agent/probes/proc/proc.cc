@@ -49,7 +49,7 @@ std::optional<ProcessInfo> parse_stat(std::string_view text) {
   const auto open = text.find(" (");
   const auto close = text.rfind(") ");  // the name itself may hold anything
   if (open == std::string::npos || close == std::string::npos) return std::nullopt;
-  const auto fields = split(text.substr(close + 2), " ");
+  const auto fields = split(trim(text.substr(close + 2)), " ");
   if (fields.size() < 20) return std::nullopt;
   // Numbered as in proc(5).
   const auto field = [&](int number) { return parse_number<std::int64_t>(fields[number - 3]).value_or(0); };
