@@ -12,6 +12,7 @@ namespace {
 // A rank prints its error before it ends. `mp.spawn` prints it in its place, once it has ended the other ranks.
 constexpr Millis kLongestExit = 30s;
 constexpr Millis kLongestReprint = 40s;
+constexpr Millis kLongestNoticing = 900ms;  // Open MPI sends SIGKILL a second after SIGTERM
 
 Rank owner_of_file(int file) { return file / 2; }
 
@@ -133,6 +134,16 @@ std::deque<LogEvent> untagged_errors_of_ranks(const JobModel& model, const std::
     }
   }
   return copies;
+}
+
+const Seen<RankEnded>* killed_as_job_failed(const JobModel& model) {
+  const Seen<RankEnded>* killed = nullptr;
+  for (const auto& [rank, end] : model.run.ends) {
+    if (!end.event.is_found || end.event.signal != SIGKILL) continue;
+    if (std::exchange(killed, &end) != nullptr) return nullptr;
+  }
+  const bool is_soon = killed != nullptr && killed->time <= model.run.now + kLongestNoticing;
+  return is_soon && killed->event.after_our_signal ? killed : nullptr;
 }
 
 // Ray and pools of workers end their ranks with a signal when all is well.

@@ -23,6 +23,10 @@ void reassign_output(OutputModel& output, const JobLayout& layout);
 std::deque<LogEvent> untagged_errors_of_ranks(const JobModel& model, const std::vector<const LogEvent*>& events,
                                               const std::function<bool(Rank, const LogEvent&)>& has_left_program);
 
+// The end of the only found rank that died of SIGKILL just after the job had failed, or null. Its peers may have
+// noticed its death before its agent did, and launchers try SIGTERM first.
+const Seen<RankEnded>* killed_as_job_failed(const JobModel& model);
+
 // Whether a found rank's end is taken for its launcher's doing, since nothing shows that the job has failed of it.
 bool was_ended_by_launcher(const JobModel& model, const Seen<RankEnded>& end);
 

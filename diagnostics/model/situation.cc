@@ -114,6 +114,12 @@ void Situation::add_exits(const EventsByRank& by_rank) {
     if (has_ended_by_itself(rank))
       exits.push_back(classify_exit(model, end, by_rank.contains(rank) ? by_rank.at(rank) : none));
   }
+  const auto has_lost_peer = [](const Exit& exit) {
+    return exit.how == Exit::How::error && role_in_watched_job(*exit.error) == MessageRole::peer_gone;
+  };
+  const auto* killed = killed_as_job_failed(model);
+  if (killed != nullptr && !exits.empty() && std::all_of(exits.begin(), exits.end(), has_lost_peer))
+    exits.push_back(classify_exit(model, *killed, none));
   std::stable_sort(exits.begin(), exits.end(), [](const Exit& a, const Exit& b) { return a.time < b.time; });
   for (const auto& exit : exits) {
     if (exit.how == Exit::How::error)

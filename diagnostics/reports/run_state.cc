@@ -28,9 +28,10 @@ std::vector<RankStatus> rank_statuses(const JobModel& model) {
     if (end.rank < 0 || end.rank >= model.layout.world_size()) continue;
     states[end.rank] = {.rank = end.rank,
                         .state = "ended",
-                        .description = end.after_our_signal ? "stopped by rankwatch"
-                                       : end.signal == 0    ? end.status().describe()
-                                                            : "killed by " + signal_name(end.signal),
+                        .description = end.after_our_signal
+                                           ? (end.is_found ? "stopped with the job" : "stopped by rankwatch")
+                                       : end.signal == 0 ? end.status().describe()
+                                                         : "killed by " + signal_name(end.signal),
                         .exit_status = end.status().shell_status()};
   }
   return states;

@@ -266,7 +266,8 @@ class GuestCoordinator {
     found_job_.tick();
     judge_silent_copies();
     warn_of_missing_copies(std::min<Millis>(model().policy().hang_timeout, 1min));
-    if (journal_.now() - announced_at_ >= 500ms) {
+    // Each change goes to all copies, so a large job collects changes for longer.
+    if (journal_.now() - announced_at_ >= std::min<Millis>(5ms * model().commands.layout.pids.size(), 500ms)) {
       announced_at_ = journal_.now();
       succession_.announce();
       if (has_new_hosts_) store_manifest();

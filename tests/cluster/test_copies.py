@@ -76,7 +76,7 @@ def test_the_head_cannot_end_a_copy_that_was_not_told_to_kill(lab):
 def test_copies_come_in_any_order_with_only_a_secret_and_one_that_has_another_gets_nothing(lab):
     def start(number, secret):
         env = {**own_home(lab, secret + str(number)), "RANKWATCH_SECRET": secret * 8}
-        options = f"--nodes 3 --node-rank {number} --head n1"
+        options = f"--nodes 3 --node-rank {number} --head n1 --hang-timeout 3s"
         return Copy(
             lab,
             options,
@@ -91,10 +91,10 @@ def test_copies_come_in_any_order_with_only_a_secret_and_one_that_has_another_ge
     head = start(0, "right")
     until(lambda: len(head.events("rank_started")) == 2)
     until(lambda: head.ask("logs")["ranks"][1]["stdout"] == "from 1\n")
-    until(lambda: head.events("sample") and max(record["time"] for record in head.events("sample")) > 2500)
+    head.await_text("only 2 of 3 copies have joined")
     finish(lab)
     assert "nothing on port" in stranger.wait(0).errors and early.wait(0).errors == ""
-    assert "only 2 of 3 copies have joined" in head.wait(0).errors
+    head.wait(0)
     assert {record["node"] for record in head.events("joined")} == {0, 1}
 
 

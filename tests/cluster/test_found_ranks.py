@@ -44,7 +44,6 @@ def test_under_run_the_verdict_has_the_jobs_numbers_and_the_logs_have_the_comman
 )
 def test_a_ranks_failure_is_named_whatever_its_script_makes_of_it(lab, code, ending, status, expected):
     run = run_below_script(lab, script="{launch} $((2 * RANK)) $((2 * RANK + 1))" + ending)
-    until(lambda: run.events("sample") and run.ask("stacks"))
     tell(lab, 2, code)
     assert culprit(run.wait(status).verdict) == expected, run.errors
     check_report(run)

@@ -71,7 +71,9 @@ void History::add(const Record& record, const Manifest& manifest) {
                         [&](const Dying& event) { note(strf("rank {} is about to die", event.rank)); },
                         [&](const RankEnded& event) {
                           note(strf("rank {} {}", event.rank,
-                                    event.after_our_signal ? "is stopped by rankwatch" : event.status().describe()));
+                                    event.after_our_signal
+                                        ? (event.is_found ? "is stopped with the job" : "is stopped by rankwatch")
+                                        : event.status().describe()));
                         },
                         [&](const SnapshotAsked&) { note("stacks are taken"); },
                         [&](const Xid& event) { note(strf("{} reports {}", host, describe(event))); },

@@ -58,6 +58,17 @@ TEST_CASE_FIXTURE(BelowLaunchers, "a found rank whose status was lost is judged 
   }
 }
 
+TEST_CASE_FIXTURE(BelowLaunchers, "a killed rank is named though a peer that lost it was seen to end first") {
+  print_shared(lost_peer());
+  end_found({.rank = 2, .code = 1});
+  end_found({.rank = 1, .signal = SIGKILL});
+  CHECK(outcome() == "killed 1");
+  SUBCASE("unless a launcher kills all that are left") {
+    end_found({.rank = 0, .signal = SIGKILL});
+    CHECK(verdict().cause != Cause::killed);
+  }
+}
+
 TEST_CASE_FIXTURE(BelowLaunchers, "a signal to a found rank is a failure only if the job suffers from it") {
   end_found({.rank = 1, .signal = SIGKILL});
   CHECK(verdict().cause == Cause::none);
