@@ -105,9 +105,8 @@ void Timelines::remember(std::deque<RankTimeline::Totals>& readings, const RankT
 std::uint64_t Timelines::bytes_to_other_ranks(const RankCounters& counters) const {
   std::uint64_t bytes = 0;
   for (const auto& traffic : counters.traffic) {
-    const auto holders = holders_.find(traffic.connection);
     const bool is_store = traffic.master_port && counters.has_torch;
-    if (holders != holders_.end() && holders->second.size() > 1 && !is_store) bytes += traffic.bytes;
+    if (!is_store && connections_.joins_ranks(traffic.connection)) bytes += traffic.bytes;
   }
   return bytes;
 }
@@ -122,7 +121,7 @@ void Timelines::fold(Origin origin, const RasAnswer& event) {
 
 void Timelines::add(Millis time, const Counters& counters) {
   for (const auto& own : counters.ranks) {
-    for (const auto connection : own.opened) holders_[connection].insert(own.rank);
+    for (const auto end : own.opened) connections_.open(end, own.rank);
   }
   for (const auto& own : counters.ranks) {
     auto& rank = ranks_[own.rank];
@@ -143,10 +142,7 @@ void Timelines::add(Millis time, const Counters& counters) {
     rank.traffic_.emplace_back(counters.interval, bytes);
     while (std::ssize(rank.traffic_) > std::max<std::int64_t>(2, kProfileLength / std::max(counters.interval, 1ms)))
       rank.traffic_.pop_front();
-    for (const auto connection : own.closed) {
-      holders_[connection].erase(own.rank);
-      if (holders_[connection].empty()) holders_.erase(connection);
-    }
+    for (const auto connection : own.closed) connections_.close(connection, own.rank);
   }
 }
 
@@ -205,9 +201,7 @@ const RankTimeline& Timelines::of(Rank rank) const {
   return found != ranks_.end() ? found->second : unseen;
 }
 
-RankSet Timelines::holders_of(Fingerprint connection) const {
-  return holders_.contains(connection) ? holders_.at(connection) : RankSet{};
-}
+RankSet Timelines::holders_of(Fingerprint connection) const { return connections_.holders_of(connection); }
 
 RankSet Timelines::peers_of(const RankState& state) const {
   if (state.peer) return {*state.peer};

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "common/records/records.h"
+#include "diagnostics/model/connections.h"
 #include "diagnostics/model/seen.h"
 
 namespace rankwatch {
@@ -96,7 +97,7 @@ class Timelines {
   Millis last_traffic_{};
   Millis ras_talks_until_{};
   std::map<Rank, RankTimeline> ranks_;
-  std::map<Fingerprint, RankSet> holders_;
+  Connections connections_;
   std::map<Rank, Millis> changed_gpu_wait_at_;
 };
 

@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "common/base/files.h"
+#include "common/records/connection_id.h"
 
 namespace rankwatch {
 namespace {
@@ -87,7 +88,7 @@ void Sampler::add_traffic(RankCounters& sample, RankHistory& history, const std:
   for (const auto& [connection, socket] : current) {
     if (!history.connections.contains(connection)) {
       if (sample.opened.size() >= kMostConnectionChanges) continue;
-      sample.opened.push_back(connection);
+      sample.opened.push_back(connection | (socket->local_port > socket->remote_port ? kHigherEnd : 0));
     }
     const auto before = std::exchange(history.connections[connection], socket->bytes);
     if (socket->bytes <= before) continue;

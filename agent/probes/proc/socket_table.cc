@@ -13,6 +13,7 @@
 
 #include "common/base/files.h"
 #include "common/base/strf.h"
+#include "common/records/connection_id.h"
 
 namespace rankwatch {
 namespace {
@@ -87,7 +88,8 @@ TcpSocket tcp_socket(const inet_diag_msg& entry, std::string_view attributes) {
                    .backlogged = info.tcpi_unacked > 1 && entry.idiag_wqueue >= kLongQueue};
   const auto local = endpoint_text(entry.idiag_family, entry.id.idiag_src, socket.local_port);
   socket.remote = endpoint_text(entry.idiag_family, entry.id.idiag_dst, socket.remote_port);
-  socket.connection = fingerprint(std::min(local, socket.remote), fingerprint(std::max(local, socket.remote)));
+  const auto ends = fingerprint(std::min(local, socket.remote), fingerprint(std::max(local, socket.remote)));
+  socket.connection = connection_id(socket.local_port, socket.remote_port, ends);
   return socket;
 }
 
