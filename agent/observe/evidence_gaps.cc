@@ -17,6 +17,7 @@ constexpr Millis kLastLook = 20min;
 struct NcclProcess {
   Environment environment;  // as it was started
   bool has_torch = false;
+  bool has_our_library = false;
 };
 
 // What the rank's sources have given so far.
@@ -30,7 +31,8 @@ std::optional<NcclProcess> nccl_process_of(const LocalJob& job, Rank rank) {
   for (const auto& process : processes[rank]) {
     const auto maps = read_file(proc_path(process.pid, "maps")).value_or("");
     if (!contains_any(maps, {"/libnccl.so", "/librccl.so", "/libtorch_cuda.so"})) continue;
-    return NcclProcess{variables_at_start(process.pid).value_or(Environment{}), contains(maps, "/libtorch")};
+    return NcclProcess{variables_at_start(process.pid).value_or(Environment{}), contains(maps, "/libtorch"),
+                       contains(maps, kInrankFile)};
   }
   return std::nullopt;
 }
@@ -59,7 +61,7 @@ std::string why_without_recorder(const NcclProcess& process, const Answers& answ
 }
 
 Strings warnings_about(const NcclProcess& process, const Answers& answers) {
-  if (!contains(variable_of(process.environment, "LD_PRELOAD"), kInrankFile)) {
+  if (!process.has_our_library) {
     return {
         "NCCL's calls will not be seen, since rankwatch's library is not loaded (--no-preload, or a script has "
         "replaced "

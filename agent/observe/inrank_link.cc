@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "agent/inrank/protocol.h"
+#include "agent/probes/proc/pid_namespace.h"
 #include "common/base/error.h"
 #include "common/base/files.h"
 #include "common/base/sockets.h"
@@ -108,12 +109,13 @@ bool InrankLink::report_death(const Connection& connection) {
   std::memcpy(&notice, connection.bytes.data(), sizeof notice);
   const bool is_bad_access =
       notice.code > 0 && (notice.signal == SIGSEGV || notice.signal == SIGBUS) && notice.code != SI_KERNEL;
-  on_event_(Dying{.rank = root->rank,
-                  .pid = connection.pid,
-                  .tid = notice.tid,
-                  .signal = notice.signal,
-                  .address = is_bad_access ? std::optional{notice.address} : std::nullopt,
-                  .from_outside = notice.signal != 0 && notice.code <= 0 && notice.sender != connection.pid});
+  on_event_(
+      Dying{.rank = root->rank,
+            .pid = connection.pid,
+            .tid = outer_tid_of(connection.pid, notice.tid),
+            .signal = notice.signal,
+            .address = is_bad_access ? std::optional{notice.address} : std::nullopt,
+            .from_outside = notice.signal != 0 && notice.code <= 0 && notice.sender != inner_pid_of(connection.pid)});
   return true;
 }
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from containers import RUNTIMES, Containers
+from lab import system
 from peers import tool
 from runs import until
 from test_deaths import memory_limit  # noqa: F401
@@ -101,6 +102,14 @@ def test_a_copy_that_others_could_have_changed_is_not_loaded(lab, containers):
     assert second.startswith("/dev/shm/rankwatch-library-")
 
 
+@pytest.mark.parametrize("runtime", RUNTIMES[:2])
+@pytest.mark.parametrize(("way", "status", "function"), [("null", 139, "write_through_null"), ("abort", 134, "main")])
+def test_a_crash_in_a_container_has_its_stack(lab, containers, runtime, way, status, function):
+    system("cc", "-g", "-o", lab.work / "crash", lab.jobs / "crash.c")
+    run = lab.run("-H n1", *getattr(containers, runtime)(), "./crash", way, status=status)
+    assert (run.verdict["class"], run.verdict["location"]["function"]) == ("crash", function)
+
+
 def test_python_that_is_started_through_the_loader_has_frames(here):
     command = ["/lib64/ld-linux-x86-64.so.2", "/usr/bin/python3", here.script("job.py", PROGRAM)]
     run = here.start("", *command).await_text("ready")
@@ -129,3 +138,12 @@ def test_the_oom_killer_is_named_in_a_container_that_sees_only_its_own_control_g
     here.script("do-1", grows)
     run = here.run("-N 2", "python3", here.jobs / "lockstep.py", before=container, status=137)
     assert (run.verdict["class"], run.verdict["ranks"], run.verdict["confidence"]) == ("host-oom", [1], "likely")
+
+
+def test_a_wait_on_a_connection_through_nat_is_a_wait_for_the_rank_at_its_other_end(lab):
+    lab.ip("n2", "addr add 10.77.0.102/24 dev eth0")
+    rule = "type nat hook postrouting priority 100; tcp dport 29500 snat to 10.77.0.102"
+    system(*lab.on("n2", ["nft", "-f", "-"]), input=f"table ip lab {{ chain out {{ {rule}; }}; }}")
+    lab.script("do-1", STUCK)
+    run = lab.run(f"{HANGS} --master-port 29500", "python3", lab.jobs / "lockstep.py", status=124)
+    assert_names_the_users_line(run)
