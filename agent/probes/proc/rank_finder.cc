@@ -4,6 +4,7 @@
 
 #include "agent/probes/proc/own_rank.h"
 #include "agent/probes/proc/rank_variables.h"
+#include "common/base/files.h"
 #include "common/base/rank_set.h"
 
 namespace rankwatch {
@@ -24,6 +25,7 @@ void RankFinder::note(const ProcessInfo& info) {
   if (process.start_time != info.start_time) process = {.start_time = info.start_time};
   if (process.first_seen != 0ms && process.name == info.name) return;
   process.name = info.name;
+  process.is_python = base_name(read_link(proc_path(info.pid, "exe"))).starts_with("python");
   process.now = process.at_start = numbering_variables(variables_at_start(info.pid).value_or(Environment{}));
   process.next_look = process.first_seen = monotonic_now();
   if (const auto parent = processes_.find(info.parent); parent != processes_.end()) parent->second.next_look = 0ms;
@@ -59,10 +61,13 @@ void RankFinder::find_below(Rank command, const std::vector<ProcessInfo>& tree, 
       if (number) group = {number->rank, number->world_size, master_port_in(process.now)};
     }
     if (!group || group->rank < 0 || group->rank >= group->world_size || group->world_size > kMostRanks) continue;
-    for (auto* ancestor = process.parent; ancestor != nullptr; ancestor = ancestor->parent)
-      ancestor->is_launcher = true;
-    const bool has_launcher =
+    bool has_launcher =
         variable_of(process.at_start, kTorchrunWorkerVariable) != variable_of(root.at_start, kTorchrunWorkerVariable);
+    for (auto* ancestor = process.parent; ancestor != nullptr; ancestor = ancestor->parent) {
+      ancestor->is_launcher = true;
+      // Unlike a shell or a container's runtime, a Python program such as `ray start` has work and traffic of its own.
+      has_launcher |= ancestor->is_python;
+    }
     numbered.push_back(
         {&process, {info.pid, command, group->rank, group->world_size, group->master_port, has_launcher}});
   }

@@ -33,6 +33,7 @@ class RankFinder {
   struct Process {
     std::uint64_t start_time = 0;
     std::string name;  // it changes with most calls of exec
+    bool is_python = false;
     Environment at_start;
     Environment now;
     std::optional<GroupMembership> group;
