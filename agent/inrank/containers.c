@@ -20,15 +20,19 @@ enum { kLongestPreloadVariable = 2048, kMostVariables = 16384 };
 typedef int (*Execute)(const char*, char* const*, char* const*);
 static Execute next_execve;
 static Execute next_execvpe;
+static int (*next_execv)(const char*, char* const*);
+static int (*next_execvp)(const char*, char* const*);
 
 static void find_execute_functions(void) {
-  *(void**)&next_execve = dlsym(RTLD_NEXT, "execve");
+  *(void**)&next_execv = dlsym(RTLD_NEXT, "execv");
+  *(void**)&next_execvp = dlsym(RTLD_NEXT, "execvp");
   *(void**)&next_execvpe = dlsym(RTLD_NEXT, "execvpe");
+  *(void**)&next_execve = dlsym(RTLD_NEXT, "execve");
 }
 
 /* After vfork, the memory is the parent's too, so the new environment is on the stack. */
-static int execute_without_own_file(Execute next, const char* program, char* const* arguments, char* const* environment,
-                                    long preload) {
+static int execute_mended(Execute next, const char* program, char* const* arguments, char* const* environment,
+                          long preload) {
   size_t count = 0;
   while (environment[count] != NULL) ++count;
   if (count > kMostVariables || strlen(environment[preload]) > kLongestPreloadVariable)
@@ -42,28 +46,36 @@ static int execute_without_own_file(Execute next, const char* program, char* con
   return next(program, arguments, mended);
 }
 
-static int execute(const Execute* next, const char* program, char* const* arguments, char* const* environment) {
-  if (*next == NULL) find_execute_functions(); /* another library's constructor may run before ours */
+/* The place of an LD_PRELOAD that names a file of ours which is gone, or -1. */
+static long broken_preload_in(char* const* environment) {
+  if (next_execve == NULL) find_execute_functions(); /* another library's constructor may run before ours */
   const long preload = find_preload_variable(environment);
-  if (preload < 0 || access(preloaded_name(), R_OK) == 0) return (*next)(program, arguments, environment);
-  return execute_without_own_file(*next, program, arguments, environment, preload);
+  return preload >= 0 && access(preloaded_name(), R_OK) != 0 ? preload : -1;
 }
 
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): libc's names are reserved ones */
 EXPORTED int execve(const char* path, char* const arguments[], char* const environment[]) {
-  return execute(&next_execve, path, arguments, environment);
+  const long preload = broken_preload_in(environment);
+  if (preload < 0) return next_execve(path, arguments, environment);
+  return execute_mended(next_execve, path, arguments, environment, preload);
 }
 
 EXPORTED int execv(const char* path, char* const arguments[]) {
-  return execute(&next_execve, path, arguments, environ);
+  const long preload = broken_preload_in(environ);
+  if (preload < 0) return next_execv(path, arguments);
+  return execute_mended(next_execve, path, arguments, environ, preload);
 }
 
 EXPORTED int execvpe(const char* name, char* const arguments[], char* const environment[]) {
-  return execute(&next_execvpe, name, arguments, environment);
+  const long preload = broken_preload_in(environment);
+  if (preload < 0) return next_execvpe(name, arguments, environment);
+  return execute_mended(next_execvpe, name, arguments, environment, preload);
 }
 
 EXPORTED int execvp(const char* name, char* const arguments[]) {
-  return execute(&next_execvpe, name, arguments, environ);
+  const long preload = broken_preload_in(environ);
+  if (preload < 0) return next_execvp(name, arguments);
+  return execute_mended(next_execvpe, name, arguments, environ, preload);
 }
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
 

@@ -96,6 +96,28 @@ def test_the_library_stays_behind_quietly_where_it_cannot_be_loaded(lab, contain
     assert "ld.so" not in run.errors
 
 
+# It hides our library's file, as entering a container would, and then starts programs.
+LOSES_LIBRARY = """import ctypes, os, subprocess
+subprocess.run(["mount", "-t", "tmpfs", "none", os.path.dirname(os.environ["LD_PRELOAD"])], check=True)
+subprocess.run(["true"], check=True)
+for program in ("./missing", "/etc/passwd"):
+    try:
+        subprocess.run([program])
+    except OSError as error:
+        print(type(error).__name__, flush=True)
+getenv = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_char_p)(("getenv", ctypes.CDLL(None)))
+print(getenv(b"LD_PRELOAD") == os.environb[b"LD_PRELOAD"], flush=True)
+os.execve("/usr/bin/grep", ["grep", "-c", "-m", "1", "librankwatch", "/proc/self/maps"], os.environ)
+"""
+
+
+def test_exec_keeps_its_results_and_the_parents_variables_once_the_file_is_gone(lab):
+    private = ["unshare", "--map-root-user", "--mount", "sh", "-c", 'mount -t tmpfs none /dev/shm && exec "$@"', "-"]
+    run = lab.run("-H n1", *private, "python3", "-c", LOSES_LIBRARY)
+    assert run.output.split()[1::2] == ["FileNotFoundError", "PermissionError", "True", "1"]
+    assert "ld.so" not in run.errors
+
+
 def test_a_copy_that_others_could_have_changed_is_not_loaded(lab, containers):
     _, (_, first) = library_in(lab, containers.bubblewrap())
     _, (_, second) = library_in(lab, containers.bubblewrap("--perms", "0777", "--dir", Path(first).parent))
