@@ -122,6 +122,7 @@ std::deque<LogEvent> untagged_errors_of_ranks(const JobModel& model, const std::
   });
   for (const auto* event : nameless) {
     auto ranks = failed_around(model, *event, with_own_errors);
+    if (is_complaint(event->role())) std::reverse(ranks.begin(), ranks.end());  // it is not from the first to end
     for (const Rank rank : event->is_uncaught&& ranks.empty() ? model.run.running : RankSet{}) {
       if (model.layout.node_of(rank) == event->node && !with_own_errors.contains(rank) &&
           has_left_program(rank, *event))
@@ -146,17 +147,28 @@ const Seen<RankEnded>* killed_as_job_failed(const JobModel& model) {
   return is_soon && killed->event.after_our_signal ? killed : nullptr;
 }
 
-// Ray and pools of workers end their ranks with a signal when all is well.
+// Ray and pools of workers end their ranks with a signal when all is well, and Ray's then exit with status 1.
 bool was_ended_by_launcher(const JobModel& model, const Seen<RankEnded>& end) {
-  if (!may_be_ended_by_launcher(end.event)) return false;
   const auto& ends = model.run.ends;
-  const auto fails_too = [](const auto& entry) {
-    return entry.second.event.failed() && !may_be_ended_by_launcher(entry.second.event);
+  const auto& events = model.output.events;
+  const auto is_ending = [](const LogEvent& event) {
+    return (event.is_uncaught && event.error_type != "SystemExit") ||
+           (event.signature != nullptr && event.signature->ends);
+  };
+  const auto tells_of_failure = [&](const auto& entry) {
+    return is_ending(entry.second) || is_complaint(entry.second.role());
+  };
+  const auto may_be_ordered = [&](const RankEnded& one) {
+    return may_be_ended_by_launcher(one) ||
+           (one.is_found && one.signal == 0 && one.code == 1 && !model.commands.has_failure() &&
+            std::none_of(events.begin(), events.end(), tells_of_failure));
+  };
+  if (!may_be_ordered(end.event)) return false;
+  const auto fails_too = [&](const auto& entry) {
+    return entry.second.event.failed() && !may_be_ordered(entry.second.event);
   };
   const auto is_reported = [&](const auto& entry) {
-    const LogEvent& event = entry.second;
-    const bool is_ending = event.is_uncaught || (event.signature != nullptr && event.signature->ends);
-    return is_ending && subject_of(model.layout, event) == end.event.rank;
+    return is_ending(entry.second) && subject_of(model.layout, entry.second) == end.event.rank;
   };
   const auto outlives_it = [&, limit = end.time + model.policy().hang_timeout](const auto& entry) {
     return (ends.contains(entry.first) ? ends.at(entry.first).time : model.run.latest) >= limit;
@@ -167,7 +179,7 @@ bool was_ended_by_launcher(const JobModel& model, const Seen<RankEnded>& end) {
   };
   return std::none_of(ends.begin(), ends.end(), fails_too) &&
          std::none_of(model.commands.ends.begin(), model.commands.ends.end(), passes_status_on) &&
-         std::none_of(model.output.events.begin(), model.output.events.end(), is_reported) &&
+         std::none_of(events.begin(), events.end(), is_reported) &&
          std::none_of(model.layout.pids.begin(), model.layout.pids.end(), outlives_it);
 }
 

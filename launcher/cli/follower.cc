@@ -21,18 +21,34 @@
 namespace rankwatch {
 namespace {
 
+// The keeper's notices are meant for a coordinator that has started it.
+void show_all_but_notices(UniqueFd errors) {
+  std::string text;
+  for (std::string bytes; !(bytes = read_some(errors.get()).value_or("")).empty();) {
+    text += bytes;
+    const auto whole = text.rfind('\n') + 1;
+    const auto lines = text.substr(0, whole);
+    text.erase(0, whole);
+    for (const auto& line : split(lines, "\n")) {
+      if (!line.starts_with(kMarker)) static_cast<void>(write_all(STDERR_FILENO, strf("{}\n", line)));
+    }
+  }
+}
+
 // Its standard input stays open for as long as this process lives, as an SSH channel would.
 std::thread start_keeper(const Bundle& bundle, const std::string& bootstrap, int feed) {
   auto stream = make_socket_pair();
+  auto errors = make_pipe();
   auto environment = own_environment();
   environment.erase("SSH_CONNECTION");
   const pid_t keeper = spawn({.command = agent_command(bundle.directory(), "keep"),
                               .environment = environment,
                               .input = stream.theirs.get(),
                               .output = stream.theirs.get(),
-                              .errors = STDERR_FILENO,
+                              .errors = errors.write_end.get(),
                               .dies_with_us = false});
   stream.theirs.reset();
+  std::thread{show_all_but_notices, std::move(errors.read_end)}.detach();
   return std::thread{[keeper, feed, bootstrap, socket = std::move(stream.ours)]() mutable {
     // All that it would write there is its wish for a tunnel.
     const bool is_cut_off = write_all(socket.get(), bootstrap) && !read_some(socket.get()).value_or("").empty();

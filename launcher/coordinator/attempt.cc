@@ -93,6 +93,10 @@ class LiveAttempt final : public Attempt {
 
   void lose(Node node, const std::string& why) override { fleet_.lose(node, why); }
 
+  void evict(Node node, const Evicted& event) override {
+    run().launched && !run().stopping ? record(node, event) : on_signal(SIGTERM);
+  }
+
   bool survive(const std::string& error) override {
     if (is_taking_over_) {
       context_.on_let_go("internal error: " + error);

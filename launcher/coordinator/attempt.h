@@ -34,6 +34,7 @@ class Attempt {
   // Writes all evidence, for a coordinator that leaves its job running.
   virtual void save() = 0;
   virtual void lose(Node node, const std::string& why) = 0;
+  virtual void evict(Node node, const Evicted& event) = 0;
   // After an error of our own. A job whose ranks run goes on, and the result is true. Any other is given up.
   virtual bool survive(const std::string& error) = 0;
 };

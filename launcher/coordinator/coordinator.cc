@@ -10,6 +10,7 @@
 #include "common/records/run_writer.h"
 #include "launcher/coordinator/attempt.h"
 #include "launcher/coordinator/run_lock.h"
+#include "launcher/guest/platform.h"
 #include "launcher/launch/stored_job.h"
 
 namespace rankwatch {
@@ -119,6 +120,10 @@ class Coordinator {
       return;
     }
     is_wanted_ &= signal == SIGUSR1 || signal == SIGUSR2;
+    // Each node of a joined run has its own command, which is what the platform ends.
+    const auto scheduler = scheduler_in(own_environment());
+    if (signal == SIGTERM && job_.via == Via::joined && (node > 0 || !scheduler.empty()))
+      return attempt_->evict(node, {.platform = scheduler == "Slurm" ? "" : scheduler.empty() ? "SIGTERM" : scheduler});
     attempt_->on_signal(signal);
   }
 

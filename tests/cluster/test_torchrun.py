@@ -15,6 +15,7 @@ from conftest import lacking
 from lab import AS_USER
 from peers import finish, seen, spawn_on, tool
 from runs import TIMEOUT, TOOLS, until
+from slurm import Slurm
 
 TORCH = [
     "RANK",
@@ -137,6 +138,40 @@ def test_the_others_name_the_first_node_when_it_dies(lab):
     assert "Verdict: node-lost" in errors
     assert "n1 is lost" in errors
     first.wait()
+
+
+def test_a_pod_of_a_joined_run_that_is_evicted_is_named(lab):
+    lab.script("job", "#!/bin/sh\ntouch up-$RANK\nexec sleep 1000\n")
+    line = "--nnodes 2 --node-rank {} --master-addr n1 --no-python ./job"
+    first, second = on_each_node(lab, [lab.program, "torchrun"], line, {**SECRET, "KUBERNETES_SERVICE_HOST": "n1"})
+    until(lambda: len(list(lab.work.glob("up-*"))) == 2)
+    os.kill(lab.pids_on("n2", "rankwatch")[0], signal.SIGTERM)
+    assert "Verdict: preempted (likely)\nKubernetes ended the job on n2" in finish(first, 143).stderr
+    finish(second, 143)
+
+
+@pytest.mark.slow
+def test_a_first_node_that_is_cut_off_is_not_certain_that_the_other_is_lost(lab):
+    lab.script("job", "#!/bin/sh\ntouch up-$RANK\nexec sleep 1000\n")
+    line = "--node-timeout 2s --nnodes 2 --node-rank {} --master-addr n1 --no-python ./job"
+    processes = on_each_node(lab, [lab.program, "torchrun"], line, SECRET)
+    until(lambda: len(list(lab.work.glob("up-*"))) == 2)
+    lab.cut("n1")
+    for process in processes:
+        errors = finish(process, 125).stderr
+        assert "Verdict: node-lost (likely)" in errors and "@@" not in errors
+
+
+@pytest.mark.slow
+def test_scancel_of_a_joined_run_is_told_as_slurms_doing(lab):
+    lab.script("job", "#!/bin/sh\ntouch up-$RANK\nexec sleep 1000\n")
+    line = "--out run --nnodes 2 --node-rank $SLURM_PROCID --master-addr n1 --no-python ./job"
+    with contextlib.closing(Slurm(lab)) as slurm:
+        job = slurm.submit("-N2", f"RANKWATCH_SECRET={'s' * 20} srun sh -c '{lab.program} torchrun {line}'")
+        until(lambda: len(list(lab.work.glob("up-*"))) == 2)
+        slurm.call("scancel", job)
+        slurm.await_end(job)
+    assert json.loads((lab.work / "run/report.json").read_text())["verdict"]["class"] == "preempted"
 
 
 def test_as_a_containers_first_process_it_ends_on_sigterm_while_it_waits(lab):

@@ -5,12 +5,27 @@
 #include "diagnostics/rules/hang/waiting.h"
 
 namespace rankwatch {
+namespace {
+
+// Frames are innermost first.
+bool goes_deeper(const ShownStack& stack, const ShownStack& than) {
+  const auto own = own_frames(stack.frames);
+  const auto others = own_frames(than.frames);
+  const auto is_same_line = [](const Frame& a, const Frame& b) { return a.file == b.file && a.line == b.line; };
+  return !others.empty() && own.size() > others.size() &&
+         std::equal(others.rbegin(), others.rend(), own.rbegin(), is_same_line);
+}
+
+}  // namespace
 
 Finding mismatch_finding(const Situation& situation, details::Mismatch mismatch, Confidence confidence,
                          bool names_ties) {
   auto& sides = mismatch.sides;
   std::stable_sort(sides.begin(), sides.end(),
                    [](const auto& a, const auto& b) { return a.ranks.size() < b.ranks.size(); });
+  // In a tie, a call from the user's callback is more suspect than one that the framework around it makes by itself.
+  if (sides.size() > 1 && sides[0].ranks.size() == sides[1].ranks.size() && goes_deeper(sides[1].stack, sides[0].stack))
+    std::swap(sides[0], sides[1]);
   RankGroups groups;
   for (const auto& side : sides) groups[std::to_string(groups.size())] = side.ranks;
   auto finding =

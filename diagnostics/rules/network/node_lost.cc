@@ -22,6 +22,16 @@ bool was_resumed_too_late(const JobModel& model) {
          run.lost_nodes.front().time - *run.unwatched_since >= model.policy().node_timeout;
 }
 
+// Only the coordinator's own host is still heard, so that host may be the one that is cut off.
+bool is_alone(const JobModel& model, const std::set<Node>& lost) {
+  for (Node node = 0; node < std::ssize(model.manifest.nodes); ++node) {
+    if (lost.contains(node) ? !model.run.silent.contains(node)
+                            : model.layout.host_of(node) != model.manifest.launcher_host)
+      return false;
+  }
+  return !lost.empty();
+}
+
 }  // namespace
 
 Findings rules::node_lost(const Situation& situation) {
@@ -56,6 +66,7 @@ Findings rules::node_lost(const Situation& situation) {
     finding.nodes.clear();
     finding.details = details::LauncherCutOff{};
   }
+  if (is_alone(situation.model, finding.nodes)) finding.confidence = Confidence::likely;
   for (const Node node : finding.nodes) finding.ranks.merge(situation.model.layout.ranks_on(node));
   return {finding};
 }

@@ -36,6 +36,7 @@ TEST_CASE_FIXTURE(BelowLaunchers, "an error without a tag is that of the found r
   CHECK(outcome() == "exception 3 look_up");
   add(Node{1}, RankEnded{.rank = 1, .code = 42});
   CHECK(outcome() == "exception 3 look_up");
+  add({}, Stopping{StopCause::failure});
   CHECK(exit_status_of(model, verdict()) == 42);
 }
 
@@ -67,6 +68,14 @@ TEST_CASE_FIXTURE(BelowLaunchers, "a killed rank is named though a peer that los
     end_found({.rank = 0, .signal = SIGKILL});
     CHECK(verdict().cause != Cause::killed);
   }
+}
+
+TEST_CASE_FIXTURE(BelowLaunchers, "found ranks that exit with 1 and no error have failed only if their command does") {
+  for (const int rank : {0, 1, 2, 3}) end_found({.rank = rank, .code = 1});
+  add(Node{0}, RankEnded{.rank = 0});
+  CHECK(verdict().cause == Cause::none);
+  add(Node{1}, RankEnded{.rank = 1, .code = 1});
+  CHECK(verdict().cause == Cause::unknown);
 }
 
 TEST_CASE_FIXTURE(BelowLaunchers, "a signal to a found rank is a failure only if the job suffers from it") {
