@@ -73,6 +73,7 @@ void EvidenceSender::report(Event event) {
 
 // A hung rank may go on printing, so its own output must not count as I/O.
 void EvidenceSender::complete(Counters& counters) const {
+  counters.launcher_computes = parts_.found.has_launcher_computed();
   for (auto& rank : counters.ranks) {
     if (!parts_.found.are_adopted()) rank.io_bytes -= parts_.ranks.output_bytes(rank.rank);
     const auto nccl = parts_.nccl.totals_of(rank.rank);

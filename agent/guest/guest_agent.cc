@@ -77,7 +77,7 @@ class GuestAgent {
             .own_processes = bootstrap_.own_processes};
   }
 
-  void ask_keeper(KeeperRequest request) { to_keeper_.write(framed(packed(request))); }
+  void ask_keeper(const KeeperRequest& request) { to_keeper_.write(framed(packed(request))); }
   void tell_front(char answer) const { static_cast<void>(write_all(bootstrap_.front_socket, {&answer, 1})); }
 
   void on_keeper_bytes(std::string_view bytes) {

@@ -11,20 +11,22 @@
 /* Python prints a traceback line by line, so what follows its first line is copied for a while. */
 enum { kCopiedSeconds = 2, kMostPieces = 1000 };
 
-/* Python's first lines for an error of the program, of a thread or a finalizer, and of a multiprocessing child. */
-static const char* const kFirstLines[] = {"Traceback (most recent call last)", "Exception in thread",
-                                          "Exception ignored", "Process "};
+static const char kHeading[] = "Traceback (most recent call last)";
 
 extern int Py_IsInitialized(void) __attribute__((weak));
 
 static ssize_t (*next_write)(int, const void*, size_t);
 
+static int starts_with(const char* text, size_t size, const char* start) {
+  return size >= strlen(start) && memcmp(text, start, strlen(start)) == 0;
+}
+
+/* A logger puts its message before the heading. The error of a thread or a finalizer has a line of its own there. */
 static int starts_traceback(const char* text, size_t size) {
-  for (size_t index = 0; index < sizeof kFirstLines / sizeof *kFirstLines; ++index) {
-    const size_t length = strlen(kFirstLines[index]);
-    if (size >= length && memcmp(text, kFirstLines[index], length) == 0) return 1;
-  }
-  return 0;
+  enum { kLongestMessage = 512 };
+  if (starts_with(text, size, "[rank")) return 0;
+  return starts_with(text, size, "Exception in thread") || starts_with(text, size, "Exception ignored") ||
+         memmem(text, size < kLongestMessage ? size : kLongestMessage, kHeading, strlen(kHeading)) != NULL;
 }
 
 static void copy_if_traceback(const char* text, size_t size) {
@@ -45,7 +47,7 @@ static void copy_if_traceback(const char* text, size_t size) {
 static void copy_if_pickled_traceback(const char* bytes, size_t size) {
   enum { kProtocolMark = 0x80, kLongestHead = 64, kTail = 2 };
   if (size < kLongestHead + kTail || (unsigned char)bytes[0] != kProtocolMark) return;
-  const char* text = memmem(bytes, kLongestHead, kFirstLines[0], strlen(kFirstLines[0]));
+  const char* text = memmem(bytes, kLongestHead, kHeading, strlen(kHeading));
   if (text != NULL) copy_if_traceback(text, size - kTail - (size_t)(text - bytes));
 }
 
@@ -56,7 +58,7 @@ EXPORTED ssize_t write(int fd, const void* bytes, size_t size) {
   if (Py_IsInitialized == NULL) return next_write(fd, bytes, size);
   const ssize_t count = next_write(fd, bytes, size);
   if (count > 0 && has_agent())
-    (fd == STDERR_FILENO ? copy_if_traceback : copy_if_pickled_traceback)(bytes, (size_t)count);
+    (fd == STDOUT_FILENO || fd == STDERR_FILENO ? copy_if_traceback : copy_if_pickled_traceback)(bytes, (size_t)count);
   return count;
 }
 

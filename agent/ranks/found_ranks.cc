@@ -15,7 +15,8 @@ namespace {
 constexpr Millis kShortestSearchGap = 100ms;
 constexpr Millis kLongestSearchGap = 15s;
 constexpr Millis kSearchDeadline = 15s;
-constexpr Millis kDecisionTime = 1s;  // a dying process waits this long for its number
+constexpr Millis kDecisionTime = 1s;     // a dying process waits this long for its number
+constexpr double kComputingCores = 0.3;  // an idle raylet takes a few hundredths
 constexpr Millis kNoticeDelay = 20ms;
 constexpr Millis kAdoptionTimeout = 10s;  // of a process that has ended
 
@@ -58,8 +59,28 @@ LocalJob FoundRanks::job() const {
   return job;
 }
 
+bool FoundRanks::has_launcher_computed() {
+  const auto earlier = std::exchange(launchers_cpu_, {});
+  const auto interval = monotonic_now() - std::exchange(launchers_read_at_, monotonic_now());
+  if (!are_adopted_) return false;
+  std::set<Pid> tops{1, ::getpid()};
+  for (const auto& root : parts_.commands().roots) tops.insert(read_process(root.pid).value_or(ProcessInfo{}).parent);
+  Millis used{};
+  for (const auto& root : job().roots) {
+    for (auto above = read_process(root.pid);
+         above && !tops.contains(above->parent) && !launchers_cpu_.contains(above->parent);) {
+      above = read_process(above->parent);
+      if (!above || processes_.contains(above->pid)) continue;
+      launchers_cpu_[above->pid] = above->cpu;
+      if (earlier.contains(above->pid)) used += above->cpu - earlier.at(above->pid);
+    }
+  }
+  return used > kComputingCores * interval;
+}
+
 void FoundRanks::on_notice(Pid pid, const Notice& notice, std::string_view text) {
   const auto known = processes_.find(pid);
+  if (known != processes_.end()) known->second.sent_notices = true;
   if (notice.kind == kNoticeTraceback) {
     tracebacks_.add(pid, notice.code, text);
     passing_on_ = parts_.loop.after(kNoticeDelay, [this] { pass_on_tracebacks(); });
@@ -145,6 +166,8 @@ void FoundRanks::add(const FoundRank& found) {
   process.found = found;
   process.is_command =
       std::any_of(roots.begin(), roots.end(), [&](const RankRoot& root) { return root.pid == found.pid; });
+  process.sent_notices =
+      std::any_of(told_.begin(), told_.end(), [&](const GroupMembership& group) { return group.pid == found.pid; });
   process.name = read_process(found.pid).value_or(ProcessInfo{}).name;
   process.watch.emplace(parts_.loop, found.pid, [this, &process] { on_gone(process); });
 }
@@ -177,7 +200,8 @@ void FoundRanks::note_end(Process& process, const std::optional<ExitStatus>& sta
                  .oom = oom,
                  .process_name = process.name,
                  .is_found = true,
-                 .lacks_status = !known};
+                 .lacks_status = !known,
+                 .sent_notices = process.sent_notices};
   changed_at_ = process.ended_at = monotonic_now();
   if (!is_searching_) search_later();
   if (!process.is_adopted) return;

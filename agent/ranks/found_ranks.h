@@ -39,6 +39,9 @@ class FoundRanks {
   // Call it before the end of a command is reported, so that the ends of its ranks come first.
   void note_command_end(const RankEnded& end);
 
+  // Whether the processes above the ranks have computed since the last call.
+  bool has_launcher_computed();
+
   // Whether these are the ranks, and not the commands.
   [[nodiscard]] bool are_adopted() const { return are_adopted_; }
   // The ranks that are to be observed: these, or else the commands.
@@ -49,6 +52,7 @@ class FoundRanks {
     FoundRank found;
     bool is_command = false;
     bool is_adopted = false;
+    bool sent_notices = false;
     std::string name;
     std::optional<ProcessEnd> watch;
     std::optional<ExitStatus> told_status;  // by the preloaded library, just before its end
@@ -82,6 +86,8 @@ class FoundRanks {
   std::optional<OomWatch> oom_;
   Subscription watching_oom_;
   Subscription next_search_;  // or the deadline of the one that runs
+  std::map<Pid, Millis> launchers_cpu_;
+  Millis launchers_read_at_{};
   Millis changed_at_{};
   Millis searching_until_{};  // a notice has started a search
   Millis undecided_until_{};  // the coordinator has yet to answer the list

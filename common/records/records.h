@@ -106,8 +106,9 @@ struct RankEnded {
   std::string process_name;   // of its first process at the end, which may have replaced the command's program
   bool is_found = false;      // see RanksFound
   bool lacks_status = false;  // a found rank's parent has reaped it before its status could be read
+  bool sent_notices = false;  // a found rank had the preloaded library, so its tracebacks have been copied
   RANKWATCH_FIELDS(rank, code, signal, after_our_signal, last_errors, oom, aborted, process_name, is_found,
-                   lacks_status)
+                   lacks_status, sent_notices)
 
   [[nodiscard]] ExitStatus status() const { return {.code = code, .signal = signal}; }
   [[nodiscard]] bool failed() const { return !after_our_signal && !status().ok(); }
@@ -184,7 +185,8 @@ struct Counters {
   Millis node_time{};
   Millis interval{};  // since the node's previous sample
   std::vector<RankCounters> ranks;
-  RANKWATCH_FIELDS(node_time, interval, ranks)
+  bool launcher_computes = false;  // a process above the node's found ranks does, such as the driver of a pool
+  RANKWATCH_FIELDS(node_time, interval, ranks, launcher_computes)
 };
 
 enum class Wait {

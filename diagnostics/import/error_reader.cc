@@ -143,6 +143,16 @@ std::string key_of(const Printed& printed, const Reading& reading) {
   return key;
 }
 
+// Ray raises a worker's error again in its caller, below a line that names the worker. The last one began it.
+int ray_worker_in(const Strings& lines) {
+  static const RE2 task{R"(ray::\S+ \(pid=(\d{1,9}), ip=)", RE2::Latin1};
+  int pid = 0;
+  for (const auto& line : lines) {
+    if (contains(line, "ray::")) RE2::PartialMatch(line, task, &pid);
+  }
+  return pid;
+}
+
 }  // namespace
 
 bool ErrorReader::read(const TaggedLine& line, const LogPlace& place) {
@@ -219,6 +229,7 @@ void ErrorReader::end_traceback(OpenTraceback& open, const TaggedLine& line, con
   printed.is_logged = line.is_logged;
   printed.has_traceback = was_open;
   if (!printed.source.local) printed.source.local = open.local_rank;
+  if (const int pid = is_log_ ? 0 : ray_worker_in(open.lines); pid != 0) printed.source.pid = pid;
   const auto reading = reading_of(printed);
   const auto* signature = reading.message.signature;
   if (signature != nullptr && signature->role == MessageRole::noise) return;

@@ -25,12 +25,20 @@ std::optional<Rank> local_rank_on(const JobLayout& layout, Node node, int local)
   return std::nullopt;
 }
 
+// Ray's driver prints what the workers of other nodes have said.
+std::optional<Rank> rank_with_pid(const JobLayout& layout, Node node, Pid pid) {
+  if (const auto rank = layout.rank_of(node, pid)) return rank;
+  const auto has_it = [&](const auto& entry) { return entry.second == pid; };
+  if (std::count_if(layout.pids.begin(), layout.pids.end(), has_it) != 1) return std::nullopt;
+  return std::find_if(layout.pids.begin(), layout.pids.end(), has_it)->first;
+}
+
 std::optional<Rank> writer_of(const JobLayout& layout, Node node, int file, const LogSource& tags) {
   const Rank owner = owner_of_file(file);
   if (!layout.has_found_ranks()) return layout.has(owner) ? std::optional{owner} : std::nullopt;
   if (is_own_file(file) && layout.has(owner - kFirstOwnFile)) return owner - kFirstOwnFile;
   if (tags.rank && layout.has(*tags.rank)) return tags.rank;
-  if (const auto rank = tags.pid != 0 ? layout.rank_of(node, tags.pid) : std::nullopt) return rank;
+  if (const auto rank = tags.pid != 0 ? rank_with_pid(layout, node, tags.pid) : std::nullopt) return rank;
   return tags.local ? local_rank_on(layout, node, *tags.local) : std::nullopt;
 }
 
@@ -46,7 +54,8 @@ std::vector<Rank> failed_around(const JobModel& model, const LogEvent& event, co
   std::vector<Rank> ranks;
   for (const auto& [rank, end] : model.run.ends) {
     const bool may_have_printed = !end.event.after_our_signal && (end.event.failed() || end.event.lacks_status) &&
-                                  (end.event.signal == 0 || end.event.signal == SIGABRT);
+                                  (end.event.signal == 0 || end.event.signal == SIGABRT) &&
+                                  !(end.event.sent_notices && event.has_traceback);
     if (may_have_printed && end.node == event.node && !with_own_errors.contains(rank) &&
         event.last.time >= end.time - kLongestExit && event.place.time <= end.time + kLongestReprint)
       ranks.push_back(rank);
@@ -155,13 +164,22 @@ bool was_ended_by_launcher(const JobModel& model, const Seen<RankEnded>& end) {
     return (event.is_uncaught && event.error_type != "SystemExit") ||
            (event.signature != nullptr && event.signature->ends);
   };
-  const auto tells_of_failure = [&](const auto& entry) {
-    return is_ending(entry.second) || is_complaint(entry.second.role());
+  const auto is_of_a_rank = [&](const auto& entry) {
+    return is_complaint(entry.second.role()) || (is_ending(entry.second) && subject_of(model.layout, entry.second));
   };
+  const auto is_drivers_own = [&](const auto& entry) {
+    const LogEvent& event = entry.second;
+    return is_ending(event) && event.has_traceback && event.role() == MessageRole::cause &&
+           event.place.time <= end.time;
+  };
+  const bool is_quiet =
+      !model.commands.has_failure() &&
+      std::none_of(events.begin(), events.end(), [&](const auto& entry) { return is_ending(entry.second); });
   const auto may_be_ordered = [&](const RankEnded& one) {
     return may_be_ended_by_launcher(one) ||
-           (one.is_found && one.signal == 0 && one.code == 1 && !model.commands.has_failure() &&
-            std::none_of(events.begin(), events.end(), tells_of_failure));
+           (one.is_found && one.signal == 0 && one.code == 1 &&
+            std::none_of(events.begin(), events.end(), is_of_a_rank) &&
+            (is_quiet || (one.sent_notices && std::any_of(events.begin(), events.end(), is_drivers_own))));
   };
   if (!may_be_ordered(end.event)) return false;
   const auto fails_too = [&](const auto& entry) {

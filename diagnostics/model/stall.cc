@@ -52,7 +52,11 @@ class StallFinder {
     // A few ranks that only seem to wait are not enough to accuse the many.
     if (lowest < highest && !stall_.surely_waiting && stall_.waiters.size() < lowest_ranks.size())
       stall_.waiters.clear();
-    if (stall_.waiters.empty()) return without_waiters();
+    if (stall_.waiters.empty()) {
+      auto stall = without_waiters();
+      if (stall && may_wait_for_driver()) stall->limit = policy_.busy_timeout;
+      return stall;
+    }
     if (lowest == highest && may_replay_graph()) return std::nullopt;
 
     RankSet others = lowest < highest ? lowest_ranks : stall_.unread;
@@ -73,10 +77,17 @@ class StallFinder {
     // All may be waiting for a rank that is not seen, and that rank may be at work.
     if (stall_.suspects.empty() && !model_.manifest.is_attached() && !model_.unseen_ranks().empty())
       stall_.limit = policy_.busy_timeout;
+    if (!stall_.suspects.empty() && may_wait_for_driver()) stall_.limit = policy_.busy_timeout;
     return std::move(stall_);
   }
 
  private:
+  // The process that has started the ranks may be preparing their next task.
+  [[nodiscard]] bool may_wait_for_driver() const {
+    const auto computed_at = model_.timelines.launcher_computed_at();
+    return computed_at && *computed_at > std::max(stall_.since, now_ - policy_.hang_timeout / 2);
+  }
+
   [[nodiscard]] const RankState& state_of(Rank rank) const { return stall_.state_of(rank); }
 
   [[nodiscard]] bool all_serve(const RankSet& ranks) const {

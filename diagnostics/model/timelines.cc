@@ -120,6 +120,7 @@ void Timelines::fold(Origin origin, const RasAnswer& event) {
 }
 
 void Timelines::add(Millis time, const Counters& counters) {
+  if (counters.launcher_computes) launcher_computed_at_ = time;
   for (const auto& own : counters.ranks) {
     for (const auto end : own.opened) connections_.open(end, own.rank);
   }

@@ -77,6 +77,7 @@ class Timelines {
 
   [[nodiscard]] Millis last_moved() const { return last_moved_; }
   [[nodiscard]] Millis last_traffic() const { return last_traffic_; }
+  [[nodiscard]] std::optional<Millis> launcher_computed_at() const { return launcher_computed_at_; }
   // Whether all of these ranks, or with none given the job, went on exchanging data after that time.
   [[nodiscard]] bool outlived(Millis time, const RankSet& ranks = {}) const;
   // Between ranks, over the last few readings.
@@ -95,6 +96,7 @@ class Timelines {
   Millis delay_;  // by which a reading may report traffic late
   Millis last_moved_{};
   Millis last_traffic_{};
+  std::optional<Millis> launcher_computed_at_;
   Millis ras_talks_until_{};
   std::map<Rank, RankTimeline> ranks_;
   Connections connections_;

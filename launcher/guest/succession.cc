@@ -52,6 +52,7 @@ void Succession::announce() {
   if (!std::exchange(has_changed_, false)) return;
   const auto copies = successors();
   std::vector<Node> nodes;
+  nodes.reserve(copies.size());
   for (const auto& copy : copies) nodes.push_back(copy.node);
   auto receivers = std::exchange(newcomers_, {});
   if (std::exchange(announced_, nodes) != nodes) receivers = members_.unfinished();

@@ -84,6 +84,27 @@ def test_a_number_that_is_set_after_the_start_counts_and_the_ranks_own_children_
     assert len(copy.events("ranks_found")) == 1
 
 
+POOL = """import os, subprocess, sys, time
+take_task = "def take_task():\\n    input()\\ntake_task()"
+workers = [
+    subprocess.Popen([sys.executable, "-c", take_task], stdin=-1, env={**os.environ, "RANK": rank, "WORLD_SIZE": "2"})
+    for rank in "01"
+]
+while time.process_time() < 4:
+    MEANWHILE
+for worker in workers:
+    worker.communicate(b"task")
+"""
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(("meanwhile", "status"), [("pass", 0), ("time.sleep(1000)", 124)], ids=["computes", "sleeps"])
+def test_workers_that_wait_for_their_driver_are_hung_only_if_it_stands_still_too(here, meanwhile, status):
+    pool = here.script("pool.py", POOL.replace("MEANWHILE", meanwhile))
+    copy = Copy(here, "--hang-timeout 2s --on-hang kill --grace 1s", "python3", pool).wait(status)
+    assert copy.found_ranks() == {0, 1}
+
+
 def test_independent_launchers_on_each_node_stay_the_ranks(lab):
     script = "for r in 0 1 2; do RANK=$r WORLD_SIZE=3 sleep 1 & done; wait; exit $RANK"
     run = lab.run("-H n1,n2", "bash", "-c", script, status=1)

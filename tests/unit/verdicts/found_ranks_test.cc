@@ -78,6 +78,24 @@ TEST_CASE_FIXTURE(BelowLaunchers, "found ranks that exit with 1 and no error hav
   CHECK(verdict().cause == Cause::unknown);
 }
 
+TEST_CASE_FIXTURE(BelowLaunchers,
+                  "an error that no rank has sent a copy of is the driver's, unless it names a worker") {
+  const auto end_all = [this] {
+    for (const int rank : {0, 1, 2, 3}) end_found({.rank = rank, .code = 1, .sent_notices = true});
+  };
+  SUBCASE("the driver's own") {
+    print_shared(raised("prepare", "KeyError: 'prompt'"));
+    end_all();
+    CHECK(verdict().cause == Cause::none);
+  }
+  SUBCASE("that of a worker on another node") {
+    print_shared(raised("train", "ray.exceptions.RayTaskError(KeyError): ray::Actor.step() (pid=201, ip=10.0.0.1)") +
+                 "  File \"/work/actor.py\", line 9, in score\n    return table[key]\nKeyError: 'prompt'\n");
+    end_all();
+    CHECK(outcome() == "exception 1 score");
+  }
+}
+
 TEST_CASE_FIXTURE(BelowLaunchers, "a signal to a found rank is a failure only if the job suffers from it") {
   end_found({.rank = 1, .signal = SIGKILL});
   CHECK(verdict().cause == Cause::none);
