@@ -7,6 +7,7 @@
 #include "common/base/strf.h"
 #include "launcher/cli/options.h"
 #include "launcher/cli/printing.h"
+#include "launcher/cli/suggestion.h"
 #include "launcher/dialects/dialects.h"
 #include "launcher/dialects/srun_line.h"
 #include "launcher/launch/attachment.h"
@@ -277,7 +278,7 @@ void add_look_command(CLI::App& app, LookArguments& look, Command which, const s
         ->required();
   } else if (which == Command::compare) {
     command.add_option("A_B", look.paths, "Two runs, bundles or logs")->type_name("")->expected(2)->required();
-  } else {
+  } else if (which != Command::runs && which != Command::nodes) {
     command.add_option("RUN", look.run, "A run directory or bundle (default: the latest run)")->type_name("");
   }
   add_format(command, look.format,
@@ -315,6 +316,7 @@ Arguments parse_arguments(const Strings& words) {
   const auto* run_command = add_run(app, run, busy_timeout);
   for (const auto* name : {"torchrun", "mpirun", "deepspeed"})
     app.add_subcommand(name, strf("The same, from {}'s own command line", name));
+  app.add_subcommand("watch", "Run a command that starts its own ranks, or is one of them, and watch the job");
   add_daemon(app, run);
   const auto* attach_command = add_attach(app, attach, busy_timeout);
   const auto* sweep_command = add_shape(app, run, busy_timeout);
@@ -326,6 +328,8 @@ Arguments parse_arguments(const Strings& words) {
   add_look_command(app, look, Command::logs, "logs", "Print the ranks' output");
   add_look_command(app, look, Command::stop, "stop", "End a run");
   add_look_command(app, look, Command::resume, "resume", "Take over a detached job whose coordinator is gone");
+  add_look_command(app, look, Command::runs, "runs", "List your runs, with their verdicts");
+  add_look_command(app, look, Command::nodes, "nodes", "List the hosts that your runs' verdicts have blamed");
   add_look_command(app, look, Command::report, "report", "Judge a run directory again, with no cluster");
   add_look_command(app, look, Command::explain, "explain", "Find the cause in any launcher's logs");
   add_look_command(app, look, Command::compare, "compare", "Show what differs between two runs or two logs");
@@ -337,9 +341,10 @@ Arguments parse_arguments(const Strings& words) {
   const bool has_job = is_run || (words.size() > 1 && words[0] == "shape" && words[1] == "sweep");
   const auto dashes = has_job ? std::find(words.begin(), words.end(), "--") : words.end();
   try {
-    const auto is_named = [&](const CLI::App* command) { return command->get_name() == words.front(); };
-    if (!words.empty() && !words.front().starts_with('-') && std::as_const(app).get_subcommands(is_named).empty())
-      throw Error{strf("there is no command '{}'", printable(words.front())),
+    Strings names;
+    for (const auto* command : std::as_const(app).get_subcommands({})) names.push_back(command->get_name());
+    if (!words.empty() && !words.front().starts_with('-') && std::count(names.begin(), names.end(), words.front()) == 0)
+      throw Error{strf("there is no command '{}'{}", printable(words.front()), did_you_mean(words.front(), names)),
                   usage + "; to watch a program, write `rankwatch watch -- PROGRAM`"};
     app.parse(Strings{std::make_reverse_iterator(dashes), words.rend()});
     if (app.get_subcommands().empty()) throw Error{"a command is missing, such as run, status or report", usage};
@@ -357,7 +362,7 @@ Arguments parse_arguments(const Strings& words) {
     run.command = (is_run ? run_command : sweep_command)->remaining();
     if (!run.command.empty() && run.command.front().starts_with('-'))
       throw Error{
-          strf("there is no option {}", printable(run.command.front())),
+          no_such_option(*(is_run ? run_command : sweep_command), run.command.front()),
           values_of_srun(run.command.front())
               ? usage + "; `rankwatch srun OPTIONS COMMAND` takes srun's options, and runs COMMAND under `watch`"
               : usage};
@@ -368,6 +373,12 @@ Arguments parse_arguments(const Strings& words) {
     return run;
   } catch (const CLI::Success& done) {
     return Answered{app.exit(done)};
+  } catch (const CLI::ExtrasError& error) {
+    const CLI::App* command = &app;
+    while (!command->get_subcommands().empty()) command = command->get_subcommands().front();
+    const auto extras = app.remaining(true);
+    const bool is_option = !extras.empty() && extras.front().starts_with("--") && extras.front() != "--";
+    print_error(Error{is_option ? no_such_option(*command, extras.front()) : error.what(), usage});
   } catch (const CLI::Error& error) {
     print_error(Error{error.what(), usage});
   } catch (const Error& error) {

@@ -64,7 +64,7 @@ struct RunArguments {
 
 // For the commands that work on an existing run.
 struct LookArguments {
-  enum class Command { status, stacks, logs, stop, resume, report, explain, compare };
+  enum class Command { status, stacks, logs, stop, resume, runs, nodes, report, explain, compare };
 
   Command command = Command::status;
   std::string run;  // empty: the latest

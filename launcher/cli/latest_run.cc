@@ -2,6 +2,8 @@
 
 #include <sys/stat.h>
 
+#include <algorithm>
+
 #include "common/base/environment.h"
 #include "common/base/error.h"
 #include "common/base/files.h"
@@ -12,7 +14,7 @@
 namespace rankwatch {
 namespace {
 
-constexpr std::size_t kMostRemembered = 200;
+constexpr std::size_t kMostRemembered = 1000;
 
 // Pairs of a working directory and a run directory, oldest first, each path ended by a null.
 std::string list_file() { return state_folder() + "/latest-runs"; }
@@ -25,7 +27,7 @@ void remember_latest_run(const std::string& directory) {
   const auto paths = split(read_file(list_file()).value_or(""), kEnd);
   Strings kept;
   for (std::size_t index = 0; index + 1 < paths.size(); index += 2) {
-    if (paths[index] != working_directory() && paths.size() - index < 2 * kMostRemembered)
+    if (paths[index + 1] != directory && paths.size() - index < 2 * kMostRemembered)
       kept.insert(kept.end(), {paths[index], paths[index + 1]});
   }
   kept.insert(kept.end(), {working_directory(), directory, ""});
@@ -33,13 +35,23 @@ void remember_latest_run(const std::string& directory) {
     replace_file(list_file(), join(kept, kEnd));
 }
 
+Strings remembered_runs() {
+  const auto paths = split(read_file(list_file()).value_or(""), kEnd);
+  Strings directories;
+  for (std::size_t index = 1; index < paths.size(); index += 2) directories.push_back(paths[index]);
+  std::reverse(directories.begin(), directories.end());
+  return directories;
+}
+
 std::string latest_run() {
   const auto paths = split(read_file(list_file()).value_or(""), kEnd);
   Strings near;
   Strings anywhere;
   for (const auto& name : list_directory(kRunsFolder)) near.push_back(strf("{}/{}", kRunsFolder, name));
-  for (std::size_t index = 0; index + 1 < paths.size(); index += 2)
-    (paths[index] == working_directory() ? near : anywhere).push_back(paths[index + 1]);
+  std::map<std::string, std::string> last_started_from;
+  for (std::size_t index = 0; index + 1 < paths.size(); index += 2) last_started_from[paths[index]] = paths[index + 1];
+  for (const auto& [from, directory] : last_started_from)
+    (from == working_directory() ? near : anywhere).push_back(directory);
 
   for (const auto& candidates : {near, anywhere}) {
     std::string newest;

@@ -14,6 +14,7 @@
 #include "launcher/cli/latest_run.h"
 #include "launcher/cli/printing.h"
 #include "launcher/cli/resume_command.h"
+#include "launcher/cli/run_history.h"
 #include "launcher/cli/tagged_lines.h"
 #include "launcher/coordinator/control.h"
 #include "launcher/coordinator/run_lock.h"
@@ -218,6 +219,8 @@ class RunView {
 void look_command(const LookArguments& arguments) {
   if (arguments.command == LookArguments::Command::explain) return explain_command(arguments);
   if (arguments.command == LookArguments::Command::compare) return compare_command(arguments);
+  if (arguments.command == LookArguments::Command::runs) return print_result(list_runs(arguments.format));
+  if (arguments.command == LookArguments::Command::nodes) return print_result(list_blamed_hosts(arguments.format));
   RunView run{arguments};
   switch (arguments.command) {
     case LookArguments::Command::status:

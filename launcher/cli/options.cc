@@ -1,5 +1,7 @@
 #include "launcher/cli/options.h"
 
+#include "launcher/cli/suggestion.h"
+
 namespace rankwatch {
 namespace {
 
@@ -67,6 +69,14 @@ void add_watching_options(CLI::App& command, RunArguments& run, std::optional<Mi
       [&](const auto& text) { run.notify = text; });
   command.add_flag("--no-preload", run.no_preload,
                    "Load nothing into the ranks: no crash stacks, flight recorder or NCCL calls");
+}
+
+std::string no_such_option(const CLI::App& command, const std::string& word) {
+  Strings names;
+  for (const auto* option : command.get_options()) {
+    for (const auto& name : option->get_lnames()) names.push_back("--" + name);
+  }
+  return strf("there is no option {}{}", printable(word), did_you_mean(word, names));
 }
 
 }  // namespace rankwatch

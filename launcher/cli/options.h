@@ -35,4 +35,7 @@ void add_choice(CLI::App& app, const std::string& name, const std::string& help,
   });
 }
 
+// It suggests the option of `command` that is nearest to the word.
+std::string no_such_option(const CLI::App& command, const std::string& word);
+
 }  // namespace rankwatch

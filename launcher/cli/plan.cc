@@ -13,20 +13,13 @@
 #include "launcher/cli/latest_run.h"
 #include "launcher/hosts/host_list.h"
 #include "launcher/hosts/job_file.h"
+#include "launcher/launch/clock_time.h"
 #include "launcher/launch/rank_environment.h"
 
 namespace rankwatch {
 namespace {
 
 constexpr std::size_t kLargestJobFile = 16 << 20;
-
-std::string time_now(const char* pattern, bool in_utc) {
-  const auto now = std::time(nullptr);
-  std::tm parts{};
-  (in_utc ? ::gmtime_r : ::localtime_r)(&now, &parts);
-  std::array<char, 64> text{};
-  return {text.data(), std::strftime(text.data(), text.size(), pattern, &parts)};
-}
 
 std::vector<Host> hosts_of(const RunArguments& arguments, SshPorts& ports, bool& from_slurm) {
   if (!arguments.host_lists.empty() && arguments.host_file)

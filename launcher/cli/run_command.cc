@@ -22,6 +22,7 @@
 #include "launcher/cli/look_commands.h"
 #include "launcher/cli/plan.h"
 #include "launcher/cli/printing.h"
+#include "launcher/cli/run_history.h"
 #include "launcher/cli/slurm_notes.h"
 #include "launcher/cli/tagged_lines.h"
 #include "launcher/coordinator/coordinator.h"
@@ -157,6 +158,7 @@ int run_command(const RunArguments& arguments) {
   try {
     if (!job.manifest.is_attached()) {
       store_job(job);
+      for (const auto& warning : warnings_about(job.manifest.nodes)) print_message("warning: " + warning);
       remember_latest_run(job.run_directory);
     }
   } catch (const Error& error) {

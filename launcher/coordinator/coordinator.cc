@@ -28,7 +28,7 @@ class Coordinator {
         input_{std::move(input)},
         signals_{loop_.on_signals({SIGTERM, SIGINT, SIGUSR1, SIGUSR2}, [this](int signal) { on_own_signal(signal); })},
         clients_{loop_, job_, std::move(feed), [this](Node node, int signal) { on_signal(node, signal); }},
-        notifier_{loop_, children_, job_.notify, [this](const std::string& text) { clients_.say(text); }} {
+        notifier_{loop_, children_, job_, [this](const std::string& text) { clients_.say(text); }} {
     if (job_.outlives) lock_.emplace(job_.run_directory);
     if (!job_.is_running) claim();
     start_attempt();

@@ -327,7 +327,7 @@ class GuestCoordinator {
   EventLoop loop_;
   Children children_{loop_};
   Clients clients_;
-  Notifier notifier_{loop_, children_, job_.notify, [this](const std::string& text) { clients_.say(text); }};
+  Notifier notifier_{loop_, children_, job_, [this](const std::string& text) { clients_.say(text); }};
   BoundedCommand commenter_{loop_, children_};
   Context context_{.loop = loop_,
                    .children = children_,

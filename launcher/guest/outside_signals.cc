@@ -14,7 +14,8 @@ constexpr Millis kSameSignal = 250ms;  // one node's rank may be heard to end be
 // Launchers end the other copies once one has failed.
 bool OutsideSignals::is_aftermath() const {
   const auto& run = journal_.model().run;
-  return run.stopping || (run.is_over() && !run.evicted && journal_.now() - run.now > kSameSignal);
+  return run.stopping || !run.lost_nodes.empty() ||
+         (run.is_over() && !run.evicted && journal_.now() - run.now > kSameSignal);
 }
 
 void OutsideSignals::on(Node node, const SignalPassed& passed) {

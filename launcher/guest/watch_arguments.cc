@@ -48,7 +48,7 @@ std::variant<WatchArguments, Answered> parse_watch_arguments(const Strings& word
     app.parse(Strings{std::make_reverse_iterator(dashes), words.rend()});
     run.command = app.remaining();
     if (!run.command.empty() && run.command.front().starts_with('-'))
-      throw Error{strf("there is no option {}", printable(run.command.front())), kWatchUsage};
+      throw Error{no_such_option(app, run.command.front()), kWatchUsage};
     run.command.insert(run.command.end(), dashes + (run.command.empty() && dashes != words.end() ? 1 : 0), words.end());
     if (run.command.empty())
       throw Error{"the command is missing", "put it after --, as in `rankwatch watch -- torchrun train.py`"};

@@ -1,5 +1,7 @@
 #include "launcher/launch/rank_environment.h"
 
+#include <fnmatch.h>
+
 #include <algorithm>
 #include <numeric>
 
@@ -163,6 +165,15 @@ void forward_variables(Job& job, const Environment& own, const Strings& options)
     const auto name = option.substr(0, equals);
     if (name.empty() || contains_any(name, {" ", "\t", "\n"}))
       throw Error{strf("-x '{}' names no variable", printable(option)), "write -x NAME or -x NAME=VALUE"};
+    if (equals == std::string::npos && !own.contains(name) && contains_any(name, {"*", "?", "["})) {
+      // A job script names the same pattern whether or not any such variable is set.
+      for (const auto& [known, value] : own) {
+        if (::fnmatch(name.c_str(), known.c_str(), 0) == 0 && !known.starts_with("RANKWATCH_") &&
+            !known.ends_with("_VISIBLE_DEVICES"))
+          job.variables.emplace(known, value);
+      }
+      continue;
+    }
     if (equals == std::string::npos && !own.contains(name))
       throw Error{strf("-x {}: that variable is not set", name), strf("export it, or write -x {}=VALUE", name)};
     job.variables[name] = equals == std::string::npos ? own.at(name) : option.substr(equals + 1);

@@ -4,18 +4,37 @@
 #include <utility>
 
 #include "common/base/files.h"
+#include "common/base/json.h"
 #include "common/base/strf.h"
+#include "common/records/run_directory.h"
+#include "launcher/launch/clock_time.h"
 
 namespace rankwatch {
 namespace {
 
 constexpr Millis kDeadline = 30s;
 
+nlohmann::ordered_json description_of(const Job& job) {
+  nlohmann::ordered_json platform_id;
+  for (const auto* name : {"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID"}) {
+    if (platform_id.is_null() && !own_variable(name).empty()) platform_id = own_variable(name);
+  }
+  return {{"command", job.manifest.command},
+          {"job_id", platform_id},
+          {"host", own_host_name()},
+          {"directory", job.run_directory},
+          {"report", strf("{}/{}", job.run_directory, kReportFile)},
+          {"started_at", job.manifest.started_at},
+          {"notified_at", time_now("%FT%TZ", true)}};
+}
+
 }  // namespace
 
-void Notifier::send(std::string report) {
-  if (command_.empty()) return;
-  reports_.push_back(std::move(report));
+void Notifier::send(const std::string& report) {
+  if (job_.notify.empty()) return;
+  auto whole = nlohmann::ordered_json::parse(report);
+  whole["run"] = description_of(job_);
+  reports_.push_back(json::text_of(whole, 2) + "\n");
   if (reports_.size() == 1) go_on();
 }
 
@@ -30,7 +49,7 @@ void Notifier::go_on() {
     return;
   }
   const auto input = memory_file(reports_.front());
-  runner_.run({.command = {"/bin/sh", "-c", command_}, .environment = own_environment(), .input = input.get()}, true,
+  runner_.run({.command = {"/bin/sh", "-c", job_.notify}, .environment = own_environment(), .input = input.get()}, true,
               kDeadline, [this, deadline = monotonic_now() + kDeadline](const CommandResult& result) {
                 if (!result.problem.empty())
                   on_failure_(strf("warning: the --notify command {}: {}", result.problem,

@@ -5,15 +5,17 @@
 #include <string>
 
 #include "common/base/bounded_command.h"
+#include "launcher/launch/job.h"
 
 namespace rankwatch {
 
 class Notifier {
  public:
-  Notifier(EventLoop& loop, Children& children, std::string command, std::function<void(const std::string&)> on_failure)
-      : loop_{loop}, runner_{loop, children}, command_{std::move(command)}, on_failure_{std::move(on_failure)} {}
+  Notifier(EventLoop& loop, Children& children, const Job& job, std::function<void(const std::string&)> on_failure)
+      : loop_{loop}, runner_{loop, children}, job_{job}, on_failure_{std::move(on_failure)} {}
 
-  void send(std::string report);
+  // The command gets the report with a member `run`, which says which job it is of.
+  void send(const std::string& report);
   void when_done(Callback on_done);
 
  private:
@@ -22,7 +24,7 @@ class Notifier {
 
   EventLoop& loop_;
   BoundedCommand runner_;
-  std::string command_;
+  const Job& job_;
   std::function<void(const std::string&)> on_failure_;
   std::deque<std::string> reports_;
   Callback on_done_;

@@ -107,12 +107,12 @@ std::string Reporter::save_report(const Verdict& verdict) {
 
 void Reporter::show(const Verdict& verdict, const std::string& outcome) {
   tell_of_silences();
-  auto report = save_report(verdict);
+  const auto report = save_report(verdict);
   const auto before = std::exchange(shown_, verdict);
   if (!before || before->cause != verdict.cause || before->ranks != verdict.ranks ||
       before->log_line != verdict.log_line) {
     after_writing_.then([this, text = "\n" + text_report(model_, verdict) + "\n"] { context_.clients.show(text); });
-    context_.notifier.send(std::move(report));
+    context_.notifier.send(report);
     if (context_.on_verdict) context_.on_verdict(verdict);
   } else if (has_output_since_report_) {
     // The tracebacks of the ranks that we stop would otherwise be the last word.
