@@ -12,6 +12,7 @@
 #include "diagnostics/reports/table.h"
 #include "diagnostics/verdict/restart.h"
 #include "launcher/cli/latest_run.h"
+#include "launcher/coordinator/control.h"
 #include "launcher/coordinator/run_lock.h"
 #include "launcher/launch/clock_time.h"
 
@@ -21,6 +22,7 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 constexpr std::size_t kMostRunsAtLaunch = 100;
+constexpr Millis kAnswerTimeout = 1s;
 constexpr int kLatelyDays = 7;
 constexpr std::size_t kLongestCommand = 40;
 constexpr std::size_t kLongestSummary = 100;
@@ -73,7 +75,13 @@ std::vector<PastRun> all_runs() {
 }
 
 std::string state_of(const PastRun& run) {
-  return has_ended(run.directory) ? "ended" : host_of_coordinator(run.directory) ? "running" : "unwatched";
+  if (has_ended(run.directory)) return "ended";
+  try {
+    return host_of_coordinator(run.directory) || ask_coordinator(run.directory, "sync", kAnswerTimeout) ? "running"
+                                                                                                        : "interrupted";
+  } catch (const Error&) {
+    return "running";  // its coordinator is there, and slow
+  }
 }
 
 std::string as_typed(const std::string& directory) {

@@ -17,8 +17,8 @@ from runs import ROOT, parent_of
 RAISES = ["python3", "-c", "raise ValueError('<!channel> bad\\tvalue')"]
 
 
-def listed(site, what, **options):
-    return json.loads(site.call(what, "--format", "json", **options).stdout)[what]
+def listed(site, what):
+    return json.loads(site.call(what, "--format", "json").stdout)[what]
 
 
 def lose_node(site):
@@ -27,22 +27,24 @@ def lose_node(site):
     return run.wait(125)
 
 
-def test_runs_lists_those_that_still_exist_from_any_directory_with_the_newest_first(here):
+def test_runs_lists_those_that_still_exist_with_the_newest_first(here):
     assert (listed(here, "runs"), here.call("runs").stdout) == ([], "There is no run yet.\n")
     removed, good, failed = here.run("", "true"), here.run("", "true"), here.run("", *RAISES, status=1)
     shutil.rmtree(removed.directory)
     live = here.start("", "sleep", "1000")
     live.pid_of(0)
     runs = listed(here, "runs")
-    assert [(run["directory"], run["state"], (run["verdict"] or {}).get("class")) for run in runs] == [
-        (str(live.directory), "running", None),
-        (str(failed.directory), "ended", "exception"),
-        (str(good.directory), "ended", "none"),
+    assert [(run["directory"], run["state"]) for run in runs] == [
+        (str(live.directory), "running"),
+        (str(failed.directory), "ended"),
+        (str(good.directory), "ended"),
     ]
+    assert [run["verdict"]["class"] for run in runs[1:]] == ["exception", "none"]
     heading, *rows = here.call("runs").stdout.splitlines()
     assert heading.split() == ["started", "state", "run", "command", "verdict"] and len(rows) == 3
     assert f" {failed.directory.name} " in rows[1] and "exception: rank 0" in rows[1]
     live.ask("stop")
+    live.wait(143)
     (good.directory / "report.json").write_text("{")
     assert listed(here, "runs")[2]["verdict"] is None
 

@@ -81,7 +81,7 @@ def start_and_await_health(gpus, options=""):
 
 
 def test_an_xid_explains_that_call(gpus):
-    run = start_and_await_health(gpus)
+    run = start_and_await_health(gpus, "--hang-timeout 8s")
     gpus.script("n2", "xid 1 79")
     run.wait(124)
     assert (run.verdict["class"], run.verdict["ranks"], run.verdict["hosts"]) == ("gpu-fault", [3], ["n2"])

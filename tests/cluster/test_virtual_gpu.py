@@ -67,7 +67,8 @@ def test_a_mismatch_names_the_line_that_made_the_call(gpus):
     assert verdict["location"]["function"] == "wait_for_checkpoint"
     # PyTorch imports modules to name that line, and reading them is not the job's work.
     # On a busy machine the job's own start may be.
-    assert not [line for line in run.errors.splitlines() if "That is work" in line and "(train.py:" not in line]
+    notices = [line for line in run.errors.splitlines() if "That is work" in line]
+    assert not [line for line in notices if "(train.py:" not in line and "init_process_group" not in line]
 
 
 @pytest.mark.slow
