@@ -75,13 +75,15 @@ def test_a_call_that_all_launched_and_that_never_ends_blames_no_rank(gpus):
 
 def start_and_await_health(gpus, options=""):
     (gpus.folder / "kernels-hang").touch()
-    run = gpus.start("", options)
+    run = gpus.start("", f"--hang-timeout 6s {options}")
     until(lambda: len({one["node"] for one in run.events("health")}) == 2)
+    # A job that moves on after a fault has survived it, so the fault must come after the last call.
+    until(lambda: all((rank["nccl_calls"] or 0) >= 5 for rank in run.ask("status")["ranks"]))
     return run
 
 
 def test_an_xid_explains_that_call(gpus):
-    run = start_and_await_health(gpus, "--hang-timeout 8s")
+    run = start_and_await_health(gpus)
     gpus.script("n2", "xid 1 79")
     run.wait(124)
     assert (run.verdict["class"], run.verdict["ranks"], run.verdict["hosts"]) == ("gpu-fault", [3], ["n2"])
