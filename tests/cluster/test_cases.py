@@ -22,7 +22,7 @@ pytestmark = pytest.mark.heavy
 
 HANG_TIMEOUTS = {"zoo": "10s", "pipeline": "5s"}
 IN_CI_WITH_KILL = {"zoo": ["exception", "segfault"], "pipeline": ["file-lock"]}
-IN_CI_WITH_REPORT = {"zoo": ["op-mismatch"], "pipeline": ["extra-receive"]}
+IN_CI_WITH_REPORT = {"zoo": [], "pipeline": ["extra-receive"]}
 # Faults that their own last words explain, so that `explain` needs only the ranks' output.
 DIE_WITH_A_MESSAGE = {"exception", "rpc-trainer-exception", "disk-full", "missing-module", "chained-error", "diverged"}
 

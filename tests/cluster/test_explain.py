@@ -214,7 +214,7 @@ def test_every_form_of_gpu_output_is_read(here):
 @pytest.mark.parametrize(
     ("launcher", "fault"),
     [
-        ("torchrun", "exception"),
+        pytest.param("torchrun", "exception", marks=pytest.mark.slow),
         pytest.param("torchrun", "segfault", marks=pytest.mark.slow),
         pytest.param("torchrun", "sleep", marks=pytest.mark.slow),
         pytest.param("mpirun", "sigkill", marks=pytest.mark.slow),

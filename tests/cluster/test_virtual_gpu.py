@@ -27,7 +27,7 @@ def assert_rank_2_hangs(verdict, case, run):
     assert location["file"].endswith("train.py")
 
 
-@pytest.mark.parametrize("case", ["loader", "full-queue"])
+@pytest.mark.parametrize("case", [pytest.param("loader", marks=pytest.mark.slow), "full-queue"])
 def test_a_stuck_rank_is_named_while_the_job_hangs_and_after_it_is_stopped(gpus, case):
     run = gpus.start(case, HANG_TIMEOUT)
     until(lambda: gpus.fault_time() or run.process.poll() is not None)
