@@ -27,9 +27,11 @@ void CounterTaker::stop() {
   probe_.stop();
 }
 
+// The next probe starts once this one has been reaped.
 void CounterTaker::forget_connections() {
-  probe_.stop();
-  asked_at_.reset();
+  if (!probe_.is_started()) return;
+  asked_at_ = monotonic_now();
+  probe_.stop([this] { asked_at_.reset(); });
 }
 
 void CounterTaker::ask() {

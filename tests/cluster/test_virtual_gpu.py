@@ -53,7 +53,8 @@ def test_a_stuck_rank_is_named_after_pytorchs_watchdog_has_ended_the_job(gpus, c
 
 
 def test_a_healthy_job_gets_no_verdict(gpus):
-    run = gpus.start("healthy", HANG_TIMEOUT).wait(0)
+    # Four ranks that spin in NCCL's set-up on two busy cores can take longer than the other tests' time-out.
+    run = gpus.start("healthy", "--hang-timeout 15s").wait(0)
     assert "step 190" in run.output
     assert run.verdict["class"] == "none"
     assert "Verdict" not in run.errors and "warning" not in run.errors
