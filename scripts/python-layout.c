@@ -51,6 +51,8 @@ int main(void) {
   PUBLISHED(frame_thread_copy, interpreter_frame.tlbc_index);
   PUBLISHED(code_thread_copies, code_object.co_tlbc);
 #endif
+  PUBLISHED(interpreter_collecting, gc.collecting);
+  PUBLISHED(interpreter_collector, interpreter_state.gc);
 #else
   MEMBER(runtime_interpreters, _PyRuntimeState, interpreters.head);
   MEMBER(interpreter_next, PyInterpreterState, next);
@@ -102,6 +104,11 @@ int main(void) {
   MEMBER(bytes_data, PyBytesObject, ob_sval);
   MEMBER(string_state, PyASCIIObject, state);
   NUMBER(ascii_data, sizeof(PyASCIIObject));
+#if PY_MINOR_VERSION >= 9
+  MEMBER(interpreter_collecting, PyInterpreterState, gc.collecting);
+#else
+  MEMBER(interpreter_collecting, _PyRuntimeState, gc.collecting);
+#endif
 #endif
   puts("},");
   return 0;

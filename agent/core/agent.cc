@@ -134,15 +134,22 @@ class Agent {
   void obey(const StackRequest& request) {
     if (!is_ending()) observer_.take(request);
   }
-  void obey(const TakeProfile& /*order*/) {
-    if (!is_ending()) observer_.take_profile();
+  void obey(const TakeProfile& order) {
+    if (!is_ending()) observer_.take_profile(order);
+  }
+  void obey(const Retime& order) {
+    if (stage_ != Stage::running) return;
+    counters_.start(order.sample_interval);
+    if (!bootstrap_.keeps_running) uplink_.set_lease(order.lease);
+    lease_ = order.lease;
   }
 
   void obey(const Start& order) {
     if (is_ending()) return;
     master_port_ = order.master_port;
     as_peer_ = order.as_peer;
-    if (bootstrap_.outlives) uplink_.outlive_coordinator(bootstrap_.keeps_running ? kEndlessLease : bootstrap_.lease);
+    if (order.reads_variables) observer_.allow_variables();
+    if (bootstrap_.outlives) uplink_.outlive_coordinator(bootstrap_.keeps_running ? kEndlessLease : lease_);
     setup_.release_master_port();
     counters_.start(order.sample_interval);
     observer_.watch_health(std::clamp<Millis>(5 * order.sample_interval, 1s, 5s));
@@ -180,7 +187,7 @@ class Agent {
       teardown_.shorten_grace(grace);
       return;
     }
-    if (bootstrap_.keeps_running && stage_ == Stage::running) uplink_.outlive_coordinator(bootstrap_.lease);
+    if (bootstrap_.keeps_running && stage_ == Stage::running) uplink_.outlive_coordinator(lease_);
     stage_ = next;
     counters_.stop();
     observer_.stop();
@@ -245,7 +252,7 @@ class Agent {
     children_.reap();
     if (!is_ending() && !ranks_.have_all_ended()) {
       uplink_.report_lost(is_dead ? "its agent lost the connection to rankwatch, and ended its ranks"
-                                  : "its agent heard nothing from rankwatch for " + format_duration(bootstrap_.lease) +
+                                  : "its agent heard nothing from rankwatch for " + format_duration(lease_) +
                                         ", and ended its ranks");
     }
     leave(is_dead ? short_grace() : bootstrap_.grace);
@@ -271,6 +278,7 @@ class Agent {
   }
 
   const Bootstrap& bootstrap_;
+  Millis lease_ = bootstrap_.lease;
   std::string bundle_;
   Stage stage_ = Stage::preparing;
   int master_port_ = 0;

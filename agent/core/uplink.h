@@ -39,6 +39,7 @@ class Uplink final : public ReplyChannel {
 
   // From now on only a silence of this length abandons the job, and another coordinator may take it over.
   void outlive_coordinator(Millis lease);
+  void set_lease(Millis lease) { bootstrap_.lease = lease; }
   [[nodiscard]] bool is_unheard() const override;
 
   // Sends NodeLost to a coordinator that is silent, in case it comes back.

@@ -42,6 +42,7 @@ class GuestAgent {
     setup_.prepare(
         {.tasks = {{.command = bootstrap.command}}, .directory = bootstrap.directory, .purpose = Purpose::watch});
     found_.start({.environment = own_environment(), .directory = bootstrap.directory});
+    if (bootstrap.reads_variables) observer_.allow_variables();
     read_leads();
   }
 
@@ -111,6 +112,7 @@ class GuestAgent {
     } else if (notice.kind == FrontNotice::Kind::ended) {
       tell_front(kWaitForVerdict);
       ended_at_ = monotonic_now();
+      inrank_.steps.flush();
       auto status = ExitStatus::from_wait_status(notice.value);
       status.process_name = command_name_;
       has_failed_ = !status.ok();
@@ -141,6 +143,7 @@ class GuestAgent {
     if (link_.precedence() != bootstrap_.node + 1) ask_keeper({KeeperRequest::Kind::step_down});
     evidence_.send(Join{.host = own_host_name(), .as_peer = {.node = bootstrap_.node, .address = link_.own_address()}});
     if (std::exchange(has_had_coordinator_, true) && !is_known) {
+      observer_.forget_sent_source();
       outbox_.start_anew();
       for (const auto& output : kept_output_) outbox_.push(output);
     }
@@ -157,7 +160,8 @@ class GuestAgent {
     found_.adopt(order);
   }
   void obey(const Release& order) { inrank_.release(order.pid); }
-  void obey(const TakeProfile& /*order*/) { observer_.take_profile(); }
+  void obey(const TakeProfile& order) { observer_.take_profile(order); }
+  void obey(const Retime& order) { obey(Welcome{order.sample_interval}); }
   void obey(const Leave& /*order*/) {
     may_leave_ = true;
     tick();

@@ -8,6 +8,7 @@
 #include <sys/prctl.h>
 
 #include "agent/inrank/agent_link.h"
+#include "agent/inrank/call_log.h"
 #include "agent/inrank/next_profiler.h"
 #include "agent/inrank/ring_writer.h"
 
@@ -86,6 +87,19 @@ static int init_v6(void** context, unsigned long id, int* mask, const char* name
                       __builtin_return_address(0));
 }
 
+static void log_nccl_call(const struct Ring* ring, const char* call, size_t count, int peer) {
+  unsigned long kind = ring->id + (unsigned)peer;
+  for (; call != NULL && *call != '\0'; ++call) kind = kind * 31 + (unsigned char)*call;
+  log_call(kNcclCalls, kind, count);
+}
+
+/* These events also come for each replay of a CUDA graph, where NCCL tells of those. */
+#define LOG_EVENT(ring, kind, event)                                                                   \
+  do {                                                                                                 \
+    if ((kind) == kColl) log_nccl_call(ring, (event)->coll.call, (event)->coll.count, 0);              \
+    if ((kind) == kP2p) log_nccl_call(ring, (event)->p2p.call, (event)->p2p.count, (event)->p2p.peer); \
+  } while (0)
+
 static int finish_start(void* context, void** handle, void* event, void* own_handle) {
   if (has_next_profiler()) return start_next(context, handle, event);
   *handle = own_handle != NULL ? own_handle : &no_handle;
@@ -97,6 +111,7 @@ static int start_v3(void* context, void** handle, struct EventV3* event) {
   if (ring != NULL && (event->kind == kColl || event->kind == kP2p)) {
     ring->id = event->id;
     ring->rank = event->rank;
+    LOG_EVENT(ring, event->kind, event);
     if (event->kind == kP2p) add_transfer(ring, &event->p2p);
     if (event->kind == kColl)
       add_collective(ring, event->coll.call, event->coll.count, event->coll.type, event->coll.root);
@@ -106,6 +121,7 @@ static int start_v3(void* context, void** handle, struct EventV3* event) {
 
 static int start_v4(void* context, void** handle, struct Event* event) {
   struct Ring* ring = ring_of(own_context(context));
+  if (ring != NULL) LOG_EVENT(ring, event->narrow_kind, event);
   if (ring != NULL && event->narrow_kind == kP2p) add_transfer(ring, &event->p2p);
   if (ring != NULL && event->narrow_kind == kColl)
     add_collective(ring, event->coll.call, event->coll.count, event->coll.type, event->coll.root);
@@ -126,6 +142,7 @@ static int* note_kernel(struct Ring* ring, const struct Event* event) {
 
 /* The API's events keep the caller's count and type, and from NCCL 2.29 on they alone tell of a broadcast. */
 static void* note_v5(struct Ring* ring, const struct Event* event) {
+  LOG_EVENT(ring, event->kind, event);
   switch (event->kind) {
     case kCollApi:
       ring->captured |= event->coll_api.captured;

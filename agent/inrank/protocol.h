@@ -21,7 +21,8 @@
 /* After a dying notice, the process waits until the agent closes the connection, or for this long. */
 enum { kNoticeHoldSeconds = 12 };
 
-/* A ring notice has the descriptor of the NcclRings as its code, and an exit notice has the exit status. */
+/* The code of a notice of rings or of a call log is the descriptor of that file, and that of an exit notice is the exit
+ * status. An error notice has the address of a Python exception, and its process waits as a dying one does. */
 enum {
   kNoticeDying = 1,
   kNoticeRecorder = 2,
@@ -29,7 +30,9 @@ enum {
   kNoticeUsedMpi = 4,
   kNoticeGroup = 5,
   kNoticeExit = 6,
-  kNoticeTraceback = 7
+  kNoticeTraceback = 7,
+  kNoticeCallLog = 8,
+  kNoticeError = 9
 };
 
 /* A traceback notice is followed by what the process has printed in one call, and its code counts these pieces. */

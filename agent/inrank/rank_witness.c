@@ -1,12 +1,12 @@
 /* Tells the agent what only a rank itself knows when another launcher has started it: its number and its exit status.
  * It also lets an agent read the rank that is not its ancestor. */
-#include <dlfcn.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
 #include "agent/inrank/agent_link.h"
+#include "agent/inrank/next_function.h"
 
 #pragma weak on_exit /* musl has none */
 
@@ -15,7 +15,6 @@ extern int __register_atfork(void (*prepare)(void), void (*parent)(void), void (
 
 /* The constructor c10d::Backend(int rank, int size). PyTorch makes its default group's backend first. */
 #define BACKEND_CONSTRUCTOR "_ZN4c10d7BackendC2Eii"
-typedef void (*Constructor)(void*, int, int);
 
 static unsigned long reader;
 static int told_group_in; /* the process that has sent its group notice */
@@ -29,21 +28,6 @@ static int number_in(const char* variable) {
   return number;
 }
 
-/* Python loads PyTorch with RTLD_LOCAL. The function is then not the next one, and is found through its caller. */
-static Constructor constructor_for(void* caller) {
-  static Constructor found;
-  if (found != NULL) return found;
-  void* function = dlsym(RTLD_NEXT, BACKEND_CONSTRUCTOR);
-  Dl_info place;
-  const char* libraries[] = {dladdr(caller, &place) != 0 ? place.dli_fname : NULL, "libtorch_cpu.so"};
-  for (int index = 0; index < 2 && function == NULL; ++index) {
-    void* library = libraries[index] != NULL ? dlopen(libraries[index], RTLD_LAZY | RTLD_NOLOAD) : NULL;
-    if (library != NULL) function = dlsym(library, BACKEND_CONSTRUCTOR);
-  }
-  *(void**)&found = function;
-  return found;
-}
-
 EXPORTED void construct_backend(void* backend, int rank, int size) __asm__(BACKEND_CONSTRUCTOR);
 void construct_backend(void* backend, int rank, int size) {
   if (has_agent() && told_group_in != getpid()) {
@@ -53,7 +37,9 @@ void construct_backend(void* backend, int rank, int size) {
         (struct Notice){.kind = kNoticeGroup, .code = number_in("MASTER_PORT"), .rank = rank, .world_size = size}, NULL,
         0);
   }
-  constructor_for(__builtin_return_address(0))(backend, rank, size);
+  static void (*next)(void*, int, int);
+  if (next == NULL) *(void**)&next = next_function(BACKEND_CONSTRUCTOR, __builtin_return_address(0), "libtorch_cpu.so");
+  next(backend, rank, size);
 }
 
 static void tell_of_exit(int status, void* unused) {

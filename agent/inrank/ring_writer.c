@@ -2,35 +2,17 @@
 
 #include <dlfcn.h>
 #include <errno.h>
-#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "agent/inrank/agent_link.h"
+#include "agent/inrank/call_log.h"
+#include "agent/inrank/shared_file.h"
 
 static struct NcclRings* rings;
 static pid_t owner; /* a forked child makes rings of its own */
 static char making_rings;
-static int running_kernels;
 static unsigned long counted_until; /* the GPU's time up to which `kernel_ns` is complete */
-
-static struct NcclRings* make_rings(void) {
-  const int file = (int)syscall(SYS_memfd_create, RANKWATCH_RINGS_NAME, 1 /* close on exec */);
-  if (file < 0) return NULL;
-  /* Growing a file past the limit on its size would kill the rank. */
-  unsigned long limit[2] = {0, 0};
-  syscall(SYS_getrlimit, 1 /* RLIMIT_FSIZE */, limit);
-  void* memory = limit[0] >= sizeof *rings && ftruncate(file, sizeof *rings) == 0
-                     ? mmap(NULL, sizeof *rings, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0)
-                     : MAP_FAILED;
-  if (memory == MAP_FAILED) {
-    close(file);
-    return NULL;
-  }
-  const int connection = has_agent() ? notify_agent((struct Notice){.kind = kNoticeRings, .code = file}) : -1;
-  if (connection >= 0) close(connection);
-  return memory;
-}
 
 /* NCCL has made the communicator's GPU the current one. Unlike a pid, its UUID means the same inside a container. */
 static void note_gpu(struct Ring* ring) {
@@ -63,7 +45,7 @@ static struct Ring* claim_ring(void) {
 struct Ring* open_ring(const struct Init* init, int has_kernel_events) {
   const int saved = errno;
   while (__atomic_test_and_set(&making_rings, __ATOMIC_ACQUIRE)) syscall(SYS_sched_yield);
-  if (owner != getpid()) rings = make_rings();
+  if (owner != getpid()) rings = make_shared_file(RANKWATCH_RINGS_NAME, sizeof *rings, kNoticeRings);
   owner = getpid();
   struct Ring* ring = rings != NULL && init->size != 1 ? claim_ring() : NULL;
   __atomic_clear(&making_rings, __ATOMIC_RELEASE);
@@ -75,6 +57,7 @@ struct Ring* open_ring(const struct Init* init, int has_kernel_events) {
     ring->launched = ring->begun = 0;
     ring->captured = ring->has_more_peers = ring->running = 0;
     rings->head.has_kernel_events = ring->has_kernel_events = has_kernel_events;
+    rankwatch_activity.has_kernel_events = has_kernel_events;
     note_gpu(ring);
     __atomic_store_n(&ring->state, kRingOpen, __ATOMIC_RELEASE);
   }
@@ -87,7 +70,7 @@ void close_ring(struct Ring* ring) {
   int running = ring->running;
   for (int index = 0; index < kMostPeers; ++index)
     running += ring->peers[index].running_sends + ring->peers[index].running_receives;
-  __atomic_sub_fetch(&running_kernels, running, __ATOMIC_RELAXED);
+  __atomic_sub_fetch(&rankwatch_activity.running_kernels, running, __ATOMIC_RELAXED);
   __atomic_store_n(&ring->state, kRingClosed, __ATOMIC_RELEASE);
 }
 
@@ -122,6 +105,7 @@ unsigned long add_collective(struct Ring* ring, const char* call, size_t count, 
 
 /* The replay of a CUDA graph reports its transfers from another thread than the rank's own calls. */
 int* add_transfer(struct Ring* ring, const struct P2p* event) {
+  rankwatch_activity.has_transfers = 1;
   __atomic_add_fetch(&rings->head.calls, 1, __ATOMIC_RELAXED);
   if (event->call == NULL || event->peer < 0 || (event->call[0] != 'S' && event->call[0] != 'R')) return NULL;
   for (int step = 0; step < 8; ++step) {
@@ -141,7 +125,7 @@ int* add_transfer(struct Ring* ring, const struct P2p* event) {
 void begin_kernel(int* running, unsigned long time) {
   __atomic_add_fetch(running, 1, __ATOMIC_RELAXED);
   __atomic_add_fetch(&rings->head.kernel_events, 1, __ATOMIC_RELAXED);
-  if (__atomic_fetch_add(&running_kernels, 1, __ATOMIC_RELAXED) == 0 &&
+  if (__atomic_fetch_add(&rankwatch_activity.running_kernels, 1, __ATOMIC_RELAXED) == 0 &&
       time > __atomic_load_n(&counted_until, __ATOMIC_RELAXED))
     __atomic_store_n(&counted_until, time, __ATOMIC_RELAXED);
 }
@@ -152,7 +136,7 @@ void end_kernel(int* running, unsigned long time) {
   unsigned long since = __atomic_load_n(&counted_until, __ATOMIC_RELAXED);
   if (time > since && __atomic_compare_exchange_n(&counted_until, &since, time, 0, __ATOMIC_RELAXED, __ATOMIC_RELAXED))
     __atomic_add_fetch(&rings->head.kernel_ns, time - since, __ATOMIC_RELAXED);
-  __atomic_sub_fetch(&running_kernels, 1, __ATOMIC_RELAXED);
+  __atomic_sub_fetch(&rankwatch_activity.running_kernels, 1, __ATOMIC_RELAXED);
   __atomic_sub_fetch(running, 1, __ATOMIC_RELAXED);
   __atomic_add_fetch(&rings->head.kernel_events, 1, __ATOMIC_RELAXED);
 }

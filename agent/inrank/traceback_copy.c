@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "agent/inrank/agent_link.h"
+#include "agent/inrank/uncaught_error.h"
 
 /* Python prints a traceback line by line, so what follows its first line is copied for a while. */
 enum { kCopiedSeconds = 2, kMostPieces = 1000 };
@@ -21,12 +22,17 @@ static int starts_with(const char* text, size_t size, const char* start) {
   return size >= strlen(start) && memcmp(text, start, strlen(start)) == 0;
 }
 
-/* A logger puts its message before the heading. The error of a thread or a finalizer has a line of its own there. */
-static int starts_traceback(const char* text, size_t size) {
+/* A logger puts its message before the heading. */
+static int has_heading(const char* text, size_t size) {
   enum { kLongestMessage = 512 };
+  return memmem(text, size < kLongestMessage ? size : kLongestMessage, kHeading, strlen(kHeading)) != NULL;
+}
+
+/* The error of a thread or a finalizer has a line of its own before the heading. */
+static int starts_traceback(const char* text, size_t size) {
   if (starts_with(text, size, "[rank")) return 0;
   return starts_with(text, size, "Exception in thread") || starts_with(text, size, "Exception ignored") ||
-         memmem(text, size < kLongestMessage ? size : kLongestMessage, kHeading, strlen(kHeading)) != NULL;
+         has_heading(text, size);
 }
 
 static void copy_if_traceback(const char* text, size_t size) {
@@ -44,11 +50,13 @@ static void copy_if_traceback(const char* text, size_t size) {
 }
 
 /* A rank of torch.multiprocessing.spawn pickles its traceback into a file, and the parent prints only one of those. */
-static void copy_if_pickled_traceback(const char* bytes, size_t size) {
+static void copy_if_pickled_traceback(const char* bytes, size_t size, const void* caller) {
   enum { kProtocolMark = 0x80, kLongestHead = 64, kTail = 2 };
   if (size < kLongestHead + kTail || (unsigned char)bytes[0] != kProtocolMark) return;
   const char* text = memmem(bytes, kLongestHead, kHeading, strlen(kHeading));
-  if (text != NULL) copy_if_traceback(text, size - kTail - (size_t)(text - bytes));
+  if (text == NULL) return;
+  copy_if_traceback(text, size - kTail - (size_t)(text - bytes));
+  note_pickled_error(caller);
 }
 
 /* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): libc's names are reserved ones */
@@ -57,8 +65,14 @@ EXPORTED ssize_t write(int fd, const void* bytes, size_t size) {
   if (next_write == NULL) return syscall(SYS_write, fd, bytes, size);
   if (Py_IsInitialized == NULL) return next_write(fd, bytes, size);
   const ssize_t count = next_write(fd, bytes, size);
-  if (count > 0 && has_agent())
-    (fd == STDOUT_FILENO || fd == STDERR_FILENO ? copy_if_traceback : copy_if_pickled_traceback)(bytes, (size_t)count);
+  if (count <= 0 || !has_agent()) return count;
+  if (fd == STDOUT_FILENO || fd == STDERR_FILENO) {
+    copy_if_traceback(bytes, (size_t)count);
+    if (has_heading(bytes, (size_t)count)) note_printed_heading(__builtin_return_address(0));
+    note_printed_text(bytes, (size_t)count);
+  } else {
+    copy_if_pickled_traceback(bytes, (size_t)count, __builtin_return_address(0));
+  }
   return count;
 }
 

@@ -23,7 +23,8 @@ constexpr int kMostChildDeaths = 3;  // a rank that outlives its helpers' crashe
 
 InrankLink::InrankLink(EventLoop& loop, FailSoft& fail_soft, const Bootstrap& bootstrap, std::function<LocalJob()> job,
                        std::function<void(Event)> on_event)
-    : recorders{loop, fail_soft, job},
+    : steps{loop, job, on_event},
+      recorders{loop, fail_soft, job},
       loop_{loop},
       name_{inrank_socket_of(bootstrap.run_id, bootstrap.node)},
       job_{std::move(job)},
@@ -65,6 +66,7 @@ void InrankLink::on_bytes(std::list<Connection>::iterator connection, std::strin
       unowned_rings_[whole.pid] = notice.code;
       adopt_rings();
     }
+    if (notice.kind == kNoticeCallLog) steps.adopt(whole.pid, notice.code);
     const bool is_about_rank =
         notice.kind == kNoticeGroup || notice.kind == kNoticeExit || notice.kind == kNoticeTraceback;
     if (is_about_rank && on_notice) on_notice(whole.pid, notice, std::string_view{whole.bytes}.substr(sizeof notice));
@@ -74,6 +76,13 @@ void InrankLink::on_bytes(std::list<Connection>::iterator connection, std::strin
     if (const auto root = root_above(connection->pid, job_())) mpi_users.insert(root->rank);
     connections_.erase(connection);
     return;
+  }
+  if (notice.kind == kNoticeError && connection->error_number == 0) {
+    const int number = connection->error_number = ++errors_;
+    const auto release = [this, number] {
+      connections_.remove_if([&](const Connection& one) { return one.error_number == number; });
+    };
+    return on_error ? on_error(connection->pid, notice.address, release) : release();
   }
   if (notice.kind != kNoticeDying || std::exchange(connection->held, true)) return;
   if (on_notice) on_notice(connection->pid, notice, {});
@@ -148,6 +157,7 @@ std::map<Pid, int> InrankLink::held() const {
 bool InrankLink::close() {
   accepting_.reset();
   listener_.reset();
+  connections_.remove_if([](const Connection& connection) { return connection.error_number != 0; });
   return connections_.remove_if([](const Connection& connection) { return connection.held; }) > 0;
 }
 

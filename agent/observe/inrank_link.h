@@ -8,6 +8,7 @@
 #include "agent/inrank/protocol.h"
 #include "agent/observe/recorder_reader.h"
 #include "agent/probes/proc/job_processes.h"
+#include "agent/steps/step_meter.h"
 #include "common/base/event_loop.h"
 #include "common/base/unique_fd.h"
 #include "common/job_setup/nccl_settings.h"
@@ -36,7 +37,10 @@ class InrankLink {
 
   // It is called for a group, an exit, a death, and a piece of a traceback, which is the text.
   std::function<void(Pid, const Notice&, std::string_view text)> on_notice;
+  // A process has printed the Python exception at that address, and waits until the callback is called.
+  std::function<void(Pid, std::uint64_t error, Callback release)> on_error;
   NcclReader nccl;
+  StepMeter steps;
   RecorderReader recorders;
   RankSet mpi_users;
 
@@ -47,6 +51,7 @@ class InrankLink {
     std::string bytes;
     bool held = false;
     bool is_reported = false;
+    int error_number = 0;  // of an error notice that has been handed on
     Subscription reading;
   };
 
@@ -65,6 +70,7 @@ class InrankLink {
   Subscription accepting_;
   std::list<Connection> connections_;
   std::map<Rank, int> child_deaths_;
+  int errors_ = 0;
   std::vector<std::function<bool()>> conditions_;
   Subscription reporting_;
   std::map<Pid, int> unowned_rings_;  // of processes that are no rank yet

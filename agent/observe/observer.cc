@@ -6,10 +6,13 @@
 #include "agent/observe/library_probe.h"
 #include "agent/probes/gpu/ras_client.h"
 #include "agent/probes/proc/inventory.h"
+#include "common/records/code_origin.h"
 
 namespace rankwatch {
 
 namespace {
+
+constexpr Millis kLargestDelay = 250ms;  // of an order on its way
 
 bool has_users(const Gpus& state) {
   return std::any_of(state.gpus.begin(), state.gpus.end(), [](const Gpu& gpu) { return !gpu.ranks.empty(); });
@@ -31,7 +34,16 @@ Observer::Observer(EventLoop& loop, Children& children, FailSoft& fail_soft, con
       send_{std::move(send)},
       stacks_{loop, children, fail_soft, bundle, job},
       profiles_{loop, children, fail_soft, bundle, job},
-      gpus_{loop, children, [this](const GpuState& state) { add_to_gpu_state(state.snapshot, &state); }} {}
+      errors_{loop, children, fail_soft, bundle, job},
+      sources_{loop, fail_soft, [this](Event event) { send_(Observed{std::move(event)}); }},
+      gpus_{loop, children, [this](const GpuState& state) { add_to_gpu_state(state.snapshot, &state); }} {
+  inrank_.on_error = [this](Pid pid, std::uint64_t error, const Callback& release) { take_error(pid, error, release); };
+}
+
+ProgramAccess Observer::allowed(ProgramAccess access) const {
+  access.reads_variables &= allows_variables_;
+  return access;
+}
 
 void Observer::watch_health(Millis interval) {
   health_.emplace(loop_, children_,
@@ -70,10 +82,12 @@ void Observer::take(const StackRequest& request, const Callback& on_sent) {
     connect_probes_.try_peers(request);
     note_inventory([job = job_()] { return loaded_libraries(job); });
   }
-  stacks_.take(request.snapshot == 0 ? Depth::poll : Depth::full,
-               [this, request, on_sent](std::vector<RankStacks> ranks) {
-                 add_calls_and_send({.snapshot = request.snapshot, .ranks = std::move(ranks)}, request, on_sent);
-               });
+  if (request.snapshot != kUnaskedSnapshot) own_packages_ = request.access.own_packages;
+  stacks_.take(
+      {request.snapshot == 0 ? Depth::poll : Depth::full, allowed({request.access.reads_variables, own_packages_})},
+      [this, request, on_sent](std::vector<RankStacks> ranks) {
+        add_calls_and_send({.snapshot = request.snapshot, .ranks = std::move(ranks)}, request, on_sent);
+      });
 }
 
 // The recorders are asked after the stacks were taken, so that the stacks do not show our own thread at work.
@@ -88,16 +102,34 @@ void Observer::add_calls_and_send(Stacks stacks, const StackRequest& request, co
   auto answer = [this, on_sent, stacks = std::move(stacks)](const RecorderReader::Recorders& recorders) mutable {
     for (auto& rank : stacks.ranks) {
       if (!recorders.contains(rank.rank)) continue;
-      rank.collectives = recorders.at(rank.rank).calls;
+      const auto& calls = recorders.at(rank.rank).calls;
+      rank.collectives.insert(rank.collectives.begin(), calls.begin(), calls.end());
       rank.groups = recorders.at(rank.rank).groups;
     }
-    send_(Observed{std::move(stacks)});
-    if (on_sent) on_sent();
+    auto places = SourceSender::places_in(stacks.ranks, own_packages_);
+    const auto reach = stacks.snapshot == 0 ? SourceSender::kShownLines : SourceSender::kWholeFunction;
+    sources_.send(std::move(places), reach, [this, on_sent, whole = std::make_shared<Stacks>(std::move(stacks))] {
+      send_(Observed{std::move(*whole)});
+      if (on_sent) on_sent();
+    });
   };
   if (request.with_recorders && request.sites_deadline > 0ms)
     return inrank_.recorders.read_with_sites(request.sites_deadline, answer);
   if (request.with_recorders) return inrank_.recorders.read(kDumpCalls, answer);
   needs_status ? inrank_.recorders.read(kDumpStatus, answer) : answer({});
+}
+
+void Observer::take_error(Pid pid, std::uint64_t error, const Callback& release) {
+  const ProbeTask task{.depth = Depth::error, .access = allowed({true, own_packages_}), .failing = pid, .error = error};
+  errors_.take(task, [this, pid, release](std::vector<RankStacks> ranks) {
+    if (ranks.empty() || ranks.front().variables.empty()) return release();
+    std::vector<SourceSender::Place> places;
+    for (const auto& frame : ranks.front().variables) {
+      if (is_own_python_file(frame.file, own_packages_)) places.push_back({pid, frame.file, frame.line});
+    }
+    if (allows_variables_) send_(Observed{Raised{ranks.front().rank, pid, std::move(ranks.front().variables)}});
+    sources_.send(std::move(places), SourceSender::kWholeFunction, release);
+  });
 }
 
 void Observer::add_nccl_share(RankStacks& rank) {
@@ -110,11 +142,19 @@ void Observer::add_nccl_share(RankStacks& rank) {
       std::clamp(std::chrono::duration<double>{now.total - before.total} / (now.read_at - before.read_at), 0.0, 1.0);
 }
 
-void Observer::take_profile() {
+void Observer::take_profile(const TakeProfile& order) {
+  // Clocks that NTP keeps agree better than a message's arrival can tell.
+  const auto offset = order.wall_time - wall_clock_now();
+  own_packages_ = order.access.own_packages;
+  const ProbeTask task{Depth::profile, allowed(order.access), std::chrono::abs(offset) > kLargestDelay ? offset : 0ms};
   // Libraries are loaded early, and listing them costs more than a profile. So only profiles 1, 2, 4, 8... list them.
   if (std::has_single_bit(++profiles_taken_)) note_inventory([job = job_()] { return loaded_libraries(job); });
-  profiles_.take(Depth::profile, [this](std::vector<RankStacks> ranks) {
-    for (auto& rank : ranks) add_nccl_share(rank);
+  profiles_.take(task, [this](std::vector<RankStacks> ranks) {
+    for (auto& rank : ranks) {
+      add_nccl_share(rank);
+      if (rank.profile) inrank_.steps.add(std::exchange(rank.profile->loops, {}));
+    }
+    sources_.send(SourceSender::places_in(ranks, own_packages_), SourceSender::kShownLines, [] {});
     send_(Profiles{std::move(ranks)});
   });
 }
@@ -139,6 +179,8 @@ void Observer::note_inventory(std::function<Inventory()> take) {
 void Observer::stop() {
   stacks_.stop();
   profiles_.stop();
+  errors_.stop();
+  inrank_.steps.flush();
   if (health_) health_->stop();
 }
 

@@ -38,8 +38,8 @@ StackTaker::StackTaker(EventLoop& loop, Children& children, FailSoft& fail_soft,
       probe_{loop, children, {agent_command(bundle, "stacks")}},
       job_{std::move(job)} {}
 
-void StackTaker::take(Depth depth, OnStacks on_stacks) {
-  requests_.push_back({.depth = depth, .on_stacks = std::move(on_stacks)});
+void StackTaker::take(ProbeTask task, OnStacks on_stacks) {
+  requests_.push_back({.task = std::move(task), .on_stacks = std::move(on_stacks)});
   begin();
 }
 
@@ -53,7 +53,11 @@ void StackTaker::stop() {
 void StackTaker::begin() {
   if (current_ || requests_.empty()) return;
   const auto attempt = current_ =
-      std::make_shared<Attempt>(Attempt{.job = job_(), .capture = {.depth = requests_.front().depth}});
+      std::make_shared<Attempt>(Attempt{.job = job_(), .capture = {.task = requests_.front().task}});
+  if (const auto& task = attempt->capture.task; task.depth == Depth::error) {
+    const auto root = root_above(task.failing, attempt->job);
+    std::erase_if(attempt->job.roots, [&](const RankRoot& one) { return !root || one.rank != root->rank; });
+  }
   deadline_ = loop_.after(kCaptureDeadline, [this, attempt] { probe(attempt); });
   if (std::exchange(listing_, true)) return;
   const auto list = [this, attempt, job = attempt->job]() -> Callback {
@@ -99,7 +103,7 @@ void StackTaker::capture_rank(const AttemptPtr& attempt, RankCapture rank) {
   const auto on_failure = [attempt, settle, number = rank.rank](const std::string& why) {
     settle([&] { attempt->failures[number] = why; });
   };
-  auto copy = [attempt, settle, depth = attempt->capture.depth, rank = std::move(rank)]() mutable -> Callback {
+  auto copy = [attempt, settle, depth = attempt->capture.task.depth, rank = std::move(rank)]() mutable -> Callback {
     const auto descriptors = std::make_shared<std::vector<UniqueFd>>();
     capture_stacks(rank, depth, *descriptors);
     return [attempt, settle, descriptors, rank = std::move(rank)] {

@@ -18,12 +18,12 @@ class StackTaker {
              std::function<LocalJob()> job);
 
   // Requests are served one after another.
-  void take(Depth depth, OnStacks on_stacks);
+  void take(ProbeTask task, OnStacks on_stacks);
   void stop();
 
  private:
   struct Request {
-    Depth depth = Depth::full;
+    ProbeTask task;
     OnStacks on_stacks;
   };
   struct Attempt;

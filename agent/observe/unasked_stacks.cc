@@ -24,7 +24,7 @@ void UnaskedStacks::check() {
   ++taken_lately_;
   taken_at_ = monotonic_now();
   is_taking_ = true;
-  observer_.take({.snapshot = kUnaskedSnapshot, .with_recorders = true}, release);
+  observer_.take({.snapshot = kUnaskedSnapshot, .with_recorders = true, .access = {.reads_variables = true}}, release);
 }
 
 }  // namespace rankwatch

@@ -94,7 +94,7 @@ void capture_stacks(RankCapture& rank, Depth depth, std::vector<UniqueFd>& descr
     }
     process.memory = memory.get();
     descriptors.push_back(std::move(memory));
-    if (depth == Depth::profile) continue;
+    if (depth == Depth::profile || depth == Depth::error) continue;
     const Target target{.pid = pid, .memory = process.memory, .mappings = mappings_of(pid)};
     for (auto& thread : process.threads) {
       if (copy_sleeper(target, thread)) continue;

@@ -38,19 +38,30 @@ struct RankCapture {
   RANKWATCH_FIELDS(rank, processes)
 };
 
-enum class Depth { full, poll, profile };
-constexpr std::array<std::string_view, 3> names_of(Depth /*unused*/) { return {"full", "poll", "profile"}; }
+enum class Depth { full, poll, profile, error };
+constexpr std::array<std::string_view, 4> names_of(Depth /*unused*/) { return {"full", "poll", "profile", "error"}; }
+
+// What a probe is to read.
+struct ProbeTask {
+  Depth depth = Depth::full;
+  ProgramAccess access;
+  Millis clock_offset{};  // of a profile: the coordinator's wall clock, less this node's
+  // For Depth::error, which reads only the variables of this Python exception's frames.
+  Pid failing = 0;
+  std::uint64_t error = 0;
+  RANKWATCH_FIELDS(depth, access, clock_offset, failing, error)
+};
 
 struct Capture {
   std::vector<RankCapture> ranks;
-  Depth depth = Depth::full;
-  RANKWATCH_FIELDS(ranks, depth)
+  ProbeTask task;
+  RANKWATCH_FIELDS(ranks, task)
 };
 
 // Reads only the threads' states and wait channels. This never waits on a process.
 RankCapture capture_states(Rank rank, const std::vector<ProcessInfo>& processes);
 // Adds registers and stacks, and puts the descriptors that `rank` refers to in `descriptors`. This may wait forever.
-// For a profile it only opens the memory.
+// For a profile or an error it only opens the memory.
 void capture_stacks(RankCapture& rank, Depth depth, std::vector<UniqueFd>& descriptors);
 
 }  // namespace rankwatch

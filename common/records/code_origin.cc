@@ -1,5 +1,7 @@
 #include "common/records/code_origin.h"
 
+#include <algorithm>
+
 #include "common/base/text.h"
 
 namespace rankwatch {
@@ -28,6 +30,17 @@ bool is_own_code(const Frame& frame) {
   if (frame.function.empty() || is_library_path(frame.module)) return false;
   if (!frame.file.empty() && is_library_path(frame.file)) return false;
   return !starts_with_any(frame.function, {"_start", "__", "std::", "Py", "_Py", "pybind11::"});
+}
+
+std::string_view package_of(std::string_view file) {
+  const auto at = file.rfind("-packages/");
+  if (at == std::string_view::npos) return {};
+  file.remove_prefix(at + std::string_view{"-packages/"}.size());
+  return file.substr(0, file.find_first_of("/."));
+}
+
+bool is_own_python_file(std::string_view file, const Strings& own_packages) {
+  return !is_library_path(file) || std::count(own_packages.begin(), own_packages.end(), package_of(file)) > 0;
 }
 
 }  // namespace rankwatch

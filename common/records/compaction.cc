@@ -53,6 +53,7 @@ std::optional<Identity> identity_of(const Event& event) {
   if (const auto* read = std::get_if<LogRead>(&event)) return Identity{event.index(), read->end.file, 0};
   if (const auto* error = std::get_if<Printed>(&event))
     return Identity{event.index(), error->place.file, error->number};
+  if (std::holds_alternative<RareLines>(event)) return Identity{event.index(), 0, 0};
   if (const auto* dump = std::get_if<PrintedStacks>(&event))
     return Identity{event.index(), dump->place.file, dump->number};
   return std::nullopt;
@@ -95,7 +96,7 @@ class Compactor {
     const bool is_last = last_lines_[key] == number;
     auto& event = record.event;
     if (std::holds_alternative<StackPoll>(event)) return "";
-    if (is_any<Warning, Xid, Dying, SignalPassed, Inventory, WatchdogLine, StallNotice>(event))
+    if (is_any<Warning, Xid, Dying, SignalPassed, Inventory, WatchdogLine, StallNotice, Raised>(event))
       return is_last || ++repeats_[key] <= (record.node ? kMostRepeats / 10 : kMostRepeats) ? line : "";
     if (!is_any<Counters, ProfileSummary, Health>(event)) return line;
     auto* sample = std::get_if<Counters>(&event);

@@ -10,6 +10,7 @@
 #include "common/base/json.h"
 #include "common/base/rank_set.h"
 #include "common/base/strf.h"
+#include "common/records/code_origin.h"
 
 namespace rankwatch {
 namespace {
@@ -207,6 +208,8 @@ Collective collective_of(const Json& entry) {
     call.site.push_back(
         {.function = frame.value("name", ""), .file = frame.value("filename", ""), .line = frame.value("line", 0)});
   }
+  if (const auto own = std::find_if(call.site.begin(), call.site.end(), is_own_code); own != call.site.end())
+    call.origin = strf("{} ({}:{})", own->function, base_name(own->file), own->line);
   return call;
 }
 

@@ -27,7 +27,10 @@ struct Policy {
   int max_restarts = 0;
   std::int64_t max_bytes = std::int64_t{20} << 30;  // of the run directory
   bool keeps_running = false;                       // losing the coordinator never ends the ranks
-  RANKWATCH_FIELDS(hang_timeout, busy_timeout, node_timeout, grace, on_hang, max_restarts, max_bytes, keeps_running)
+  Strings expected_waits;  // globs for the functions in which a rank may be awaited for any time
+  bool hides_variables = false;
+  RANKWATCH_FIELDS(hang_timeout, busy_timeout, node_timeout, grace, on_hang, max_restarts, max_bytes, keeps_running,
+                   expected_waits, hides_variables)
 };
 
 struct Host {
@@ -56,8 +59,10 @@ struct PastAttempt {
   Strings hosts;
   std::string error;  // an exception's type and line
   Millis length{};
-  Millis lost{};  // in which the job did not move: at its end, and at its start if it was a restart
-  RANKWATCH_FIELDS(cause, summary, ranks, hosts, error, length, lost)
+  Millis lost{};                   // in which the job did not move: at its end, and at its start if it was a restart
+  std::optional<Millis> starting;  // until its first step, where steps were seen
+  std::optional<Millis> training;
+  RANKWATCH_FIELDS(cause, summary, ranks, hosts, error, length, lost, starting, training)
 };
 
 struct Manifest {

@@ -170,6 +170,22 @@ struct PrintedReport {
   RANKWATCH_FIELDS(place, cause, confidence, summary, ranks, run)
 };
 
+// The latest lines of a kind that only one rank has printed. It replaces the last one.
+struct RareLines {
+  static constexpr auto kType = "rare_lines";
+  struct Line {
+    Rank stream = 0;  // the number of its pair of streams
+    std::optional<Rank> tagged_rank;
+    std::string text;
+    int count = 0;  // of its kind
+    Millis time{};
+    RANKWATCH_FIELDS(stream, tagged_rank, text, count, time)
+  };
+
+  std::vector<Line> lines;
+  RANKWATCH_FIELDS(lines)
+};
+
 // What is known only once all of a job's logs have been read.
 struct LogsEnded {
   static constexpr auto kType = "logs_ended";

@@ -231,7 +231,12 @@ struct RankState {
   Fingerprint loop_state = 0;      // in a wait for the GPU: it changes when a variable of any Python frame does
   bool compiles = false;           // CUDA's driver compiles kernels
   bool starts_nccl = false;
-  bool takes_requests = false;  // a Python thread waits for connections
+  bool takes_requests = false;      // a Python thread waits for connections
+  bool has_request = false;         // one of them has a client that waits for an answer
+  bool awaits_requests = false;     // the blocking thread waits as a server does between requests
+  bool may_await_requests = false;  // it waits on a queue or naps, while another thread takes requests
+  std::optional<MpiCalls> mpi;      // in a call of MPI
+  std::string functions;            // of the blocking thread and those that wait for it, one to a line
   RANKWATCH_FIELDS(rank, communicators, unreadable, stopped, wait, call, peer, own_frames, sleep, wakes, all_wakes,
                    next_timer, flushing, library_cpu, written_file, shared_memory)
 };
@@ -264,7 +269,8 @@ struct RankSummary {
 struct Backlog {
   Node from = 0;
   Node to = 0;
-  RANKWATCH_FIELDS(from, to)
+  std::uint64_t bytes_per_second = 0;  // of one connection while data waited; 0 if it is not known
+  RANKWATCH_FIELDS(from, to, bytes_per_second)
 };
 
 // One profile, on all nodes at once.
@@ -274,7 +280,8 @@ struct ProfileSummary {
   std::vector<Backlog> backlogs;
   std::uint64_t bytes_per_second = 0;  // between ranks, over TCP
   TabledStacks stacks;
-  RANKWATCH_FIELDS(ranks, backlogs, bytes_per_second, stacks)
+  bool is_off_pace = false;  // the job stood still, or its ranks have roles; so it says nothing about stragglers
+  RANKWATCH_FIELDS(ranks, backlogs, bytes_per_second, stacks, is_off_pace)
 };
 
 // The limits on a node's bandwidth from now on, and what those that they replace have carried.
@@ -394,6 +401,13 @@ struct Warning {
   RANKWATCH_FIELDS(text)
 };
 
+// `rankwatch set` has changed the run's time-outs, or what follows a hang.
+struct PolicyChanged {
+  static constexpr auto kType = "policy_changed";
+  Policy policy;
+  RANKWATCH_FIELDS(policy)
+};
+
 struct Ended {
   static constexpr auto kType = "ended";
   int exit_status = 0;
@@ -405,7 +419,8 @@ using Event =
                  ProfileSummary, Limited, Inventory, SnapshotAsked, Stacks, GpuState, Reach, NodeSilent, NodeBack,
                  NodeLost, Health, Xid, LastCalls, NcclSaid, RasAnswer, NcclBenchmark, Evicted, Stopping, SignalPassed,
                  Warning, Ended, LogRead, Printed, PrintedStacks, PrintedXid, WatchdogLine, StallNotice, PrintedReport,
-                 LogsEnded, EarlierLaunches, RasAsked, CoordinatorLost, Resumed, RanksFound, Joined, CopyLeft>;
+                 LogsEnded, EarlierLaunches, RasAsked, CoordinatorLost, Resumed, RanksFound, Joined, CopyLeft, Raised,
+                 SourceLines, RareLines, Steps, PolicyChanged>;
 
 struct Record {
   Millis time{};  // of receipt, since the run began, by the coordinator's monotonic clock

@@ -18,6 +18,7 @@ void for_each_stack(RankStacks& rank, Visit visit) {
   }
   if (!rank.profile) return;
   for (auto& sample : rank.profile->samples) visit(sample.python, false);
+  for (auto& sample : rank.profile->helpers) visit(sample.python, false);
 }
 
 Fingerprint fingerprint_of(const Frame& frame) {

@@ -25,7 +25,7 @@ struct StackInTable {
 struct TabledStacks {
   StackTable table;
   std::vector<RankStacks> ranks;
-  // For each rank in turn: each thread's native and Python stack, then each sample of its profile.
+  // For each rank in turn: each thread's native and Python stack, then each sample of its profile, then its helpers'.
   std::vector<StackInTable> uses;
   RANKWATCH_FIELDS(table, ranks, uses)
 };

@@ -9,6 +9,9 @@
 #include "common/base/fields.h"
 #include "common/base/fingerprint.h"
 #include "common/base/rank_set.h"
+#include "common/records/mpi_calls.h"
+#include "common/records/steps.h"
+#include "common/records/variables.h"
 
 namespace rankwatch {
 
@@ -20,9 +23,10 @@ struct Frame {
   bool entry = false;                  // Python: native code called the interpreter for this frame
   Fingerprint locals = 0;              // changes when a local variable does
   std::optional<int> second_argument;  // Python, in torch.distributed, if it is a number: a send's or receive's peer
+  bool is_generator = false;           // Python
   bool in_own_package = false;         // not stored: the model sets it for the user's program in site-packages
   Fingerprint globals = 0;  // not stored: of a Python module's own frame, on its way into ThreadStack::globals
-  RANKWATCH_FIELDS(function, file, line, module, entry, locals, second_argument)
+  RANKWATCH_FIELDS(function, file, line, module, entry, locals, second_argument, is_generator)
 };
 using Frames = std::vector<Frame>;
 
@@ -46,8 +50,10 @@ struct SystemCall {
   std::string path;                      // the file that it works on
   std::optional<LockHolder> holder;
   bool may_await_alarm = false;  // it waits for a signal, and its process handles a timer's
+  bool has_request = false;      // a client of that listener has sent something, and has had no answer since
+  int lock_owner = 0;            // the thread that holds the pthread mutex which it waits for
   RANKWATCH_FIELDS(name, timeout, connections, address, local_peers, helpers, on_listener, path, holder,
-                   may_await_alarm)
+                   may_await_alarm, has_request, lock_owner)
 };
 
 struct ThreadStack {
@@ -91,7 +97,8 @@ struct Collective {
   // It is a send or receive with this rank. Such a call is kept only if it is the first unfinished one, and has no
   // number.
   std::optional<Rank> peer;
-  RANKWATCH_FIELDS(group, sequence, call, sizes, types, finished, site, members, lowest_member, timeout, peer)
+  std::string origin;  // "train (train.py:88)": the innermost line of the user's in `site`, which outlasts that
+  RANKWATCH_FIELDS(group, sequence, call, sizes, types, finished, site, members, lowest_member, timeout, peer, origin)
 };
 
 // The flight recorder's counts of one group's calls on GPUs. PyTorch's watchdog renews them ten times a second.
@@ -142,10 +149,23 @@ struct ProfileSample {
   Frames python;
   std::string wchan;  // empty while it runs
   int count = 0;
-  RANKWATCH_FIELDS(python, wchan, count)
+  bool collects_garbage = false;
+  bool in_mpi = false;
+  std::optional<bool> gpu_in_nccl;  // where NCCL tells of its kernels
+  RANKWATCH_FIELDS(python, wchan, count, collects_garbage, in_mpi, gpu_in_nccl)
 };
 
-constexpr Millis kProfileLength = 2500ms;
+// A profile has one sample in each slot. All nodes take it at the same moment of the slot.
+constexpr Millis kProfileSlot = 50ms;
+constexpr int kProfileSlots = 50;
+constexpr Millis kProfileLength = kProfileSlots * kProfileSlot;
+
+// What a TCP connection has delivered while data waited on it.
+struct SendingRate {
+  Fingerprint connection = 0;
+  std::uint64_t bytes_per_second = 0;
+  RANKWATCH_FIELDS(connection, bytes_per_second)
+};
 
 // How a rank's GPU ran during a profile, by NVML's latest reading.
 struct GpuPace {
@@ -168,7 +188,17 @@ struct Profile {
   std::vector<Fingerprint> backlogged;  // TCP connections that often held data which the network would not take yet
   std::optional<double> nccl_share;     // of the time since the profile before, for which its GPU was in NCCL's kernels
   std::optional<GpuPace> gpu;
-  RANKWATCH_FIELDS(samples, queued, backlogged, nccl_share, gpu)
+  std::int64_t first_slot = 0;         // counted from 1970, by the coordinator's clock
+  std::vector<int> slots;              // the sample of each, as an index into `samples`
+  std::vector<ProfileSample> helpers;  // of its other threads and its children, while the main thread waited for one
+  int child_count = 0;                 // of those children
+  std::vector<SendingRate> rates;      // of the backlogged connections
+  int processors = 0;                  // of its node
+  int idle_processors = 0;
+  bool has_transfers = false;      // it sends and receives through NCCL or MPI, as the stages of a pipeline do
+  std::vector<LoopCounter> loops;  // on their way from the probe to the agent
+  RANKWATCH_FIELDS(samples, queued, backlogged, nccl_share, gpu, first_slot, slots, helpers, child_count, rates,
+                   processors, idle_processors, has_transfers, loops)
 };
 
 struct RankStacks {
@@ -182,11 +212,14 @@ struct RankStacks {
   std::optional<Profile> profile;
   std::vector<Communicator> communicators;
   std::vector<GroupStatus> groups;
-  // In a large job: an earlier rank of the snapshot whose processes, or collectives, stand for these.
+  std::optional<MpiCalls> mpi;
+  std::vector<FrameVariables> variables;  // each thread's innermost first
+  // In a large job: an earlier rank of the snapshot whose processes, or collectives, stand for these. With the first,
+  // `variables` has only those that differ from that rank's.
   std::optional<Rank> processes_like;
   std::optional<Rank> collectives_like;
   RANKWATCH_FIELDS(rank, processes_like, collectives_like, processes, shared_memory, unreadable, collectives,
-                   unanswered, last_errors, profile, communicators, groups)
+                   unanswered, last_errors, profile, communicators, groups, mpi, variables)
 };
 
 }  // namespace rankwatch

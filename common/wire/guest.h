@@ -44,8 +44,9 @@ struct GuestBootstrap {
   int front_socket = -1;
   int output = -1;  // the copies of the command's output
   int errors = -1;
+  bool reads_variables = false;
   RANKWATCH_FIELDS(id, node, front, command_pid, own_processes, command, directory, platform, ends_hung_command, grace,
-                   head_timeout, front_socket, output, errors)
+                   head_timeout, front_socket, output, errors, reads_variables)
 };
 
 // Where coordinators may be, and the keys for them. It replaces the last one.

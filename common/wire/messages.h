@@ -10,7 +10,7 @@
 //   Input                  ->   InputTaken
 //   Gathered               <-   Gather            (for MPI)
 //   CheckOrder             ->   CheckAnswer
-//   PassSignal
+//   PassSignal, Retime
 //   TakeProfile            ->   Profiles
 //   Adopt                  <-   Found             (ranks below the commands)
 //   Release
@@ -154,8 +154,9 @@ struct Start {
   bool preload = false;
   std::vector<ForeignProcess> foreign;  // ranks to watch, and never to signal
   std::optional<Peer> as_peer;          // the agent keeps it for TakenOver
+  bool reads_variables = false;
   RANKWATCH_FIELDS(ranks, expands_macro, has_input, hosts, node_of_rank, master_port, variables, defaults,
-                   sample_interval, preload, foreign, as_peer)
+                   sample_interval, preload, foreign, as_peer, reads_variables)
 };
 
 // In place of a snapshot's number, for stacks that an agent has taken of a dying rank while no coordinator answered.
@@ -170,7 +171,8 @@ struct StackRequest {
   // How long to wait for the lines that made the recorders' calls; 0 leaves them out. Reading them takes each rank's
   // GIL, so it is only for a job that is lost.
   Millis sites_deadline{};
-  RANKWATCH_FIELDS(snapshot, gpu_deadline, peers, with_recorders, sites_deadline)
+  ProgramAccess access;
+  RANKWATCH_FIELDS(snapshot, gpu_deadline, peers, with_recorders, sites_deadline, access)
 };
 
 struct AskRas {
@@ -182,7 +184,17 @@ struct AskRas {
 
 struct TakeProfile {
   static constexpr auto kType = "take_profile";
-  RANKWATCH_FIELDS()
+  Millis wall_time{};  // the coordinator's, since 1970
+  ProgramAccess access;
+  RANKWATCH_FIELDS(wall_time, access)
+};
+
+// For time-outs that have changed while the job runs.
+struct Retime {
+  static constexpr auto kType = "retime";
+  Millis sample_interval{};
+  Millis lease{};
+  RANKWATCH_FIELDS(sample_interval, lease)
 };
 
 // Bytes for rank 0's standard input; empty at its end. The next Input is sent only after InputTaken.
@@ -256,8 +268,9 @@ struct Conclusion {
   RANKWATCH_FIELDS(text, is_final)
 };
 
-using Order = std::variant<Prepare, FindRoutes, Shape, Start, StackRequest, AskRas, CheckOrder, Input, Gathered,
-                           TakeProfile, Release, PassSignal, Stop, Leave, Adopt, Welcome, Successors, Conclusion>;
+using Order =
+    std::variant<Prepare, FindRoutes, Shape, Start, StackRequest, AskRas, CheckOrder, Input, Gathered, TakeProfile,
+                 Release, PassSignal, Stop, Leave, Adopt, Welcome, Successors, Conclusion, Retime>;
 
 struct Hello {
   static constexpr auto kType = "hello";

@@ -27,11 +27,36 @@ enum class FrameTrait {
   runs_backward,      // it is a thread of PyTorch's autograd, for which the main one waits
   compiles,           // the GPU's driver compiles a kernel
   starts_nccl,        // it makes a communicator, and spins until all members have come
+  awaits_request,     // a server's worker waits there for its next request
+  awaits_result,      // it waits for a computation that other threads run, collectives included
+  works_for_loader,   // it is the main loop of a loader's worker
+  stores,             // it writes a checkpoint
+  trains,             // it runs a model or its optimizer
 };
-constexpr std::array<std::string_view, 18> names_of(FrameTrait /*unused*/) {
-  return {"serves",       "polls",        "wakes_on_timer", "joins",         "takes_from_queue", "awaits_loader",
-          "loads_data",   "starts_child", "entry",          "runs_module",   "imports",          "wraps_system_call",
-          "synchronizes", "communicates", "throws",         "runs_backward", "compiles",         "starts_nccl"};
+constexpr std::array<std::string_view, 23> names_of(FrameTrait /*unused*/) {
+  return {"serves",
+          "polls",
+          "wakes_on_timer",
+          "joins",
+          "takes_from_queue",
+          "awaits_loader",
+          "loads_data",
+          "starts_child",
+          "entry",
+          "runs_module",
+          "imports",
+          "wraps_system_call",
+          "synchronizes",
+          "communicates",
+          "throws",
+          "runs_backward",
+          "compiles",
+          "starts_nccl",
+          "awaits_request",
+          "awaits_result",
+          "works_for_loader",
+          "stores",
+          "trains"};
 }
 
 bool has_trait(const Frame& frame, FrameTrait trait);

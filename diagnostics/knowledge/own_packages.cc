@@ -12,14 +12,6 @@ namespace {
 constexpr std::size_t kMostPackages = 16;
 constexpr int kLongestConsoleScript = 40;  // lines; pip writes about ten
 
-// "pkg" for ".../site-packages/pkg/train.py" and for ".../site-packages/pkg.py"; empty for any other file.
-std::string_view package_of(std::string_view file) {
-  const auto at = file.rfind("-packages/");
-  if (at == std::string_view::npos) return {};
-  file.remove_prefix(at + std::string_view{"-packages/"}.size());
-  return file.substr(0, file.find_first_of("/."));
-}
-
 bool is_console_script(const Frame& frame) {
   return has_trait(frame, FrameTrait::entry) && frame.line <= kLongestConsoleScript && !frame.file.ends_with(".py") &&
          !frame.file.starts_with('<');
@@ -71,6 +63,7 @@ void OwnPackages::learn_and_mark(RankStacks& rank) {
   if (!rank.profile) return;
   if (!rank.profile->samples.empty()) learn_from(rank.profile->samples.front().python);
   for (auto& sample : rank.profile->samples) mark(sample.python);
+  for (auto& sample : rank.profile->helpers) mark(sample.python);
 }
 
 }  // namespace rankwatch

@@ -14,6 +14,7 @@ class OwnPackages {
   // From a Python stack, innermost first, that reaches out to the program's start.
   void learn_from(const Frames& frames);
 
+  [[nodiscard]] Strings names() const { return {names_.begin(), names_.end()}; }
   // Sets Frame::in_own_package.
   void mark(Frames& frames) const;
   // Learns from the rank's stacks, and marks them.

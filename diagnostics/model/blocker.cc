@@ -18,7 +18,7 @@ Blocker::Helper helper_of(const ThreadView& view, const ThreadView& waiter) {
   using Kind = Blocker::Helper::Kind;
   const auto& process = *view.process;
   if (view.process == waiter.process) return {Kind::thread, view.thread->tid};
-  if (any_has_trait(view.frames, FrameTrait::loads_data)) return {Kind::loader_worker, process.pid};
+  if (any_has_trait(view.frames, FrameTrait::works_for_loader)) return {Kind::loader_worker, process.pid};
   return {Kind::child, process.pid, process.command.empty() ? process.name : process.command};
 }
 

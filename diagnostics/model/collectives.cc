@@ -15,7 +15,7 @@ constexpr std::int64_t kLeastLag = 2;
 
 // Ranks give different inputs to all_to_all, gather and scatter by design.
 std::string signature_of(const Collective& call) {
-  const bool symmetric = is_listed(call.call, "collectives-with-equal-inputs");
+  const bool symmetric = is_listed(call.call.substr(0, call.call.find(' ')), "collectives-with-equal-inputs");
   return symmetric ? strf("{} {} {}", call.call, call.sizes, call.types) : call.call;
 }
 
@@ -133,8 +133,37 @@ std::vector<Collectives::Side> Collectives::first_mismatch() const {
   return {};
 }
 
+std::int64_t Collectives::reached_by(Rank rank, const Collective& call) const {
+  std::int64_t reached = 0;
+  for (const auto& one : calls_.contains(rank) ? *calls_.at(rank) : std::vector<Collective>{}) {
+    if (group_of(one) == group_of(call)) reached = std::max(reached, one.sequence);
+  }
+  return reached;
+}
+
+std::optional<std::pair<Collective, Collective>> Collectives::first_parting(Rank one, Rank other,
+                                                                            const Collective& call) const {
+  if (!calls_.contains(one) || !calls_.contains(other)) return std::nullopt;
+  std::map<std::int64_t, const Collective*> theirs;
+  for (const auto& earlier : *calls_.at(other)) {
+    if (group_of(earlier) == group_of(call) && !earlier.origin.empty()) theirs[earlier.sequence] = &earlier;
+  }
+  // The root of a broadcast, scatter or gather often has a line of its own, and has not parted from the rest by that.
+  bool have_agreed = false;
+  for (const auto& ours : *calls_.at(one)) {
+    if (group_of(ours) != group_of(call) || ours.sequence >= call.sequence || !theirs.contains(ours.sequence)) continue;
+    const auto& their_call = *theirs.at(ours.sequence);
+    if (ours.origin.empty() || ours.origin == their_call.origin) {
+      have_agreed = true;
+    } else if (have_agreed && !starts_with_any(ours.call, {"broadcast", "scatter", "gather"})) {
+      return std::pair{ours, their_call};
+    }
+  }
+  return std::nullopt;
+}
+
 AwaitedCall awaited_call(const Collective& call) {
-  return {call.call, call.sequence, call.group == "0" ? "" : call.group};
+  return {call.call, call.sequence, is_one_of(call.group, {"0", kMpiWorld}) ? "" : call.group};
 }
 
 }  // namespace rankwatch

@@ -45,6 +45,11 @@ class Collectives {
   };
   // The first call on which members of a group disagree, the smallest side first. Empty if there is none.
   [[nodiscard]] std::vector<Side> first_mismatch() const;
+  // The number of the rank's latest call in the group of that call.
+  [[nodiscard]] std::int64_t reached_by(Rank rank, const Collective& call) const;
+  // The first call of that group, before that call, which the two ranks have made on different lines: as each made it.
+  [[nodiscard]] std::optional<std::pair<Collective, Collective>> first_parting(Rank one, Rank other,
+                                                                               const Collective& call) const;
 
  private:
   using GroupKey = std::pair<std::string, Rank>;

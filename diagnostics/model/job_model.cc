@@ -48,6 +48,7 @@ void JobModel::fold_into_parts(const Record& record, const Event& event) {
   fold_into(calls);
   fold_into(output);
   fold_into(setup);
+  fold_into(program);
 }
 
 bool Commands::has_failure() const {
@@ -73,6 +74,10 @@ void JobModel::add(const Record& record) {
   run.latest = std::max(run.latest, record.time);
   if (!note_command(record)) return;
   const auto reassigned = with_found_writer(layout, record);
+  // A watchdog's line says something only of the rank that has written it.
+  if (const auto* line = reassigned ? std::get_if<WatchdogLine>(&reassigned->event) : nullptr;
+      line != nullptr && line->rank < 0)
+    return;
   fold(reassigned ? *reassigned : record);
 }
 
@@ -125,6 +130,7 @@ void JobModel::apply(const Record& record, const RanksFound& event) {
     add_bounded(relaunches, *event.ended_attempt);
     commands.attempt_began_at = record.time;
     output.forget_events();
+    steps = {};
   }
   layout = commands.layout;
   if (event.world_size > 0) layout.renumber(event.world_size);
@@ -135,6 +141,7 @@ void JobModel::apply(const Record& record, const RanksFound& event) {
   snapshots = SnapshotStore{manifest};
   calls = {};
   profiles = {};
+  if (event.world_size > 0 || event.ended_attempt) time = {};
   memory = {};
   reassign_output(output, layout);
   if (layout.has_found_ranks()) return;
@@ -196,8 +203,17 @@ void JobModel::apply(const Record& record, const ProfileSummary& event) {
   // Under a limit on bandwidth, slowness is what the user asked for.
   const bool was_limited = std::any_of(setup.limits.begin(), setup.limits.end(),
                                        [](const Seen<Limited>& one) { return !one.event.limits.empty(); });
-  if (!run.is_over() && !was_limited) profiles.add(record.time, event, packages_);
+  if (run.is_over()) return;
+  if (!was_limited && !event.is_off_pace) profiles.add(record.time, event, packages_);
+  time.add(classify_round(record.time, event, packages_, time.places), steps);
 }
+
+void JobModel::apply(const Record& record, const Steps& event) {
+  steps.add(record.time, event, policy().hang_timeout);
+  time.catch_up(steps);
+}
+
+void JobModel::apply(const Record& /*record*/, const PolicyChanged& event) { manifest.policy = event.policy; }
 
 void JobModel::apply(const Record& /*record*/, const Limited& event) {
   if (!event.limits.empty()) profiles = {};

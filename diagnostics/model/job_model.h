@@ -11,8 +11,10 @@
 #include "diagnostics/model/memory_curve.h"
 #include "diagnostics/model/output.h"
 #include "diagnostics/model/profiles.h"
+#include "diagnostics/model/program/program.h"
 #include "diagnostics/model/run_course.h"
 #include "diagnostics/model/stall_history.h"
+#include "diagnostics/model/time/time_history.h"
 
 namespace rankwatch {
 
@@ -63,6 +65,9 @@ class JobModel {
 
   [[nodiscard]] const Policy& policy() const { return manifest.policy; }
 
+  // What the probes may read of the ranks.
+  [[nodiscard]] ProgramAccess program_access() const { return {!policy().hides_variables, packages_.names()}; }
+
   // Those of rankwatch's own restarts, then those of the job's launcher.
   [[nodiscard]] std::vector<PastAttempt> past_attempts() const;
   // The ranks that are not known to have started, or are no longer seen.
@@ -83,6 +88,9 @@ class JobModel {
   Devices devices;
   OutputModel output;
   JobSetup setup;
+  ProgramModel program;
+  StepHistory steps;
+  TimeHistory time;
   Strings warnings;
 
  private:
@@ -105,6 +113,8 @@ class JobModel {
   void apply(const Record& record, const Printed& event);
   void apply(const Record& record, const NcclSaid& event);
   void apply(const Record& record, const Warning& event);
+  void apply(const Record& record, const PolicyChanged& event);
+  void apply(const Record& record, const Steps& event);
   template <typename Event>
   void apply(const Record& /*record*/, const Event& /*event*/) {}
 

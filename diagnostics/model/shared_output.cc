@@ -80,7 +80,7 @@ std::optional<Record> with_found_writer(const JobLayout& layout, const Record& r
   }
   if (const auto* line = std::get_if<WatchdogLine>(&record.event); line != nullptr && is_shared(line->place)) {
     auto copy = *line;
-    copy.rank = writer_of(layout, node, copy.place.file, {.rank = copy.tagged_rank}).value_or(0);
+    copy.rank = writer_of(layout, node, copy.place.file, {.rank = copy.tagged_rank}).value_or(-1);
     return with(std::move(copy));
   }
   if (const auto* dump = std::get_if<PrintedStacks>(&record.event); dump != nullptr && is_shared(dump->place)) {

@@ -5,6 +5,7 @@
 
 #include "common/base/strf.h"
 #include "diagnostics/knowledge/library_calls.h"
+#include "diagnostics/knowledge/names.h"
 #include "diagnostics/model/job_model.h"
 #include "diagnostics/model/stacks/rank_state.h"
 #include "diagnostics/model/wait_graph.h"
@@ -53,6 +54,7 @@ class StallFinder {
     if (lowest < highest && !stall_.surely_waiting && stall_.waiters.size() < lowest_ranks.size())
       stall_.waiters.clear();
     if (stall_.waiters.empty()) {
+      if (is_meant(model_.run.running, nullptr)) return std::nullopt;
       auto stall = without_waiters();
       if (stall && may_wait_for_driver()) stall->limit = policy_.busy_timeout;
       return stall;
@@ -60,7 +62,9 @@ class StallFinder {
     if (lowest == highest && may_replay_graph()) return std::nullopt;
 
     RankSet others = lowest < highest ? lowest_ranks : stall_.unread;
-    stall_.suspects = WaitGraph{stall_, Collectives{model_, snapshot_}, nccl_}.awaited_among(others);
+    const WaitGraph graph{stall_, Collectives{model_, snapshot_}, nccl_};
+    stall_.suspects = graph.awaited_among(others);
+    if (is_meant(stall_.suspects.empty() ? stall_.waiters : stall_.suspects, &graph)) return std::nullopt;
     // A server that serves no one looks the same as a stuck one, so it is blamed only if no other rank can be.
     if (!all_serve(stall_.suspects))
       std::erase_if(stall_.suspects, [&](Rank rank) { return model_.layout.serves(rank); });
@@ -82,6 +86,27 @@ class StallFinder {
   }
 
  private:
+  // Whether the user expects the wait for one of these ranks, or they are servers without a request. `graph` is null
+  // if no rank waits for another.
+  [[nodiscard]] bool is_meant(const RankSet& awaited, const WaitGraph* graph) const {
+    if (gave_up_) return false;
+    const auto is_expected = [&](Rank rank) { return is_in_expected_wait(state_of(rank), policy_.expected_waits); };
+    if (std::any_of(awaited.begin(), awaited.end(), is_expected)) return true;
+    // A training job may have a server for its metrics. Its other ranks then wait in an all_reduce, and not for a
+    // request.
+    const auto awaits_request = [&](const auto& entry) {
+      return mentions_any(state_of(entry.first).call + " " + entry.second.call.name, "calls-that-await-requests") &&
+             !contains(lower_case(entry.second.call.name), "reduce");
+    };
+    if (graph != nullptr && !std::all_of(graph->waiters.begin(), graph->waiters.end(), awaits_request)) return false;
+    const auto is_idle = [&](Rank rank) {
+      const auto& state = state_of(rank);
+      return (state.awaits_requests || (state.may_await_requests && graph != nullptr)) && !state.has_request &&
+             !state.stopped;
+    };
+    return std::all_of(awaited.begin(), awaited.end(), is_idle);
+  }
+
   // The process that has started the ranks may be preparing their next task.
   [[nodiscard]] bool may_wait_for_driver() const {
     const auto computed_at = model_.timelines.launcher_computed_at();
@@ -161,6 +186,11 @@ class StallFinder {
     if (stall_.surely_waiting && !std::all_of(ranks.begin(), ranks.end(), in_same_call)) return true;
     if (std::any_of(ranks.begin(), ranks.end(), [&](Rank rank) { return is_held_by_nccl(rank); })) return true;
     const auto all = [&](const auto& test) { return std::all_of(ranks.begin(), ranks.end(), test); };
+    // MPI polls while it waits. A transfer would show in the traffic or in the memory that the ranks share.
+    const auto is_in_mpi = [&](Rank rank) {
+      return state_of(rank).wait != Wait::rendezvous && contains(state_of(rank).functions, "MPI_");
+    };
+    if (all(is_in_mpi)) return true;
     if (all([&](Rank rank) { return state_of(rank).starts_nccl && !state_of(rank).compiles; })) return true;
     return all([&](Rank rank) { return state_of(rank).wait == Wait::device; }) &&
            (nccl_.common_call(ranks) || all([&](Rank rank) { return nccl_.work_of(rank) == GpuWork::open_call; }));
@@ -295,8 +325,9 @@ class StallFinder {
     const bool is_still = !ends_by_itself && now_ - asleep >= std::min(policy_.hang_timeout, now_ - in_place) / 2;
     const auto since = is_still ? asleep : in_place;
     // A server that naps between its looks for requests is idle.
-    if (!is_still &&
-        std::any_of(workers.begin(), workers.end(), [&](Rank rank) { return state_of(rank).takes_requests; }))
+    if (!is_still && std::any_of(workers.begin(), workers.end(), [&](Rank rank) {
+          return state_of(rank).takes_requests && !state_of(rank).has_request;
+        }))
       return std::nullopt;
     // The first poll comes a little after the job fell quiet, and that delay is not movement.
     if (since > stall_.since + poll_interval(policy_) + 2 * sample_interval(policy_)) stall_.since = since;
@@ -366,14 +397,16 @@ std::string Stall::identity() const {
 
 std::optional<Stall> find_stall(const JobModel& model, std::optional<Rank> gave_up) {
   if (model.run.running.empty() || !model.run.silent.empty()) return std::nullopt;
-  const auto since = model.timelines.last_moved();
+  auto since = model.timelines.last_moved();
+  const auto moved = since;
+  for (const Rank rank : model.run.running) since = std::max(since, model.timelines.of(rank).excused_until);
   Stall stall{.since = since,
               .lasted = model.run.now - since,
               .timed_out = gave_up.has_value(),
               .limit = model.policy().hang_timeout};
   for (const Rank rank : model.run.running) {
     const auto& timeline = model.timelines.of(rank);
-    if (timeline.latest().until <= since || !timeline.rates_since(since)) return std::nullopt;
+    if (timeline.latest().until <= moved || !timeline.rates_since(since)) return std::nullopt;
     add_state(stall, model, rank, timeline.latest().state);
   }
   auto found = StallFinder{model, std::move(stall), gave_up}.find();

@@ -1,5 +1,7 @@
 #include "diagnostics/model/timelines.h"
 
+#include <fnmatch.h>
+
 #include "diagnostics/knowledge/library_calls.h"
 #include "diagnostics/model/stacks/frames.h"
 
@@ -40,6 +42,7 @@ Millis spent_spinning(const RankState& before, const RankState& after) {
 }
 
 bool is_same_place(const RankState& before, const RankState& after) {
+  if (before.has_request != after.has_request) return false;
   if (may_be_same_gpu_wait(before, after) || may_be_same_gpu_wait(after, before))
     return place_of(before.own_frames, true) == place_of(after.own_frames, true);
   if (!may_poll_memory(before) || !may_poll_memory(after))
@@ -71,6 +74,21 @@ bool shows_movement(const RankState& before, const RankState& after, Millis elap
 
 Millis sample_interval(const Policy& policy) { return std::clamp<Millis>(policy.hang_timeout / 10, 200ms, 2s); }
 Millis poll_interval(const Policy& policy) { return std::clamp<Millis>(policy.hang_timeout / 6, 300ms, 15s); }
+
+bool is_in_expected_wait(const RankState& state, const Strings& globs) {
+  if (globs.empty() || state.stopped) return false;
+  const auto functions = split(state.functions, "\n");
+  return std::any_of(globs.begin(), globs.end(), [&](const std::string& glob) {
+    return std::any_of(functions.begin(), functions.end(),
+                       [&](const std::string& name) { return ::fnmatch(glob.c_str(), name.c_str(), 0) == 0; });
+  });
+}
+
+void Timelines::adopt(const Policy& policy) {
+  expected_waits_ = policy.expected_waits;
+  memory_ = policy.hang_timeout + 2 * poll_interval(policy);
+  delay_ = sample_interval(policy) * 3 / 2 + 500ms;
+}
 
 std::optional<Rates> RankTimeline::rates_since(Millis start) const {
   const auto rates_in = [&](const std::deque<Totals>& readings) -> std::optional<Rates> {
@@ -168,6 +186,9 @@ void Timelines::add(Millis time, RankState state) {
   if (!in_place || !state.sleep || state.all_wakes != before.all_wakes) rank.asleep_since = time;
   if (!in_place || (state.loop_state != before.loop_state && state.loop_state != 0 && before.loop_state != 0))
     rank.looped_at = time;
+  const bool is_idle = (state.awaits_requests || state.may_await_requests) && !state.has_request;
+  const bool is_excused = is_idle || is_in_expected_wait(state, expected_waits_);
+  if (std::exchange(rank.was_excused_, is_excused) && !is_excused) rank.excused_until = time;
   rank.spinning_cpu_ += spent_spinning(before, state);
   remember(rank.library_totals_, {.time = time, .cpu = state.library_cpu + rank.spinning_cpu_});
 
@@ -206,6 +227,14 @@ RankSet Timelines::holders_of(Fingerprint connection) const { return connections
 
 RankSet Timelines::peers_of(const RankState& state) const {
   if (state.peer) return {*state.peer};
+  if (state.mpi) {
+    RankSet peers;
+    for (const auto& transfer : state.mpi->open) {
+      if (!transfer.peer) return {};
+      if (*transfer.peer != state.rank) peers.insert(*transfer.peer);
+    }
+    return peers;
+  }
   if (!state.sleep || is_library_wait(state.wait)) return {};
   RankSet peers{state.sleep->local_peers.begin(), state.sleep->local_peers.end()};
   for (const auto connection : state.sleep->connections) peers.merge(holders_of(connection));

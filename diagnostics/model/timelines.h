@@ -17,6 +17,9 @@ namespace rankwatch {
 Millis sample_interval(const Policy& policy);
 Millis poll_interval(const Policy& policy);
 
+// Whether the rank is in a function that one of the globs matches.
+bool is_in_expected_wait(const RankState& state, const Strings& globs);
+
 struct Rates {
   double cpu = 0;  // in cores
   double io = 0;   // in bytes a second
@@ -41,6 +44,8 @@ class RankTimeline {
   Millis asleep_since{};  // no thread of the user's has woken since
   Millis last_traffic{};  // it exchanged data with another rank, or launched an NCCL call
   Millis looped_at{};     // it has not left its line since, and no variable has changed, in libraries either
+  // It was in an expected wait, or idle between requests, until this poll.
+  Millis excused_until{};
   bool has_torch = false;
   bool has_cuda = false;
   std::int64_t memory_mib = 0;
@@ -54,6 +59,7 @@ class RankTimeline {
     std::int64_t io_bytes = 0;
   };
 
+  bool was_excused_ = false;
   std::int64_t ras_bytes_ = 0;
   std::optional<std::int64_t> kernel_events_;
   Millis spinning_cpu_{};
@@ -64,8 +70,9 @@ class RankTimeline {
 
 class Timelines {
  public:
-  explicit Timelines(const Policy& policy)
-      : memory_{policy.hang_timeout + 2 * poll_interval(policy)}, delay_{sample_interval(policy) * 3 / 2 + 500ms} {}
+  explicit Timelines(const Policy& policy) { adopt(policy); }
+
+  void fold(Origin /*origin*/, const PolicyChanged& event) { adopt(event.policy); }
 
   void add(Millis time, const Counters& counters);
   void add(Millis time, RankState state);
@@ -88,12 +95,14 @@ class Timelines {
   [[nodiscard]] RankSet peers_of(const RankState& state) const;
 
  private:
+  void adopt(const Policy& policy);
   void remember(std::deque<RankTimeline::Totals>& readings, const RankTimeline::Totals& reading) const;
   std::uint64_t bytes_to_other_ranks(const RankCounters& counters) const;
   void note_change_of_gpu_wait(Millis time, Rank rank, Millis last_poll);
 
-  Millis memory_;
-  Millis delay_;  // by which a reading may report traffic late
+  Strings expected_waits_;
+  Millis memory_{};
+  Millis delay_{};  // by which a reading may report traffic late
   Millis last_moved_{};
   Millis last_traffic_{};
   std::optional<Millis> launcher_computed_at_;

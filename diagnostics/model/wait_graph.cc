@@ -72,7 +72,8 @@ WaitGraph::WaitGraph(const Stall& stall, const Collectives& collectives, const N
       waiter = {{pending->call}, shared(is_met ? RankSet{} : RankSet{*pending->peer})};
       continue;
     }
-    if (pending != nullptr && state.wait != Wait::point_to_point && state.wait != Wait::rendezvous) {
+    if (pending != nullptr &&
+        (state.mpi ? state.mpi->open.empty() : state.wait != Wait::point_to_point && state.wait != Wait::rendezvous)) {
       waiter.call = awaited_call(*pending);
       auto*& ranks = absent[{waiter.call, pending->lowest_member}];
       if (ranks == nullptr) {

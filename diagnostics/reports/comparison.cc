@@ -6,6 +6,7 @@
 
 #include "common/base/strf.h"
 #include "diagnostics/verdict/diagnose.h"
+#include "diagnostics/verdict/wording/profile.h"
 
 namespace rankwatch {
 namespace {
@@ -70,6 +71,26 @@ Facts facts_of(const JobModel& model) {
   return facts;
 }
 
+// The step, and its part that has changed most.
+void add_steps(Comparison& result, const JobProfile& a, const JobProfile& b) {
+  constexpr double kSameStep = 0.9;
+  if (!a.step_seconds || !b.step_seconds) return;
+  const double first = *a.step_seconds;
+  const double second = *b.step_seconds;
+  if (std::min(first, second) >= kSameStep * std::max(first, second)) return;
+  result.differences.push_back({kTopics[kPace], "step", format_step(first), format_step(second)});
+  if (a.ranks.empty() || b.ranks.empty()) return;
+  const auto grown = second > first ? part_that_grew(a.mean_shares, first, b.mean_shares, second)
+                                    : part_that_grew(b.mean_shares, second, a.mean_shares, first);
+  const auto ours = a.mean_shares.named();
+  const auto theirs = b.mean_shares.named();
+  for (std::size_t part = 0; part < ours.size(); ++part) {
+    if (ours.at(part).first == grown)
+      result.differences.push_back({kTopics[kPace], grown + " in a step", format_step(ours.at(part).second * first),
+                                    format_step(theirs.at(part).second * second)});
+  }
+}
+
 void add_pace(Comparison& result, const JobModel& a, const JobModel& b) {
   const auto add = [&](const char* name, double first, double second, const auto& describe) {
     if (first > 0 && second > 0 && std::min(first, second) < kSamePace * std::max(first, second))
@@ -86,6 +107,15 @@ void add_pace(Comparison& result, const JobModel& a, const JobModel& b) {
   const auto bus = [](const JobModel& one) {
     return one.setup.nccl_benchmark ? one.setup.nccl_benchmark->event.bus_bandwidth : 0;
   };
+  const auto ours = profile_of(a);
+  const auto theirs = profile_of(b);
+  add_steps(result, ours, theirs);
+  const auto first_cause = [](const JobModel& model, const JobProfile& profile) {
+    return profile.bottlenecks.empty() ? "" : describe_bottleneck(model, profile.bottlenecks.front());
+  };
+  if (!ours.ranks.empty() && !theirs.ranks.empty() && first_cause(a, ours) != first_cause(b, theirs))
+    result.differences.push_back(
+        {kTopics[kPace], "first cause of slowness", first_cause(a, ours), first_cause(b, theirs)});
   if (std::abs(length(a) - length(b)) >= 1000)
     add("time", length(a), length(b), [](double time) { return format_duration(Millis{static_cast<long>(time)}); });
   add("traffic between ranks", rate(a), rate(b), [](double bytes) { return strf("{:.0f} KiB/s", bytes / 1024); });

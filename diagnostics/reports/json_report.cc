@@ -1,28 +1,15 @@
 #include "diagnostics/reports/json_report.h"
 
-#include "common/base/json.h"
 #include "diagnostics/knowledge/xids.h"
 #include "diagnostics/model/differences.h"
 #include "diagnostics/model/stacks/threads.h"
+#include "diagnostics/reports/json_output.h"
 #include "diagnostics/reports/run_state.h"
 #include "diagnostics/verdict/restart.h"
 #include "diagnostics/verdict/wording/names.h"
 
 namespace rankwatch {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-constexpr int kReportVersion = 1;
-
-Json or_null(const std::string& text) { return text.empty() ? Json{} : Json(text); }
-Json or_null(std::optional<int> number) { return number ? Json(*number) : Json{}; }
-
-std::string versioned(const Json& members) {
-  Json whole{{"format_version", kReportVersion}};
-  whole.update(members);
-  return json::text_of(whole, 2) + "\n";
-}
 
 Json json_of(const Frame& frame) {
   Json object{{"function", frame.function.empty() ? "??" : frame.function},
@@ -36,6 +23,31 @@ Json json_of(const Frames& frames) {
   auto array = Json::array();
   for (const auto& frame : frames) array.push_back(json_of(frame));
   return array;
+}
+
+Json json_of(const SourceExcerpt& source) {
+  return source.lines.empty() || source.is_newer ? Json{}
+                                                 : Json{{"first_line", source.first_line}, {"lines", source.lines}};
+}
+
+Json json_of(const std::vector<ComparedVariable>& variables) {
+  auto array = Json::array();
+  for (const auto& variable : variables) {
+    auto values = Json::array();
+    for (const auto& [text, ranks] : variable.values) values.push_back({{"value", text}, {"ranks", ranks}});
+    array.push_back({{"function", variable.place.function},
+                     {"name", variable.name},
+                     {"values", values},
+                     {"sets_apart", variable.sets_apart}});
+  }
+  return array;
+}
+
+Json json_of(const std::optional<OtherPlace>& others) {
+  return others ? Json{{"ranks", others->ranks},
+                       {"location", json_of(others->location)},
+                       {"source", json_of(others->source)}}
+                : Json{};
 }
 
 Json json_of(const JobModel& model, const Verdict& verdict) {
@@ -54,6 +66,10 @@ Json json_of(const JobModel& model, const Verdict& verdict) {
           {"log_line", or_null(verdict.log_line)},
           {"log_place",
            verdict.log_place ? Json{{"file", verdict.log_place->file}, {"line", verdict.log_place->line}} : Json{}},
+          {"source", json_of(verdict.source)},
+          {"variables", json_of(verdict.variables)},
+          {"others", json_of(verdict.others)},
+          {"lock_holder_stack", verdict.holder_stack.empty() ? Json{} : json_of(verdict.holder_stack)},
           {"advice", verdict.advice},
           {"chain", or_null(verdict.chain)},
           {"evidence", verdict.evidence}};
@@ -250,12 +266,13 @@ std::string json_report(const JobModel& model, const Verdict& verdict) {
                     {"exit_status", exit_status_of(model)}});
 }
 
-std::string json_stacks(const JobModel& model, const Snapshot& snapshot, const RankSet& ranks) {
+std::string json_stacks(const JobModel& model, const Snapshot& snapshot, const StackChoice& choice) {
+  const auto& ranks = choice.ranks;
   auto array = Json::array();
   for (const auto& [rank, stacks] : snapshot.ranks) {
     if (!ranks.empty() && !ranks.contains(rank)) continue;
     auto threads = Json::array();
-    for (const auto& view : threads_of(snapshot.processes_of(rank))) {
+    for (const auto& view : chosen_threads(snapshot.processes_of(rank), choice)) {
       threads.push_back({{"pid", stacks.processes_like ? Json{} : Json(view.process->pid)},
                          {"tid", stacks.processes_like ? Json{} : Json(view.thread->tid)},
                          {"name", view.thread->name},
@@ -286,15 +303,20 @@ std::string json_status(const JobModel& model, const Verdict& verdict, const std
          {"memory_mib", or_null(rank.memory_mib)},
          {"nccl_calls", rank.nccl_calls ? Json(*rank.nccl_calls) : Json{}}});
   }
-  return versioned({{"run", directory},
-                    {"state", state},
-                    {"seconds", static_cast<double>(model.run.latest.count()) / 1000},
-                    {"exit_status", exit_status_of(model)},
-                    {"command", model.manifest.command},
-                    {"verdict", json_of(model, verdict)},
-                    {"findings", findings_of(model, verdict)},
-                    {"ranks", ranks},
-                    {"nodes", nodes_of(model, nullptr)}});
+  const auto profile = profile_of(model);
+  return versioned(
+      {{"run", directory},
+       {"state", state},
+       {"seconds", static_cast<double>(model.run.latest.count()) / 1000},
+       {"exit_status", exit_status_of(model)},
+       {"command", model.manifest.command},
+       {"verdict", json_of(model, verdict)},
+       {"findings", findings_of(model, verdict)},
+       {"step_seconds", profile.step_seconds ? Json(*profile.step_seconds) : Json{}},
+       {"bottleneck",
+        profile.bottlenecks.empty() ? Json{} : json_of_bottleneck(model, profile, profile.bottlenecks.front())},
+       {"ranks", ranks},
+       {"nodes", nodes_of(model, nullptr)}});
 }
 
 std::string json_comparison(const Comparison& comparison) {
@@ -315,6 +337,14 @@ std::string json_plan(const Manifest& manifest) {
                     {"command", manifest.command},
                     {"directory", manifest.directory},
                     {"forwarded", manifest.forwarded}});
+}
+
+std::string json_policy(const Policy& policy) {
+  return versioned({{"hang_timeout_seconds", seconds_of(policy.hang_timeout)},
+                    {"busy_timeout_seconds", seconds_of(policy.busy_timeout)},
+                    {"node_timeout_seconds", seconds_of(policy.node_timeout)},
+                    {"on_hang", name_of(policy.on_hang)},
+                    {"expect_wait", policy.expected_waits}});
 }
 
 std::string json_limits(const std::vector<HostLimits>& hosts) {

@@ -107,6 +107,8 @@ std::string Redactor::json(std::string_view original) {
   std::string key;
   const auto redact = [&](int depth, json::Json::parse_event_t event, json::Json& value) {
     if (event == json::Json::parse_event_t::key) key = value.get<std::string>();
+    // The variables of a rank's frames are a list. Those of the job's environment, which are an object, stay.
+    if (event == json::Json::parse_event_t::array_start && key == "variables") return false;
     // Words of the format itself may be hosts' names too.
     if (event == json::Json::parse_event_t::value && value.is_string() &&
         !is_one_of(key, {"type", "wait", "cause", "occasion", "topic", "on_hang", "oom"}))

@@ -7,6 +7,7 @@
 #include "diagnostics/reports/run_state.h"
 #include "diagnostics/reports/table.h"
 #include "diagnostics/verdict/wording/names.h"
+#include "diagnostics/verdict/wording/profile.h"
 
 namespace rankwatch {
 namespace {
@@ -79,6 +80,7 @@ std::string text_status(const JobModel& model, const Verdict& verdict, const std
                    state == "running" || state == "starting" ? "for" : "after", format_duration(model.run.latest),
                    model.run.ended ? strf(", exit status {}", model.run.ended->exit_status) : "",
                    name_of(verdict.cause), verdict.summary);
+  if (const auto steps = short_profile(model, profile_of(model)); !steps.empty()) text += strf("Speed:   {}\n", steps);
   for (const auto& note : verdict.cause == Cause::none ? verdict.evidence : Strings{})
     text += strf("Note:    {}\n", note);
   const auto& warnings = model.warnings;
@@ -116,12 +118,21 @@ std::string text_status(const JobModel& model, const Verdict& verdict, const std
 std::string prometheus_status(const JobModel& model, const Verdict& verdict, std::string_view state) {
   constexpr double kMib = 1 << 20;
   Metrics metrics{model.manifest.run_id};
-  const auto seconds = [](Millis time) { return static_cast<double>(time.count()) / 1000; };
   metrics.set("run_info", "The run's state and the class of its verdict.",
               {{"state", std::string{state}}, {"class", std::string{name_of(verdict.cause)}}}, 1);
-  metrics.set("run_seconds", "Since the run began.", {}, seconds(model.run.latest));
+  metrics.set("run_seconds", "Since the run began.", {}, seconds_of(model.run.latest));
   metrics.set("run_still_seconds", "Since the job was last seen to move.", {},
-              seconds(model.run.now - model.timelines.last_moved()));
+              seconds_of(model.run.now - model.timelines.last_moved()));
+  const auto profile = profile_of(model);
+  metrics.add("step_seconds", "The mean time of a step.", {}, profile.step_seconds);
+  if (!profile.bottlenecks.empty()) {
+    const auto& first = profile.bottlenecks.front();
+    metrics.set("bottleneck_gain_ratio", "The share of a step that mending the first cause of slowness would gain.",
+                {{"kind", std::string{name_of(first.kind)}},
+                 {"ranks", format_ranks(first.ranks)},
+                 {"function", first.place.value_or(Frame{}).function}},
+                first.gain);
+  }
   for (const auto& rank : rank_statuses(model)) {
     const Metrics::Labels labels{{"host", model.layout.host_of(model.layout.node_of(rank.rank))},
                                  {"rank", std::to_string(rank.rank)}};
@@ -159,7 +170,7 @@ std::string prometheus_status(const JobModel& model, const Verdict& verdict, std
     metrics.set(
         "xid_seconds", "When in the run the Xid last came.",
         {{"host", model.layout.host_of(xid.node)}, {"pci", xid.event.pci}, {"xid", std::to_string(xid.event.xid)}},
-        seconds(xid.time));
+        seconds_of(xid.time));
   }
   return metrics.text();
 }

@@ -6,9 +6,11 @@
 
 #include "common/base/strf.h"
 #include "common/records/code_origin.h"
+#include "diagnostics/knowledge/library_calls.h"
 #include "diagnostics/model/differences.h"
 #include "diagnostics/model/stacks/rank_state.h"
 #include "diagnostics/model/stacks/threads.h"
+#include "diagnostics/reports/program_sections.h"
 #include "diagnostics/reports/stack_tree.h"
 #include "diagnostics/verdict/restart.h"
 #include "diagnostics/verdict/wording/names.h"
@@ -150,6 +152,11 @@ Strings gpu_lines(const JobModel& model, const Snapshot* snapshot, const std::se
   }
   for (const Node node : nodes_asked) {
     const auto state = describe_gpus(model.devices.gpus_on(node, snapshot));
+    // That a node has no driver is no news in a job that uses no GPU.
+    const auto ranks = model.layout.ranks_on(node);
+    if (state == "nvidia-smi was not found" &&
+        std::none_of(ranks.begin(), ranks.end(), [&](Rank rank) { return model.timelines.of(rank).has_cuda; }))
+      continue;
     alike[state.empty() ? "no answer in time" : state].insert(node);
   }
   Strings lines;
@@ -192,6 +199,13 @@ Strings limit_lines(const JobModel& model) {
   return lines;
 }
 
+// A library's own threads wait for work in the kernel, and say nothing about the program.
+bool is_idle_library_thread(const ThreadView& view) {
+  const auto& thread = *view.thread;
+  return thread.tid != view.process->pid && thread.state == "S" && thread.python.empty() && !view.frames.empty() &&
+         own_frames(view.frames).empty() && library_wait(view.frames, true).wait == Wait::none;
+}
+
 Strings full_path(const ThreadView& view, bool is_first_process) {
   const bool is_main = view.thread->tid == view.process->pid;
   const auto name = printable(view.thread->name);
@@ -221,7 +235,10 @@ Document document_of(const JobModel& model, const Verdict& verdict) {
   add("Evidence", lines, kMostLines - 2);
   if (!verdict.advice.empty())
     document.sections.push_back({.title = "What to do", .lines = {verdict.advice}, .is_prose = true});
+  for (const auto& section : program_sections(verdict)) document.sections.push_back(section);
+  document.sections.push_back(source_of_others(verdict));
   add(strf("Stack of {} (innermost first)", verdict.stack_owner), stack_lines(verdict.stack), kMostLines + 2);
+  add("Stack of " + verdict.holder, stack_lines(verdict.holder_stack), kMostLines);
   const auto* snapshot = model.snapshots.find(verdict.snapshot);
   add("Where the ranks are (outermost first)", tree_lines(model, verdict), kMostLines);
   add("GPUs", gpu_lines(model, snapshot, verdict.nodes), kMostLines / 2 + 1);
@@ -237,27 +254,43 @@ Document document_of(const JobModel& model, const Verdict& verdict) {
   return document;
 }
 
-std::string text_stacks(const JobModel& model, const Snapshot& snapshot, const RankSet& ranks) {
-  StackTree tree;
+std::string text_stacks(const JobModel& model, const Snapshot& snapshot, const StackChoice& choice) {
+  const auto& ranks = choice.ranks;
+  StackTree main_threads;
+  StackTree other_threads;
+  std::size_t left_out = 0;
   for (const auto& [shown, alike] : snapshot.kinds()) {
     const auto& stacks = snapshot.ranks.at(shown);
-    std::vector<Strings> paths;
-    if (stacks.processes.empty()) paths.push_back({"no stack: " + stacks.unreadable});
-    for (const auto& view : threads_of(stacks))
-      paths.push_back(full_path(view, view.process == &stacks.processes.front()));
+    std::vector<std::pair<StackTree*, Strings>> paths;
+    std::size_t idle = 0;
+    if (stacks.processes.empty()) paths.push_back({&main_threads, {"no stack: " + stacks.unreadable}});
+    for (const auto& view : chosen_threads(stacks, choice)) {
+      const bool is_idle = !choice.with_idle_threads && is_idle_library_thread(view);
+      idle += is_idle ? 1 : 0;
+      if (!is_idle)
+        paths.emplace_back(view.thread->tid == view.process->pid ? &main_threads : &other_threads,
+                           full_path(view, view.process == &stacks.processes.front()));
+    }
     for (const Rank rank : alike) {
-      for (auto path = paths.begin(); path != paths.end() && (ranks.empty() || ranks.contains(rank)); ++path)
-        tree.add(rank, *path);
+      if (!ranks.empty() && !ranks.contains(rank)) continue;
+      left_out += idle;
+      for (const auto& [tree, path] : paths) tree->add(rank, path);
     }
   }
-  auto text = strf("Stacks at {} into the run, outermost first; ranks in brackets\n\n", format_duration(snapshot.time));
-  text += tree.empty() ? "No rank was running.\n" : join(tree.full_lines(), "\n") + "\n";
+  auto text = strf("Stacks at {}, outermost first; ranks in brackets\n\n", name_moment(model, snapshot.time));
+  for (const auto* tree : {&main_threads, &other_threads})
+    text += tree->empty() ? "" : join(tree->full_lines(), "\n") + "\n";
+  if (main_threads.empty() && other_threads.empty())
+    text += choice.only_python ? "No rank was running Python.\n" : "No rank was running.\n";
+  if (left_out > 0)
+    text += strf("\nLeft out: {} of libraries that sleep. --all shows them.\n", counted(left_out, "thread"));
   std::set<Node> missing;
   for (Node node = 0; node < std::ssize(model.manifest.nodes); ++node) {
     if (!snapshot.with_stacks.contains(node)) missing.insert(node);
   }
   if (!missing.empty()) text += strf("\nNo answer from {}.\n", name_hosts(model.layout, missing));
-  return printable(text + strf("\nGPUs\n  {}\n", join(gpu_lines(model, &snapshot, {}), "\n  ")));
+  const auto gpus = gpu_lines(model, &snapshot, {});
+  return printable(gpus.empty() ? text : text + strf("\nGPUs\n  {}\n", join(gpus, "\n  ")));
 }
 
 }  // namespace rankwatch

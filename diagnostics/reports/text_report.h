@@ -3,6 +3,7 @@
 
 #include "diagnostics/model/job_model.h"
 #include "diagnostics/reports/document.h"
+#include "diagnostics/reports/stack_choice.h"
 #include "diagnostics/verdict/verdict.h"
 
 namespace rankwatch {
@@ -13,7 +14,7 @@ inline std::string text_report(const JobModel& model, const Verdict& verdict) {
   return as_text(document_of(model, verdict));
 }
 
-// Every thread and child process of the chosen ranks; of all if `ranks` is empty.
-std::string text_stacks(const JobModel& model, const Snapshot& snapshot, const RankSet& ranks);
+// The main threads come first.
+std::string text_stacks(const JobModel& model, const Snapshot& snapshot, const StackChoice& choice);
 
 }  // namespace rankwatch

@@ -66,6 +66,14 @@ struct Deadlock {
   bool is_of_groups = false;  // the ranks have called several groups in different orders
 };
 
+// A receive that waits for a message which its sender has sent in another way.
+struct UnmatchedMessage {
+  Rank sender = 0;
+  Rank receiver = 0;
+  MpiTransfer sent;
+  MpiTransfer awaited;
+};
+
 struct WaitApart {};
 
 struct EndlessCall {
@@ -154,8 +162,6 @@ struct SlowRank {
   double others_waiting = 0;
   double without_processor = 0;
   bool is_crowded = false;
-  int samples = 0;
-  Millis last_round{};
 };
 
 // What NVML says of a GPU that is slower than its like.
@@ -263,17 +269,16 @@ struct StopRequest {};
 
 }  // namespace details
 
-using Details =
-    std::variant<details::NoFailure, details::Error, details::Complaint, details::RankEnd, details::EarlyExit,
-                 details::StartFailure, details::Report, details::HarmlessLine, details::AwaitedRanks,
-                 details::AllStuck, details::Deadlock, details::WaitApart, details::EndlessCall, details::AllWaiting,
-                 details::Standstill, details::Mismatch, details::ErrorBeforeHang, details::AbsentInRecorders,
-                 details::HorovodStall, details::StackDumps, details::Ras, details::AwaitedAtTimeout,
-                 details::UnfinishedInit, details::RepeatedWait, details::LongSilence, details::OtherLaunches,
-                 details::UnreadStacks, details::MissingRanks, details::StillWithoutStacks, details::SilentNodes,
-                 details::SlowRank, details::LateRank, details::ThrottledGpu, details::SlowLink, details::Decay,
-                 details::Benchmark, details::GpuXid, details::FailedGpu, details::HungDriver, details::ListedProblems,
-                 details::MemoryHolders, details::Port, details::BrokenLink, details::LostNode, details::Eviction,
-                 details::StopRequest, details::LauncherCutOff, details::NoCoordinator, details::NotResumed>;
+using Details = std::variant<
+    details::NoFailure, details::Error, details::Complaint, details::RankEnd, details::EarlyExit, details::StartFailure,
+    details::Report, details::HarmlessLine, details::AwaitedRanks, details::AllStuck, details::Deadlock,
+    details::UnmatchedMessage, details::WaitApart, details::EndlessCall, details::AllWaiting, details::Standstill,
+    details::Mismatch, details::ErrorBeforeHang, details::AbsentInRecorders, details::HorovodStall, details::StackDumps,
+    details::Ras, details::AwaitedAtTimeout, details::UnfinishedInit, details::RepeatedWait, details::LongSilence,
+    details::OtherLaunches, details::UnreadStacks, details::MissingRanks, details::StillWithoutStacks,
+    details::SilentNodes, details::SlowRank, details::LateRank, details::ThrottledGpu, details::SlowLink,
+    details::Decay, details::Benchmark, details::GpuXid, details::FailedGpu, details::HungDriver,
+    details::ListedProblems, details::MemoryHolders, details::Port, details::BrokenLink, details::LostNode,
+    details::Eviction, details::StopRequest, details::LauncherCutOff, details::NoCoordinator, details::NotResumed>;
 
 }  // namespace rankwatch

@@ -26,6 +26,7 @@ std::span<const Rule> all_rules() {
       {"recorded-mismatch", "hang", rules::recorded_mismatch},
       {"early-exit", "exit", rules::early_exit},
       {"awaited-rank", "hang", rules::awaited_rank},
+      {"unmatched-message", "hang", rules::unmatched_message},
       {"deadlock", "hang", rules::deadlock},
       {"different-collectives", "hang", rules::different_collectives},
       {"wait-apart", "hang", rules::wait_apart},

@@ -59,6 +59,7 @@ Findings standstill(const Situation& situation);
 Findings long_silence(const Situation& situation);
 Findings repeated_wait(const Situation& situation);
 Findings unfinished_init(const Situation& situation);
+Findings unmatched_message(const Situation& situation);
 Findings unread_stacks(const Situation& situation);
 Findings wait_apart(const Situation& situation);
 

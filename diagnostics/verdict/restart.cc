@@ -24,6 +24,12 @@ PastAttempt past_attempt(const JobModel& model, const Verdict& verdict) {
       .length = model.run.latest - model.commands.attempt_began_at,
       .lost = model.run.latest - (stood_still ? model.timelines.last_moved() : model.run.now) +
               (model.manifest.attempts.empty() || !model.relaunches.empty() ? 0ms : launch_time(model.run))};
+  if (const auto steps = model.steps.steps()) {
+    attempt.starting = std::max(steps->began_at - model.commands.attempt_began_at, 0ms);
+    attempt.training = steps->spans.back().until - steps->began_at - steps->stalled;
+    const bool was_restarted = !model.past_attempts().empty();
+    attempt.lost = std::max(attempt.length - *attempt.training - (was_restarted ? 0ms : *attempt.starting), 0ms);
+  }
   for (const Node node : verdict.nodes) attempt.hosts.push_back(model.layout.host_of(node));
   return attempt;
 }
@@ -49,6 +55,9 @@ RestartPlan plan_restart(const JobModel& model, const Verdict& verdict, bool has
 
 Millis time_lost(const JobModel& model) {
   Millis lost = model.manifest.attempts.empty() ? 0ms : launch_time(model.run);
+  // Starting up again lasts until the first step.
+  if (const auto steps = model.past_attempts().empty() ? std::nullopt : model.steps.steps())
+    lost = std::max(steps->began_at - model.commands.attempt_began_at, 0ms);
   for (const auto& attempt : model.past_attempts()) lost += attempt.lost;
   return lost;
 }

@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "diagnostics/model/program/variable_comparison.h"
 #include "diagnostics/rules/finding.h"
 
 namespace rankwatch {
@@ -11,6 +12,13 @@ namespace rankwatch {
 struct FileLine {
   std::string file;
   std::int64_t line = 0;
+};
+
+// Where most of the other ranks are, if that is not where the culprit is.
+struct OtherPlace {
+  RankSet ranks;
+  Frame location;
+  SourceExcerpt source;
 };
 
 struct WordedFinding {
@@ -34,6 +42,12 @@ struct Verdict {
   std::optional<Frame> location;
   Frames stack;
   std::string stack_owner;  // such as "rank 2 on n2, process 4711"
+  std::optional<Rank> stack_rank;
+  Frames holder_stack;  // of the thread that holds the lock which `stack` waits for
+  std::string holder;
+  SourceExcerpt source;  // around `location`
+  std::optional<OtherPlace> others;
+  std::vector<ComparedVariable> variables;
   std::string log_line;
   std::optional<FileLine> log_place;
   bool summary_has_line = false;

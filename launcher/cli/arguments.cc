@@ -72,6 +72,7 @@ CLI::App* add_attach(CLI::App& app, RunArguments& run, std::optional<Millis>& bu
   add(command, "--busy-timeout", "T",
       "Watch this long. Report a hang if one rank computes the whole time while the others wait",
       [&](const auto& text) { busy_timeout = positive_duration(text); });
+  add_program_options(command, run.policy);
   add(command, "--out", "DIR", "Where the evidence goes (default: a new directory under TMPDIR)",
       [&](const auto& text) { run.out = text; });
   add_ssh_options(command, run.ssh);
@@ -282,18 +283,26 @@ void add_look_command(CLI::App& app, LookArguments& look, Command which, const s
     command.add_option("RUN", look.run, "A run directory or bundle (default: the latest run)")->type_name("");
   }
   add_format(command, look.format,
-             which >= Command::report   ? std::vector{Format::markdown, Format::html}
-             : which == Command::status ? std::vector{Format::prometheus}
-                                        : std::vector<Format>{});
+             which >= Command::report    ? std::vector{Format::markdown, Format::html}
+             : which == Command::status  ? std::vector{Format::prometheus}
+             : which == Command::profile ? std::vector{Format::html, Format::perfetto}
+                                         : std::vector<Format>{});
   if (which == Command::report) {
     add(command, "--bundle", "FILE", "Also pack the run into this file, which `report` opens",
         [&](const auto& text) { look.bundle = text; });
-    command.add_flag("--redact", look.redact, "Replace host names, addresses, user names and secrets");
+    command.add_flag("--redact", look.redact,
+                     "Replace host names, addresses, user names and secrets, and leave out all variables");
   }
   if (which == Command::status) command.add_flag("-w,--watch", look.watch, "Show it anew every 2s, until the run ends");
   if (which == Command::stacks || which == Command::logs)
     add(command, "--rank", "RANKS", "Only these ranks, such as 3 or 0-3,8",
         [&](const auto& text) { add_ranks(look.ranks, text); });
+  if (which == Command::stacks) {
+    command.add_flag("--python", look.only_python, "Only Python's frames, and the threads that have some");
+    command.add_flag("--main", look.only_main_threads, "Only the main thread of each process");
+    command.add_flag("--all", look.with_idle_threads, "Also the threads of libraries that sleep");
+  }
+  if (which == Command::set) add_policy_options(command, look.change);
   if (which == Command::logs) command.add_flag("-f,--follow", look.follow, "Go on until the run ends");
   if (which == Command::stop) command.add_flag("--now", look.now, "Give the ranks no time to end by themselves");
   if (which == Command::resume) command.add_flag("--detach", look.detach, "Return once the job has been taken over");
@@ -324,8 +333,11 @@ Arguments parse_arguments(const Strings& words) {
       "Forward or set a variable; repeatable", [&](const auto& text) { run.variables.push_back(text); });
   add_selftest(app, run);
   add_look_command(app, look, Command::status, "status", "Show how a run, its ranks and its GPUs stand");
-  add_look_command(app, look, Command::stacks, "stacks", "Show every thread of every rank, merged into a tree");
+  add_look_command(app, look, Command::stacks, "stacks", "Show the ranks' threads, merged into a tree");
   add_look_command(app, look, Command::logs, "logs", "Print the ranks' output");
+  add_look_command(app, look, Command::profile, "profile",
+                   "Show where the steps' time goes, and what mending each cause would gain");
+  add_look_command(app, look, Command::set, "set", "Change a live run's time-outs, --on-hang or --expect-wait");
   add_look_command(app, look, Command::stop, "stop", "End a run");
   add_look_command(app, look, Command::resume, "resume", "Take over a detached job whose coordinator is gone");
   add_look_command(app, look, Command::runs, "runs", "List your runs, with their verdicts");

@@ -5,6 +5,7 @@
 
 #include "common/base/rank_set.h"
 #include "launcher/cli/rank_logs.h"
+#include "launcher/coordinator/policy_change.h"
 #include "launcher/dialects/front_ends.h"
 #include "launcher/launch/job.h"
 #include "launcher/members/ssh/ssh_config.h"
@@ -12,9 +13,9 @@
 
 namespace rankwatch {
 
-enum class Format { text, json, prometheus, markdown, html };
-constexpr std::array<std::string_view, 5> names_of(Format /*unused*/) {
-  return {"text", "json", "prometheus", "md", "html"};
+enum class Format { text, json, prometheus, markdown, html, perfetto };
+constexpr std::array<std::string_view, 6> names_of(Format /*unused*/) {
+  return {"text", "json", "prometheus", "md", "html", "perfetto"};
 }
 
 enum class Verb { run, attach, check, selftest, daemon, keygen, shape_apply, shape_show, shape_clear, shape_sweep };
@@ -64,13 +65,17 @@ struct RunArguments {
 
 // For the commands that work on an existing run.
 struct LookArguments {
-  enum class Command { status, stacks, logs, stop, resume, runs, nodes, report, explain, compare };
+  enum class Command { status, stacks, logs, stop, resume, set, profile, runs, nodes, report, explain, compare };
 
   Command command = Command::status;
   std::string run;  // empty: the latest
   RankSet ranks;
   Strings paths;  // of logs, or of the two to compare
   std::string bundle;
+  PolicyChange change;
+  bool only_python = false;
+  bool only_main_threads = false;
+  bool with_idle_threads = false;
   bool redact = false;
   bool follow = false;
   bool watch = false;

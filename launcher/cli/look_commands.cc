@@ -2,9 +2,11 @@
 
 #include <unistd.h>
 
+#include <filesystem>
 #include <thread>
 
 #include "common/base/environment.h"
+#include "common/base/json.h"
 #include "common/base/strf.h"
 #include "common/records/run_directory.h"
 #include "common/records/stored_log.h"
@@ -15,11 +17,13 @@
 #include "launcher/cli/printing.h"
 #include "launcher/cli/resume_command.h"
 #include "launcher/cli/run_history.h"
+#include "launcher/cli/set_command.h"
 #include "launcher/cli/tagged_lines.h"
 #include "launcher/coordinator/control.h"
 #include "launcher/coordinator/run_lock.h"
 #include "launcher/coordinator/status_request.h"
 #include "launcher/postmortem/postmortem_commands.h"
+#include "launcher/postmortem/profile_command.h"
 #include "launcher/postmortem/run_bundle.h"
 
 namespace rankwatch {
@@ -86,8 +90,17 @@ class RunView {
     if (snapshot == nullptr) throw Error{"no rank of this run is running, and it saved no stacks"};
     chosen_ranks(model);
     if (number == 0) print_message("the ranks are not running; these are the last stacks that were saved");
-    print_result((is_json() ? json_stacks : text_stacks)(model, *snapshot, arguments_.ranks));
+    const StackChoice choice{arguments_.ranks, arguments_.only_python, arguments_.only_main_threads,
+                             arguments_.with_idle_threads};
+    print_result((is_json() ? json_stacks : text_stacks)(model, *snapshot, choice));
   }
+
+  void profile() const {
+    sync();
+    profile_command(directory_, arguments_.format);
+  }
+
+  void set() const { set_command(directory_, arguments_, kTimeout); }
 
   void logs() {
     if (arguments_.follow && is_json()) throw Error{"--follow prints text only"};
@@ -111,9 +124,11 @@ class RunView {
       for (const auto now = read_manifest(directory_).attempts.size(); attempts < now; offsets_.clear())
         print_new_output(model, ranks, true, strf("attempts/{}/", ++attempts));
       print_new_output(model, ranks, false);
+      tell_of_new_verdict();
       std::this_thread::sleep_for(kFollowInterval);
     }
     print_new_output(model, ranks, true);
+    if (arguments_.follow) tell_of_new_verdict();
   }
 
  private:
@@ -188,6 +203,20 @@ class RunView {
     return ranks;
   }
 
+  // A hang would otherwise look like silence. The report may be large, so it is read only when it has been replaced.
+  void tell_of_new_verdict() {
+    const auto path = directory_ + "/" + kReportFile;
+    std::error_code error;
+    const auto written_at = std::filesystem::last_write_time(path, error);
+    if (error || std::exchange(report_written_at_, written_at) == written_at) return;
+    const auto report = json::parsed(read_file(path).value_or(""), false);
+    if (!report.contains("verdict")) return;
+    const auto cause = report["verdict"].value("class", "none");
+    const auto line = cause == "none" ? "" : strf("{}: {}", cause, report["verdict"].value("summary", ""));
+    if (std::exchange(told_verdict_, line) != line)
+      print_message(line.empty() ? "the verdict is withdrawn" : line + "; `rankwatch report` says more");
+  }
+
   void print_new_output(const JobModel& model, const RankSet& ranks, bool is_last, const std::string& folder = {}) {
     for (const Rank rank : ranks) {
       for (const auto stream : {Stream::output, Stream::errors}) {
@@ -211,6 +240,8 @@ class RunView {
   Manifest manifest_;
   std::map<std::pair<Rank, Stream>, std::uint64_t> offsets_;
   std::map<Stream, TaggedLines> lines_;
+  std::filesystem::file_time_type report_written_at_;
+  std::string told_verdict_;
   mutable bool has_warned_ = false;
 };
 
@@ -231,6 +262,10 @@ void look_command(const LookArguments& arguments) {
       return run.logs();
     case LookArguments::Command::stop:
       return run.stop();
+    case LookArguments::Command::profile:
+      return run.profile();
+    case LookArguments::Command::set:
+      return run.set();
     default:
       return run.report();
   }

@@ -1,5 +1,5 @@
-// `status`, `stacks`, `logs`, `stop` and `report`. They read the run directory, after a live run has brought it up to
-// date.
+// `status`, `stacks`, `logs`, `profile`, `set`, `stop` and `report`. They read the run directory, after a live run has
+// brought it up to date.
 #pragma once
 
 #include "launcher/cli/arguments.h"

@@ -18,6 +18,21 @@ std::int64_t size_in(const std::string& text) {
   return bytes;
 }
 
+Millis node_timeout_in(const std::string& text) {
+  const auto timeout = parse_duration(text);
+  if (timeout < 2s) throw Error{"it must be at least 2s, since nodes report twice a second"};
+  return timeout;
+}
+
+void add_expected_waits(CLI::App& command, Strings& globs) {
+  add(command, "--expect-wait", "GLOB",
+      "While a rank is in a function whose name matches, waiting for it is no hang; repeatable", [&](const auto& text) {
+        if (trim(text).empty() || contains(text, "\n"))
+          throw Error{"it needs the name of a function, such as 'upload_*'"};
+        globs.push_back(text);
+      });
+}
+
 }  // namespace
 
 CLI::Option* add(CLI::App& app, const std::string& names, const std::string& value_name, const std::string& help,
@@ -57,10 +72,8 @@ void add_watching_options(CLI::App& command, RunArguments& run, std::optional<Mi
   add(command, "--busy-timeout", "T", "The same while the culprit computes (default: 30m)",
       [&](const auto& text) { busy_timeout = positive_duration(text); });
   add(command, "--node-timeout", "T", "A node silent this long is lost, and the job ends (default: 5m)",
-      [&](const auto& text) {
-        policy.node_timeout = parse_duration(text);
-        if (policy.node_timeout < 2s) throw Error{"it must be at least 2s, since nodes report twice a second"};
-      });
+      [&](const auto& text) { policy.node_timeout = node_timeout_in(text); });
+  add_program_options(command, policy);
   add(command, "--grace", "T", "From SIGTERM to SIGKILL (default: 30s)",
       [&](const auto& text) { policy.grace = parse_duration(text); });
   add(command, "--max-size", "SIZE", "Of the run directory; longer logs keep their start and end (default: 20G)",
@@ -69,6 +82,24 @@ void add_watching_options(CLI::App& command, RunArguments& run, std::optional<Mi
       [&](const auto& text) { run.notify = text; });
   command.add_flag("--no-preload", run.no_preload,
                    "Load nothing into the ranks: no crash stacks, flight recorder or NCCL calls");
+}
+
+void add_program_options(CLI::App& command, Policy& policy) {
+  add_expected_waits(command, policy.expected_waits);
+  command.add_flag("--no-variables", policy.hides_variables, "Read no values from the ranks");
+}
+
+void add_policy_options(CLI::App& command, PolicyChange& change) {
+  add(command, "--hang-timeout", "T", "As for `run`",
+      [&](const auto& text) { change.hang_timeout = positive_duration(text); });
+  add(command, "--busy-timeout", "T", "As for `run`",
+      [&](const auto& text) { change.busy_timeout = positive_duration(text); });
+  add(command, "--node-timeout", "T", "As for `run`",
+      [&](const auto& text) { change.node_timeout = node_timeout_in(text); });
+  add_choice<OnHang>(command, "--on-hang", "What follows the report of a hang", change.on_hang,
+                     {OnHang::report, OnHang::kill, OnHang::restart});
+  add_expected_waits(command, change.expected_waits);
+  command.add_flag("--no-expect-wait", change.forgets_waits, "Drop the globs that the run has so far");
 }
 
 std::string no_such_option(const CLI::App& command, const std::string& word) {

@@ -20,6 +20,11 @@ Millis positive_duration(const std::string& text);
 // The options that `run` and `watch` have in common. Call settle_busy_timeout once they have been read.
 void add_watching_options(CLI::App& command, RunArguments& run, std::optional<Millis>& busy_timeout);
 
+// Those of them that `attach` has too.
+void add_program_options(CLI::App& command, Policy& policy);
+// The options of `set`.
+void add_policy_options(CLI::App& command, PolicyChange& change);
+
 // Its default gives way to a longer hang time-out.
 void settle_busy_timeout(Policy& policy, std::optional<Millis> given);
 

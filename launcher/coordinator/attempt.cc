@@ -10,6 +10,7 @@
 #include "launcher/coordinator/control.h"
 #include "launcher/coordinator/kept_replies.h"
 #include "launcher/coordinator/look_request.h"
+#include "launcher/coordinator/policy_request.h"
 #include "launcher/coordinator/status_request.h"
 #include "launcher/coordinator/stopper.h"
 #include "launcher/launch/launch.h"
@@ -59,6 +60,7 @@ class LiveAttempt final : public Attempt {
         ticks_{loop_.every(100ms, [this] { tick(); })} {
     if (!job_.is_running) return;
     journal_.read_back(job_.run_directory);
+    adopt_policy();
     streams_.continue_reading();
     kept_.emplace(loop_, job_.targets.size(),
                   [this](std::deque<KeptReplies::Item> items) { catch_up(std::move(items)); });
@@ -314,6 +316,13 @@ class LiveAttempt final : public Attempt {
     stop_if_failed();
   }
 
+  // It holds for later attempts too.
+  void adopt_policy() {
+    if (run().stopping) return;
+    fleet_.set_timeout(model().policy().node_timeout);
+    context_.on_policy(model().policy());
+  }
+
   void serve(const std::string& request, const ControlServer::Answer& answer) {
     if (is_taking_over_ && !request.starts_with("status")) {
       early_requests_.emplace_back([this, request, answer] { serve(request, answer); });
@@ -321,6 +330,9 @@ class LiveAttempt final : public Attempt {
       on_end_.push_back(answer);
       stopper_.stop({.cause = StopCause::signal, .signal = SIGTERM});
       if (request == "kill") stopper_.hurry(0ms);
+    } else if (const auto result = answer_policy_request(journal_, fleet_, job_.manifest.policy, request)) {
+      adopt_policy();
+      after_writing_.then([answer, result] { answer(*result); });
     } else {
       answer_look_request({journal_, after_writing_, snapshots_}, request, answer);
     }

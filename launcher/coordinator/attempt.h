@@ -23,6 +23,7 @@ struct Context {
   std::function<void(const std::string& why)> on_let_go;  // the job is left as it is, to another coordinator
   std::function<void(int exit_status, const RestartPlan&)> on_end;
   std::function<void(const Verdict&)> on_verdict;  // each that is printed or withdrawn; it may be null
+  std::function<void(const Policy&)> on_policy;    // `rankwatch set` may have changed it
 };
 
 class Attempt {

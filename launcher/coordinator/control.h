@@ -3,7 +3,7 @@
 //
 // A client sends one line, and reads until the coordinator hangs up. The answer to "sync" comes once all evidence is on
 // disk, that to "stacks" is the number of a new snapshot, and that to "stop" and "kill" comes once the job has ended.
-// "sync-logs" waits only for the ranks' output. status_request.h has one more request.
+// "sync-logs" waits only for the ranks' output. status_request.h and policy_request.h have one more request each.
 #pragma once
 
 #include <list>

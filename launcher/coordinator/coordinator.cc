@@ -85,7 +85,8 @@ class Coordinator {
                                      [this](int status, const RestartPlan& plan) {
                                        next_step_ =
                                            loop_.after(0ms, [this, status, plan] { end_attempt(status, plan); });
-                                     }});
+                                     },
+                                 .on_policy = [this](const Policy& policy) { job_.manifest.policy = policy; }});
   }
 
   void on_started() {

@@ -134,7 +134,8 @@ class Front {
         .head_timeout = std::clamp<Millis>(policy.hang_timeout, 10s, 1min),
         .front_socket = sockets.theirs.get(),
         .output = relays_.front().agents_end.get(),
-        .errors = relays_.size() > 1 ? relays_.back().agents_end.get() : no_stream.read_end.get()};
+        .errors = relays_.size() > 1 ? relays_.back().agents_end.get() : no_stream.read_end.get(),
+        .reads_variables = !policy.hides_variables};
     keeper_ = ::fork();
     if (keeper_ < 0) throw os_error("cannot start a process");
     if (keeper_ == 0) {

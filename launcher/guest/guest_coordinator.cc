@@ -12,6 +12,7 @@
 #include "diagnostics/verdict/diagnose.h"
 #include "launcher/coordinator/attempt.h"
 #include "launcher/coordinator/look_request.h"
+#include "launcher/coordinator/policy_request.h"
 #include "launcher/coordinator/run_lock.h"
 #include "launcher/coordinator/status_request.h"
 #include "launcher/guest/outside_signals.h"
@@ -343,10 +344,11 @@ class GuestCoordinator {
   Reporter reporter_{context_, journal_, after_writing_};
   GuestFleet fleet_;
   Snapshots snapshots_{loop_, fleet_, [](Node /*node*/) { return std::vector<Peer>{}; }, journal_};
-  ControlServer control_{loop_, job_.run_directory,
-                         [this](const std::string& request, const ControlServer::Answer& answer) {
-                           answer_look_request({journal_, after_writing_, snapshots_}, request, answer);
-                         }};
+  ControlServer control_{
+      loop_, job_.run_directory, [this](const std::string& request, const ControlServer::Answer& answer) {
+        const auto result = answer_policy_request(journal_, fleet_, job_.manifest.policy, request);
+        result ? answer(*result) : answer_look_request({journal_, after_writing_, snapshots_}, request, answer);
+      }};
   Profiler profiler_{loop_, fleet_, journal_};
   RankStreams streams_{context_, journal_, fleet_, reporter_,
                        [this](Node node, const Event& event) { record(node, event); }};

@@ -69,7 +69,8 @@ bool Launch::find_foreign_ranks() {
 }
 
 Start Launch::attach_order(Node node) const {
-  Start order{.sample_interval = sample_interval(job_.manifest.policy)};
+  Start order{.sample_interval = sample_interval(job_.manifest.policy),
+              .reads_variables = !job_.manifest.policy.hides_variables};
   for (const auto& [rank, place] : attachment_.ranks) {
     if (place.first == node) order.foreign.push_back(place.second);
     order.master_port = place.second.master_port;
@@ -108,7 +109,7 @@ void Launch::choose_route() {
       ask_routes(ready_[0].addresses);
       return;
     }
-    // A firewall may let the job's own ports through, or the job may need none.
+    // A firewall may let the job's own ports through, or the job may need none. `broken-link` looks for these words.
     record_(std::nullopt, Warning{strf("{} could not connect to {} ({}); ranks that need rank 0 may never find it",
                                        shortened(join(fewest_missing, ", "), 120), job_.manifest.nodes[0].name(),
                                        candidates_[best].address)});

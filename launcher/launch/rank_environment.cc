@@ -198,7 +198,8 @@ Start start_order(const Job& job, const Placement& placement, const Launched& la
               .has_input = passes_input(job.dialect) && node == 0 && !job.detach,
               .master_port = launch.master_port,
               .sample_interval = sample_interval(job.manifest.policy),
-              .preload = job.preload};
+              .preload = job.preload,
+              .reads_variables = !job.manifest.policy.hides_variables};
   for (const Rank rank : placement.ranks_on[node])
     order.ranks.push_back({rank, placement.seats[rank].block->role,
                            variables_of_rank(job, placement, rank, ready.wires_mpi), job.profiled.contains(rank)});

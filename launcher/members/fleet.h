@@ -42,6 +42,7 @@ class Fleet final : public Members {
   [[nodiscard]] bool is_finished() const;
 
   // For a job that stops: gives up on nodes that are not yet connected, and on others once they are silent this long.
+  void set_timeout(Millis timeout) { timeout_ = timeout; }
   void wind_down(Millis timeout);
   // Tells the agents to go, and calls back when they have, or have had their time.
   void dismiss(Callback on_gone);

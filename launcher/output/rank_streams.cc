@@ -61,8 +61,22 @@ void RankStreams::on(Node node, Output output) {
   if (rank < kFirstOwnFile) reporter_.pass_on(node, std::move(output));
   if (journal_.model().layout.has_found_ranks()) importer_.share_streams();
   if (!bytes.empty()) importer_.add(journal_.now(), rank, stream, bytes);
+  // A coordinator that has taken over does not know what the other ranks have printed before.
+  if (!context_.job.is_running) rare_lines_.add(journal_.now(), rank, stream, bytes);
   // Output that was held back, or that passes through `tee`, may arrive after its rank's end.
   if (has_ended && journal_.model().commands.ends.contains(rank)) settle(rank);
+}
+
+void RankStreams::tick() {
+  importer_.tick(journal_.now());
+  const auto& model = journal_.model();
+  if (model.snapshots.all().empty() || model.run.stopping) return;
+  const auto& asked = model.snapshots.all().rbegin()->second.asked;
+  if (std::exchange(last_snapshot_, asked.snapshot) == asked.snapshot || asked.occasion == Occasion::user ||
+      model.layout.world_size() < 2)
+    return;
+  if (auto rare = rare_lines_.rare_lines(); !rare.lines.empty() || !model.program.rare_lines.empty())
+    journal_.record({}, std::move(rare));
 }
 
 void RankStreams::on(Node node, const InputTaken& /*taken*/) {

@@ -5,6 +5,7 @@
 
 #include "common/base/event_loop.h"
 #include "diagnostics/import/output_importer.h"
+#include "diagnostics/import/rare_line_finder.h"
 #include "launcher/members/members.h"
 #include "launcher/output/reporter.h"
 
@@ -20,7 +21,7 @@ class RankStreams {
   void continue_reading();
   void on(Node node, Output output);
   void on(Node node, const InputTaken& taken);
-  void tick() { importer_.tick(journal_.now()); }
+  void tick();
   // Records what the rank has printed so far, before its end is judged.
   void settle(Rank rank) { importer_.settle(journal_.now(), rank); }
   void settle(const RankEnded& end) { settle(end.is_found ? Rank{end.rank + kFirstOwnFile} : end.rank); }
@@ -34,6 +35,8 @@ class RankStreams {
   Members& fleet_;
   Reporter& reporter_;
   OutputImporter importer_;
+  RareLineFinder rare_lines_;
+  int last_snapshot_ = 0;                // for which the rare lines have been recorded
   std::map<int, std::uint64_t> stored_;  // by an earlier coordinator, of each file
   Subscription reading_input_;
 };

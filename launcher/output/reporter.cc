@@ -9,6 +9,7 @@
 #include "diagnostics/reports/platform_report.h"
 #include "diagnostics/reports/text_report.h"
 #include "diagnostics/verdict/wording/names.h"
+#include "diagnostics/verdict/wording/profile.h"
 
 namespace rankwatch {
 namespace {
@@ -152,6 +153,8 @@ void Reporter::conclude(const Verdict& verdict, int exit_status) {
     show(verdict, strf("exit status {}; the evidence is in {}", exit_status, context_.job.shown_directory));
   } else {
     context_.notifier.send(save_report(verdict));
+    if (const auto profile = profile_of(model_); profile.step_seconds)
+      say(short_profile(model_, profile) + (profile.bottlenecks.empty() ? "" : "; `rankwatch profile` says more"));
     const auto restarts = model_.past_attempts().size();
     say(verdict.summary + (restarts == 0 ? ""
                                          : strf(", after {} that cost {}", counted(restarts, "restart"),

@@ -29,6 +29,10 @@ void Journal::turn_back(std::optional<Millis> age) {
 
 void Journal::record(Record record) {
   const auto node = record.node;
+  // Every node sends the lines that its ranks are at.
+  if (const auto* source = std::get_if<SourceLines>(&record.event);
+      source != nullptr && model_.program.source.has_all_of(*source))
+    return;
   model_.add(record);
   if (auto* poll = std::get_if<StackPoll>(&record.event)) add_states(*poll);
   const auto* gpus = std::get_if<GpuState>(&record.event);
@@ -44,8 +48,10 @@ void Journal::record(Record record) {
   } else if (std::holds_alternative<Counters>(event) || std::holds_alternative<StackPoll>(event)) {
     hold(std::move(record));
   } else {
-    // These two recur in a healthy job, and mean the same without the samples before them.
-    if (!std::holds_alternative<ProfileSummary>(event) && !std::holds_alternative<LogRead>(event)) release();
+    // These recur in a healthy job, and mean the same without the samples before them.
+    if (!std::holds_alternative<ProfileSummary>(event) && !std::holds_alternative<LogRead>(event) &&
+        !std::holds_alternative<Steps>(event) && !std::holds_alternative<SourceLines>(event))
+      release();
     writer_.append(record);
   }
 }

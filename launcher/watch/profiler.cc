@@ -9,6 +9,9 @@ namespace {
 
 constexpr Millis kShortestGap = 1s;
 constexpr Millis kLongestGap = 2min;
+constexpr Millis kLongestGapBeforeSteps =
+    15s;  // in the first hour; only a profile finds the steps of a job without collectives
+constexpr int kMostRanksWithoutCalls = 16;
 
 // Most readings of the GPUs are not stored, so a profile carries what a replay needs of them.
 std::optional<GpuPace> pace_of_gpu(const JobModel& model, Rank rank) {
@@ -40,21 +43,26 @@ void Profiler::tick() {
   const auto present = awaited_.empty() ? std::set<Node>{} : fleet_.unfinished();
   if (!std::includes(present.begin(), present.end(), awaited_.begin(), awaited_.end()) || now - asked_at_ > kLongestGap)
     awaited_.clear();
-  // Ranks in different roles are not expected to keep one pace.
-  if (model.run.is_over() || !model.manifest.roles.empty() || model.layout.world_size() < 2 ||
+  if (model.run.is_over() || model.layout.world_size() == 0 ||
       std::ssize(model.run.running) < model.layout.world_size() || !model.run.silent.empty() || !awaited_.empty())
     return;
   const auto& timelines = model.timelines;
   const auto timeout =
       timelines.last_traffic() == timelines.last_moved() ? 3 * sample_interval(policy) / 2 : 2 * poll_interval(policy);
   const bool moves = timelines.last_moved() > launch_time(model.run) && now - timelines.last_moved() <= timeout;
-  if (!moves || now - ended_at_ < std::clamp<Millis>((now - launch_time(model.run)) / 16, kShortestGap, kLongestGap))
-    return;
+  // A job that stands still may be writing a checkpoint, or be one whose work shows only in a profile.
+  const bool may_train = model.steps.empty() ? model.layout.world_size() <= kMostRanksWithoutCalls
+                                             : now - model.steps.latest() < policy.hang_timeout + kLongestGap;
+  const auto age = now - (model.steps.empty() ? launch_time(model.run) : model.steps.began_at());
+  const auto gap = std::clamp<Millis>(age / 16, kShortestGap,
+                                      model.steps.empty() && age < 1h ? kLongestGapBeforeSteps : kLongestGap);
+  if ((!moves && !may_train) || now - std::max(ended_at_, launch_time(model.run)) < gap) return;
   awaited_ = fleet_.unfinished();
   asked_at_ = now;
-  round_ = {};
+  // Ranks in different roles are not expected to keep one pace.
+  round_ = {.is_off_pace = !moves || !model.manifest.roles.empty() || model.layout.world_size() < 2};
   tabler_.emplace(round_.stacks);
-  fleet_.send_to_all(TakeProfile{});
+  fleet_.send_to_all(TakeProfile{wall_clock_now(), model.program_access()});
 }
 
 void Profiler::on(Node node, const Profiles& profiles) {
@@ -64,10 +72,16 @@ void Profiler::on(Node node, const Profiles& profiles) {
     auto profile = rank.profile;
     if (profile) profile->gpu = pace_of_gpu(model, rank.rank);
     tabler_->add({.rank = rank.rank, .profile = profile});
-    round_.ranks.push_back(summary_of(rank.rank, rank.profile.value_or(Profile{})));
-    for (const auto connection : rank.profile.value_or(Profile{}).backlogged) {
+    const auto own = rank.profile.value_or(Profile{});
+    // The first release would take a round of a job that stands still for one of a straggler.
+    if (!round_.is_off_pace) round_.ranks.push_back(summary_of(rank.rank, own));
+    round_.is_off_pace |= std::ssize(own.slots) < kProfileSlots;
+    for (const auto connection : own.backlogged) {
+      const auto rate = std::find_if(own.rates.begin(), own.rates.end(),
+                                     [&](const SendingRate& one) { return one.connection == connection; });
       for (const Node other : model.layout.nodes_of(model.timelines.holders_of(connection))) {
-        if (other != node) round_.backlogs.push_back({.from = node, .to = other});
+        if (other != node)
+          round_.backlogs.push_back({node, other, rate != own.rates.end() ? rate->bytes_per_second : 0});
       }
     }
   }

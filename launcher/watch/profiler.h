@@ -1,4 +1,4 @@
-// Takes profiles of looks at a job that moves: often at first, then ever more rarely.
+// Takes profiles of a job: often when it begins to train, then ever more rarely.
 #pragma once
 
 #include "common/base/event_loop.h"

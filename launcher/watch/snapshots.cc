@@ -68,13 +68,16 @@ void Snapshots::ask(Occasion occasion, const std::string& stall, bool is_urgent,
   const auto ahead = is_urgent ? 0ms : std::min<Millis>(journal_.model().manifest.policy.hang_timeout / 10, 10s);
   const bool with_sites = occasion != Occasion::user && needs_sites(journal_.model(), occasion);
   const auto sites_deadline = is_urgent || occasion == Occasion::failure ? kUrgentSitesDeadline : kSitesDeadline;
+  auto access = journal_.model().program_access();
+  access.reads_variables &= occasion != Occasion::user;
   for (const Node node : nodes) {
     fleet_.send(node,
                 StackRequest{.snapshot = number,
                              .gpu_deadline = kGpuDeadline + ahead,
                              .peers = occasion == Occasion::user ? std::vector<Peer>{} : peers_of_(node),
                              .with_recorders = occasion != Occasion::user && !journal_.model().manifest.is_attached(),
-                             .sites_deadline = with_sites ? sites_deadline : 0ms});
+                             .sites_deadline = with_sites ? sites_deadline : 0ms,
+                             .access = access});
   }
   const auto deadline = nodes.empty() ? 0ms : is_urgent ? kUrgentDeadline : kDeadline;
   pending_[number] = {occasion, std::move(on_done), loop_.after(deadline, [this, number] { finish(number); })};
@@ -103,9 +106,10 @@ bool Snapshots::has_asked_ras(const Stall& stall) {
 }
 
 void Snapshots::poll() {
+  const StackRequest request{.access = {.own_packages = journal_.model().program_access().own_packages}};
   const auto now = journal_.now();
   for (const Node node : fleet_.responsive()) {
-    if (now >= resting_until_[node] && polling_since_.try_emplace(node, now).second) fleet_.send(node, StackRequest{});
+    if (now >= resting_until_[node] && polling_since_.try_emplace(node, now).second) fleet_.send(node, request);
   }
 }
 

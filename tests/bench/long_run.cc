@@ -84,13 +84,10 @@ class Replay {
     step(working_step_);
     if (now_ % 10s != 0ms) return;
     ++lines_;
-    ProfileSummary pace{.bytes_per_second = 1 << 30};
-    for (Rank rank = 0; rank < journal_.model().layout.world_size(); ++rank) {
-      if (rank < 2 * MadeUpJob::kRanksOnNode)
-        journal_.writer().append_to(log_file(rank, Stream::output), strf("step {} {:.<80}\n", lines_, ""));
-      pace.ranks.push_back({.rank = rank, .looks = 50, .waiting = 10});
-    }
-    if (now_ % 2min == 0ms) record({}, pace);
+    for (Rank rank = 0; rank < 2 * MadeUpJob::kRanksOnNode; ++rank)
+      journal_.writer().append_to(log_file(rank, Stream::output), strf("step {} {:.<80}\n", lines_, ""));
+    if (now_ % 1min == 0ms) record(Node{0}, Steps{.calls_per_step = 1, .count = 240, .length = 1min});
+    if (now_ % 2min == 0ms) record({}, job_.profile(now_));
   }
 
   void stand_still() {

@@ -3,6 +3,7 @@
 #include "common/base/files.h"
 #include "common/records/run_directory.h"
 #include "diagnostics/import/parsers/nvidia_smi.h"
+#include "diagnostics/model/stacks/profile_summary.h"
 
 namespace rankwatch {
 
@@ -55,6 +56,26 @@ Stacks MadeUpJob::stacks(Node node, int snapshot, Millis busy) const {
                           .recent = std::vector<int>(snapshot == 0 ? 4 : 128)}};
   }
   return stacks;
+}
+
+ProfileSummary MadeUpJob::profile(Millis now) const {
+  constexpr int kLines = 5;
+  ProfileSummary round{.bytes_per_second = 1 << 30};
+  StackTabler tabler{round.stacks};
+  for (Rank rank = 0; rank < world_size_; ++rank) {
+    Profile profile{.first_slot = now / kProfileSlot};
+    for (int line = 0; line < kLines; ++line) {
+      Frames frames{{.function = "train", .file = "train.py", .line = 10 + line}};
+      if (line >= (rank == culprit() ? 3 : 1))
+        frames.insert(frames.begin(),
+                      {.function = "all_reduce", .file = "site-packages/torch/distributed/distributed_c10d.py"});
+      profile.samples.push_back({.python = frames, .count = kProfileSlots / kLines});
+    }
+    for (int slot = 0; slot < kProfileSlots; ++slot) profile.slots.push_back(slot % kLines);
+    round.ranks.push_back(summary_of(rank, profile));
+    tabler.add({.rank = rank, .profile = profile});
+  }
+  return round;
 }
 
 }  // namespace rankwatch

@@ -18,6 +18,8 @@ class MadeUpJob {
   // The job has worked for `busy`, and has made a call for each millisecond of that.
   [[nodiscard]] Counters sample(Node node, Millis busy, Millis interval) const;
   [[nodiscard]] Stacks stacks(Node node, int snapshot, Millis busy) const;
+  // The culprit computes in three of five samples, and the others in one.
+  [[nodiscard]] ProfileSummary profile(Millis now) const;
 
   Inventory inventory;
   Health health;

@@ -4,6 +4,7 @@ import sys
 
 import bed
 import launching
+import profiling
 import scale
 import watching
 
@@ -15,6 +16,7 @@ BENCHMARKS = [
     watching.agent,
     watching.steps,
     watching.training,
+    profiling.profiles,
     scale.nodes,
     scale.simulated,
     scale.month,

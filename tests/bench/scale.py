@@ -94,6 +94,7 @@ def weeks():
         row("memory at 1,024 ranks, over three weeks", max(memory for memory, _ in days) / 1e6, "MB", most=200)
         row("largest run directory", max(size for _, size in days) / 1e6, "MB")
         row("report", timed(lab, f"rankwatch report {directory}"), "s")
+        row("profile", timed(lab, f"rankwatch profile {directory}"), "s", most=5)
         row("the first status after a coordinator's death", timed(lab, f"rankwatch status {directory}"), "s")
         for command in ("status", "status --format prometheus", "logs --rank 1023"):
             row(command, timed(lab, f"rankwatch {command} {directory}"), "s", most=0.5)

@@ -7,6 +7,7 @@ import os
 import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -82,3 +83,12 @@ class Browser:
         self.process.wait()
         self.requests.close()
         self.replies.close()
+
+
+def page_of(site, *arguments):
+    return site.script("page.html", site.call(*arguments, "--format", "html").stdout)
+
+
+def keep_picture(browser, name):
+    if folder := os.environ.get("RANKWATCH_SCREENSHOTS"):
+        browser.screenshot(Path(folder) / f"{name}.png")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from browser import Browser
 from lab import Lab, why_unavailable
 from runs import Site, install
 
@@ -87,3 +88,9 @@ def make_lab(installed):
 @pytest.fixture
 def lab(make_lab):
     return make_lab(2)
+
+
+@pytest.fixture
+def browser(here):
+    with contextlib.closing(Browser(here.work)) as browser:
+        yield browser

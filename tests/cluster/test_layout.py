@@ -18,7 +18,7 @@ ALLOWED = {
     "netshape": [*BASE, "netshape"],
     "agent/inrank": ["agent/inrank"],
     "agent/unpacker": [],
-    "agent/probes": [*RECORDS, "common/job_setup", "agent/probes"],
+    "agent/probes": [*RECORDS, "common/job_setup", "agent/inrank", "agent/probes"],
     "agent": [*WIRE, "common/job_setup", "netshape", "agent"],
     "launcher": [*WIRE, "common/job_setup", "diagnostics", "launcher"],
 }

@@ -3,6 +3,7 @@
 import ctypes.util
 import json
 import os
+import subprocess
 import sys
 
 import pytest
@@ -51,6 +52,43 @@ def test_the_rings_faults_get_their_verdicts(lab, ring, case):
         for path in os.listdir("/dev/shm")
         if json.loads((run.directory / "manifest.json").read_text())["run_id"] in path
     ]
+
+
+REASONS = {
+    "receive-first": "ranks 0 and 1 each wait to receive from the other",
+    "send-first": "ranks 0 and 1 each wait to send to the other",
+    "other-tag": "rank 0 sends tag 1, and rank 1 waits for tag 0",
+    "other-communicator": "and rank 1 waits on MPI_COMM_WORLD",
+    "other-root": "MPI_Bcast from 1",
+    "finalize": "MPI_Finalize",
+}
+REASONS_IN_CI = [("openmpi4", "other-tag"), ("mpich", "receive-first")]
+
+
+def build_deadlocks(lab, mpi):
+    command = [tool(COMPILERS[mpi]), "-g", lab.jobs / "mpi_deadlocks.c", "-o", lab.work / "deadlocks"]
+    subprocess.run(command, check=True, env={**os.environ, "OMPI_CC": "gcc"})
+    return command[-1]
+
+
+@pytest.mark.parametrize(
+    ("mpi", "case"),
+    [
+        pytest.param(mpi, case, marks=[] if (mpi, case) in REASONS_IN_CI else [pytest.mark.slow])
+        for mpi in COMPILERS
+        for case in REASONS
+    ],
+)
+def test_a_deadlock_is_reported_with_its_reason(lab, mpi, case):
+    run = lab.run("-H n1:2 --hang-timeout 3s --on-hang kill", build_deadlocks(lab, mpi), case, status=124)
+    assert REASONS[case] in run.verdict["summary"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mpi", COMPILERS)
+def test_the_steps_of_a_program_in_c_are_told(lab, mpi):
+    run = lab.run("-H n1:2 --hang-timeout 3s --on-hang kill", build_deadlocks(lab, mpi), "even")
+    assert run.ask("profile")["profile"]["step_seconds"] == pytest.approx(0.05, rel=0.3)
 
 
 @pytest.mark.heavy

@@ -1,34 +1,15 @@
 """Reports as text, Markdown, HTML and bundles. RANKWATCH_SCREENSHOTS names a folder for pictures of the pages."""
 
-import contextlib
 import io
 import json
 import os
 import tarfile
-from pathlib import Path
 
-import pytest
-
-from browser import Browser
+from browser import keep_picture, page_of
 from runs import ROOT
 
 RUNS = ROOT / "tests/data/runs"
 MARKUP = "</pre></div><img src=x onerror=window.hit=1><script>window.hit=1</script>``` [a](b) \x1b[2J"
-
-
-@pytest.fixture
-def browser(here):
-    with contextlib.closing(Browser(here.work)) as browser:
-        yield browser
-
-
-def page_of(site, *arguments):
-    return site.script("page.html", site.call(*arguments, "--format", "html").stdout)
-
-
-def keep_picture(browser, name):
-    if folder := os.environ.get("RANKWATCH_SCREENSHOTS"):
-        browser.screenshot(Path(folder) / f"{name}.png")
 
 
 def enlarged(site, nodes):

@@ -42,10 +42,12 @@ class VirtualGpus:
     def start(self, name, options=""):
         """Starts a case of truth.json. The case's own options come last."""
         case = CASES[name]
+        options = " ".join([options, *case.get("options", [])])
+        return self.start_job(options, PYTHON, self.lab.work / case["program"], *case["args"])
+
+    def start_job(self, options, *command):
         variables = f"-x VGPU_STATE={self.state} -x VGPU_WAIT=yield -x LD_LIBRARY_PATH={self.prefix}/lib/nvml"
-        options = f"-H n1:2,n2:2 {variables} {options} {' '.join(case.get('options', []))}"
-        work = self.lab.work
-        return self.lab.start(options, work / "run", self.prefix, PYTHON, work / case["program"], *case["args"])
+        return self.lab.start(f"-H n1:2,n2:2 {variables} {options}", self.lab.work / "run", self.prefix, *command)
 
     def fault_time(self):
         """When the case's fault struck, as time.time() counts, or None."""

@@ -194,6 +194,16 @@ Strings run_seeds() {
   return seeds;
 }
 
+Strings mpi_seeds() {
+  Strings seeds;
+  for (const char flavor : {'\1', '\2'}) {
+    std::string words;
+    for (char word = 0; word < 61; ++word) words += std::string{word == 0 ? flavor : word, 0, 0, 0, 0, 0, 0, 0};
+    seeds.push_back(words);
+  }
+  return seeds;
+}
+
 Strings python_seeds() {
   Strings seeds;
   for (int minor = 8; minor <= 14; ++minor) seeds.push_back(python_image(minor));

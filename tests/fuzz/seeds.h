@@ -20,5 +20,6 @@ Strings gpu_seeds();
 Strings run_seeds();
 // A process's memory with _PyRuntime at 0, and the minor version in its last byte.
 Strings python_seeds();
+Strings mpi_seeds();
 
 }  // namespace rankwatch

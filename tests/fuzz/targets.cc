@@ -4,8 +4,11 @@
 #include <filesystem>
 #include <stdexcept>
 
+#include "agent/inrank/mpi_record.h"
 #include "agent/mpi/pmi1_server.h"
+#include "agent/probes/mpi_reader.h"
 #include "agent/probes/python/python_stack.h"
+#include "agent/probes/python/python_variables.h"
 #include "common/base/error.h"
 #include "common/base/files.h"
 #include "common/base/random.h"
@@ -129,6 +132,9 @@ void report_on(const JobModel& model, const History& history) {
   if (model.manifest.run_id.empty()) return;
   text_status(model, verdict, "run", "ended");
   json_status(model, verdict, "run", "ended");
+  const auto profile = profile_of(model);
+  json_profile(model, profile);
+  html_profile(model, profile);
   if (const auto* snapshot = model.snapshots.last()) text_stacks(model, *snapshot, {});
 }
 
@@ -179,8 +185,23 @@ void runs(std::string_view input) {
 
 void python_images(std::string_view input) {
   const auto file = memory_file(input);
-  if (input.empty() || PythonReader{Memory{file.get()}, input.back(), 0}.read({1}).threads.empty())
-    throw Error{"it has no stack"};
+  PythonReader reader{Memory{file.get()}, input.empty() ? 0 : input.back(), 0};
+  const auto threads = reader.read({1}).threads;
+  if (threads.empty()) throw Error{"it has no stack"};
+  VariableReader variables{reader.objects(), {}, [](Address) { return 1; }};
+  variables.add(threads.begin()->second, 1, 1);
+  for (const auto& frame : variables.finish()) require(frame.variables.size() < 1000, "the variables are bounded");
+}
+
+// The input is repeated until it fills the record, since most of that is lists.
+void mpi_records(std::string_view input) {
+  std::string image{input};
+  while (!input.empty() && image.size() < sizeof(MpiRecord)) image += image;
+  const auto file = memory_file(image);
+  RankStacks rank;
+  add_mpi_calls(rank, Memory{file.get()}, 0, true);
+  if (!rank.mpi) throw Error{"it is of no known MPI"};
+  for (const auto& transfer : rank.mpi->open) require(transfer.peer.value_or(0) >= 0, "a peer is a rank");
 }
 
 }  // namespace
@@ -199,6 +220,7 @@ std::span<const FuzzTarget> fuzz_targets() {
       {"gpu-output", gpu_output, gpu_seeds},
       {"runs", runs, run_seeds},
       {"python-images", python_images, python_seeds},
+      {"mpi-records", mpi_records, mpi_seeds},
   };
   return targets;
 }

@@ -154,7 +154,8 @@ std::vector<RankStacks> Scene::stacks_on(Node node) const {
                        .processes = {{.threads = threads_of_actor(actor)}},
                        .collectives = actor.collectives,
                        .communicators = actor.communicators,
-                       .groups = actor.groups});
+                       .groups = actor.groups,
+                       .mpi = actor.mpi});
   }
   return ranks;
 }

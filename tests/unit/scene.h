@@ -17,6 +17,7 @@ struct Actor {
   std::vector<Communicator> communicators;
   std::vector<GroupStatus> groups;
   std::vector<ThreadStack> other_threads;
+  std::optional<MpiCalls> mpi;
 };
 
 Actor in_collective(const std::string& name, int line = 20);

@@ -12,6 +12,7 @@ namespace {
 
 constexpr std::size_t kMostConnectionChanges = 1024;  // the rest follow in later samples
 constexpr std::size_t kMostTraffic = 16;
+constexpr std::int64_t kLargestHeartbeat = 1024;
 
 using IoCounts = std::array<std::int64_t, 4>;
 
@@ -94,6 +95,8 @@ void Sampler::add_traffic(RankCounters& sample, RankHistory& history, const std:
     if (socket->bytes <= before) continue;
     const bool is_master_port = socket->local_port == master_port || socket->remote_port == master_port;
     const auto bytes = static_cast<std::int64_t>(socket->bytes - before);
+    // The processes of JAX send heartbeats to the first one, on a port of the program's choosing.
+    if (history.has_jax && bytes < kLargestHeartbeat) continue;
     // Each rank polls PyTorch's store once a second, hung or not, so that traffic is no work. The store's server uses
     // read and write, which puts the bytes into /proc/PID/io as well.
     if (!is_master_port || !history.has_torch) {
@@ -133,6 +136,7 @@ Counters Sampler::sample(const LocalJob& job) {
       if ((history.has_torch && history.has_cuda) || (!libraries_due && counters.opened.empty())) continue;
       const auto maps = read_file(proc_path(process.pid, "maps")).value_or("");
       history.has_torch |= contains(maps, "/libtorch");
+      history.has_jax |= contains(maps, "/jaxlib/");
       history.has_cuda |= contains_any(maps, {"/dev/nvidia", "/dev/kfd"});
     }
     counters.has_torch = history.has_torch;

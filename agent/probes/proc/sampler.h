@@ -22,6 +22,7 @@ class Sampler {
     std::int64_t socket_bytes = 0;
     bool has_torch = false;
     bool has_cuda = false;
+    bool has_jax = false;
   };
 
   std::map<Rank, std::vector<TcpSocket>> sockets_by_rank(const Processes& processes);

@@ -72,6 +72,12 @@ const TcpSocket* Sharing::tcp_socket(std::string_view target) const {
   return found != tcp_.end() && found->first != 0 ? &found->second : nullptr;
 }
 
+bool Sharing::has_request(const TcpSocket& listener) const {
+  return std::any_of(tcp_.begin(), tcp_.end(), [&](const auto& entry) {
+    return entry.second.local_port == listener.local_port && entry.second.awaits_answer;
+  });
+}
+
 std::set<Pid> Sharing::other_ends(const std::string& target) const {
   const auto peer = unix_peers_.find(socket_inode(target));
   const auto found = holders_.find(peer != unix_peers_.end() ? strf("socket:[{}]", peer->second) : target);

@@ -18,6 +18,8 @@ class Sharing {
   // What a descriptor refers to; empty if it is not open.
   [[nodiscard]] std::string target_of(Pid pid, int fd) const;
   [[nodiscard]] const TcpSocket* tcp_socket(std::string_view target) const;
+  // Whether a client of this listener waits for an answer.
+  [[nodiscard]] bool has_request(const TcpSocket& listener) const;
   // The processes that hold a pipe, the other end of a Unix socket, or a named pipe.
   [[nodiscard]] std::set<Pid> other_ends(const std::string& target) const;
   [[nodiscard]] std::set<Pid> sharers(const Mapping& mapping) const;

@@ -79,13 +79,19 @@ std::string endpoint_text(int family, const void* address, int port) {
 
 TcpSocket tcp_socket(const inet_diag_msg& entry, std::string_view attributes) {
   const auto info = decoded<tcp_info>(attribute(attributes, INET_DIAG_INFO));
-  TcpSocket socket{.inode = entry.idiag_inode,
-                   .listening = entry.idiag_state == kListen,
-                   .local_port = ntohs(entry.id.idiag_sport),
-                   .remote_port = ntohs(entry.id.idiag_dport),
-                   .bytes = info.tcpi_bytes_acked + info.tcpi_bytes_received,
-                   .unanswered = info.tcpi_retransmits >= kManyRetransmits,
-                   .backlogged = info.tcpi_unacked > 1 && entry.idiag_wqueue >= kLongQueue};
+  TcpSocket socket{
+      .inode = entry.idiag_inode,
+      .listening = entry.idiag_state == kListen,
+      .local_port = ntohs(entry.id.idiag_sport),
+      .remote_port = ntohs(entry.id.idiag_dport),
+      .bytes = info.tcpi_bytes_acked + info.tcpi_bytes_received,
+      .unanswered = info.tcpi_retransmits >= kManyRetransmits,
+      .backlogged = info.tcpi_unacked > 1 && entry.idiag_wqueue >= kLongQueue,
+      .awaits_answer = entry.idiag_rqueue > 0 ||
+                       (entry.idiag_state == kEstablished && info.tcpi_bytes_received > 0 &&
+                        (info.tcpi_bytes_acked == 0 || info.tcpi_last_data_recv < info.tcpi_last_data_sent)),
+      .sent_bytes = info.tcpi_bytes_acked,
+      .sending = std::chrono::microseconds{info.tcpi_busy_time}};
   const auto local = endpoint_text(entry.idiag_family, entry.id.idiag_src, socket.local_port);
   socket.remote = endpoint_text(entry.idiag_family, entry.id.idiag_dst, socket.remote_port);
   const auto ends = fingerprint(std::min(local, socket.remote), fingerprint(std::max(local, socket.remote)));

@@ -1,6 +1,7 @@
 // The sockets of this network namespace, through sock_diag(7). It needs no privilege; without it the tables are empty.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <map>
 #include <string>
@@ -20,6 +21,10 @@ struct TcpSocket {
   std::uint64_t bytes = 0;  // delivered so far, both ways
   bool unanswered = false;  // the same data has been sent again and again
   bool backlogged = false;  // data waits for the network, not for its reader
+  // A listener has clients that it has not accepted. On any other, the other end has spoken last.
+  bool awaits_answer = false;
+  std::uint64_t sent_bytes = 0;
+  std::chrono::microseconds sending{};  // for which it has had data under way
 };
 
 std::vector<TcpSocket> tcp_sockets();

@@ -183,6 +183,7 @@ class CallReader {
     const auto target = sharing_.target_of(pid_, static_cast<int>(fd));
     if (const auto* socket = sharing_.tcp_socket(target)) {
       call_.on_listener |= socket->listening;
+      call_.has_request |= socket->listening && sharing_.has_request(*socket);
       if (socket->listening || call_.connections.size() >= kMostConnections) return;
       call_.connections.push_back(socket->connection);
       if (call_.address.empty()) call_.address = socket->remote;
@@ -226,7 +227,11 @@ class CallReader {
     }
   }
 
+  // A contended mutex of glibc's holds 2, and its third int is its owner.
   void add_futex() {
+    const auto words = memory_.read<std::array<int, 3>>(argument(0));
+    if ((argument(1) & FUTEX_CMD_MASK) == FUTEX_WAIT && static_cast<int>(argument(2)) == 2 && words)
+      call_.lock_owner = std::max(words->back(), 0);
     if (const auto* mapping = mapping_at(sharing_.mappings(pid_), argument(0)))
       add_processes(sharing_.sharers(*mapping));
   }

@@ -35,7 +35,14 @@ struct PythonLayout {
   Address ascii_data = 0;
   Address frame_thread_copy = 0;  // a free-threaded 3.14 has a copy of the bytecode for each thread
   Address code_thread_copies = 0;
+  Address interpreter_collecting = 0;  // the garbage collector's flag; in 3.8 it is in the runtime
+  Address interpreter_collector = 0;   // from 3.13, where the flag's offset counts from
+  // `python_layout` works out the rest.
   Address frame_globals = 0;
+  Address code_global_names = 0;
+  Address code_flags = 0;
+  Address tuple_items = 0;
+  Address type_shared_keys = 0;
   bool free_threaded = false;
 };
 

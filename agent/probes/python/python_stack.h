@@ -4,13 +4,14 @@
 #include <map>
 
 #include "agent/probes/native/native_stack.h"
+#include "agent/probes/python/python_frames.h"
 
 namespace rankwatch {
 
 struct PythonStacks {
   std::string version;
   std::string problem;
-  std::map<int, Frames> threads;  // by the id that the thread has in its own PID namespace
+  std::map<int, PlacedFrames> threads;  // by the id that the thread has in its own PID namespace
 };
 
 class PythonReader {
@@ -23,13 +24,16 @@ class PythonReader {
   [[nodiscard]] bool knows_version() const { return walker_ != nullptr; }
   // `tids` are the threads to read, the main one first. Later calls are cheaper than the first.
   PythonStacks read(const std::vector<int>& tids);
+  [[nodiscard]] bool collects_garbage() const;
+
+  // These two need a known version.
+  PlacedFrames traceback_of(Address error) { return walker_->traceback_of(error); }
+  [[nodiscard]] const PythonObjects& objects() const { return walker_->objects(); }
 
  private:
-  class Walker;
-
   int minor_;
   Address runtime_;
-  std::shared_ptr<Walker> walker_;  // null for a version that cannot be read
+  std::shared_ptr<FrameWalker> walker_;  // null for a version that cannot be read
 };
 
 }  // namespace rankwatch

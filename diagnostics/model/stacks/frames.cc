@@ -21,7 +21,10 @@ bool is_plumbing(const Frame& frame) {
 
 void add_native(Frames& frames, const Frame& frame) {
   const bool repeats = frame.function.empty() && !frames.empty() && frames.back().module == frame.module;
-  if (!repeats && !is_plumbing(frame)) frames.push_back(frame);
+  // Our library has a function of the same name in front of each of MPI's.
+  const bool stands_in = contains(frame.module, "librankwatch") && contains(frame.function, "MPI_") &&
+                         !frames.empty() && contains(frames.back().function, "MPI_");
+  if (!repeats && !stands_in && !is_plumbing(frame)) frames.push_back(frame);
 }
 
 }  // namespace
@@ -60,7 +63,9 @@ Frames own_frames(const Frames& frames) {
   return own;
 }
 
-bool is_our_handler(const Frame& frame) { return contains(frame.module, "librankwatch"); }
+bool is_our_handler(const Frame& frame) {
+  return contains(frame.module, "librankwatch") && !contains(frame.function, "MPI_");
+}
 
 std::pair<const Frame*, const Frame*> first_difference(const Frames& ours, const Frames& theirs) {
   const auto [mine, other] =

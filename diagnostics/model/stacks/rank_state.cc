@@ -41,11 +41,14 @@ void add_thread(RankState& state, const ThreadView& view, bool all_count) {
   state.flushing |= thread.call && is_one_of(thread.call->name, {"fsync", "close"});
   state.compiles |= any_has_trait(thread.native, FrameTrait::compiles);
   state.takes_requests |= !thread.python.empty() && thread.call && thread.call->on_listener;
+  state.has_request |= !thread.python.empty() && thread.call && thread.call->has_request;
   if (state.written_file.empty()) state.written_file = view.process->written_file;
 
   const auto call = library_call(view.frames);
   const bool runs_own_code = is_main || call.size() < view.frames.size() || (all_count && !polls);
-  if (!runs_own_code || any_has_trait(call, FrameTrait::wakes_on_timer)) return;
+  // A server's loop goes on looking for clients while a request is stuck.
+  if (!runs_own_code || (thread.call && thread.call->has_request) || any_has_trait(call, FrameTrait::wakes_on_timer))
+    return;
   state.all_wakes += thread.wakes;
   if (thread.call && thread.call->timeout)
     state.next_timer = std::min(*thread.call->timeout, state.next_timer.value_or(Millis::max()));
@@ -75,6 +78,25 @@ bool waits_for_gpu_within_call(const RankStacks& rank, const LibraryWait& found,
   return thread.call && thread.call->name == "sleep" && std::any_of(rank.groups.begin(), rank.groups.end(), is_open);
 }
 
+// JAX runs a computation on threads of its own, and its collectives with it.
+void add_wait_of_computation(RankState& state, const std::vector<ThreadView>& threads) {
+  for (const auto& view : threads) {
+    const auto found = library_wait(view.frames, false);
+    if (found.wait != Wait::collective) continue;
+    state.wait = found.wait;
+    state.call = found.call;
+  }
+}
+
+void add_serving(RankState& state, const ThreadView& blocking) {
+  const auto& call = blocking.thread->call;
+  const auto library = library_call(blocking.frames);
+  state.awaits_requests = !is_library_wait(state.wait) &&
+                          ((call && call->on_listener) || any_has_trait(library, FrameTrait::awaits_request));
+  state.may_await_requests = state.takes_requests && call && !any_has_trait(library, FrameTrait::loads_data) &&
+                             (call->name == "sleep" || any_has_trait(library, FrameTrait::takes_from_queue));
+}
+
 Fingerprint loop_state_of(const ThreadStack& thread) {
   return place_of(thread.python, true) + thread.globals.value_or(0);
 }
@@ -102,6 +124,7 @@ RankState state_of_rank(const RankStacks& rank) {
     for (auto& frame : own_frames(view->frames)) {
       if (state.own_frames.size() < kMostOwnFrames) state.own_frames.push_back(std::move(frame));
     }
+    for (const auto& frame : view->frames) state.functions += frame.function + "\n";
   }
   if (!state.stopped) {
     auto found = wait_of(blocking, rank.shared_memory.has_value());
@@ -116,7 +139,12 @@ RankState state_of_rank(const RankStacks& rank) {
   for (const auto& view : threads) {
     if (view.thread != blocking.thread) add_gpu_wait(state, view);
   }
+  if (state.wait == Wait::indirect && any_has_trait(blocking.frames, FrameTrait::awaits_result))
+    add_wait_of_computation(state, threads);
   if (state.stopped) state.wait = Wait::none;
+  if (is_library_wait(state.wait) && rank.mpi && !rank.mpi->call.empty() && contains(state.functions, "MPI_"))
+    state.mpi = rank.mpi;
+  add_serving(state, blocking);
   state.groups = rank.groups;
   state.starts_nccl = any_has_trait(blocking.frames, FrameTrait::starts_nccl);
   if (state.wait == Wait::device) state.loop_state = loop_state_of(*blocking.thread);

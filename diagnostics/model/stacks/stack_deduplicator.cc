@@ -23,14 +23,31 @@ Fingerprint kind_of(const std::vector<ProcessStacks>& processes) {
   return kind;
 }
 
+// Leaves each frame with the variables that differ from those of the same frame in `whole`.
+void keep_changes(std::vector<FrameVariables>& frames, const std::vector<FrameVariables>& whole) {
+  for (std::size_t index = 0; index < std::min(frames.size(), whole.size()); ++index) {
+    auto& own = frames[index].variables;
+    if (frames[index].function != whole[index].function) return;
+    std::map<std::string, std::string> others;
+    for (const auto& [name, value] : whole[index].variables) others[name] = value;
+    std::erase_if(own, [&](const Variable& variable) {
+      const auto other = others.extract(variable.name);
+      return other && other.mapped() == variable.value;
+    });
+    for (const auto& [name, value] : others) own.push_back({name, ""});
+  }
+}
+
 }  // namespace
 
 void StackDeduplicator::thin(Stacks& stacks, const RankSet& exempt) {
   for (auto& rank : stacks.ranks) {
     auto& kind = processes_.try_emplace(kind_of(rank.processes), Kind{rank.rank}).first->second;
+    if (kind.count == 0) kind.variables = rank.variables;
     if (++kind.count > kWhole && !rank.processes.empty() && !exempt.contains(rank.rank)) {
       rank.processes_like = kind.first;
       rank.processes.clear();
+      keep_changes(rank.variables, kind.variables);
     }
     const Rank first = collectives_.try_emplace(fingerprint(packed(rank.collectives)), rank.rank).first->second;
     if (++count_ > kWhole && first != rank.rank && !rank.collectives.empty()) {

@@ -19,6 +19,7 @@ class StackDeduplicator {
   struct Kind {
     Rank first = 0;
     int count = 0;
+    std::vector<FrameVariables> variables;  // of the first
   };
 
   std::map<Fingerprint, Kind> processes_;

@@ -82,6 +82,7 @@ bool may_wait_for(const ThreadView& waiter, const ThreadView& other) {
   }
   if (!runs_own_code || (!is_child && other.process != waiter.process)) return false;
   if (joins(waiter) || is_serving(waiter)) return true;
+  if (waiter.thread->call && waiter.thread->call->has_request) return !naps(other);
   if (sleeps_in(waiter, FrameTrait::awaits_loader)) return is_child;
   // A queue does not say who fills it, but a monitor or another consumer is unlikely to.
   return sleeps_in(waiter, FrameTrait::takes_from_queue) && !naps(other) &&

@@ -82,7 +82,9 @@ void History::add(const Record& record, const Manifest& manifest) {
                         [&](const NodeBack&) { note(host + " is back"); },
                         [&](const NodeLost& event) { note(strf("{} is lost: {}", host, event.why)); },
                         [&](const Evicted&) { note("Slurm ends the job"); },
-                        [&](const Stopping&) { note("the job is told to stop"); },
+                        [&](const Stopping& event) {
+                          note(event.cause == StopCause::finished ? "the job has finished" : "the job is told to stop");
+                        },
                         [&](const Ended& event) { note(strf("the run ends with status {}", event.exit_status)); },
                         [](const auto&) {}},
              record.event);

@@ -9,9 +9,13 @@
 #include "diagnostics/model/stacks/rank_state.h"
 #include "diagnostics/model/stacks/threads.h"
 #include "diagnostics/reports/html/markup.h"
+#include "diagnostics/reports/html/profile_pictures.h"
+#include "diagnostics/reports/profile_report.h"
 #include "diagnostics/reports/run_state.h"
 #include "diagnostics/reports/stack_tree.h"
 #include "diagnostics/reports/text_report.h"
+#include "diagnostics/verdict/wording/names.h"
+#include "diagnostics/verdict/wording/profile.h"
 
 namespace rankwatch {
 namespace {
@@ -67,6 +71,8 @@ Html timeline_of(const JobModel& model, const Verdict& verdict, std::vector<Hist
   if (moments.empty()) return {};
   if (verdict.cause == Cause::hang || verdict.cause == Cause::collective_mismatch)
     moments.push_back({model.timelines.last_moved(), "the job is last seen to move"});
+  const auto& cites = verdict.findings.front().cites;
+  if (verdict.cause == Cause::straggler && !cites.empty()) moments.push_back({cites.back().time, verdict.summary});
   std::stable_sort(moments.begin(), moments.end(), [](const auto& a, const auto& b) { return a.time < b.time; });
   Html rows;
   for (const auto& [time, text, repeats] : moments)
@@ -252,13 +258,37 @@ Html header_of(const Document& document, const char* kind, const Html& more) {
   return Html{}.add("<header class='{}'><h1>{}</h1>{}{}</header>\n", kind, document.title, lead, more);
 }
 
+Html pictures_of(const JobModel& model, const JobProfile& profile) {
+  return Html{}.add("{}{}{}", step_plot_of(profile), heat_map_of(profile), flame_graph_of(profile, model.time.places));
+}
+
+Html speed_of(const JobModel& model) {
+  const auto profile = profile_of(model);
+  if (!profile.steps && profile.bottlenecks.empty()) return {};
+  const auto document = document_of(model, profile);
+  Html html;
+  html.add("<p>{}</p>{}", document.title, lines_of({.lines = document.lead}));
+  if (profile.slowdown) html.add("<p>{}</p>", describe_slowdown(model, *profile.slowdown));
+  return html.add("{}", pictures_of(model, profile));
+}
+
 }  // namespace
+
+std::string html_profile(const JobModel& model, const JobProfile& profile) {
+  auto document = document_of(model, profile);
+  const auto causes = lines_of({.lines = std::exchange(document.lead, {})});
+  auto page = header_of(document, profile.bottlenecks.empty() ? "none" : "", causes);
+  page.add("{}", pictures_of(model, profile));
+  for (const auto& section : document.sections) add_section(page, section.title, lines_of(section));
+  return page_of("rankwatch: profile", page);
+}
 
 std::string html_report(const JobModel& model, const Verdict& verdict, const History& history,
                         const std::vector<Excerpt>& logs) {
   auto document = document_of(model, verdict);
   document.lead.resize(1);
   Html findings;
+  Html program;
   Html rest;
   for (const auto& section : document.sections) {
     Html items;
@@ -266,6 +296,8 @@ std::string html_report(const JobModel& model, const Verdict& verdict, const His
       section.is_prose ? items.add("<p>{}</p>", line) : items.add("<ul><li>{}</ul>", line);
     if (section.title == "Evidence" || section.is_prose) {
       if (!items.empty()) findings.add("<h2>{}</h2>{}", section.title, items);
+    } else if (starts_with_any(section.title, {"rank", "Source of", "Variables of"})) {
+      add_section(program, section.title, lines_of(section));
     } else if (!section.title.starts_with("Where the ranks are")) {
       add_section(rest, section.title, lines_of(section));
     }
@@ -274,10 +306,17 @@ std::string html_report(const JobModel& model, const Verdict& verdict, const His
   auto page = header_of(document, verdict.cause == Cause::none ? "none" : "", findings);
   if (model.coverage.progress)
     page.add("<p><small>{}, started {}</small></p>\n", shell_line(model.manifest.command), model.manifest.started_at);
+  page.add("{}", program);
+  add_section(page, "Speed", speed_of(model));
   add_section(page, "Nodes and ranks", map_of(model, verdict));
   add_section(page, "Timeline", timeline_of(model, verdict, history.moments));
   add_section(page, "Who waits for whom", graph_of(verdict));
-  add_section(page, "Where the ranks are (outermost first)", tree_of(snapshot, verdict.ranks));
+  // A snapshot that the verdict does not rest on may be from any time, such as the job's start.
+  if (snapshot != nullptr) {
+    const auto title =
+        verdict.snapshot != 0 ? "Where the ranks are" : "Where the ranks were at " + name_moment(model, snapshot->time);
+    add_section(page, title + " (outermost first)", tree_of(snapshot, verdict.ranks));
+  }
   add_section(page, "Collectives", collectives_of(model, snapshot, verdict.ranks));
   add_section(page, "Over time", plots_of(history, model.run.latest));
   page.add("{}", rest);

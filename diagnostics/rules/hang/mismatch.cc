@@ -26,6 +26,9 @@ Finding mismatch_finding(const Situation& situation, details::Mismatch mismatch,
   // In a tie, a call from the user's callback is more suspect than one that the framework around it makes by itself.
   if (sides.size() > 1 && sides[0].ranks.size() == sides[1].ranks.size() && goes_deeper(sides[1].stack, sides[0].stack))
     std::swap(sides[0], sides[1]);
+  // Of two sides in a tie, the one that is still at work shows the call that the other has left out.
+  if (sides.size() > 1 && sides[0].ranks.size() == sides[1].ranks.size() && sides[0].call.call == "MPI_Finalize")
+    std::swap(sides[0], sides[1]);
   RankGroups groups;
   for (const auto& side : sides) groups[std::to_string(groups.size())] = side.ranks;
   auto finding =

@@ -31,7 +31,9 @@ Findings rules::recorded_mismatch(const Situation& situation) {
     auto stack = has_site ? ShownStack{call.site, first} : present_stack(situation, first);
     const bool waits_for_gpu =
         situation.model.timelines.of(first).has_cuda && !is_library_wait(library_wait(stack.frames, true).wait);
-    mismatch.sides.push_back({ranks, call, std::move(stack), has_site || !waits_for_gpu});
+    // MPI lets the root of a small broadcast go on at once.
+    const bool has_gone_on = call.finished && call.call.starts_with("MPI_");
+    mismatch.sides.push_back({ranks, call, std::move(stack), has_site || !(waits_for_gpu || has_gone_on)});
   }
   auto finding = mismatch_finding(situation, std::move(mismatch), Confidence::certain, true);
   if (finding.cites.empty()) add_citation(finding, {Dumped::kType});

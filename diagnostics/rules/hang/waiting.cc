@@ -88,6 +88,9 @@ Rank likeliest_stray(const Situation& situation, const RankSet& ranks) {
   const auto is_usual = [&](Rank rank) { return situation.model.profiles.is_usual_wait(frames_of(rank)); };
   Rank stray = *ranks.begin();
   for (const Rank rank : ranks) {
+    // A rank that has come to the end of its program shows no mistake.
+    if (situation.stall->state_of(rank).call == "MPI_Finalize") continue;
+    if (situation.stall->state_of(stray).call == "MPI_Finalize") stray = rank;
     if (is_usual(rank) != is_usual(stray) ? is_usual(stray) : is_behind(frames_of(rank), frames_of(stray)))
       stray = rank;
   }

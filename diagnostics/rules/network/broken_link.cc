@@ -1,8 +1,20 @@
 // Nodes whose agents answer us cannot reach each other.
+#include <algorithm>
+
 #include "diagnostics/rules/hang/waiting.h"
 #include "diagnostics/rules/rules.h"
 
 namespace rankwatch {
+namespace {
+
+// The agents could not connect at the launch, and the ranks could. So a firewall lets only the job's ports through.
+bool are_probes_blocked(const JobModel& model) {
+  return model.timelines.last_traffic() > launch_time(model.run) &&
+         std::any_of(model.warnings.begin(), model.warnings.end(),
+                     [](const std::string& warning) { return contains(warning, "ranks that need rank 0 may never"); });
+}
+
+}  // namespace
 
 Findings rules::broken_link(const Situation& situation) {
   const auto* snapshot = situation.snapshot;
@@ -11,7 +23,7 @@ Findings rules::broken_link(const Situation& situation) {
   std::map<std::set<Node>, details::BrokenLink::Pair> pairs;
   for (const auto& [from, nodes] : snapshot->unreachable) {
     for (const Node to : nodes) {
-      if (snapshot->with_stacks.contains(to) && to != from)
+      if (snapshot->with_stacks.contains(to) && to != from && !are_probes_blocked(model))
         pairs.try_emplace(std::set{from, to}, details::BrokenLink::Pair{from, to});
     }
   }

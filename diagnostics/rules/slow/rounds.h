@@ -12,6 +12,9 @@ constexpr std::size_t kRounds = 3;
 // In the share of their time that ranks wait.
 constexpr double kTellingShare = 0.30;
 
+// Below this many bytes a second, a link is slow even with no other to compare it with. Gigabit Ethernet is above it.
+constexpr std::uint64_t kSlowestUsualLink = 100000000;
+
 // The findings for the latest rounds. The newest may have caught the job's end, so the rounds before it count too.
 Findings in_latest_rounds(const Situation& situation, Findings (*find)(const Situation&, const Rounds&));
 

@@ -10,8 +10,12 @@ namespace {
 
 Findings find_slow_link(const Situation& situation, const Rounds& rounds) {
   std::map<std::pair<Node, Node>, std::set<Millis>> seen;
+  std::map<std::pair<Node, Node>, std::uint64_t> rates;
   for (const auto* round : rounds) {
-    for (const auto& link : round->backlogs) seen[{link.from, link.to}].insert(round->time);
+    for (const auto& link : round->backlogs) {
+      seen[{link.from, link.to}].insert(round->time);
+      rates[{link.from, link.to}] += link.bytes_per_second / rounds.size();
+    }
   }
   details::SlowLink slow{.rounds = rounds.size()};
   std::map<Node, std::size_t> ends;
@@ -19,8 +23,14 @@ Findings find_slow_link(const Situation& situation, const Rounds& rounds) {
     if (times.size() < rounds.size()) continue;
     ++ends[link.first];
     ++ends[link.second];
-    slow.links.push_back({link.first, link.second});
+    slow.links.push_back({link.first, link.second, rates.at(link)});
   }
+  // With two nodes there is no other link to compare with, so only its rate can tell.
+  const auto is_slow = [](const Backlog& link) {
+    return link.bytes_per_second > 0 && link.bytes_per_second < kSlowestUsualLink;
+  };
+  if (situation.model.manifest.nodes.size() < 3 && !std::all_of(slow.links.begin(), slow.links.end(), is_slow))
+    return {};
   Finding finding{.cause = Cause::straggler, .confidence = Confidence::possible, .weight = kWeightOfStatus};
   for (const auto& [node, count] : ends) {
     if (count == slow.links.size()) finding.nodes.insert(node);
@@ -36,9 +46,6 @@ Findings find_slow_link(const Situation& situation, const Rounds& rounds) {
 
 }  // namespace
 
-Findings rules::slow_link(const Situation& situation) {
-  // With two nodes there is only one link, and nothing to compare it with.
-  return situation.model.manifest.nodes.size() < 3 ? Findings{} : in_latest_rounds(situation, find_slow_link);
-}
+Findings rules::slow_link(const Situation& situation) { return in_latest_rounds(situation, find_slow_link); }
 
 }  // namespace rankwatch

@@ -1,6 +1,5 @@
 // A straggler is a rank that hardly ever waits, while the others often do.
 #include <algorithm>
-#include <cmath>
 #include <utility>
 
 #include "diagnostics/rules/rules.h"
@@ -45,8 +44,6 @@ Findings find_slow_rank(const Situation& situation, const Rounds& rounds) {
   };
   const auto [own_queued, others_queued] = sides_of(mean_over(rounds, queued_share), slow);
   const auto [own_waiting, others_waiting] = sides_of(mean_over(rounds, waiting_share), slow);
-  const auto samples =
-      mean_over(rounds, [](const RankSummary& rank) { return static_cast<double>(rank.looks); }).at(*slow.begin());
   return {{.cause = Cause::straggler,
            .weight = kWeightOfStatus,
            .ranks = slow,
@@ -54,9 +51,7 @@ Findings find_slow_rank(const Situation& situation, const Rounds& rounds) {
            .details = details::SlowRank{.own_waiting = own_waiting,
                                         .others_waiting = others_waiting,
                                         .without_processor = own_queued,
-                                        .is_crowded = own_queued > kCrowdedShare && own_queued > 2 * others_queued,
-                                        .samples = static_cast<int>(std::lround(samples * kRounds)),
-                                        .last_round = rounds.back()->time}}};
+                                        .is_crowded = own_queued > kCrowdedShare && own_queued > 2 * others_queued}}};
 }
 
 }  // namespace

@@ -26,6 +26,31 @@ std::string advice_on_mismatch(const Side& odd, const Side& rest) {
                 mine->line, name_ranks(rest.ranks) + (rest.ranks.size() == 1 ? " is" : " are"), other->line);
 }
 
+// gloo makes some collectives out of others, and its recorder has those. The stacks show the one that was called.
+std::string name_outer_call(const Situation& situation, const Side& side) {
+  const auto& state = situation.stall ? situation.stall->state_of(*side.ranks.begin()) : RankState{};
+  const auto words = [](const std::string& name) { return join(split(lower_case(name), "_"), ""); };
+  const bool is_other = state.wait == Wait::collective && !state.call.empty() && !side.call.finished &&
+                        !contains(words(side.call.call), words(state.call).substr(0, 6)) &&
+                        !state.call.starts_with("wait");
+  return is_other ? " (within " + state.call + ")" : "";
+}
+
+// Empty if the ranks have parted at the call that they wait in.
+std::string describe_parting(const Situation& situation, const Side& odd, const Side& rest) {
+  if (!situation.collectives || odd.call.sequence == 0) return {};
+  const Rank rank = *odd.ranks.begin();
+  const auto parting = situation.collectives->first_parting(rank, *rest.ranks.begin(), odd.call);
+  const auto& first = parting ? parting->first : odd.call;
+  const auto since = situation.collectives->reached_by(rank, odd.call) - first.sequence;
+  if (since < 2) return {};
+  const auto lines = parting ? strf(", which rank {} made in {} and rank {} in {}", rank, first.origin,
+                                    *rest.ranks.begin(), parting->second.origin)
+                             : "";
+  return strf("the ranks first parted at collective #{}{}; rank {} has made {} more since", first.sequence, lines, rank,
+              since);
+}
+
 }  // namespace
 
 Wording word(const Subject& subject, const details::Mismatch& values) {
@@ -38,8 +63,11 @@ Wording word(const Subject& subject, const details::Mismatch& values) {
     const auto own = own_frames(side.stack.frames);
     const auto place =
         own.empty() ? "" : (side.is_site_of_call ? ", from " : ", and then waits in ") + describe(own.front());
-    wording.evidence.push_back(strf("{}: {}{}", name_ranks(side.ranks), name_side(side, with_inputs), place));
+    wording.evidence.push_back(strf("{}: {}{}{}", name_ranks(side.ranks), name_side(side, with_inputs),
+                                    name_outer_call(subject.situation, side), place));
   }
+  if (const auto parting = describe_parting(subject.situation, odd, rest); !parting.empty())
+    wording.evidence.push_back(parting);
   auto position = awaited_call(odd.call);
   position.name.clear();
   const auto where = subject.where();
@@ -49,11 +77,21 @@ Wording word(const Subject& subject, const details::Mismatch& values) {
                          position.sequence == 0 ? "" : " as " + name_call(position), odd.is_site_of_call ? where : "",
                          name_ranks(rest.ranks), name_side(rest, with_inputs));
   if (!odd.is_site_of_call && !where.empty()) wording.summary += "; it now waits" + where;
+  const bool is_of_mpi = odd.call.call.starts_with("MPI_");
+  if (is_of_mpi && odd.is_site_of_call && rest.is_site_of_call) {
+    const auto is_in = [&](const Side& side) {
+      return strf("{} in {}", side.ranks.size() == 1 ? "is" : "are", name_side(side, with_inputs));
+    };
+    wording.summary = strf("{} {} while {} {}{}", who, is_in(odd), name_ranks(rest.ranks), is_in(rest),
+                           where.empty() ? "" : strf(", with rank {}{}", *odd.ranks.begin(), where));
+  }
   if (odd.ranks.size() == rest.ranks.size())
     wording.evidence.emplace_back("the sides are equally large, so the evidence does not say which is wrong");
   if (values.source == Source::flight_recorders || values.source == Source::nccl) {
-    wording.evidence.push_back(strf("{} agree on every earlier call that they still hold",
-                                    values.source == Source::nccl ? "NCCL's records" : "PyTorch's flight recorders"));
+    wording.evidence.push_back(
+        strf("{} agree on every earlier call that they still hold", values.source == Source::nccl ? "NCCL's records"
+                                                                    : is_of_mpi ? "the records of their MPI calls"
+                                                                                : "PyTorch's flight recorders"));
   }
   return wording;
 }

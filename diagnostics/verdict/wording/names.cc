@@ -1,8 +1,11 @@
 #include "diagnostics/verdict/wording/names.h"
 
 #include <algorithm>
+#include <array>
+#include <ctime>
 
 #include "common/base/strf.h"
+#include "diagnostics/model/job_model.h"
 
 namespace rankwatch {
 namespace {
@@ -32,11 +35,21 @@ std::string name_ranks_and_hosts(const JobLayout& layout, const RankSet& ranks) 
               nodes.empty() ? "" : " on " + name_hosts(layout, nodes));
 }
 
+std::string name_moment(const JobModel& model, Millis time) {
+  auto relative = strf("{} into {}", format_duration(time), model.manifest.is_attached() ? "the watching" : "the run");
+  std::tm parts{};
+  if (::strptime(model.manifest.started_at.c_str(), "%FT%TZ", &parts) == nullptr) return relative;
+  const std::time_t clock = ::timegm(&parts) + std::chrono::round<std::chrono::seconds>(time).count();
+  std::array<char, 32> text{};
+  std::strftime(text.data(), text.size(), time < 12h ? "%T" : "%F %T", ::gmtime_r(&clock, &parts));
+  return strf("{} UTC ({})", text.data(), relative);
+}
+
 std::string name_call(const AwaitedCall& call) {
   if (!call.locked_file.empty()) return "the lock on " + printable(call.locked_file);
   if (call.sequence == 0) return call.name.empty() ? "a collective" : call.name;
   return strf("{} #{}{}", call.name.empty() ? "collective" : call.name, call.sequence,
-              call.group.empty() ? "" : " of group " + call.group);
+              call.group.empty() ? "" : (call.group.starts_with("communicator") ? " of " : " of group ") + call.group);
 }
 
 Strings name_faults(const GpuFaults& faults) {

@@ -12,6 +12,9 @@ std::string name_hosts(const JobLayout& layout, const std::set<Node>& nodes);
 // "rank 3 on n2". A summary names hosts only for its culprits, which is how `explain` finds these in a printed report.
 std::string name_ranks_and_hosts(const JobLayout& layout, const RankSet& ranks);
 
+// "14:03:22 UTC (15m into the run)", so that it can be found in the job's own logs.
+std::string name_moment(const JobModel& model, Millis time);
+
 // "all_reduce #46", with its group unless that is the default one.
 std::string name_call(const AwaitedCall& call);
 

@@ -2,13 +2,11 @@
 #include <variant>
 
 #include "diagnostics/import/parsers/nccl_tests.h"
+#include "diagnostics/verdict/wording/profile.h"
 #include "diagnostics/verdict/wording/wording.h"
 
 namespace rankwatch {
 
-namespace {
-
-// "GPU 1 is throttled (hw_thermal_slowdown) at 91 C"
 std::string describe_slowdown(const details::GpuSlowdown& slowdown) {
   using Reason = details::GpuSlowdown::Reason;
   const auto& [own, usual] = std::tie(*slowdown.own, slowdown.usual);
@@ -36,6 +34,25 @@ std::string advice_on_slowdown(const details::GpuSlowdown& slowdown) {
                                                                     : advice("reset-gpu-limits");
 }
 
+namespace {
+
+void add_step_times(Wording& wording, const Subject& subject) {
+  if (!subject.is_verdict()) return;
+  const auto profile = profile_of(subject.model());
+  const auto& ranks = subject.finding.ranks;
+  for (const auto& bottleneck : profile.step_seconds ? profile.bottlenecks : std::vector<Bottleneck>{}) {
+    const bool is_link = bottleneck.kind == BottleneckKind::link;
+    if (is_link != std::holds_alternative<details::SlowLink>(subject.finding.details) ||
+        (!is_link && bottleneck.ranks != ranks))
+      continue;
+    wording.evidence.insert(wording.evidence.begin(),
+                            strf("steps take {}; {} they would take {}", format_step(*profile.step_seconds),
+                                 is_link ? "with a fast link" : strf("with {} as fast as the rest", name_ranks(ranks)),
+                                 format_step(*profile.step_seconds_without(bottleneck))));
+    return;
+  }
+}
+
 }  // namespace
 
 Wording word(const Subject& subject, const details::LateRank& values) {
@@ -54,6 +71,7 @@ Wording word(const Subject& subject, const details::LateRank& values) {
                            100 * values.others_share)};
   if (values.is_gpu && values.slowdown.own == nullptr)
     wording.evidence.emplace_back("NVML gives no reason, and the rank's host is no slower than the others'");
+  add_step_times(wording, subject);
   return wording;
 }
 
@@ -71,27 +89,32 @@ Wording word(const Subject& subject, const details::SlowRank& values) {
   const auto& ranks = subject.finding.ranks;
   auto reason = subject.where().empty() ? "" : ", and it spends the extra time" + subject.where();
   if (values.is_crowded) reason = ", because its host is crowded";
-  return {.summary = strf("{} slow{} the job: the others wait {:.0f}% of the time or more{}", subject.who(),
-                          ranks.size() == 1 ? "s" : "", 100 * values.others_waiting, reason),
-          .evidence = {strf("{} was waiting in {:.0f}% of {} stack samples, the last at {} into the run",
-                            name_ranks({*ranks.begin()}), 100 * values.own_waiting, values.samples,
-                            format_duration(values.last_round)),
-                       values.is_crowded ? strf("it was ready to run but had no processor {:.0f}% of the time",
-                                                100 * values.without_processor)
-                                         : "it was no shorter of processors than the others"},
-          .advice = values.is_crowded ? advice("unload-host") : advice("compare-slow-code")};
+  Wording wording{
+      .summary = strf("{} slow{} the job: the others wait {:.0f}% of the time or more{}", subject.who(),
+                      ranks.size() == 1 ? "s" : "", 100 * values.others_waiting, reason),
+      .evidence = {strf("{} itself waits {:.0f}% of the time", name_ranks({*ranks.begin()}), 100 * values.own_waiting),
+                   values.is_crowded ? strf("it was ready to run but had no processor {:.0f}% of the time",
+                                            100 * values.without_processor)
+                                     : "it was no shorter of processors than the others"},
+      .advice = values.is_crowded ? advice("unload-host") : advice("compare-slow-code")};
+  add_step_times(wording, subject);
+  return wording;
 }
 
 Wording word(const Subject& subject, const details::SlowLink& values) {
   const auto& nodes = subject.finding.nodes;
-  Wording wording{.summary = strf("the link {} {} slows the job: data queues up there, and nowhere else",
-                                  nodes.size() == 1 ? "of" : "between", name_hosts(subject.layout(), nodes)),
+  Wording wording{.summary = strf("the link {} {} slows the job: data queues up there{}",
+                                  nodes.size() == 1 ? "of" : "between", name_hosts(subject.layout(), nodes),
+                                  subject.model().manifest.nodes.size() > 2 ? ", and nowhere else" : ""),
                   .advice = advice("check-slow-link")};
   for (const auto& link : values.links) {
-    wording.evidence.push_back(strf("data from {} to {} queued up in each of {} rounds of samples",
-                                    subject.layout().host_of(link.from), subject.layout().host_of(link.to),
-                                    values.rounds));
+    wording.evidence.push_back(strf(
+        "data from {} to {} queued up in each of {} rounds of samples{}", subject.layout().host_of(link.from),
+        subject.layout().host_of(link.to), values.rounds,
+        link.bytes_per_second > 0 ? ", and passed at " + format_bit_rate(static_cast<double>(link.bytes_per_second))
+                                  : ""));
   }
+  add_step_times(wording, subject);
   return wording;
 }
 

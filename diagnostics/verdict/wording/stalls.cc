@@ -10,12 +10,6 @@ namespace {
 
 constexpr std::size_t kMostDescribed = 4;
 
-std::string how_long(const Situation& situation) {
-  const auto& stall = *situation.stall;
-  const auto passed = stall.is_overdue() ? stall.limit : situation.model.policy().hang_timeout;
-  return stall.lasted >= passed ? " over " + format_duration(passed) : "";
-}
-
 // "all_reduce", "recv and barrier"
 std::string name_calls(const Situation& situation) {
   std::set<std::string> calls;
@@ -106,10 +100,15 @@ std::string advice_for(const Situation& situation, Rank rank, const BlockerWords
                   layout.host_of(layout.node_of(rank)));
   if (stall.in_own_kernel.contains(rank) && stall.activity == Activity::computing)
     return advice("find-endless-kernel", stall.is_overdue() ? "--busy-timeout" : "the job's own time-out");
+  const auto& own = stall.state_of(rank).own_frames;
+  const bool can_be_expected =
+      !own.empty() && !own.front().function.starts_with('<') && !is_one_of(own.front().function, {"main", "MAIN__"});
+  const auto excuse = can_be_expected ? " " + advice("expect-wait", shell_quoted(own.front().function)) : "";
   if (stall.activity >= Activity::computing)
-    return stall.is_overdue() ? advice("find-endless-loop") : advice("shorten-work");
-  return std::string{
-      trim(blocker.advice + " " + (stall.timed_out ? advice("raise-own-timeout") : advice("raise-hang-timeout")))};
+    return stall.is_overdue() ? advice("find-endless-loop") + excuse : advice("shorten-work");
+  const auto unanswered = stall.state_of(rank).has_request ? advice("find-stuck-request") + " " : "";
+  return std::string{trim(unanswered + blocker.advice + " " +
+                          (stall.timed_out ? advice("raise-own-timeout") : advice("raise-hang-timeout") + excuse))};
 }
 
 // The chain to the ranks that hold the job up and on to what blocks them, the advice, and a line for each other place.
@@ -138,7 +137,7 @@ Wording word_stuck_ranks(const Situation& situation, const RankSet& stuck) {
 void add_stillness(Wording& wording, const Situation& situation, const RankSet& culprits) {
   const auto& stall = *situation.stall;
   wording.evidence.push_back(
-      strf("nothing has passed between the ranks since {} into the run", format_duration(stall.since)));
+      strf("nothing has passed between the ranks since {}", name_moment(situation.model, stall.since)));
   // A stall that is known only from a snapshot has no rates.
   if (stall.activity != Activity::stopped && !culprits.empty() && stall.lasted > 0ms &&
       !stall.in_own_kernel.contains(*culprits.begin())) {
@@ -165,12 +164,18 @@ Wording word_strays(const Subject& subject, const std::string& how) {
   return {.summary = strf("{}; {} {}{}", describe_waiting(situation), subject.who(), how,
                           subject.where().empty() ? "" : "," + shown + subject.where()),
           .chain = chain_of(situation.graph->links_to({})),
-          .evidence = {strf("all ranks wait, and nothing has passed between them since {} into the run",
-                            format_duration(situation.stall->since))},
+          .evidence = {strf("all ranks wait, and nothing has passed between them since {}",
+                            name_moment(situation.model, situation.stall->since))},
           .advice = advice("match-sends-and-receives")};
 }
 
 }  // namespace
+
+std::string how_long(const Situation& situation) {
+  const auto& stall = *situation.stall;
+  const auto passed = stall.is_overdue() ? stall.limit : situation.model.policy().hang_timeout;
+  return stall.lasted >= passed ? " over " + format_duration(passed) : "";
+}
 
 std::string describe_waiting(const Situation& situation) {
   const auto count = situation.stall->waiters.size();
@@ -216,12 +221,12 @@ Wording word(const Subject& subject, const details::Deadlock& values) {
         strf("a receive too many looks the same as a send too few, so {} may be at fault instead",
              name_ranks(values.other_ends)));
   }
-  return wording;
+  return with_mpi_reason(subject, wording);
 }
 
 Wording word(const Subject& subject, const details::WaitApart& /*values*/) {
-  return word_strays(subject,
-                     subject.finding.ranks.size() == 1 ? "waits apart from the rest" : "wait apart from the rest");
+  const auto* how = subject.finding.ranks.size() == 1 ? "waits apart from the rest" : "wait apart from the rest";
+  return with_mpi_reason(subject, word_strays(subject, how));
 }
 
 Wording word(const Subject& subject, const details::EndlessCall& values) {
@@ -245,7 +250,7 @@ Wording word(const Subject& subject, const details::AllWaiting& /*values*/) {
       .summary = describe_waiting(subject.situation) + ", and the evidence singles out none of them",
       .advice = subject.finding.cause == Cause::rendezvous ? advice("check-master-address") : advice("compare-calls")};
   add_stillness(wording, subject.situation, {});
-  return wording;
+  return with_mpi_reason(subject, wording);
 }
 
 Wording word(const Subject& subject, const details::Standstill& /*values*/) {

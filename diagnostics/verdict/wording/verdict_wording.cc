@@ -2,6 +2,7 @@
 
 #include <variant>
 
+#include "diagnostics/verdict/wording/program.h"
 #include "diagnostics/verdict/wording/wording.h"
 
 namespace rankwatch {
@@ -21,6 +22,7 @@ std::string name_owner(const JobLayout& layout, const ShownStack& stack) {
 void set_stack(Verdict& verdict, const JobModel& model, const ShownStack& stack) {
   if (!verdict.stack.empty() || stack.frames.empty()) return;
   verdict.stack = stack.frames;
+  verdict.stack_rank = stack.rank;
   verdict.stack_owner = name_owner(model.layout, stack);
   if (const auto own = own_frames(stack.frames); !own.empty()) verdict.location = own.front();
 }
@@ -132,6 +134,7 @@ Verdict word_verdict(const Situation& situation, const std::vector<RankedFinding
   std::erase_if(verdict.nodes, [&](Node node) { return model.layout.host_of(node).empty(); });
   if (situation.stall && verdict.snapshot == 0 && (situation.is_hung() || verdict.finding_of("standstill") != nullptr))
     verdict.polled = situation.stall->states;
+  if (model.coverage.progress) add_program_evidence(verdict, situation);
   return verdict;
 }
 

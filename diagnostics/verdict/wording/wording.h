@@ -40,6 +40,13 @@ std::string in_own_code(const Frames& frames);
 
 // "3 ranks have waited over 2m in all_reduce"
 std::string describe_waiting(const Situation& situation);
+// " over 2m", or nothing for a stall that has not lasted for its time-out.
+std::string how_long(const Situation& situation);
+// Where all ranks wait in MPI, it says what for in place of the wording's summary and advice.
+Wording with_mpi_reason(const Subject& subject, Wording wording);
+// "GPU 1 is throttled (hw_thermal_slowdown) at 91 C"
+std::string describe_slowdown(const details::GpuSlowdown& slowdown);
+std::string advice_on_slowdown(const details::GpuSlowdown& slowdown);
 // "the job was stopped on request (SIGTERM)"
 std::string describe_stop(const Stopping& stopping);
 
@@ -55,6 +62,7 @@ Wording word(const Subject& subject, const details::HarmlessLine& values);
 Wording word(const Subject& subject, const details::AwaitedRanks& values);
 Wording word(const Subject& subject, const details::AllStuck& values);
 Wording word(const Subject& subject, const details::Deadlock& values);
+Wording word(const Subject& subject, const details::UnmatchedMessage& values);
 Wording word(const Subject& subject, const details::WaitApart& values);
 Wording word(const Subject& subject, const details::EndlessCall& values);
 Wording word(const Subject& subject, const details::AllWaiting& values);

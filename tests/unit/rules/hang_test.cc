@@ -47,6 +47,26 @@ TEST_CASE("absent-in-recorders: the dump files name the rank that never began a 
   CHECK(with_rank_2_at(recorded(7, false)).empty());
 }
 
+TEST_CASE("unmatched-message: a receive waits for another tag than its peer sends") {
+  const auto in_mpi = [](const char* call, const MpiTransfer& transfer) {
+    Actor actor = computing_in("exchange");
+    actor.thread.python.clear();
+    actor.thread.native = {{.function = call, .module = "/usr/lib/libmpi.so.40"},
+                           {.function = "main", .file = "/work/job.c", .line = 9, .module = "/work/job"}};
+    actor.mpi = MpiCalls{.call = call, .open = {transfer}};
+    return actor;
+  };
+  const auto with_tag = [&](int tag) {
+    Scene scene{2};
+    scene.actors[0] = in_mpi("MPI_Ssend", {.is_send = true, .peer = 1, .tag = tag, .communicator = kMpiWorld});
+    scene.actors[1] = in_mpi("MPI_Recv", {.peer = 0, .tag = 0, .communicator = kMpiWorld});
+    scene.stand_still(12);
+    return scene.found("unmatched-message");
+  };
+  CHECK(with_tag(1) == "hang 0-1");
+  CHECK(with_tag(0).empty());
+}
+
 TEST_CASE("all-stuck: ranks that all sleep are hung, unless their sleep has an end") {
   Scene scene;
   scene.set_all(blocked_in("rest", {.name = "sleep", .timeout = 20s}));

@@ -20,6 +20,8 @@ TEST_CASE("broken-link: the agents of two nodes cannot reach each other, so diff
   CHECK(scene.found("broken-link") == "network");
   CHECK(scene.outcome() == "network");
   CHECK(scene.verdict().nodes == std::set<Node>{0, 1});
+  scene.add({}, Warning{"n2 could not connect to n1 (10.0.0.1); ranks that need rank 0 may never find it"});
+  CHECK(scene.found("broken-link").empty());
 }
 
 TEST_CASE("node-lost: a silent node is lost once ranks on the others have failed") {

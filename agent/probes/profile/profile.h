@@ -5,7 +5,7 @@
 
 namespace rankwatch {
 
-// Takes kProfileLength. Each rank comes back with its `profile` alone.
+// Takes kProfileLength. Each rank comes back with its `profile`, and the pid that was sampled.
 std::vector<RankStacks> take_profile(const Capture& capture);
 
 }  // namespace rankwatch
