@@ -50,6 +50,9 @@ The evidence of each run.
 .TP
 .B ~/.config/rankwatch/
 The key for the daemon.
+.TP
+.B /etc/rankwatch/defaults.conf, ~/.config/rankwatch/defaults.conf, .rankwatch.conf
+Defaults for options, as lines of NAME = VALUE. Variables such as RANKWATCH_HANG_TIMEOUT win over them.
 .SH SEE ALSO
 The whole manual is in share/doc/rankwatch, under the same prefix as this page.
 END

@@ -8,6 +8,7 @@
 #include "launcher/cli/options.h"
 #include "launcher/cli/printing.h"
 #include "launcher/cli/suggestion.h"
+#include "launcher/defaults/defaults.h"
 #include "launcher/dialects/dialects.h"
 #include "launcher/dialects/srun_line.h"
 #include "launcher/launch/attachment.h"
@@ -249,11 +250,13 @@ Arguments translate(Translator translator) {
   translator.read_ours = [&](Strings words) {
     words.insert(words.begin(), "run");
     app.parse(Strings{words.rbegin(), words.rend()});
-    settle_busy_timeout(run.policy, busy_timeout);
     return run;
   };
   try {
-    return (spelling == "torchrun" ? from_torchrun : spelling == "mpirun" ? from_mpirun : from_deepspeed)(translator);
+    run = (spelling == "torchrun" ? from_torchrun : spelling == "mpirun" ? from_mpirun : from_deepspeed)(translator);
+    apply_defaults(*command, DefaultsFor::spelling, run, busy_timeout);
+    settle_busy_timeout(run.policy, busy_timeout);
+    return run;
   } catch (const CLI::Error& error) {
     print_error(Error{error.what(), "see `rankwatch run --help`"});
   } catch (const NeedsTorchrun& error) {
@@ -313,13 +316,13 @@ Arguments parse_arguments(const Strings& words) {
   CLI::App app{"rankwatch starts a cluster job, and says why it died or hung.", "rankwatch"};
   app.set_version_flag("--version", "rankwatch " RANKWATCH_VERSION);
   app.require_subcommand(0, 1);
-  const auto* run_command = add_run(app, run, busy_timeout);
+  auto* run_command = add_run(app, run, busy_timeout);
   for (const auto* name : {"torchrun", "mpirun", "deepspeed"})
     app.add_subcommand(name, strf("The same, from {}'s own command line", name));
   app.add_subcommand("watch", "Run a command that starts its own ranks, or is one of them, and watch the job");
   add_daemon(app, run);
   const auto* attach_command = add_attach(app, attach, busy_timeout);
-  const auto* sweep_command = add_shape(app, run, busy_timeout);
+  auto* sweep_command = add_shape(app, run, busy_timeout);
   add(add_session(app, run, Verb::check, "check", "Test nodes, GPUs and links before a job"), "-x", "NAME[=VALUE]",
       "Forward or set a variable; repeatable", [&](const auto& text) { run.variables.push_back(text); });
   add_selftest(app, run);
@@ -369,6 +372,7 @@ Arguments parse_arguments(const Strings& words) {
     run.command.insert(run.command.end(), dashes + (run.command.empty() && dashes != words.end() ? 1 : 0), words.end());
     if (run.command.empty() && !run.dry_run && !run.job_file)
       throw Error{"the job's command is missing", "put it after --, as in `rankwatch run -N 2 -- python train.py`"};
+    apply_defaults(*(is_run ? run_command : sweep_command), DefaultsFor::run, run, busy_timeout);
     settle_busy_timeout(run.policy, busy_timeout);
     return run;
   } catch (const CLI::Success& done) {

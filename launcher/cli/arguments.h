@@ -19,6 +19,13 @@ constexpr std::array<std::string_view, 5> names_of(Format /*unused*/) {
 
 enum class Verb { run, attach, check, selftest, daemon, keygen, shape_apply, shape_show, shape_clear, shape_sweep };
 
+// An option's value that a file or a variable has given.
+struct AppliedDefault {
+  std::string option;
+  std::string value;  // as it may be shown
+  std::string origin;
+};
+
 // For the commands that start agents.
 struct RunArguments {
   Verb verb = Verb::run;
@@ -36,6 +43,8 @@ struct RunArguments {
   SshOptions ssh;
   std::vector<ShapeSpec> shapes;
   std::vector<std::uint64_t> rates;  // of a sweep
+  std::vector<AppliedDefault> defaults;
+  Strings given_by_launcher;  // our options, without dashes, that another launcher's flags have set
   Dialect dialect = Dialect::plain;
   Layout layout;  // empty: the command on each of the hosts
   std::optional<std::string> job_file;

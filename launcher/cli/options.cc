@@ -65,6 +65,7 @@ void add_watching_options(CLI::App& command, RunArguments& run, std::optional<Mi
       [&](const auto& text) { policy.grace = parse_duration(text); });
   add(command, "--max-size", "SIZE", "Of the run directory; longer logs keep their start and end (default: 20G)",
       [&](const auto& text) { policy.max_bytes = size_in(text); });
+  command.add_flag("--no-defaults")->description("Take no option from a defaults file or a RANKWATCH_* variable");
   add(command, "--notify", "COMMAND", "A shell command that gets each new verdict as JSON on its standard input",
       [&](const auto& text) { run.notify = text; });
   command.add_flag("--no-preload", run.no_preload,

@@ -7,6 +7,7 @@
 #include "common/base/strf.h"
 #include "diagnostics/reports/json_report.h"
 #include "launcher/cli/printing.h"
+#include "launcher/defaults/defaults.h"
 
 namespace rankwatch {
 namespace {
@@ -26,8 +27,10 @@ int replace_command(const Replacement& replacement, Environment environment) {
   auto command = replacement.command;
   if (replacement.dry_run) {
     // Which nodes the command will use is not known here.
-    print_result(replacement.as_json ? json_plan({.command = command, .directory = working_directory()})
-                                     : shell_line(command) + "\n");
+    const auto defaults = defaults_of_watch_in(command);
+    print_result(replacement.as_json
+                     ? json_with_defaults(json_plan({.command = command, .directory = working_directory()}), defaults)
+                     : shell_line(command) + "\n" + text_of_defaults(defaults, "# Default: "));
     return 0;
   }
   // With a secret of their own, the copies need no shared home, which a container seldom has.

@@ -26,6 +26,7 @@
 #include "launcher/cli/slurm_notes.h"
 #include "launcher/cli/tagged_lines.h"
 #include "launcher/coordinator/coordinator.h"
+#include "launcher/defaults/defaults.h"
 #include "launcher/launch/stored_job.h"
 
 namespace rankwatch {
@@ -137,7 +138,9 @@ int run_command(const RunArguments& arguments) {
       arguments.dry_run && arguments.meeting ? plan_joined_job(arguments, *arguments.meeting) : plan_job(arguments);
   for (const auto& note : differences_from_srun(job, arguments, own_environment())) print_message("note: " + note);
   if (arguments.dry_run) {
-    print_result(arguments.format == Format::json ? json_plan(job.manifest) : printable(text_plan(job)));
+    print_result(arguments.format == Format::json
+                     ? json_with_defaults(json_plan(job.manifest), arguments.defaults)
+                     : printable(text_plan(job) + text_of_defaults(arguments.defaults, "Default:   ")));
     return 0;
   }
   const auto bundle = Bundle::installed();

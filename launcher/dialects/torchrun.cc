@@ -182,6 +182,8 @@ RunArguments from_torchrun(const Translator& translator) {
   run.command = command_of(line, translator);
   run.policy.max_restarts = line.number_of("max-restarts", 0).value_or(0);
   if (const auto seconds = line.number_of("shutdown-timeout", 0)) run.policy.grace = *seconds * 1s;
+  if (line.has("max-restarts")) run.given_by_launcher.emplace_back("max-restarts");
+  if (line.has("shutdown-timeout")) run.given_by_launcher.emplace_back("grace");
   if (const auto role = line.value_of("role")) run.variables.push_back("ROLE_NAME=" + *role);
   const bool has_hosts = !run.host_lists.empty() || run.host_file;
   set_ranks_per_node(run, line, has_hosts);

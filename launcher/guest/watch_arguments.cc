@@ -3,6 +3,7 @@
 #include "common/base/exit_status.h"
 #include "launcher/cli/options.h"
 #include "launcher/cli/printing.h"
+#include "launcher/defaults/defaults.h"
 #include "launcher/guest/platform.h"
 #include "launcher/hosts/host_names.h"
 
@@ -55,6 +56,12 @@ std::variant<WatchArguments, Answered> parse_watch_arguments(const Strings& word
     if (watch.nodes && watch.node_rank && *watch.node_rank >= *watch.nodes)
       throw Error{strf("--node-rank {} needs more than --nodes {}", *watch.node_rank, *watch.nodes),
                   "the first copy is 0"};
+    apply_defaults(app, DefaultsFor::watch, run, busy_timeout);
+    if (watch.nodes && watch.node_rank && *watch.node_rank >= *watch.nodes) {
+      print_message(strf("warning: there is no copy {} of {}, so the number of copies is left out", *watch.node_rank,
+                         *watch.nodes));
+      watch.nodes.reset();
+    }
     settle_busy_timeout(run.policy, busy_timeout);
     return watch;
   } catch (const CLI::Success& done) {

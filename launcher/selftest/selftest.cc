@@ -163,7 +163,7 @@ class Selftest {
         make_directories(directory, 0700) ? open_file(directory + kPrintedFile, O_WRONLY | O_CREAT) : UniqueFd{};
     if (!printed) throw os_error("cannot write to " + directory);
     Program program{.command = {read_link("/proc/self/exe"), "run", "--out", directory, "--chdir", "/", "--grace", "2s",
-                                "-N", std::to_string(std::max(result_.ranks_per_host, 1))},
+                                "--no-defaults", "-N", std::to_string(std::max(result_.ranks_per_host, 1))},
                     .environment = own_environment(),
                     .output = printed.get(),
                     .errors = printed.get()};
