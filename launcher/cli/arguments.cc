@@ -77,6 +77,7 @@ CLI::App* add_attach(CLI::App& app, RunArguments& run, std::optional<Millis>& bu
       [&](const auto& text) { run.out = text; });
   add_ssh_options(command, run.ssh);
   add_format(command, run.format);
+  add_verbose(command);
   return &command;
 }
 
@@ -118,6 +119,7 @@ CLI::App& add_session(CLI::App& app, RunArguments& run, Verb verb, const std::st
   add_hosts(command, run);
   add_ssh_options(command, run.ssh);
   add_format(command, run.format);
+  add_verbose(command);
   command.callback([&run, verb] { run.verb = verb; });
   return command;
 }
@@ -299,6 +301,7 @@ void add_look_command(CLI::App& app, LookArguments& look, Command which, const s
         [&](const auto& text) { add_ranks(look.ranks, text); });
   if (which == Command::logs) command.add_flag("-f,--follow", look.follow, "Go on until the run ends");
   if (which == Command::stop) command.add_flag("--now", look.now, "Give the ranks no time to end by themselves");
+  if (which == Command::resume) add_verbose(command);
   if (which == Command::resume) command.add_flag("--detach", look.detach, "Return once the job has been taken over");
   command.callback([&look, which] { look.command = which; });
 }

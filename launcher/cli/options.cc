@@ -1,6 +1,7 @@
 #include "launcher/cli/options.h"
 
 #include "launcher/cli/suggestion.h"
+#include "launcher/output/debug_log.h"
 
 namespace rankwatch {
 namespace {
@@ -65,11 +66,16 @@ void add_watching_options(CLI::App& command, RunArguments& run, std::optional<Mi
       [&](const auto& text) { policy.grace = parse_duration(text); });
   add(command, "--max-size", "SIZE", "Of the run directory; longer logs keep their start and end (default: 20G)",
       [&](const auto& text) { policy.max_bytes = size_in(text); });
+  add_verbose(command);
   command.add_flag("--no-defaults")->description("Take no option from a defaults file or a RANKWATCH_* variable");
   add(command, "--notify", "COMMAND", "A shell command that gets each new verdict as JSON on its standard input",
       [&](const auto& text) { run.notify = text; });
   command.add_flag("--no-preload", run.no_preload,
                    "Load nothing into the ranks: no crash stacks, flight recorder or NCCL calls");
+}
+
+void add_verbose(CLI::App& command) {
+  command.add_flag_callback("--verbose", start_debug_log, "Print rankwatch's own steps on standard error");
 }
 
 std::string no_such_option(const CLI::App& command, const std::string& word) {

@@ -20,6 +20,8 @@ Millis positive_duration(const std::string& text);
 // The options that `run` and `watch` have in common. Call settle_busy_timeout once they have been read.
 void add_watching_options(CLI::App& command, RunArguments& run, std::optional<Millis>& busy_timeout);
 
+void add_verbose(CLI::App& command);
+
 // Its default gives way to a longer hang time-out.
 void settle_busy_timeout(Policy& policy, std::optional<Millis> given);
 

@@ -28,6 +28,7 @@
 #include "launcher/coordinator/coordinator.h"
 #include "launcher/defaults/defaults.h"
 #include "launcher/launch/stored_job.h"
+#include "launcher/output/debug_log.h"
 
 namespace rankwatch {
 namespace {
@@ -157,6 +158,9 @@ int run_command(const RunArguments& arguments) {
     find_writable_run_directory(job);
   }
   job.bundle = bundle;
+  debug("run {} in {}, with agent {}", job.manifest.run_id, job.run_directory, bundle.id());
+  for (Node node = 0; node < std::ssize(job.manifest.nodes); ++node)
+    debug("node {} is {}", node, job.manifest.nodes[node].host);
   create_run_directory(job.run_directory, job.manifest);
   try {
     if (!job.manifest.is_attached()) {

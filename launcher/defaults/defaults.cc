@@ -8,6 +8,7 @@
 #include "launcher/cli/printing.h"
 #include "launcher/defaults/settings.h"
 #include "launcher/guest/watch_arguments.h"
+#include "launcher/output/debug_log.h"
 
 namespace rankwatch {
 namespace {
@@ -196,6 +197,7 @@ void apply_defaults(CLI::App& command, DefaultsFor use, RunArguments& run, std::
   if (command.count("--no-defaults") > 0) return;
   DefaultsReader{command, use, run, busy_timeout}.apply_all();
   settle_restart_on_hang(run);
+  for (const auto& line : split(text_of_defaults(run.defaults, "default: "), "\n")) write_debug_line(line);
 }
 
 std::string text_of_defaults(const std::vector<AppliedDefault>& defaults, std::string_view prefix) {

@@ -242,7 +242,9 @@ std::optional<Replacement> replacement_for_program(const Strings& words, const I
     const auto first =
         command.cbegin() + (name == "accelerate" && command.size() > 1 && command[1] == "launch" ? 2 : 1);
     auto last = first;
-    options.take_all(last, command.cend(), true);
+    // Several front ends have a --verbose of their own.
+    while (last != command.cend() && *last != "--verbose" && options.take(last, command.cend(), true)) {
+    }
     command.erase(first, last);
   }
   return options.around(command);

@@ -55,7 +55,7 @@ constexpr auto kMpirunFlags = std::to_array<Flag>({
     {"display", 1, Use::noted, "--dry-run shows the plan"},
     {"output", 1, Use::noted, "each line always has its rank's tag, and is kept in the run directory"},
     {"q quiet", 0, Use::noted, "rankwatch says little"},
-    {"v verbose", 0, Use::noted, "the run directory has the details"},
+    {"verbose v"},
     {"output-filename outfile-pattern errfile-pattern", 1, Use::noted,
      "each rank's output is kept in the run directory"},
     {"merge-stderr-to-stdout", 0, Use::noted, "add 2>&1 to the command instead"},
@@ -206,6 +206,7 @@ RunArguments from_mpirun(const Translator& translator) {
     if (!line.refusal.empty()) throw Error{line.refusal, how_to_watch("mpirun")};
     if (line.rest.empty()) throw Error{"the program is missing", "write `rankwatch mpirun -np 4 ./program`, say"};
     ours.insert(ours.end(), line.ours.begin(), line.ours.end());
+    if (line.has("verbose")) ours.emplace_back("--verbose");
   }
   auto run = translator.read_ours(ours);
   auto& first = programs.front();

@@ -5,6 +5,7 @@
 #include "common/base/random.h"
 #include "common/base/strf.h"
 #include "launcher/hosts/host_names.h"
+#include "launcher/output/debug_log.h"
 
 namespace rankwatch {
 namespace {
@@ -26,6 +27,7 @@ GuestFleet::GuestFleet(EventLoop& loop, const GuestAddress& address, OnReply on_
     try {
       router_.bind(strf("tcp://*:{}", port));
       is_listening_ = true;
+      debug("the coordinator listens on port {}", port);
       break;
     } catch (const Error&) {
       continue;  // another job has it, and the copies try the next one too
@@ -48,6 +50,7 @@ void GuestFleet::on_packet(const std::string& peer, std::string_view packet) {
   auto& member = members_.at(node);
   const auto before = std::exchange(member.heard_at, session.heard_at);
   if (std::exchange(member.is_silent, false)) on_reply_(node, Observed{NodeBack{session.heard_at - before}});
+  if (reply) debug_received(node, *reply);
   if (reply) on_reply_(node, std::move(*reply));
 }
 
@@ -86,6 +89,7 @@ void GuestFleet::tick() {
 }
 
 void GuestFleet::send(Node node, const Order& order) {
+  debug_sent(node, order);
   const auto member = members_.find(node);
   const auto session = member != members_.end() ? sessions_.find(member->second.session) : sessions_.end();
   if (session != sessions_.end()) session->second.link.send(encode(order));

@@ -20,6 +20,7 @@
 #include "launcher/guest/guest_coordinator.h"
 #include "launcher/guest/guest_run_directory.h"
 #include "launcher/guest/helper_process.h"
+#include "launcher/output/debug_log.h"
 #include "launcher/output/feed.h"
 
 namespace rankwatch {
@@ -68,6 +69,9 @@ class GuestKeeper {
     bootstrap_.node = place_.node;
     bootstrap_.platform = scheduler_in(own_environment());
     bootstrap_.directory = read_link("/proc/self/cwd");
+    debug("this is copy {} of {}; the head is {}", place_.node,
+          place_.copies ? std::to_string(*place_.copies) : "an unknown number",
+          place_.head.empty() ? "not named" : place_.head);
     start_agent();
     place_.node == 0 ? lead({}) : look_for_head();
   }
@@ -104,6 +108,7 @@ class GuestKeeper {
   }
 
   void on_agent_end(const ExitStatus& status) {
+    debug("the agent {}", status.describe());
     from_agent_.reset();
     to_agent_.reset();
     const bool starts_again =
@@ -167,6 +172,7 @@ class GuestKeeper {
     for (const auto& address : directions_.addresses) {
       for (const int port : meeting_.ports()) leads.endpoints.push_back(tcp_endpoint(address, port));
     }
+    debug("the agent looks for its coordinator at: {}", join(leads.endpoints, " "));
     to_agent_->write(framed(packed(leads)));
   }
 

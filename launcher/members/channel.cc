@@ -10,6 +10,7 @@
 #include "launcher/members/daemon/daemon.h"
 #include "launcher/members/ssh/ssh_client.h"
 #include "launcher/members/ssh/system_ssh.h"
+#include "launcher/output/debug_log.h"
 
 namespace rankwatch {
 namespace {
@@ -75,6 +76,7 @@ Channel::FarEnds Channel::open_streams() {
 
 void Channel::start_process(const Strings& command) {
   try {
+    debug("node {}: starting {}", bootstrap_.node, command.front());
     const auto far = open_streams();
     // A keeper must outlive us, to end its ranks.
     const pid_t pid = starter_.children.start({.command = command,
@@ -91,6 +93,8 @@ void Channel::start_process(const Strings& command) {
 }
 
 void Channel::start_with_libssh2() {
+  debug("node {}: logging in to {} port {} as {}, with libssh2", bootstrap_.node, target_->host_name, target_->port,
+        target_->user);
   // The far ends stay open until the failure has been handled, so that it is not taken for a closed connection.
   const auto far = std::make_shared<FarEnds>(open_streams());
   std::thread{[this, far, target = *target_, post = starter_.loop.poster(lifetime_)] {
@@ -107,6 +111,7 @@ void Channel::start_with_libssh2() {
 }
 
 void Channel::start_through_daemon() {
+  debug("node {}: calling the daemon on {} port {}", bootstrap_.node, target_->host_name, starter_.daemon_port);
   const auto far = std::make_shared<FarEnds>(open_streams());
   std::thread{[this, far, host = target_->host_name, port = starter_.daemon_port, identity = starter_.identity,
                post = starter_.loop.poster(lifetime_)] {
@@ -125,6 +130,7 @@ void Channel::start_with_system_ssh(const Error& otherwise) {
   } else if (target_->through_proxy && starter_.proxy_handshakes >= kMostProxyHandshakes) {
     next_step_ = starter_.loop.after(20ms, [this, otherwise] { start_with_system_ssh(otherwise); });
   } else {
+    debug("node {}: {} is left to the system's ssh: {}", bootstrap_.node, target_->host_name, otherwise.what());
     in_proxy_handshake_ = target_->through_proxy;
     starter_.proxy_handshakes += in_proxy_handshake_ ? 1 : 0;
     start_process(command);
@@ -163,6 +169,7 @@ void Channel::on_errors(std::string_view bytes) {
 void Channel::obey(std::string_view notice) {
   end_proxy_handshake();
   if (ended_) return;
+  debug("node {}: its start-up says: {}", bootstrap_.node, notice);
   try {
     if (notice == kSendNotice) {
       unsent_ = starter_.bundle.content();

@@ -4,6 +4,7 @@
 
 #include "common/base/sockets.h"
 #include "common/base/strf.h"
+#include "launcher/output/debug_log.h"
 
 namespace rankwatch {
 namespace {
@@ -33,6 +34,7 @@ Fleet::Fleet(EventLoop& loop, Children& children, const Job& job, Handlers handl
   router_.bind("ipc://" + starter_.router_socket);
   if (std::any_of(job.targets.begin(), job.targets.end(), [](const auto& target) { return target.has_value(); }))
     port_ = router_.bind_tcp();
+  if (port_ != 0) debug("the coordinator listens on port {}", port_);
   members_.reserve(job.targets.size());
   for (Node node = 0; node < std::ssize(job.targets); ++node) {
     members_.push_back({.link = Link{[this, peer = strf("{}{}", kPeerPrefix, node)](std::string_view packet) {
@@ -99,6 +101,7 @@ void Fleet::open_channel(Node node, bool rejoin) {
 }
 
 void Fleet::on_channel_end(Node node, const Channel::Ending& ending) {
+  debug("node {}: its channel has ended: {}", node, ending.error.what());
   auto& member = members_[node];
   member.channel.reset();
   if (ending.is_refused) {
@@ -124,6 +127,7 @@ void Fleet::on_packet(const std::string& peer, std::string_view packet) {
   const auto message = member.link.receive_unacknowledged(packet);
   if (!message) return;
   auto reply = decode_reply(*message);
+  debug_received(node, reply);
   if (std::holds_alternative<Done>(reply)) member.stage = Stage::done;
   const auto acknowledge = [&link = member.link, size = message->size()] { link.acknowledge(size); };
   try {
@@ -214,6 +218,7 @@ void Fleet::check(Node node, Millis now) {
 }
 
 void Fleet::send(Node node, const Order& order) {
+  debug_sent(node, order);
   auto& member = members_[node];
   if (member.stage == Stage::present || member.stage == Stage::done) member.link.send(encode(order));
 }

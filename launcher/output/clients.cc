@@ -6,6 +6,7 @@
 
 #include "common/base/files.h"
 #include "common/base/sockets.h"
+#include "launcher/output/debug_log.h"
 
 namespace rankwatch {
 namespace {
@@ -17,6 +18,7 @@ constexpr Millis kFollowerTimeout = 10s;
 Clients::Clients(EventLoop& loop, const Job& job, UniqueFd feed, const std::function<void(Node, int)>& on_signal)
     : loop_{loop} {
   feeds_.emplace_back(loop, std::move(feed), [on_signal](int signal) { on_signal(0, signal); });
+  send_debug_log_to([this](const std::string& line) { feeds_.front().say(line); });
   for (const auto& follower : job.followers) {
     auto sockets = make_socket_pair();
     follower.connection->keep_alive(job.manifest.policy.node_timeout + 10s);
@@ -40,6 +42,8 @@ void Clients::send_to_all(const FeedItem& item) {
 
 // A follower hangs up once it has everything. One that is cut off is not waited for.
 void Clients::close(int exit_status, const Callback& on_closed) {
+  debug("the coordinator ends with status {}", exit_status);
+  send_debug_log_to({});  // nothing may follow the last item
   for (auto& feed : feeds_) {
     feed.close({.kind = FeedItem::Kind::exit, .number = exit_status},
                [this, is_first = &feed == &feeds_.front()] { has_closed_ |= is_first; });

@@ -4,6 +4,7 @@
 
 #include "common/base/files.h"
 #include "common/base/strf.h"
+#include "launcher/output/debug_log.h"
 
 namespace rankwatch {
 namespace {
@@ -57,6 +58,7 @@ Srun::Srun(Starter& starter, Bootstrap bootstrap, Handlers handlers)
   program.errors = errors.write_end.get();
   try {
     if (program.command.front().empty()) throw Error{"there is no srun in PATH", "use --via ssh"};
+    debug("starting the agents with {}", shell_line({program.command.begin(), program.command.end() - 1}));
     starter.children.start(program, {});
   } catch (const Error& error) {
     next_step_ = starter.loop.after(0ms, [this, error] { end_all(error); });
