@@ -81,18 +81,14 @@ embed_text(diagnostics kPageScript diagnostics/reports/html/page.js)
 rankwatch_library(netshape netshape base)
 rankwatch_library(agent agent wire job_setup netshape)
 rankwatch_library(launcher launcher wire job_setup diagnostics CLI11::CLI11 PkgConfig::ssh PkgConfig::sodium
-                  PkgConfig::archive)
+                  PkgConfig::archive PkgConfig::zstd)
 embed_text(launcher kSelftestJobs launcher/selftest/jobs.py)
 target_compile_definitions(launcher PRIVATE RANKWATCH_VERSION="${PROJECT_VERSION}")
-
-# The build tree has the installed layout: the launcher finds the agent at ../libexec/rankwatch.
-add_executable(rankwatch launcher/main.cc)
-target_link_libraries(rankwatch PRIVATE launcher wire PkgConfig::zmq)
-set_target_properties(rankwatch PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 include(cmake/cuda.cmake)
 include(cmake/inrank.cmake)
 include(cmake/agent.cmake)
+include(cmake/program.cmake)
 include(cmake/install.cmake)
 
 if(RANKWATCH_TESTS)

@@ -30,8 +30,9 @@ target_link_options(rankwatch-agent PRIVATE -static-libstdc++ -static-libgcc)
 foreach(symbol gss_accept_sec_context gss_init_sec_context gss_delete_sec_context gss_acquire_cred gss_display_name
                gss_import_name gss_release_buffer gss_release_cred gss_release_name gss_wrap gss_unwrap
                GSS_C_NT_HOSTBASED_SERVICE GSS_C_NT_USER_NAME)
-  target_link_options(rankwatch-agent PRIVATE -Wl,--defsym=${symbol}=main)
+  list(APPEND no_gssapi -Wl,--defsym=${symbol}=main)
 endforeach()
+target_link_options(rankwatch-agent PRIVATE ${no_gssapi})
 
 find_library(archive_zstd libzstd.a REQUIRED)
 add_executable(unpacker agent/unpacker/unpacker.c)
@@ -39,13 +40,13 @@ target_link_libraries(unpacker PRIVATE ${archive_zstd})
 target_link_options(unpacker PRIVATE -static -s)
 
 set(bundle ${PROJECT_BINARY_DIR}/libexec/rankwatch)
+set(bundle_file_list ${PROJECT_BINARY_DIR}/bundle-files)
 add_custom_command(
   OUTPUT ${bundle}/id
   COMMAND ${CMAKE_COMMAND} -DAGENT=$<TARGET_FILE:rankwatch-agent> -DINRANK=$<TARGET_FILE:inrank>
-          -DUNPACKER=$<TARGET_FILE:unpacker> -DBUNDLE=${bundle} -DSTRIP=${CMAKE_STRIP}
+          -DUNPACKER=$<TARGET_FILE:unpacker> -DBUNDLE=${bundle} -DSTRIP=${CMAKE_STRIP} -DFILE_LIST=${bundle_file_list}
           -P ${PROJECT_SOURCE_DIR}/cmake/bundle.cmake
   DEPENDS rankwatch-agent inrank unpacker ${PROJECT_SOURCE_DIR}/cmake/bundle.cmake
   COMMENT "Bundling the agent")
 add_custom_target(bundle ALL DEPENDS ${bundle}/id)
-add_dependencies(rankwatch bundle)
 install(DIRECTORY ${bundle} DESTINATION libexec USE_SOURCE_PERMISSIONS)

@@ -1,5 +1,6 @@
 # Fills BUNDLE with AGENT, the shared libraries that it needs, INRANK, `id`: the hash that nodes cache the bundle by,
 # and `upload`: UNPACKER with the same files behind it, in the form that agent/unpacker/unpacker.c describes.
+# FILE_LIST gets the names of those files.
 file(REMOVE_RECURSE ${BUNDLE})
 file(MAKE_DIRECTORY ${BUNDLE})
 execute_process(COMMAND ${STRIP} -o ${BUNDLE}/rankwatch-agent ${AGENT} COMMAND_ERROR_IS_FATAL ANY)
@@ -22,6 +23,9 @@ endforeach()
 
 file(GLOB files ${BUNDLE}/*)
 file(CHMOD ${files} PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
+file(GLOB names RELATIVE ${BUNDLE} ${BUNDLE}/*)
+list(JOIN names " " names)
+file(WRITE ${FILE_LIST} "${names}")
 set(hashes "")
 foreach(file IN LISTS files)
   file(SHA256 ${file} hash)

@@ -1,5 +1,5 @@
-# Run by CPack on the staged files. The tarball gets the launcher's libraries, less glibc, and the terms of
-# each where the distribution is one that keeps them in a known place.
+# Run by CPack on the staged files. If the launcher is not static, the tarball gets its libraries, less glibc, and the
+# terms of each where the distribution is one that keeps them in a known place.
 if(NOT CPACK_GENERATOR STREQUAL "TGZ")
   return()
 endif()
@@ -8,8 +8,8 @@ file(GET_RUNTIME_DEPENDENCIES EXECUTABLES ${root}/bin/rankwatch RESOLVED_DEPENDE
      CONFLICTING_DEPENDENCIES_PREFIX conflicting
      PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|resolv)\\.so")
 set(licences ${root}/share/doc/rankwatch/licences)
-file(MAKE_DIRECTORY ${root}/lib/rankwatch ${licences})
 foreach(library IN LISTS libraries)
+  file(MAKE_DIRECTORY ${root}/lib/rankwatch)
   cmake_path(GET library FILENAME name)
   file(REAL_PATH ${library} source)
   file(COPY_FILE ${source} ${root}/lib/rankwatch/${name})

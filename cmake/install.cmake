@@ -1,8 +1,19 @@
 # What is installed beside the agent's bundle, and the packages of it.
 install(TARGETS rankwatch DESTINATION bin)
-# Only the tarball has this folder. As DT_RPATH, it holds for the libraries' own libraries too.
-set_target_properties(rankwatch PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/rankwatch")
-target_link_options(rankwatch PRIVATE -Wl,--disable-new-dtags)
+
+# The terms of what the program and its agent contain.
+set(licences ${PROJECT_BINARY_DIR}/licences)
+set(contained ${program_archives} ${agent_zmq} ${agent_dw} */include/stdio.h */libstdc++.a */include/simdjson.h
+              */include/fmt/core.h */include/nlohmann/json.hpp */include/CLI/CLI.hpp)
+add_custom_command(
+  OUTPUT ${licences}.stamp
+  COMMAND ${CMAKE_COMMAND} -DFOLDER=${licences} "-DFILES=${contained}" -P ${PROJECT_SOURCE_DIR}/cmake/licences.cmake
+  COMMAND ${CMAKE_COMMAND} -E touch ${licences}.stamp
+  DEPENDS cmake/licences.cmake
+  COMMENT "Collecting the libraries' terms"
+  VERBATIM)
+add_custom_target(licences-of-libraries ALL DEPENDS ${licences}.stamp)
+install(DIRECTORY ${licences} DESTINATION share/doc/rankwatch)
 
 set(manual ${PROJECT_BINARY_DIR}/rankwatch.1)
 add_custom_command(

@@ -6,6 +6,7 @@
 #include "common/base/exit_status.h"
 #include "common/base/heap.h"
 #include "launcher/cli/check_command.h"
+#include "launcher/cli/install_command.h"
 #include "launcher/cli/look_commands.h"
 #include "launcher/cli/printing.h"
 #include "launcher/cli/replace_command.h"
@@ -13,6 +14,7 @@
 #include "launcher/cli/run_command.h"
 #include "launcher/cli/shape_commands.h"
 #include "launcher/guest/front.h"
+#include "launcher/members/carried_agent.h"
 #include "launcher/members/daemon/daemon.h"
 #include "launcher/selftest/selftest.h"
 
@@ -50,6 +52,7 @@ int run_program(int argc, char** argv) {
       if (run->verb == Verb::run || run->verb == Verb::attach) return run_command(*run);
       if (run->verb == Verb::check) return check_command(*run);
       if (run->verb == Verb::selftest) return selftest_command(*run);
+      if (run->verb == Verb::install) return install_command(*run);
       if (run->verb == Verb::keygen) print_result(make_key_file());
       if (run->verb == Verb::daemon) run_daemon(run->listen_address, run->daemon_port, Bundle::installed().directory());
       if (run->verb == Verb::keygen || run->verb == Verb::daemon) return 0;
@@ -74,6 +77,7 @@ int run_program(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   const int status = run_program(argc, argv);
+  rankwatch::remove_agent_links();
   std::fflush(nullptr);
   // The threads of SSH connections may still use OpenSSL, which exit() would shut down under them.
   std::_Exit(status);

@@ -3,7 +3,7 @@
 #   kubectl create secret generic rankwatch --from-file=secret=<(head -c 32 /dev/urandom | base64)
 #   kubectl apply -f job.yaml
 #
-# The image needs the job and rankwatch's install prefix, here at /opt/rankwatch.
+# The image needs the job and the file rankwatch, here in /opt/rankwatch/bin.
 apiVersion: v1
 kind: Service
 metadata:

@@ -184,6 +184,13 @@ void add_daemon(CLI::App& app, RunArguments& run) {
   command.callback([&run, keygen] { run.verb = keygen->parsed() ? Verb::keygen : Verb::daemon; });
 }
 
+void add_install(CLI::App& app, RunArguments& run) {
+  auto& command = *app.add_subcommand("install", "Copy this program to DIR/rankwatch, as an init container would");
+  command.add_option("DIR", run.out, "It is made if it is missing")->type_name("")->required();
+  add_format(command, run.format);
+  command.callback([&run] { run.verb = Verb::install; });
+}
+
 std::optional<int> values_of(const CLI::App& command, const std::string& name) {
   const auto* option = command.get_option_no_throw(name);
   return option == nullptr ? std::nullopt : std::optional{option->get_items_expected_max() > 0 ? 1 : 0};
@@ -329,6 +336,7 @@ Arguments parse_arguments(const Strings& words) {
   add(add_session(app, run, Verb::check, "check", "Test nodes, GPUs and links before a job"), "-x", "NAME[=VALUE]",
       "Forward or set a variable; repeatable", [&](const auto& text) { run.variables.push_back(text); });
   add_selftest(app, run);
+  add_install(app, run);
   add_look_command(app, look, Command::status, "status", "Show how a run, its ranks and its GPUs stand");
   add_look_command(app, look, Command::stacks, "stacks", "Show every thread of every rank, merged into a tree");
   add_look_command(app, look, Command::logs, "logs", "Print the ranks' output");

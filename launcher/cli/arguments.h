@@ -17,7 +17,19 @@ constexpr std::array<std::string_view, 5> names_of(Format /*unused*/) {
   return {"text", "json", "prometheus", "md", "html"};
 }
 
-enum class Verb { run, attach, check, selftest, daemon, keygen, shape_apply, shape_show, shape_clear, shape_sweep };
+enum class Verb {
+  run,
+  attach,
+  check,
+  selftest,
+  daemon,
+  keygen,
+  install,
+  shape_apply,
+  shape_show,
+  shape_clear,
+  shape_sweep
+};
 
 // An option's value that a file or a variable has given.
 struct AppliedDefault {

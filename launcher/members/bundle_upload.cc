@@ -1,7 +1,6 @@
 #include "launcher/members/bundle_upload.h"
 
 #include "common/base/error.h"
-#include "common/base/files.h"
 #include "common/base/random.h"
 #include "common/base/strf.h"
 #include "common/wire/bundle.h"
@@ -9,8 +8,6 @@
 
 namespace rankwatch {
 namespace {
-
-constexpr auto kUploadFile = "upload";  // made by cmake/bundle.cmake
 
 // A cache that others can write to, or put another in the place of, is passed over.
 // Nodes may share the directory, so files get their names only once they are whole. A noexec mount is found by running
@@ -71,43 +68,21 @@ echo ""; echo "@@rankwatch:shell $shell"
 [ -z "$ZSH_VERSION" ] || emulate sh
 )sh";
 
-std::string installed_folder() {
-  const auto program = read_link("/proc/self/exe");
-  const auto folder = program.substr(0, program.rfind('/'));
-  return folder.substr(0, folder.rfind('/')) + "/libexec/rankwatch";
-}
-
 }  // namespace
 
-std::string Bundle::installed_id() { return read_file(installed_folder() + "/id").value_or(""); }
+std::string Bundle::installed_id() { return std::string{carried_agent().id}; }
 
 Bundle Bundle::installed() {
   Bundle bundle;
-  bundle.directory_ = installed_folder();
-  bundle.id_ = installed_id();
-  bundle.files_ = list_directory(bundle.directory_);
-  // An install over an earlier release leaves what only that had, which is no program.
-  std::erase_if(bundle.files_, [&](const std::string& name) {
-    return ::access(strf("{}/{}", bundle.directory_, name).c_str(), X_OK) != 0;
-  });
-  bundle.size_ = file_size(bundle.directory_ + "/" + kUploadFile);
-  if (bundle.id_.empty() || bundle.size_ == 0)
-    throw Error{"the agent is missing from " + bundle.directory_, "install rankwatch whole, with `cmake --install`"};
+  bundle.agent_ = carried_agent();
+  if (bundle.agent_.upload.empty()) throw Error{"this program was built without its agent"};
   return bundle;
 }
 
 std::string Bundle::script(bool for_srun) const {
   return strf("{}rw_srun={} rw_marker={} rw_id={} rw_token={} rw_size={} rw_files='{}' rw_loader={} rw_agent={}\n{}",
-              for_srun ? "" : kForOtherShells, for_srun ? "1" : "", kMarker, id_, random_hex(12), size_,
-              join(files_, " "), kLoaderFile, kAgentFile, kScript);
-}
-
-const std::string& Bundle::content() {
-  if (!content_.empty()) return content_;
-  auto bytes = read_file(directory_ + "/" + kUploadFile);
-  if (!bytes || bytes->size() != size_)
-    throw Error{strf("{}/{} cannot be read, or has just changed", directory_, kUploadFile)};
-  return content_ = std::move(*bytes);
+              for_srun ? "" : kForOtherShells, for_srun ? "1" : "", kMarker, agent_.id, random_hex(12),
+              agent_.upload.size(), agent_.files, kLoaderFile, kAgentFile, kScript);
 }
 
 }  // namespace rankwatch

@@ -4,9 +4,8 @@
 // on standard output.
 #pragma once
 
-#include <cstdint>
-
 #include "common/base/text.h"
+#include "launcher/members/carried_agent.h"
 
 namespace rankwatch {
 
@@ -17,25 +16,22 @@ constexpr std::string_view kFailedNotice = "failed ";   // with the reason
 
 class Bundle {
  public:
-  // The one installed with this program. Throws Error if it is missing.
+  // The one that this program carries. Throws Error if it is missing.
   static Bundle installed();
   // It differs between builds. Empty if the bundle is missing.
   static std::string installed_id();
 
-  [[nodiscard]] const std::string& directory() const { return directory_; }
-  [[nodiscard]] const std::string& id() const { return id_; }
+  // On this machine. It is unpacked if need be. Throws Error.
+  [[nodiscard]] std::string directory() const { return local_agent_folder(); }
+  [[nodiscard]] std::string id() const { return std::string{agent_.id}; }
   // Under srun all nodes read the same input. Each says its name, then "send" or "have", and reads a line that says
   // whether the content follows.
   [[nodiscard]] std::string script(bool for_srun = false) const;
-  // A program that unpacks the bundle's files from behind itself. Throws Error.
-  const std::string& content();
+  // A program that unpacks the bundle's files from behind itself.
+  [[nodiscard]] std::string_view content() const { return agent_.upload; }
 
  private:
-  std::string directory_;
-  std::string id_;
-  Strings files_;
-  std::uint64_t size_ = 0;
-  std::string content_;
+  CarriedAgent agent_;
 };
 
 }  // namespace rankwatch

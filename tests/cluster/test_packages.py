@@ -21,12 +21,11 @@ def unpacked(lab, generator):
         libraries = system("ldd", target / "bin/rankwatch")
         glibc = {"c", "m", "dl", "rt", "pthread", "resolv"}
         assert set(re.findall(r"lib(\S+)\.so\S* => (?!\S*/unpacked/)", libraries)) <= glibc
-        assert "libssh2" in (target / "share/doc/rankwatch/licences/libssh2.so.1").read_text()
+        assert "libssh2" in next(target.glob("share/doc/rankwatch/licences/libssh2*")).read_text()
         return target
     [package] = folder.glob("*.deb")
-    assert {"libzmq5", "libssh2-1"} <= {
-        name.removesuffix("t64") for name in system("dpkg-deb", "-f", package, "Depends").replace(",", "").split()
-    }
+    needs = {name.removesuffix("t64") for name in re.split(r"[ ,]", system("dpkg-deb", "-f", package, "Depends"))}
+    assert ({"libzmq5", "libssh2-1"} <= needs) != ("static" in system("file", BUILD / "bin/rankwatch"))
     system("dpkg", "--dry-run", "--install", package)
     system("dpkg-deb", "-x", package, target)
     return target / "usr"

@@ -138,7 +138,7 @@ void Srun::obey(int task, std::string_view notice) {
 void Srun::answer_if_all_asked() {
   if (asked_.size() < bootstrap_.slurm_nodes.size()) return;
   try {
-    input_->write(is_wanted_ ? "upload\n" + starter_.bundle.content() : "go\n");
+    input_->write(is_wanted_ ? strf("upload\n{}", starter_.bundle.content()) : "go\n");
   } catch (const Error& error) {
     end_all(error);
   }

@@ -1,0 +1,13 @@
+# Copies to FOLDER the terms of the packages that own FILES, where the distribution keeps them in a known place.
+file(REMOVE_RECURSE ${FOLDER})
+file(MAKE_DIRECTORY ${FOLDER})
+execute_process(COMMAND dpkg-query --search ${FILES} OUTPUT_VARIABLE owners ERROR_QUIET)
+string(REGEX MATCHALL "[^\n]+" lines "${owners}")
+foreach(line IN LISTS lines)
+  string(REGEX MATCH "^[^:,]+" package "${line}")
+  string(REGEX REPLACE "-dev$" "" name ${package})
+  if(EXISTS /usr/share/doc/${package}/copyright)
+    file(REAL_PATH /usr/share/doc/${package}/copyright terms)
+    file(COPY_FILE ${terms} ${FOLDER}/${name})
+  endif()
+endforeach()
