@@ -161,10 +161,10 @@ def test_pip_installs_the_wheel(dist, here):
 @SLOW
 @pytest.mark.heavy
 def test_pip_installs_the_last_commit_from_a_git_url(dist, here):
-    # With the build's own flags, ccache has the objects.
+    # With the build's own flags and locale, ccache has the objects.
     werror = "ON" if "RANKWATCH_WERROR:BOOL=ON" in (BUILD / "CMakeCache.txt").read_text() else "OFF"
     variables = {"CMAKE_ARGS": f"-DRANKWATCH_TOOLS={TOOLS} -DRANKWATCH_WERROR={werror}", "RANKWATCH_TOOLS": str(TOOLS)}
-    variables["CMAKE_BUILD_PARALLEL_LEVEL"] = "1"
+    variables |= {name: value for name, value in os.environ.items() if name.startswith(("LANG", "LC_", "CMAKE_BUILD"))}
     here.program = pip_install(here.work / "venv", f"git+file://{ROOT}", **variables)
     assert "static" in system("file", here.program)
     assert here.run("", "echo", "hello").lines == ["[localhost:0] hello"]
