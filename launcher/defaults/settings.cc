@@ -93,7 +93,7 @@ void add_settings_file(const std::string& path, SettingSource source, Settings& 
 // The nearest one from the working directory up to the top of its repository. Empty if there is none.
 std::string project_file() {
   for (auto folder = read_link("/proc/self/cwd"); folder.starts_with('/'); folder.erase(folder.rfind('/'))) {
-    const auto path = (folder == "/" ? "" : folder) + kProjectFile;
+    auto path = (folder == "/" ? "" : folder) + kProjectFile;
     struct stat file {};
     struct stat place {};
     // What a stranger has left in a folder like /tmp is not the project's.

@@ -131,6 +131,34 @@ def test_hosts_and_accounts_come_from_the_systems_own_modules(dist, lab):
     assert "unknown-to-lab does not resolve" in lab.run("-H unknown-to-lab", "true", env=env, status=125).errors
 
 
+# It answers every question for an IPv4 address with that of its argument, and any other with nothing.
+NAME_SERVER = """
+import socket, sys
+server = socket.socket(type=socket.SOCK_DGRAM)
+server.bind(("127.0.0.1", 53))
+print("ready", flush=True)
+while True:
+    query, client = server.recvfrom(512)
+    question = query[12 : query.index(0, 12) + 5]
+    wanted = question[-3] == 1
+    answer = bytes.fromhex("c00c000100010000003c0004") + socket.inet_aton(sys.argv[1]) if wanted else b""
+    server.sendto(query[:2] + bytes([0x81, 0x80, 0, 1, 0, wanted, 0, 0, 0, 0]) + question + answer, client)
+"""
+
+
+def test_it_asks_dns_by_itself_in_an_image_without_getent(dist, lab):
+    enter_image(lab, dist / "rankwatch-x86_64", "2.17")
+    (lab.folder / "image/etc/resolv.conf").write_text("nameserver 127.0.0.1\n")
+    (lab.folder / "image/etc/nsswitch.conf").write_text("hosts: files myhostname dns\n")
+    command = lab.on("head", [sys.executable, "-c", NAME_SERVER, lab.address("n2")])
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
+        try:
+            assert server.stdout.readline() == b"ready\n"
+            assert lab.run("-H gpu.test -o HostKeyAlias=n2", "hostname").lines == ["[gpu.test:0] n2"]
+        finally:
+            server.kill()
+
+
 def test_install_copies_the_program_for_any_user_even_over_itself(dist, here):
     target = here.work / "volume/bin/rankwatch"
     assert here.call("install", "volume/bin", umask=0o077).stdout == f"{target}\n"
