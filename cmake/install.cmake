@@ -1,8 +1,19 @@
 # What is installed beside the agent's bundle, and the packages of it.
 install(TARGETS rankwatch DESTINATION bin)
-# Only the tarball has this folder. As DT_RPATH, it holds for the libraries' own libraries too.
-set_target_properties(rankwatch PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/rankwatch")
-target_link_options(rankwatch PRIVATE -Wl,--disable-new-dtags)
+
+# The terms of what the program and its agent contain.
+set(licences ${PROJECT_BINARY_DIR}/licences)
+set(contained ${program_archives} ${agent_zmq} ${agent_dw} */include/stdio.h */libstdc++.a */include/simdjson.h
+              */include/fmt/core.h */include/nlohmann/json.hpp */include/CLI/CLI.hpp)
+add_custom_command(
+  OUTPUT ${licences}.stamp
+  COMMAND ${CMAKE_COMMAND} -DFOLDER=${licences} "-DFILES=${contained}" -P ${PROJECT_SOURCE_DIR}/cmake/licences.cmake
+  COMMAND ${CMAKE_COMMAND} -E touch ${licences}.stamp
+  DEPENDS cmake/licences.cmake
+  COMMENT "Collecting the libraries' terms"
+  VERBATIM)
+add_custom_target(licences-of-libraries ALL DEPENDS ${licences}.stamp)
+install(DIRECTORY ${licences} DESTINATION share/doc/rankwatch)
 
 set(manual ${PROJECT_BINARY_DIR}/rankwatch.1)
 add_custom_command(
@@ -27,6 +38,9 @@ set(CPACK_PACKAGE_CONTACT "The rankwatch project")
 set(CPACK_PRE_BUILD_SCRIPTS ${PROJECT_SOURCE_DIR}/cmake/complete_package.cmake)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)
-set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+# The agent's bundle has all that it needs, and so has a static program.
+if(NOT is_static)
+  set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+endif()
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS openssh-client)
 include(CPack)

@@ -8,6 +8,7 @@
 #include "launcher/cli/options.h"
 #include "launcher/cli/printing.h"
 #include "launcher/cli/suggestion.h"
+#include "launcher/defaults/defaults.h"
 #include "launcher/dialects/dialects.h"
 #include "launcher/dialects/srun_line.h"
 #include "launcher/launch/attachment.h"
@@ -77,6 +78,7 @@ CLI::App* add_attach(CLI::App& app, RunArguments& run, std::optional<Millis>& bu
       [&](const auto& text) { run.out = text; });
   add_ssh_options(command, run.ssh);
   add_format(command, run.format);
+  add_verbose(command);
   return &command;
 }
 
@@ -118,6 +120,7 @@ CLI::App& add_session(CLI::App& app, RunArguments& run, Verb verb, const std::st
   add_hosts(command, run);
   add_ssh_options(command, run.ssh);
   add_format(command, run.format);
+  add_verbose(command);
   command.callback([&run, verb] { run.verb = verb; });
   return command;
 }
@@ -180,6 +183,13 @@ void add_daemon(CLI::App& app, RunArguments& run) {
   add(command, "--listen", "ADDRESS", "(default: all)", [&](const auto& text) { run.listen_address = text; });
   const auto* keygen = command.add_subcommand("keygen", "Make this user's key, and print its line for authorized_keys");
   command.callback([&run, keygen] { run.verb = keygen->parsed() ? Verb::keygen : Verb::daemon; });
+}
+
+void add_install(CLI::App& app, RunArguments& run) {
+  auto& command = *app.add_subcommand("install", "Copy this program to DIR/rankwatch, as an init container would");
+  command.add_option("DIR", run.out, "It is made if it is missing")->type_name("")->required();
+  add_format(command, run.format);
+  command.callback([&run] { run.verb = Verb::install; });
 }
 
 std::optional<int> values_of(const CLI::App& command, const std::string& name) {
@@ -250,11 +260,13 @@ Arguments translate(Translator translator) {
   translator.read_ours = [&](Strings words) {
     words.insert(words.begin(), "run");
     app.parse(Strings{words.rbegin(), words.rend()});
-    settle_busy_timeout(run.policy, busy_timeout);
     return run;
   };
   try {
-    return (spelling == "torchrun" ? from_torchrun : spelling == "mpirun" ? from_mpirun : from_deepspeed)(translator);
+    run = (spelling == "torchrun" ? from_torchrun : spelling == "mpirun" ? from_mpirun : from_deepspeed)(translator);
+    apply_defaults(*command, DefaultsFor::spelling, run, busy_timeout);
+    settle_busy_timeout(run.policy, busy_timeout);
+    return run;
   } catch (const CLI::Error& error) {
     print_error(Error{error.what(), "see `rankwatch run --help`"});
   } catch (const NeedsTorchrun& error) {
@@ -305,6 +317,7 @@ void add_look_command(CLI::App& app, LookArguments& look, Command which, const s
   if (which == Command::set) add_policy_options(command, look.change);
   if (which == Command::logs) command.add_flag("-f,--follow", look.follow, "Go on until the run ends");
   if (which == Command::stop) command.add_flag("--now", look.now, "Give the ranks no time to end by themselves");
+  if (which == Command::resume) add_verbose(command);
   if (which == Command::resume) command.add_flag("--detach", look.detach, "Return once the job has been taken over");
   command.callback([&look, which] { look.command = which; });
 }
@@ -322,16 +335,17 @@ Arguments parse_arguments(const Strings& words) {
   CLI::App app{"rankwatch starts a cluster job, and says why it died or hung.", "rankwatch"};
   app.set_version_flag("--version", "rankwatch " RANKWATCH_VERSION);
   app.require_subcommand(0, 1);
-  const auto* run_command = add_run(app, run, busy_timeout);
+  auto* run_command = add_run(app, run, busy_timeout);
   for (const auto* name : {"torchrun", "mpirun", "deepspeed"})
     app.add_subcommand(name, strf("The same, from {}'s own command line", name));
   app.add_subcommand("watch", "Run a command that starts its own ranks, or is one of them, and watch the job");
   add_daemon(app, run);
   const auto* attach_command = add_attach(app, attach, busy_timeout);
-  const auto* sweep_command = add_shape(app, run, busy_timeout);
+  auto* sweep_command = add_shape(app, run, busy_timeout);
   add(add_session(app, run, Verb::check, "check", "Test nodes, GPUs and links before a job"), "-x", "NAME[=VALUE]",
       "Forward or set a variable; repeatable", [&](const auto& text) { run.variables.push_back(text); });
   add_selftest(app, run);
+  add_install(app, run);
   add_look_command(app, look, Command::status, "status", "Show how a run, its ranks and its GPUs stand");
   add_look_command(app, look, Command::stacks, "stacks", "Show the ranks' threads, merged into a tree");
   add_look_command(app, look, Command::logs, "logs", "Print the ranks' output");
@@ -381,6 +395,7 @@ Arguments parse_arguments(const Strings& words) {
     run.command.insert(run.command.end(), dashes + (run.command.empty() && dashes != words.end() ? 1 : 0), words.end());
     if (run.command.empty() && !run.dry_run && !run.job_file)
       throw Error{"the job's command is missing", "put it after --, as in `rankwatch run -N 2 -- python train.py`"};
+    apply_defaults(*(is_run ? run_command : sweep_command), DefaultsFor::run, run, busy_timeout);
     settle_busy_timeout(run.policy, busy_timeout);
     return run;
   } catch (const CLI::Success& done) {

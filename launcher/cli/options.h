@@ -24,6 +24,7 @@ void add_watching_options(CLI::App& command, RunArguments& run, std::optional<Mi
 void add_program_options(CLI::App& command, Policy& policy);
 // The options of `set`.
 void add_policy_options(CLI::App& command, PolicyChange& change);
+void add_verbose(CLI::App& command);
 
 // Its default gives way to a longer hang time-out.
 void settle_busy_timeout(Policy& policy, std::optional<Millis> given);

@@ -16,7 +16,7 @@ constexpr std::string_view kForwardedPrefixes =
     "PYTHON PYENV_ NCCL_ TORCH_ PYTORCH_ TORCHINDUCTOR_ TORCHDYNAMO_ GLOO_ TP_ CUDA_ CUBLAS_ CUDNN_ NVSHMEM_ NVTE_ "
     "TRITON_ OMP_ MKL_ UCX_ FI_ DEEPSPEED_ DS_ BYTEPS_ DMLC_ HOROVOD_ XLA_ JAX_ HF_ TRANSFORMERS_ TOKENIZERS_ WANDB_ "
     "MLFLOW OMPI_MCA_ PMIX_MCA_ MPICH_ MPIR_CVAR_ I_MPI_ MV2_ RANKWATCH_NSYS_ RANKWATCH_NCCL_ HIP_ HSA_ ROCR_ RCCL_ "
-    "MIOPEN_";
+    "MIOPEN_ ACCELERATE_";
 
 bool is_forwarded(std::string_view name) {
   static const auto prefixes = split(kForwardedPrefixes, " ");
