@@ -50,8 +50,9 @@ Attachment choose_ranks(const std::map<Node, std::vector<ForeignProcess>>& found
     throw Error{strf("the processes that match '{}' may not be read", pattern),
                 "attach as the user who runs the job, or as root"};
   if (matches.empty())
-    throw Error{strf("no rank's command line matches '{}'", pattern),
-                "a rank is a process with RANK, OMPI_COMM_WORLD_RANK, PMI_RANK or SLURM_PROCID among its variables"};
+    throw Error{strf("no process that matches '{}' is a rank", pattern),
+                "a rank is a process with RANK, OMPI_COMM_WORLD_RANK, PMI_RANK or SLURM_PROCID among its variables, "
+                "or a member of PyTorch's default group"};
 
   std::set<std::tuple<Node, Pid, std::optional<Rank>>> pids;
   for (const auto& [node, process] : matches) pids.emplace(node, process.pid, process.rank);

@@ -77,7 +77,7 @@ def test_a_healthy_job_is_healthy_and_missing_ranks_are_named(lab, start_on):
     start_lockstep(lab, start_on, "RANK", "WORLD_SIZE")
     verdict = attach(lab, "lockstep", "n1")
     assert (verdict["class"], verdict["evidence"]) == ("none", ["not running on these hosts: ranks 1,3"])
-    assert "no rank's command line matches" in attach(lab, "absent", status=2)
+    assert "no process that matches 'absent' is a rank" in attach(lab, "absent", status=2)
     assert "not a regular expression" in attach(lab, "(", status=2)
 
 

@@ -20,6 +20,7 @@ constexpr int kLeastTelling = 50;
 constexpr std::array kConditionScores{25, 30, 45, 55};  // by Condition::Kind
 constexpr int kIsFlag = 10;
 constexpr int kDiffersAnyway = -60;
+constexpr int kLagsOneStep = -80;
 constexpr int kPerLevel = -7;
 constexpr int kPerFrame = -2;
 constexpr int kSampleIndex = 70;
@@ -80,6 +81,16 @@ bool differs_anyway(const std::string& name) {
                      [](const std::string& word) { return is_listed(word, "words-of-what-differs-anyway"); });
 }
 
+// The others go on until they need the culprit, so their loop is often one pass further. That is a consequence.
+bool lags_one_step(const Candidate& candidate) {
+  const auto own = parse_number<std::int64_t>(candidate.values.front().second);
+  const auto other = parse_number<std::int64_t>(candidate.values.back().second);
+  const auto words = split(lower_case(candidate.name), "_.");
+  const auto counts_passes = [](const std::string& word) { return is_listed(word, "words-of-a-loop-counter"); };
+  return own && other && *own != *other && std::max(*own, *other) - 1 == std::min(*own, *other) &&
+         !candidate.name.starts_with("len(") && std::any_of(words.begin(), words.end(), counts_passes);
+}
+
 // 0 if the values do not tell the culprits from the others.
 int separation_of(const Candidate& candidate, const RankSet& culprits) {
   std::set<std::string> ours;
@@ -123,6 +134,7 @@ void score(Candidate& candidate, const RankSet& culprits) {
   // A condition on the rank does decide a branch, so there `is_main_process` is telling.
   const bool is_noise = differs_anyway(candidate.name) && candidate.condition_score < kConditionScores[2];
   candidate.score = common + separation + (is_noise ? kDiffersAnyway : 0);
+  if (candidate.condition_score < kConditionScores[2] && lags_one_step(candidate)) candidate.score += kLagsOneStep;
   candidate.sets_apart = separation > 0 && candidate.score >= kLeastTelling;
   if (candidate.sets_apart) return;
   const auto is_same = [&](const auto& entry) { return comparable(entry.second) == comparable(own); };
@@ -203,6 +215,10 @@ std::vector<ComparedVariable> compare_variables(const JobModel& model, const Sna
     }
     keep_best(candidates, culprits, kMostComparedVariables);
   }
+  // The attributes of a parser or a model say nothing, unless they differ or the code nearby names them.
+  std::erase_if(candidates, [](const Candidate& one) {
+    return !one.sets_apart && one.condition_score == 0 && contains(one.name, ".") && !contains(one.name, "self.");
+  });
   std::vector<ComparedVariable> variables;
   std::transform(candidates.begin(), candidates.end(), std::back_inserter(variables), compared);
   return variables;

@@ -31,7 +31,7 @@ std::string name_outer_call(const Situation& situation, const Side& side) {
   const auto& state = situation.stall ? situation.stall->state_of(*side.ranks.begin()) : RankState{};
   const auto words = [](const std::string& name) { return join(split(lower_case(name), "_"), ""); };
   const bool is_other = state.wait == Wait::collective && !state.call.empty() && !side.call.finished &&
-                        !contains(words(side.call.call), words(state.call).substr(0, 6)) &&
+                        !contains(words(side.call.call), words(state.call).substr(0, 8)) &&
                         !state.call.starts_with("wait");
   return is_other ? " (within " + state.call + ")" : "";
 }

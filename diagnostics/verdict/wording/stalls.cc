@@ -274,8 +274,9 @@ Wording word(const Subject& subject, const details::Standstill& /*values*/) {
   }
   const auto lasted = format_duration(stall.lasted);
   if (!is_past) {
+    const bool starts = !stall.waiters.empty() && stall.state_of(*stall.waiters.begin()).wait == Wait::rendezvous;
     const auto outlook = stall.activity == Activity::working
-                             ? "That is work, not a hang"
+                             ? starts ? "The job is still starting" : "That is work, not a hang"
                              : "That counts as a hang after " + format_duration(stall.limit);
     wording.summary = strf("the job has stood still for {}: {}. {}", lasted, waits, outlook);
     if (const auto own = own_timeout(situation); own && (*own < stall.limit || stall.activity == Activity::working))
