@@ -13,7 +13,7 @@ namespace rankwatch {
 namespace {
 
 constexpr auto kWork =
-    R"((?i)\b(step|iter|iteration|epoch|batch|loss|global_step|tokens/s)\b['"]?[ :=\[]+\d|\dit/s|\ds/it|" 200 OK)";
+    R"((?i)\b(step|iter|iteration|epoch|batch|loss|global_step|tokens/s)\b['"]?[ :=\[]+\d|\dit/s|\ds/it|(" |HTTP/1\.1 )200 OK)";
 
 // Something of each line that starts what LineReader reads, other than a known message. Escapes may hide anything.
 constexpr auto kOpenings =
@@ -37,10 +37,12 @@ std::uint64_t shape_of(std::string_view line) {
   return hash;
 }
 
-// In these, a digit decides whether the line matters.
-bool may_turn_on_digits(std::string_view text) {
-  return contains_any(text, {"xit", "ignal", "rror", "remote=", "ode = "});
-}
+// In a line with one of these, a digit may decide whether the line matters.
+constexpr auto kTurnsOnDigits = "xit|ignal|rror|remote=|ode = ";
+
+// The places of the first two patterns in the set.
+constexpr int kIndexOfWork = 0;
+constexpr int kIndexOfDigits = 1;
 
 // The tags are still in front of the text, so no pattern can be tied to the line's ends.
 std::unique_ptr<RE2::Set> compile_patterns() {
@@ -48,6 +50,7 @@ std::unique_ptr<RE2::Set> compile_patterns() {
   options.set_max_mem(24 << 20);
   auto set = std::make_unique<RE2::Set>(options, RE2::UNANCHORED);
   set->Add(kWork, nullptr);
+  set->Add(kTurnsOnDigits, nullptr);
   set->Add(kOpenings, nullptr);
   for (const auto& meaning : known_signatures()) {
     for (auto pattern : meaning.patterns) {
@@ -73,19 +76,22 @@ LineKind LineFilter::guess(std::string_view line) {
   shape_ = shape_of(line);
   if (const auto known = shapes_[shape_ >> 48U]; (known ^ shape_) <= 3 && known != 0)
     return static_cast<LineKind>(known & 3U);
-  const bool has_match = patterns->Match({line.data(), line.size()}, &matches_);
-  const auto kind = !has_match                                 ? LineKind::plain
-                    : matches_.size() == 1 && matches_[0] == 0 ? LineKind::step
-                                                               : LineKind::matters;
+  if (!patterns->Match({line.data(), line.size()}, &matches_)) matches_.clear();
+  const bool turns_on_digits = std::erase(matches_, kIndexOfDigits) > 0;
+  const bool is_step = std::erase(matches_, kIndexOfWork) > 0;
+  const auto kind = !matches_.empty() ? LineKind::matters : is_step ? LineKind::step : LineKind::plain;
   // That a line has to be read is never wrong, so it can be remembered whatever its digits.
-  if (kind == LineKind::matters) shapes_[shape_ >> 48U] = shape_ & ~std::uint64_t{3};
-  learn(line, kind);
+  if (kind == LineKind::matters || !turns_on_digits) remember(kind);
   return kind;
 }
 
 void LineFilter::learn(std::string_view line, LineKind kind) {
-  if (kind != LineKind::matters && !may_turn_on_digits(line))
-    shapes_[shape_ >> 48U] = (shape_ & ~std::uint64_t{3}) | static_cast<std::uint64_t>(kind);
+  static const RE2 turns_on_digits{kTurnsOnDigits, RE2::Latin1};
+  if (kind != LineKind::matters && !RE2::PartialMatch({line.data(), line.size()}, turns_on_digits)) remember(kind);
+}
+
+void LineFilter::remember(LineKind kind) {
+  shapes_[shape_ >> 48U] = (shape_ & ~std::uint64_t{3}) | static_cast<std::uint64_t>(kind);
 }
 
 }  // namespace rankwatch

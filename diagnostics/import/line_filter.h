@@ -20,6 +20,8 @@ class LineFilter {
   void learn(std::string_view line, LineKind kind);
 
  private:
+  void remember(LineKind kind);
+
   std::vector<std::uint64_t> shapes_;  // each with a kind in its lowest bits
   std::uint64_t shape_ = 0;
   std::vector<int> matches_;

@@ -48,7 +48,8 @@ std::optional<int> day_in(std::string_view text) {
 
 std::optional<Stamp> stamp_in(std::string_view text) {
   for (auto colon = text.find(':', 2); colon != std::string_view::npos; colon = text.find(':', colon + 1)) {
-    if (colon + 6 > text.size() || !ends_in_form(text.substr(0, colon + 6), "99:99:99")) continue;
+    if (colon + 6 > text.size() || text[colon + 3] != ':' || !ends_in_form(text.substr(0, colon + 6), "99:99:99"))
+      continue;
     const auto day = day_in(text.substr(0, colon - 2));
     if (!day && colon > 3) return std::nullopt;
     return Stamp{day, (two_digits_at(text, colon - 2) * 60 + two_digits_at(text, colon + 1)) * 60 +
