@@ -110,10 +110,11 @@ struct Printed {
   // In a log: the line with which its process went on, and an unknown line about an error shortly before it.
   std::optional<LogLine> next_line;
   std::optional<LogLine> unknown_error;
+  std::vector<LogLine> around;  // in a log: the nearest lines before and after it
   LogSource tags;  // in a live run, where `source` is the stream's owner: who wrote it according to the text
   RANKWATCH_FIELDS(number, place, last, count, in_a_row, source, named_ranks, named_tasks, awaited, raised_on, text,
                    error_type, later_errors, frames, outermost, is_logged, in_thread, has_traceback, next_line,
-                   unknown_error, tags)
+                   unknown_error, around, tags)
 };
 
 // One process's stacks, from gdb, py-spy or faulthandler. It replaces the last one with the same file and number.

@@ -27,6 +27,8 @@ constexpr int kChainGap = 12;  // lines between the tracebacks of one chain
 constexpr std::int64_t kStepsWithinARow = 2;
 constexpr int kRepeatsThatAreNews = 32;
 constexpr std::int64_t kLinesToEnding = 30;  // from a process's last words to its launcher's report
+constexpr std::int64_t kLinesAround = 2;
+constexpr std::size_t kLongestLineAround = 200;
 constexpr std::size_t kMostAlikeInLog = 4096;
 constexpr std::size_t kMostAlikeInStream = 16;
 
@@ -97,6 +99,18 @@ std::optional<Frame> drawn_frame(std::string_view text) {
              : std::nullopt;
 }
 
+// Python writes an error's type by itself, so processes that fail together may print "KeyErrorKeyError: ".
+std::string single_type(std::string type) {
+  constexpr std::string_view kEnd = "Error";
+  const auto at = type.find(kEnd);
+  if (at == std::string::npos) return type;
+  const auto first = type.substr(0, at + kEnd.size());
+  return std::string_view{type}.substr(first.size()).starts_with(first) ? first : type;
+}
+
+// Threads that fail together mix their lines, so that the heading of one may be far from its traceback.
+bool starts_in_thread(const Frames& frames) { return !frames.empty() && frames.back().function == "_bootstrap_inner"; }
+
 // The frames are those of the first error in the chain that passed through the user's code.
 Printed printed_form(Traceback traceback) {
   auto& chain = traceback.chain;
@@ -107,9 +121,9 @@ Printed printed_form(Traceback traceback) {
   const auto& last = chain.back().frames;
   Printed printed{
       .text = chain.front().line().substr(0, kLongestMessage),
-      .error_type = chain.front().type,
+      .error_type = single_type(chain.front().type),
       .outermost = {last.end() - static_cast<std::ptrdiff_t>(std::min(last.size(), kOutermostFrames)), last.end()},
-      .in_thread = traceback.in_thread};
+      .in_thread = traceback.in_thread || starts_in_thread(last)};
   OwnPackages packages;
   packages.learn_from(last);
   for (auto& error : chain) packages.mark(error.frames);
@@ -228,6 +242,7 @@ void ErrorReader::end_traceback(OpenTraceback& open, const TaggedLine& line, con
   printed.source.complete_from(printed.source.host.empty() ? line.source : LogSource{});
   printed.is_logged = line.is_logged;
   printed.has_traceback = was_open;
+  printed.in_thread |= follows_error && errors_[*open.error].in_thread && errors_[*open.error].text == printed.text;
   if (!printed.source.local) printed.source.local = open.local_rank;
   if (const int pid = is_log_ ? 0 : ray_worker_in(open.lines); pid != 0) printed.source.pid = pid;
   const auto reading = reading_of(printed);
@@ -239,7 +254,10 @@ void ErrorReader::end_traceback(OpenTraceback& open, const TaggedLine& line, con
 
   // The first error of a chain has been kept by itself already. The whole chain takes its place.
   if (is_chained && open.error && errors_[*open.error].count == 1) {
-    if (printed.text == errors_[*open.error].text) printed.place = errors_[*open.error].place;
+    if (printed.text == errors_[*open.error].text) {
+      printed.place = errors_[*open.error].place;
+      printed.around = errors_[*open.error].around;
+    }
     note_ending(printed, reading);
     by_key_.erase(keys_[*open.error]);
     by_key_[keys_[*open.error] = key_of(printed, reading)] = *open.error;
@@ -259,7 +277,12 @@ bool ErrorReader::read_message(const TaggedLine& line, const LogPlace& place) {
   Printed printed{.place = place, .last = place, .source = line.source, .text = start_and_end(line.text)};
   const auto reading = reading_of(printed);
   const auto* signature = reading.message.signature;
-  if (signature == nullptr) {
+  // A warning that ends in a colon gives its reason on the next line.
+  const bool continues_warning = place.line == open_warning_ + 1;
+  const bool ends_in_colon = line.text.ends_with(':') || contains(line.text, ": [repeated ");  // Ray adds that
+  if (ends_in_colon && is_python_warning(line.text)) open_warning_ = place.line;
+  if (signature == nullptr || signature->seen == Signature::Seen::last) {
+    if (is_log_ && signature != nullptr && !is_warning(line)) last_words_ = std::move(printed);
     if (is_log_ && mentions_any(line.text, "words-of-an-error") && !is_warning(line) && !shows_work(line.text))
       unknown_error_ = LogLine{place, shortened(trim(line.text), kLongestText)};
     return false;
@@ -270,7 +293,7 @@ bool ErrorReader::read_message(const TaggedLine& line, const LogPlace& place) {
   const bool counts_as_warning = signature->seen == Signature::Seen::warnings || signature->ends ||
                                  signature->repeats > 0 || signature->role == MessageRole::aftermath ||
                                  signature->role == MessageRole::noise;
-  if (!counts_as_warning && is_warning(line)) return true;
+  if (!counts_as_warning && (continues_warning || is_warning(line))) return true;
   // One harmless line of each kind is enough to show.
   if (signature->role == MessageRole::noise && by_signature_.contains(signature)) return true;
   add_names(printed, reading.message);
@@ -297,6 +320,7 @@ std::size_t ErrorReader::keep(Printed printed, const Reading& reading) {
     printed.number = earlier.number;
     printed.count = earlier.count + 1;
     earlier = std::move(printed);
+    add_lines_before(same->second);
   } else {
     earlier.last = printed.place;
     ++earlier.count;
@@ -335,8 +359,45 @@ std::size_t ErrorReader::make_room(const Signature* signature) {
 void ErrorReader::store(std::size_t index, Printed printed) {
   printed.number = static_cast<int>(index);
   errors_[index] = std::move(printed);
+  if (errors_[index].around.empty()) add_lines_before(index);
   changed_.insert(index);
   has_news_ = true;
+}
+
+void ErrorReader::add_lines_before(std::size_t index) {
+  if (!is_log_) return;
+  auto& error = errors_[index];
+  // The frames of a traceback say more than its last two lines.
+  for (const auto& line : latest_lines_) {
+    const auto distance = error.place.line - line.place.line;
+    if (!error.has_traceback && !line.text.empty() && distance > 0 && distance <= 2 * kLinesAround)
+      error.around.push_back(line);
+  }
+  awaits_lines_ = index;
+}
+
+void ErrorReader::pass(std::string_view line, const LogPlace& place) {
+  if (line.find_first_not_of(" \t") == std::string_view::npos) return;
+  if (last_words_ && place.line > last_words_->place.line) {
+    last_words_.reset();
+  } else if (last_words_) {
+    return;  // so that the lines before it are still at hand when the log ends
+  }
+  // A progress bar redraws its line, and only the last state counts.
+  if (latest_lines_.back().place.line != place.line) std::swap(latest_lines_.front(), latest_lines_.back());
+  latest_lines_.back().place = place;
+  latest_lines_.back().text.assign(line.substr(0, kLongestLineAround));
+  if (!awaits_lines_) return;
+  auto& error = errors_[*awaits_lines_];
+  const auto distance = place.line - error.place.line;
+  if (distance > kLinesAround) return awaits_lines_.reset();
+  if (distance > 0 && (error.around.empty() || error.around.back().place.line < place.line))
+    error.around.push_back(latest_lines_.back());
+}
+
+void ErrorReader::finish(std::int64_t last_line) {
+  if (last_words_ && last_words_->place.line == last_line) keep(*last_words_, reading_of(*last_words_));
+  last_words_.reset();
 }
 
 std::vector<Printed> ErrorReader::take_changed() {

@@ -1,6 +1,8 @@
 // Puts Python's tracebacks of one file back together, source by source, and keeps the errors and known messages.
 #pragma once
 
+#include <array>
+
 #include "diagnostics/import/log_source.h"
 #include "diagnostics/knowledge/signatures.h"
 
@@ -13,6 +15,10 @@ class ErrorReader {
 
   // Returns whether the line is part of an error or a known message.
   bool read(const TaggedLine& line, const LogPlace& place);
+  // For each line of a log, as it stands in the file, after any `read` of it. Errors keep the lines around them.
+  void pass(std::string_view line, const LogPlace& place);
+  // Call it at the end of a log, with the number of the last line that is not empty.
+  void finish(std::int64_t last_line);
 
   // Those that are new or have been repeated since the last call.
   std::vector<Printed> take_changed();
@@ -42,10 +48,15 @@ class ErrorReader {
   void note_ending(const Printed& printed, const Reading& reading);
   std::size_t make_room(const Signature* signature);
   void store(std::size_t index, Printed printed);
+  void add_lines_before(std::size_t index);
 
   bool is_log_;
   std::int64_t last_ending_ = 0;
+  std::int64_t open_warning_ = -1;             // the line of the last warning that goes on
   std::optional<LogLine> unknown_error_;       // the last line that speaks of an error and matches no signature
+  std::optional<Printed> last_words_;          // a message that counts only if no line follows it
+  std::array<LogLine, 2> latest_lines_;        // the older one first
+  std::optional<std::size_t> awaits_lines_;    // the error that the next lines are added to
   std::map<std::string, OpenTraceback> open_;  // by source
   std::vector<Printed> errors_;
   Strings keys_;  // of `errors_`

@@ -17,6 +17,7 @@ constexpr std::size_t kMostOpeningsWithLaunchers = 4096;
 constexpr std::size_t kMostLaunches = 100000;
 constexpr std::size_t kLeastLetters = 12;
 constexpr std::int64_t kLeastSteps = 10;
+constexpr std::int64_t kLeastLines = 10;
 constexpr int kSecondsBetweenLaunches = 20;
 
 std::string letters_of(std::string_view text) {
@@ -55,18 +56,58 @@ bool is_reason(const Reading& reading) {
          (is_from_outside || reading.weight >= kWeightOfLogged || is_named_death);
 }
 
-bool has_worked_without_trouble(const std::vector<const Printed*>& errors, const LogPlace& start, const LogPlace& end) {
-  bool has_worked = end.steps - start.steps >= kLeastSteps;
+using Errors = std::vector<const Printed*>;
+
+std::int64_t lines_between(const LogPlace& first, const LogPlace& last) {
+  return last.steps - first.steps + last.plain_lines - first.plain_lines;
+}
+
+// `lines_to_failure` is how much the launch before it had printed when it failed.
+bool got_further_without_trouble(const Errors& errors, const LogPlace& start, const LogPlace& end,
+                                 std::int64_t lines_to_failure) {
+  bool got_further =
+      end.steps - start.steps >= kLeastSteps || lines_between(start, end) > std::max(lines_to_failure, kLeastLines);
   for (const auto* error : errors) {
     if (error->place.line < start.line) continue;
-    const auto* signature = reading_of(*error).message.signature;
+    const auto reading = reading_of(*error);
+    const auto* signature = reading.message.signature;
     const auto role = signature != nullptr ? signature->role : MessageRole::cause;
-    const bool is_harmless = role == MessageRole::noise || role == MessageRole::success || role == MessageRole::clue ||
-                             role == MessageRole::waiting;
-    if (!is_harmless) return false;
-    has_worked |= role == MessageRole::success;
+    const bool is_trouble = role == MessageRole::peer_gone || role == MessageRole::timed_out ||
+                            role == MessageRole::aftermath || reading.is_uncaught || is_reason(reading);
+    if (is_trouble) return false;
+    got_further |= role == MessageRole::success;
   }
-  return has_worked;
+  return got_further;
+}
+
+// A process dies once. So in a launch without a sign of other processes, each uncaught error ends a launch of its own.
+// Another script may be a later stage that fails for lack of the first, unless the file is one that launches add to.
+void add_starts_after_lone_deaths(std::vector<LogPlace>& starts, const Errors& errors, bool is_appended) {
+  const auto from = starts.empty() ? 0 : starts.back().line;
+  Errors deaths;
+  for (const auto* error : errors) {
+    if (error->last.line < from) continue;
+    const auto reading = reading_of(*error);
+    const auto* signature = reading.message.signature;
+    const auto role = signature != nullptr ? signature->role : MessageRole::cause;
+    const bool shows_others = !error->source.key().empty() || !error->named_tasks.empty() ||
+                              !error->named_ranks.empty() || role == MessageRole::aftermath ||
+                              role == MessageRole::peer_gone || role == MessageRole::timed_out;
+    if (shows_others) return;
+    if (reading.is_uncaught) deaths.push_back(error);
+  }
+  std::sort(deaths.begin(), deaths.end(), [](const auto* a, const auto* b) { return a->last.line < b->last.line; });
+  const auto script_of = [](const Printed* error) {
+    return error->outermost.empty() ? std::string_view{} : base_name(error->outermost.back().file);
+  };
+  for (std::size_t next = 1; next < deaths.size(); ++next) {
+    const auto* before = deaths[next - 1];
+    const auto script = script_of(deaths[next]);
+    if (script.empty() || deaths[next]->place.line <= before->last.line) continue;
+    if (!is_appended && script != script_of(before)) continue;
+    starts.push_back(before->last);
+    ++starts.back().line;
+  }
 }
 
 bool fail_alike(const OwnReason& a, const OwnReason& b) {
@@ -79,6 +120,7 @@ bool fail_alike(const OwnReason& a, const OwnReason& b) {
 
 void LaunchFinder::start_at(const LogPlace& place) {
   starts_.push_back(place);
+  failed_hosts_.clear();
   for (auto& [key, opening] : openings_) opening.count = 0;
 }
 
@@ -110,6 +152,7 @@ bool LaunchFinder::read(std::string_view whole, const TaggedLine& line, const Lo
   // A line that several ranks print may come once more from one that started late.
   const bool is_once_a_launch = opening.count == 1 || (is_launchers && opening.count > 0);
   starts |= has_ended && last_ending > opening.line && is_once_a_launch && !is_same_moment;
+  has_other_node_ |= is_same_moment && opening.line < last_ending;
   if (is_same_moment && !starts_.empty() && opening.line < std::min(starts_.back().line, last_ending))
     starts_.pop_back();
   if (starts) start_at(place);
@@ -119,14 +162,34 @@ bool LaunchFinder::read(std::string_view whole, const TaggedLine& line, const Lo
   return starts;
 }
 
+bool LaunchFinder::read_table_of_failures(std::string_view text, const LogPlace& place) {
+  static const RE2 host_line{R"(^ *host +: (\S+))", RE2::Latin1};
+  is_in_root_cause_ |= text.starts_with("Root Cause (first observed failure)");
+  if (!is_in_root_cause_) return false;
+  if (text.starts_with("=====")) {
+    is_in_root_cause_ = false;
+    end_of_table_ = place;
+    ++end_of_table_.line;
+    return true;
+  }
+  std::string host;
+  if (starts_.size() >= kMostLaunches || !RE2::PartialMatch({text.data(), text.size()}, host_line, &host)) return false;
+  if (failed_hosts_.contains(host) && end_of_table_.line > (starts_.empty() ? 0 : starts_.back().line))
+    start_at(end_of_table_);
+  if (failed_hosts_.size() < kMostOpeningsWithLaunchers) failed_hosts_.insert(host);
+  return false;
+}
+
 std::optional<EarlierLaunches> LaunchFinder::choose(const std::vector<const Printed*>& errors,
-                                                    const LogPlace& end) const {
-  if (starts_.empty()) return std::nullopt;
-  std::vector<OwnReason> reasons(starts_.size() + 1);
+                                                    const WholeLog& log) const {
+  auto starts = starts_;
+  if (!log.has_ranks && !has_other_node_) add_starts_after_lone_deaths(starts, errors, log.is_appended);
+  if (starts.empty()) return std::nullopt;
+  std::vector<OwnReason> reasons(starts.size() + 1);
   for (const auto* error : errors) {
-    const auto next = std::upper_bound(starts_.begin(), starts_.end(), error->place.line,
+    const auto next = std::upper_bound(starts.begin(), starts.end(), error->place.line,
                                        [](std::int64_t line, const LogPlace& start) { return line < start.line; });
-    auto& reason = reasons[next - starts_.begin()];
+    auto& reason = reasons[next - starts.begin()];
     if (const auto reading = reading_of(*error); is_reason(reading) && reading.weight > reason.weight)
       reason = {error, reading.weight, reading.message.signature};
   }
@@ -135,15 +198,23 @@ std::optional<EarlierLaunches> LaunchFinder::choose(const std::vector<const Prin
     const auto* error = reasons[launch].error;
     return error != nullptr && !mentions_any(error->text, "words-of-a-missing-file");
   };
-  auto judged = starts_.size();
-  // Without time stamps, a part that shows no trouble may be another rank's log of the launch that failed.
-  if (last_dated_start_ != starts_.back().line || !has_worked_without_trouble(errors, starts_.back(), end)) {
+  auto judged = starts.size();
+  const auto start_before = judged > 1 ? starts[judged - 2] : LogPlace{};
+  const auto* failure = reasons[judged - 1].error;
+  const auto lines_to_failure = lines_between(start_before, failure != nullptr ? failure->place : starts.back());
+  // A part that shows no trouble may be another rank's log of the launch that failed, unless it surely came later.
+  const bool came_later = log.is_appended || last_dated_start_ == starts.back().line ||
+                          std::any_of(errors.begin(), errors.end(), [&](const Printed* error) {
+                            return error->last.line >= start_before.line && error->last.line < starts.back().line &&
+                                   mentions_any(error->text, "words-of-a-whole-job");
+                          });
+  if (!came_later || !got_further_without_trouble(errors, starts.back(), log.end, lines_to_failure)) {
     while (judged > 0 && (!is_own(judged) || fail_alike(reasons[judged - 1], reasons[judged]))) --judged;
   }
   const auto earlier = std::find_if(reasons.rend() - static_cast<std::ptrdiff_t>(judged), reasons.rend(),
                                     [](const OwnReason& reason) { return reason.error != nullptr; });
   if (judged == 0) return std::nullopt;
-  return EarlierLaunches{starts_[judged - 1], static_cast<int>(judged),
+  return EarlierLaunches{starts[judged - 1], static_cast<int>(judged),
                          earlier != reasons.rend() ? earlier->error->text : ""};
 }
 

@@ -9,6 +9,7 @@
 #include "common/base/strf.h"
 #include "diagnostics/import/parsers/nccl_log.h"
 #include "diagnostics/import/stack_dumps.h"
+#include "diagnostics/knowledge/names.h"
 
 namespace rankwatch {
 namespace {
@@ -48,7 +49,10 @@ void LineReader::add(std::string_view line, bool redraws) {
   }
   if (kind == LineKind::step && !redraws) ++place.steps;
   if (kind == LineKind::plain && !redraws) ++place.plain_lines;
-  if (context_.is_foreign) clock.add(line, place, kind == LineKind::step);
+  if (!context_.is_foreign) return;
+  if (!line.empty()) last_line_with_text_ = place.line;
+  clock.add(line, place, kind == LineKind::step);
+  if (!context_.repeated.holds_any() || place.line > held_until_) errors_.pass(line, place);
 }
 
 // Sets `kind` to a guess if it holds the line back.
@@ -73,12 +77,17 @@ void LineReader::read_held_lines(std::size_t most) {
     place = held.place;
     if (read(held.text, held.redraws) == LineKind::matters)
       careful_until_ = std::max(careful_until_, place.line + kCarefulSpan);
+    errors_.pass(held.text, place);
   });
   place = now;
   held_until_ = 0;
 }
 
-void LineReader::finish() { read_held_lines(RepeatedLines::kMostHeld); }
+void LineReader::finish(std::string_view name) {
+  read_held_lines(RepeatedLines::kMostHeld);
+  errors_.finish(last_line_with_text_);
+  is_appended_ = is_listed(base_name(name), "names-of-appended-logs");
+}
 
 LineKind LineReader::read(std::string_view raw, bool redraws) {
   auto& hosts = context_.rank_map.hosts;
@@ -115,6 +124,8 @@ LineKind LineReader::read(std::string_view raw, bool redraws) {
     errors_.forget_repetitions();
     noted_.clear();
     clock = {};
+  } else if (context_.is_foreign && launches_.read_table_of_failures(line.text, place)) {
+    errors_.forget_repetitions();
   }
   return kind == LineKind::matters ? kind : last;
 }
@@ -279,7 +290,9 @@ void LineReader::drop_earlier_launches(std::vector<Note>& notes) const {
   for (const auto& note : notes) {
     if (const auto* printed = std::get_if<Printed>(&note.event)) errors.push_back(printed);
   }
-  const auto earlier = launches_.choose(errors, place);
+  const auto& rank_map = context_.rank_map;
+  const bool has_ranks = rank_map.ranks.size() > 1 || rank_map.world_size > 1;
+  const auto earlier = launches_.choose(errors, {.end = place, .is_appended = is_appended_, .has_ranks = has_ranks});
   if (!earlier) return;
   const auto is_earlier = [&](const auto& event) {
     if constexpr (requires { event.place.line; }) return event.place.line < earlier->place.line;

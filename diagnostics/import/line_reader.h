@@ -47,7 +47,7 @@ class LineReader {
   void add(std::string_view line, bool redraws);
 
   // Call it at the end of a file.
-  void finish();
+  void finish(std::string_view name);
 
   // For a live stream that several ranks turn out to write: from now on only a line's own tags say whose it is.
   void forget_owner() { owner_ = {}; }
@@ -89,6 +89,8 @@ class LineReader {
   std::int64_t careful_until_;
   std::int64_t lines_read_ = 0;
   std::int64_t held_until_ = 0;
+  std::int64_t last_line_with_text_ = 0;
+  bool is_appended_ = false;                   // the file's name says that launches add to it
   std::optional<std::string> summary_source_;  // of the torchrun that is quoting a traceback
   bool is_about_ranks_ = false;                // the last line mattered only for what it says about ranks and hosts
   LogSource last_source_;

@@ -83,7 +83,7 @@ class LogImporter::Reader {
     splitter_->finish();
     if (size_ == 0) return;
     if (is_dump_) return read_dump();
-    lines_->finish();
+    lines_->finish(name_);
     const bool has_notes = lines_->has_notes();
     for (auto& note : lines_->take_notes()) {
       if (notes_.size() < kMostNotes) notes_.push_back(std::move(note));

@@ -46,7 +46,7 @@ class Catalogue {
     std::sort(matches_.begin(), matches_.end());
     for (const int index : matches_) {
       auto& [signature, source, compiled] = patterns_[index];
-      if (signature->seen == Signature::Seen::errors && !is_error) continue;
+      if (signature->seen == (is_error ? Signature::Seen::last : Signature::Seen::errors)) continue;
       Message message{signature};
       if (!contains(*source, "(?P<")) return message;
       if (!compiled) compiled = std::make_unique<RE2>(*source, RE2::Latin1);
@@ -116,7 +116,7 @@ std::vector<Signature> parse_messages(std::string_view text) {
         Signature{.cause = row.text("class").empty() ? Cause::unknown : row.choice<Cause>("class", names_of(Cause{})),
                   .role = row.choice<MessageRole>("part", roles),
                   .blames = row.choice<Signature::Blames>("blames", Words{"source", "host", "none"}),
-                  .seen = row.choice<Signature::Seen>("seen", Words{"plain", "errors", "warnings"}),
+                  .seen = row.choice<Signature::Seen>("seen", Words{"plain", "errors", "warnings", "last"}),
                   .weight = row.number("weight"),
                   .ends = row.flag("ends"),
                   .lasts = row.flag("lasts"),

@@ -19,7 +19,7 @@ enum class MessageRole {
 
 struct Signature {
   enum class Blames { source, host, none };
-  enum class Seen { plain, errors, warnings };
+  enum class Seen { plain, errors, warnings, last };
 
   Cause cause = Cause::unknown;
   MessageRole role = MessageRole::cause;

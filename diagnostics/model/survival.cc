@@ -4,6 +4,8 @@
 #include <set>
 #include <tuple>
 
+#include "diagnostics/knowledge/names.h"
+
 namespace rankwatch {
 namespace {
 
@@ -16,6 +18,9 @@ constexpr std::int64_t kStepsWithinARow = 2;
 constexpr int kLeastNotices = 3;
 constexpr std::size_t kLeastProcesses = 3;
 constexpr std::int64_t kLinesAfterNotices = 5;
+constexpr std::int64_t kLeastCaughtErrors = 10;
+constexpr std::int64_t kLinesToNextCommand = 3;
+constexpr std::int64_t kLinesOfStopping = 200;
 // Output that was buffered arrives when its process exits, which may take some seconds after its last error.
 constexpr Millis kLongestFlush = 5s;
 
@@ -28,6 +33,10 @@ class Survival {
         lines[event.last.file] = std::max(lines[event.last.file], event.last.line);
       };
       if (was_gone_on_from(event)) processes_gone_on_[event.error_type].insert(event.source.pid);
+      if (may_be_caught_by_worker(event) && event.count > 1) repeats_of_workers_[event.last.file] += event.count;
+      if (event.role() == MessageRole::aftermath || (event.signature != nullptr && event.signature->ends))
+        reported_ends_[event.place.file].insert(event.place.line);
+      if (is_stop_from_outside(event)) stops_[event.place.file].emplace(event.place.line, event.place);
       if (event.is_uncaught || event.role() == MessageRole::aftermath) note(last_endings_);
       if (event.role() == MessageRole::timed_out ||
           (event.role() == MessageRole::cause && event.weight >= kWeightOfEnding))
@@ -39,7 +48,8 @@ class Survival {
     if (event.signature != nullptr && event.signature->lasts) return false;
     if (event.signature != nullptr && event.signature->repeats > 0) return !keeps_coming(event);
     if (event.role() == MessageRole::waiting) return !ends_the_log(event);
-    if (is_caught_again_and_again(event) || comes_in_teardown(event)) return true;
+    if (is_caught_again_and_again(event) || comes_in_teardown(event) || follows_from_stop(event)) return true;
+    if (is_one_of_many_caught(event) || is_beside_stop(event)) return true;
     if (event.last.time && event.source.rank && was_outlived(event, *event.source.rank, *event.last.time)) return true;
     return seems_final(event) ? was_followed_by_another_run(event) : was_followed_by_work(event);
   }
@@ -53,16 +63,61 @@ class Survival {
            (runs_on ? event.in_a_row >= event.signature->repeats : event.count >= 2);
   }
 
+  [[nodiscard]] static bool is_stop_from_outside(const LogEvent& event) {
+    return !event.place.time && (event.cause() == Cause::killed || event.cause() == Cause::preempted) &&
+           event.signature->blames == Signature::Blames::none;
+  }
+
+  // A job that is stopped while it waits may print pages of stacks, so the log ends where the stop begins.
   [[nodiscard]] bool ends_the_log(const LogEvent& notice) const {
+    auto end = output_.end_of(notice.last);
+    if (const auto stops = stops_.find(notice.last.file); stops != stops_.end()) {
+      if (const auto next = stops->second.upper_bound(notice.last.line); next != stops->second.end())
+        end = next->second;
+    }
     return notice.in_a_row >= kLeastNotices && output_.steps_after(notice.last) == 0 &&
-           !was_followed_by_success(notice) &&
-           output_.end_of(notice.last).plain_lines - notice.last.plain_lines <= kLinesAfterNotices;
+           !was_followed_by_success(notice) && end.plain_lines - notice.last.plain_lines <= kLinesAfterNotices;
+  }
+
+  // A job that has been told to stop cancels its tasks and closes its queues, and its threads then raise errors.
+  [[nodiscard]] bool follows_from_stop(const LogEvent& event) const {
+    const auto stops = stops_.find(event.place.file);
+    if (stops == stops_.end() || event.signature != nullptr) return false;
+    const auto next = stops->second.lower_bound(event.place.line);
+    if (next == stops->second.begin()) return false;
+    const auto& stop = std::prev(next)->second;
+    return event.place.line - stop.line <= kLinesOfStopping && event.place.steps - stop.steps < kStepsToSurvive &&
+           (event.in_thread || is_listed(event.error_type, "error-types-of-a-stop"));
   }
 
   // One process has printed the error several times, or several have, and each has gone on. Nothing has ended since.
   [[nodiscard]] bool is_caught_again_and_again(const LogEvent& event) const {
     return was_gone_on_from(event) && !comes_after(last_endings_, event) &&
            (event.count > 1 || processes_gone_on_.at(event.error_type).size() >= kLeastProcesses);
+  }
+
+  // Workers that print the same errors over and over catch them, as for each bad sample. Nothing has ended since.
+  [[nodiscard]] bool is_one_of_many_caught(const LogEvent& event) const {
+    const auto repeats = repeats_of_workers_.find(event.last.file);
+    return may_be_caught_by_worker(event) && repeats != repeats_of_workers_.end() &&
+           repeats->second >= kLeastCaughtErrors && !comes_after(last_endings_, event);
+  }
+
+  [[nodiscard]] static bool may_be_caught_by_worker(const LogEvent& event) {
+    return event.signature == nullptr && !event.is_uncaught && event.source.pid != 0 && !event.last.time;
+  }
+
+  // A script goes on after "command not found". That did not end a job which printed more and was then stopped from
+  // outside, or which had just been stopped.
+  [[nodiscard]] bool is_beside_stop(const LogEvent& event) const {
+    const auto stops = stops_.find(event.last.file);
+    if (stops == stops_.end() || event.cause() != Cause::environment || event.weight > kWeightOfMention) return false;
+    const auto next = stops->second.upper_bound(event.last.line);
+    if (next == stops->second.end()) return event.place.line - std::prev(next)->first <= kLinesToNextCommand;
+    const auto ends = reported_ends_.find(event.last.file);
+    const bool has_end_between = ends != reported_ends_.end() &&
+                                 ends->second.upper_bound(event.last.line) != ends->second.lower_bound(next->first);
+    return !has_end_between && next->first > event.last.line + 1;
   }
 
   [[nodiscard]] static bool was_gone_on_from(const LogEvent& event) {
@@ -73,7 +128,8 @@ class Survival {
   [[nodiscard]] bool comes_in_teardown(const LogEvent& event) const {
     const bool is_vague = event.role() == MessageRole::peer_gone ||
                           (event.cause() == Cause::exception && event.weight < kWeightOfMention) ||
-                          (event.cause() == Cause::killed && !event.is_uncaught);
+                          (event.cause() == Cause::killed && !event.is_uncaught) ||
+                          (event.signature != nullptr && event.signature->seen == Signature::Seen::last);
     return is_vague && !event.last.time && !event.has_traceback && success_ != nullptr &&
            success_->last.file == event.last.file && success_->place.line < event.place.line &&
            event.last.steps - success_->last.steps < kStepsToSurvive && !comes_after(last_endings_, *success_);
@@ -138,6 +194,9 @@ class Survival {
   // By file: the last line that says that a process ended, and the last that shows any trouble.
   std::map<int, std::int64_t> last_endings_;
   std::map<int, std::int64_t> last_troubles_;
+  std::map<int, std::map<std::int64_t, LogPlace>> stops_;   // by file and line, in logs
+  std::map<int, std::set<std::int64_t>> reported_ends_;     // by file: the lines that say that a process has ended
+  std::map<int, std::int64_t> repeats_of_workers_;          // by file
   std::map<std::string, std::set<Pid>> processes_gone_on_;  // by the type of error
 };
 

@@ -139,6 +139,44 @@ def test_dumps_of_only_the_unfinished_calls_name_a_rank_that_is_idle_or_lags(her
     assert words in verdict["summary"]
 
 
+def test_the_lines_around_the_deciding_one_are_shown_without_progress_bars(here):
+    text = "reading shard 7\n 10%|#  | 1/10 [00:01<00:09, 1.00it/s]\nSegmentation fault (core dumped)\ncleaning up\n"
+    shown = here.call("explain", here.script("job.log", text)).stdout
+    assert "a process crashed" in shown
+    assert "before it, line 1: reading shard 7" in shown
+    assert "after it, line 4: cleaning up" in shown
+    assert "10%" not in shown
+
+
+def test_only_a_file_that_launches_add_to_makes_another_script_a_later_launch(here):
+    text = OWN["a later stage that fails after the first"][1]
+    assert answer(here, here.script("nohup.out", text))[0] == "exception"
+
+
+@pytest.mark.parametrize(
+    ("after", "confidence"),
+    [
+        ("", "likely"),
+        ("wrote a row\n" * 200, "possible"),
+        ("wrote a row\n" * 200 + "srun: error: n1: task 0: Exited with exit code 1\n", "likely"),
+    ],
+    ids=["the log ends", "the log goes on", "the launcher agrees"],
+)
+def test_an_error_is_likely_only_if_something_agrees_that_the_job_ended(here, after, confidence):
+    text = 'Traceback (most recent call last):\n  File "/job/a.py", line 9, in <module>\nKeyError: 3\n' + after
+    assert explain(here, here.script("job.log", text))["verdict"]["confidence"] == confidence
+
+
+def test_the_advice_goes_by_the_words_of_an_error_whose_type_is_torn(here):
+    text = (
+        'Traceback (most recent call last):\n  File "/job/a.py", line 9, in <module>\n'
+        "RuntimeErrorRuntimeError: : mat1 and mat2 shapes cannot be multiplied\n"
+    )
+    verdict = explain(here, here.script("job.log", text))["verdict"]
+    assert verdict["summary"] == "the job raised RuntimeError in <module> (a.py:9)"
+    assert "Print the shapes" in verdict["advice"]
+
+
 def test_victims_alone_are_called_so(here):
     text = here.call("explain", here.script("job.log", OWN["only victims"][1])).stdout
     assert "the log shows only victims (rank 4)" in text

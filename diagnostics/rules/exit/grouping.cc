@@ -14,6 +14,7 @@ using Errors = std::vector<const StandingError*>;
 
 constexpr std::size_t kMostKinds = 32;
 constexpr std::int64_t kLinesToDump = 50;  // between an error without a rank and the stacks that belong to it
+constexpr std::int64_t kLinesAtEnd = 100;  // of an error's own message, of buffered output and of an epilogue
 
 Signature::Blames blames_of(const LogEvent& event) {
   return event.signature != nullptr ? event.signature->blames : Signature::Blames::source;
@@ -132,12 +133,45 @@ Confidence confidence_of(const StandingError& error) {
              : Confidence::likely;
 }
 
+// A log has no exit status. An error in it is likely to be the cause if something else agrees that the job ended of it:
+// the log ends there, or a launcher then reports a failure. It is not if a later error may as well be the cause.
+Confidence confidence_in_log(const Situation& situation, const StandingError& lead, const Errors& alike) {
+  const auto& event = *lead.event;
+  auto last = event.last;
+  for (const auto* error : alike) last = is_before(last, error->event->last) ? error->event->last : last;
+  const auto& end = situation.model.output.end_of(last);
+  const bool ends_log = end.steps - last.steps + end.plain_lines - last.plain_lines <= kLinesAtEnd;
+  bool is_reported = false;
+  bool has_rival = false;
+  for (const auto* other : situation.events) {
+    if (!is_before(last, other->place)) continue;
+    const bool is_own_error = other->role() == MessageRole::cause && other->weight >= kWeightOfLogged;
+    has_rival |= is_own_error && other->is_uncaught && other->has_traceback && other->weight >= event.weight &&
+                 other->error_type != event.error_type && other->source.key() == event.source.key();
+    is_reported |= !is_own_error && (other->role() == MessageRole::aftermath || is_complaint(other->role()) ||
+                                     (other->signature != nullptr && other->signature->ends));
+  }
+  if (has_rival || event.cause() == Cause::unknown) return Confidence::possible;
+  if (weight_of(lead) >= kWeightOfSystem) return Confidence::likely;
+  // A kill leaves open who sent it, but a scheduler's or a launcher's word that it was told to stop does not.
+  const bool is_stop = event.cause() == Cause::killed && blames_of(event) == Signature::Blames::none &&
+                       event.signature->ends && !situation.has_complaints();
+  const bool says_why = weight_of(lead) >= kWeightOfLogged || is_stop;
+  // A log may be cut off just after an error that was caught.
+  const bool may_be_caught =
+      event.signature == nullptr &&
+      std::none_of(alike.begin(), alike.end(), [](const StandingError* error) { return error->event->is_uncaught; });
+  return says_why && ((ends_log && !may_be_caught) || is_reported) ? Confidence::likely : Confidence::possible;
+}
+
 Finding finding_of(const Situation& situation, const Errors& alike) {
   const auto* lead = alike.front();
   for (const auto* error : alike) lead = leads(*error, *lead) ? error : lead;
   const auto& event = *lead->event;
   Finding finding{.cause = event.cause(),
-                  .confidence = confidence_of(*lead),
+                  .confidence = situation.model.coverage.exits || lead->time
+                                    ? confidence_of(*lead)
+                                    : confidence_in_log(situation, *lead, alike),
                   .weight = weight_of(*lead),
                   .time = lead->time,
                   .place = event.place,

@@ -14,6 +14,7 @@ Findings rules::reported_failure(const Situation& situation) {
     if (!findings.empty() || error.role != MessageRole::aftermath) continue;
     findings.push_back({.cause = Cause::unknown,
                         .role = FindingRole::symptom,
+                        .confidence = Confidence::possible,
                         .place = error.event->place,
                         .line = quote(*error.event),
                         .cites = {cite_line(*error.event)},

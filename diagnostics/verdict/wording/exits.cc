@@ -1,9 +1,11 @@
 // Errors, exits, and the ways in which a job ends without either.
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <csignal>
 
 #include "common/records/code_origin.h"
+#include "diagnostics/import/log_source.h"
 #include "diagnostics/import/parsers/nccl_tests.h"
 #include "diagnostics/knowledge/names.h"
 #include "diagnostics/verdict/wording/wording.h"
@@ -12,6 +14,7 @@ namespace rankwatch {
 namespace {
 
 constexpr std::size_t kLongestQuote = 200;
+constexpr std::size_t kLongestLineAround = 160;
 constexpr std::size_t kMostStartFailures = 8;
 
 std::string message_of(const LogEvent& error) {
@@ -61,28 +64,73 @@ Wording word_last_error(const Subject& subject, const StandingError& error) {
   return wording;
 }
 
+// Where the line is, and the lines around it, without progress bars.
+Strings place_in_log(const Subject& subject, const LogEvent& event) {
+  Strings evidence{subject.name_line(event.place)};
+  std::set<std::string, std::less<>> hosts;
+  for (const auto& [place, raw] : event.around) {
+    const auto clean = printable(raw);
+    const auto text = trim(clean);
+    const auto said = strip_tags(clean, hosts).text;
+    const bool has_words =
+        std::any_of(said.begin(), said.end(), [](unsigned char byte) { return std::isalpha(byte) != 0; });
+    if (!has_words || contains_any(text, {"%|", "it/s]", "s/it]"})) continue;
+    evidence.push_back(strf("{} it, line {}: {}", place.line < event.place.line ? "before" : "after", place.line,
+                            shortened(text, kLongestLineAround)));
+  }
+  return evidence;
+}
+
+// A meaning is a sentence about one rank, such as "it crashed", or about the job. `who` may be empty.
+std::string with_subject(std::string who, bool is_several, const std::string& meaning) {
+  const bool is_about_one = starts_with_any(meaning, {"it ", "its "});
+  if (is_about_one && is_several) who = "each of " + (who.starts_with("all ") ? "the" + who.substr(3) : who);
+  if (meaning.starts_with("it ")) return (who.empty() ? "a process" : who) + meaning.substr(2);
+  if (who.empty()) return is_about_one ? "a process's" + meaning.substr(3) : meaning;
+  return who + ": " + meaning;
+}
+
+// The last error of a chain is the one that the log's reader sees first. It is left out if it only repeats the first.
+std::string what_it_led_to(const LogEvent& event) {
+  if (event.later_errors.empty()) return {};
+  const auto& last = event.later_errors.back();
+  const bool adds_nothing = mentions_any(last, "words-of-a-passed-error") || last.starts_with(event.text) ||
+                            std::string_view{event.text}.starts_with(last);
+  return adds_nothing ? "" : ", which led to " + shortened(last, kLongestQuote);
+}
+
 Wording word_error_in_log(const Subject& subject, const LogEvent& event) {
   auto who = subject.who();
   auto nodes = subject.finding.nodes;
   std::erase_if(nodes, [&](Node node) { return subject.layout().host_of(node).empty(); });
   const auto hosts = name_hosts(subject.layout(), nodes);
-  const bool is_known = event.signature != nullptr && !is_complaint(event.role());
   // The line at which a signal happened to arrive says nothing, and neither does a line of the launcher's own script.
   const auto own = own_frames(subject.finding.stack.frames);
   const bool has_place = !own.empty() && !is_listed(base_name(own.front().file), "scripts-of-launchers") &&
                          subject.finding.cause != Cause::killed && subject.finding.cause != Cause::preempted;
   const auto where = has_place ? subject.where() : "";
-  if (!is_known && who.empty()) who = hosts.empty() ? "the job" : "a process on " + hosts;
-  if (is_known && who.empty()) who = hosts;
-  // A meaning is a sentence about one rank.
-  const bool is_about_one = is_known && starts_with_any(event.signature->meaning, {"it ", "its "});
-  if (is_about_one && is_plural(subject.finding)) who = "each of " + who;
-  // The last error of a chain is the one that the log's reader sees first.
-  const auto last =
-      event.later_errors.empty() ? "" : ", which led to " + shortened(event.later_errors.back(), kLongestQuote);
-  return {.summary = is_known ? strf("{}{}{}", who.empty() ? "" : who + ": ", event.signature->meaning, where)
-                              : strf("{} raised {}{}{}", who, event.error_type, where, last),
-          .evidence = {subject.name_line(event.place)}};
+  Wording wording{.evidence = place_in_log(subject, event)};
+  if (event.signature == nullptr || is_complaint(event.role())) {
+    if (who.empty()) who = hosts.empty() ? "the job" : "a process on " + hosts;
+    wording.summary = strf("{} raised {}{}{}", who, event.error_type, where, what_it_led_to(event));
+    return wording;
+  }
+  const auto& meaning = event.signature->meaning;
+  const bool is_several = !who.empty() && is_plural(subject.finding);
+  if (who.empty() && !hosts.empty()) who = meaning.starts_with("it ") ? "a process on " + hosts : hosts;
+  wording.summary = with_subject(who, is_several, meaning) + (where.empty() ? "" : "; that happened" + where);
+  return wording;
+}
+
+// The advice for an error that no signature knows, by the words of its message. Empty if they say nothing.
+std::string advice_by_words(std::string_view text) {
+  if (mentions_any(text, "words-about-checkpoints")) return advice("error-about-checkpoints");
+  if (mentions_any(text, "words-about-shapes")) return advice("error-about-shapes");
+  if (mentions_any(text, "words-about-devices")) return advice("error-about-devices");
+  if (mentions_any(text, "words-about-downloads")) return advice("error-about-downloads");
+  if (mentions_any(text, "words-about-unused-parameters")) return advice("error-about-unused-parameters");
+  if (mentions_any(text, "words-about-the-process-group")) return advice("error-about-the-process-group");
+  return {};
 }
 
 // The installed package in which an error arose, below a line of the user's own. Empty if there is none.
@@ -163,9 +211,13 @@ Wording word(const Subject& subject, const details::Error& values) {
   const auto* signature = error.event->signature;
   auto wording = error.time ? word_last_error(subject, error) : word_error_in_log(subject, *error.event);
   wording.advice = error.time ? advice("fix-error-see-logs") : advice("fix-error");
-  if (const auto package = package_that_raised(subject.finding.stack.frames); !package.empty())
+  const auto name = "raised-" + error.event->error_type;
+  if (has_advice(name)) wording.advice = advice(name);
+  // Libraries raise ValueError for any argument that they refuse, so their name says more than the type.
+  const bool is_general = !has_advice(name) || error.event->error_type == "ValueError";
+  if (const auto package = package_that_raised(subject.finding.stack.frames); is_general && !package.empty())
     wording.advice = advice("check-call-of-library", package, subject.finding.stack.frames.front().function);
-  if (const auto name = "raised-" + error.event->error_type; has_advice(name)) wording.advice = advice(name);
+  if (auto by_words = advice_by_words(error.event->text); !by_words.empty()) wording.advice = std::move(by_words);
   if (signature != nullptr) wording.advice = signature->advice;
   if (values.leads_outside) wording.advice = advice("check-outside-connection");
   return wording;
@@ -177,7 +229,7 @@ Wording word(const Subject& subject, const details::Complaint& values) {
   const auto& ranks = subject.finding.witnesses;
   if (first.role == MessageRole::aftermath) {
     return {.summary = "the launcher says that the job failed, and no line says why",
-            .evidence = {subject.name_line(first.event->place)},
+            .evidence = place_in_log(subject, *first.event),
             .advice = advice("collect-logs")};
   }
   const bool timed_out = first.role == MessageRole::timed_out;
@@ -192,8 +244,10 @@ Wording word(const Subject& subject, const details::Complaint& values) {
             .summary_has_line = true};
   }
   return {.summary = strf("the log shows only victims{}: {}, and no line says which or why",
-                          ranks.empty() ? "" : strf(" ({})", name_ranks(ranks)), signature.meaning),
-          .evidence = {subject.name_line(first.event->place)},
+                          ranks.empty() ? "" : strf(" ({})", name_ranks(ranks)),
+                          with_subject(ranks.size() > 1 && signature.meaning.starts_with("it ") ? "each" : "", false,
+                                       signature.meaning)),
+          .evidence = place_in_log(subject, *first.event),
           .advice = timed_out && signature.cause != Cause::hang ? signature.advice + " " + advice("collect-logs")
                                                                 : advice("collect-logs")};
 }

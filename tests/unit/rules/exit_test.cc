@@ -50,6 +50,10 @@ TEST_CASE("earlier-launches: the last launch is judged if it failed for a reason
   CHECK(found_by(later, "earlier-launches") == "none");
   CHECK(contains(later.summary, "ValueError"));
   CHECK(log("10:09:00", steps(20)).cause == Cause::none);
+  std::string further;
+  for (int shard = 0; shard < 12; ++shard) further += "prepared a shard\n";
+  CHECK(log("10:09:00", further).cause == Cause::none);
+  CHECK(log("10:09:00", "").cause == Cause::exception);
   // Another node of the same launch, a victim, and a stage that lacks the first one's result.
   for (const auto& same :
        {log("10:00:01", steps(20)), log("10:00:01", raised("fit", "ValueError: b")), log("10:09:00", lost_peer()),
