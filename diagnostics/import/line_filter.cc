@@ -76,6 +76,8 @@ LineKind LineFilter::guess(std::string_view line) {
   shape_ = shape_of(line);
   if (const auto known = shapes_[shape_ >> 48U]; (known ^ shape_) <= 3 && known != 0)
     return static_cast<LineKind>(known & 3U);
+  // NCCL's lines all match, and their addresses give each a new shape. This finds them far sooner than the set.
+  if (contains(line, "NCCL")) return LineKind::matters;
   if (!patterns->Match({line.data(), line.size()}, &matches_)) matches_.clear();
   const bool turns_on_digits = std::erase(matches_, kIndexOfDigits) > 0;
   const bool is_step = std::erase(matches_, kIndexOfWork) > 0;
