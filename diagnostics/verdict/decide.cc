@@ -74,6 +74,11 @@ bool was_raised_where_it_hung(const Finding& error, const Finding& hang) {
   });
 }
 
+// A rank that has raised an error may wait with the rest, as in MPI_Finalize.
+bool came_as_all_began_to_wait(const Finding& error, const Finding& hang) {
+  return hang.ranks.empty() && error.is_observed_exit && error.time && hang.time && *error.time <= *hang.time + 1s;
+}
+
 bool reaches_by_gpu(const JobModel& model, const Finding& fault, const Finding& effect) {
   if (!model.coverage.progress) return true;
   const auto ranks = fault.ranks.empty() ? model.layout.ranks_on(*fault.nodes.begin()) : fault.ranks;
@@ -87,7 +92,8 @@ bool reaches_by_gpu(const JobModel& model, const Finding& fault, const Finding& 
 bool reaches(const JobModel& model, const Finding& cause, const Finding& effect, CausePair::Reach reach) {
   switch (reach) {
     case CausePair::Reach::moved_on:
-      return cause.confidence != Confidence::possible && share_a_rank(cause, effect) &&
+      return cause.confidence != Confidence::possible &&
+             (share_a_rank(cause, effect) || came_as_all_began_to_wait(cause, effect)) &&
              !was_raised_where_it_hung(cause, effect);
     case CausePair::Reach::gpu:
       return cause.cause == Cause::gpu_fault && !effect.is_misuse && reaches_by_gpu(model, cause, effect);

@@ -17,6 +17,7 @@ BENCHMARKS = [
     watching.steps,
     watching.training,
     profiling.profiles,
+    profiling.sampling,
     scale.nodes,
     scale.simulated,
     scale.month,

@@ -1,7 +1,10 @@
 """Scores `rankwatch profile` on jobs with known faults, against their own clocks and a run without the fault."""
 
 import os
+import re
 import time
+from itertools import pairwise
+from statistics import mean, stdev
 
 from bed import lab_of, row
 
@@ -9,6 +12,7 @@ import slow_jobs
 from runs import until
 
 SECONDS = 40
+SLOT, PROFILE = 0.05, 2.5  # seconds
 
 
 def seconds_to_first_answer(run, case):
@@ -48,3 +52,24 @@ def profiles():
     for case in slow_jobs.CASES:
         if any(word in f"{case.backend}/{case.name}" for word in os.environ.get("CASES", "/").split()):
             score(case)
+
+
+def sampling():
+    """Compares the steps within each profile with those of the pauses around it, which cancels the machine's drift."""
+    with lab_of(1) as lab:
+        run = lab.start("-H n1:2", "python3", lab.jobs / "measured.py", "even", "150").wait(0)
+        ends = [float(word) for word in re.search(r"ends (.*)", run.output)[1].split()]
+        profiles = [record["event"]["stacks"]["ranks"][0]["profile"] for record in run.events("pace")]
+    starts = [profile["first_slot"] * SLOT for profile in profiles]
+
+    def steps_in(since, until):
+        return [end - start for start, end in pairwise(ends) if since <= (start + end) / 2 < until]
+
+    costs = []
+    for before, start, after in zip(starts, starts[1:], starts[2:], strict=False):
+        # A probe works for a moment before its first sample and after its last.
+        within = steps_in(start - 0.2, start + PROFILE + 0.2)
+        around = steps_in(before + PROFILE + 0.2, start - 0.2) + steps_in(start + PROFILE + 0.2, after - 0.2)
+        costs += [100 * (mean(within) / mean(around) - 1)] if within and around else []
+    row(f"cost to a step while it is sampled, in {len(costs)} profiles", mean(costs), "%", most=1)
+    row("  its standard error", stdev(costs) / len(costs) ** 0.5, "%")

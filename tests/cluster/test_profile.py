@@ -59,9 +59,7 @@ def test_a_live_job_without_collectives_has_a_profile_in_every_form(here, browse
 
     browser.open(page_of(here, "report", run.directory), height=2400)
     keep_picture(browser, "profile")
-    assert "augment" in browser.ask(
-        "[...document.querySelectorAll('.differs')].map(one => one.innerText).join()"
-    )
+    assert "augment" in browser.ask("[...document.querySelectorAll('.differs')].map(one => one.innerText).join()")
     assert browser.ask("document.querySelectorAll('#steps polyline, #heat rect').length") > 3
 
 

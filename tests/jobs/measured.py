@@ -2,7 +2,7 @@
 
 blocked         all wait in all_reduce for the last
 spin            computes, and on SIGUSR1 prints its longest pause since the last, in ms
-train SECONDS   trains, and prints its mean step time in ms
+train SECONDS   trains, and prints the times at which its steps ended, and their mean in ms
 even SECONDS    the same with steps of 0.1 s of processor time, however fast the processor is just then
 gpu             steps as a GPU job does: asleep but for its collectives
 """
@@ -40,6 +40,7 @@ def time_steps(step, seconds):
         late[0] = ends[-1] - ends[0] > float(seconds)
         dist.all_reduce(late)
     if dist.get_rank() == 0:
+        print("ends", *(end + time.time() - time.monotonic() for end in ends[20:]))
         print(f"step {1000 * (ends[-1] - ends[20]) / (len(ends) - 21)}")
 
 

@@ -15,8 +15,10 @@ constexpr std::size_t kMostSampledPlaces = 8192;
 constexpr std::size_t kMostFramesOfPlace = 16;
 constexpr std::size_t kMostSlots = 4 * kProfileSlots;
 
+// The name of an outer function, such as `train_on_dataset`, says nothing about a sample.
 bool is_named_with(const Frames& own, std::string_view list) {
-  return std::any_of(own.begin(), own.end(), [&](const Frame& frame) {
+  const auto inner = own.size() >= 4 ? 2 : std::min<std::ptrdiff_t>(std::ssize(own), 1);
+  return std::any_of(own.begin(), own.begin() + inner, [&](const Frame& frame) {
     const auto name = lower_case(frame.function);
     const auto words = split(name, "_");
     return is_listed(name, list) ||

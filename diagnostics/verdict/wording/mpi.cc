@@ -24,9 +24,19 @@ std::string describe_transfer(const MpiTransfer& transfer) {
              : strf("to receive {} from {}{}", name_tag(transfer), peer, on);
 }
 
+// mpi4py makes a collective of Python objects out of other calls, so its method says more. Cython names that
+// `__pyx_pw_6mpi4py_3MPI_4Comm_293allreduce`.
+std::string name_mpi_call(const RankState& state) {
+  for (const auto& function : split(state.functions, "\n")) {
+    if (function.starts_with("__pyx_pw_6mpi4py") && state.call != "MPI_Finalize")
+      return function.substr(function.find_last_of("0123456789") + 1);
+  }
+  return state.call;
+}
+
 // "waits in MPI_Recv to receive tag 0 from rank 1", "is in MPI_Finalize"
 std::string describe_mpi_wait(const RankState& state) {
-  if (!state.mpi || state.mpi->open.empty() || state.wait == Wait::collective) return "is in " + state.call;
+  if (!state.mpi || state.mpi->open.empty() || state.wait == Wait::collective) return "is in " + name_mpi_call(state);
   const auto& open = state.mpi->open;
   const auto more = open.size() > 2 ? strf(", and for {} more", open.size() - 2) : "";
   return strf("waits in {} {}{}{}", state.mpi->call, describe_transfer(open.front()),
@@ -77,8 +87,14 @@ Wording with_mpi_reason(const Subject& subject, Wording wording) {
     const auto is_other = [&](Rank rank) { return rank != *shown && (awaited.empty() || awaited.contains(rank)); };
     const auto other = std::find_if(stall.waiters.begin(), stall.waiters.end(), is_other);
     reason = strf("rank {} {}", *shown, describe_mpi_wait(stall.state_of(*shown)));
-    if (other != stall.waiters.end())
-      reason += strf(", while rank {} {}", *other, describe_mpi_wait(stall.state_of(*other)));
+    if (other != stall.waiters.end()) {
+      const auto& ours = stall.state_of(*shown);
+      const auto& theirs = stall.state_of(*other);
+      reason += strf(", while rank {} {}", *other, describe_mpi_wait(theirs));
+      if (ours.wait == Wait::collective && theirs.wait == Wait::collective &&
+          name_mpi_call(ours) != name_mpi_call(theirs))
+        wording.advice = advice("make-same-calls");
+    }
   } else {
     return wording;
   }

@@ -6,7 +6,7 @@
 namespace rankwatch {
 namespace {
 
-// They are runs of examples/zoo in format version 1, with shortened paths and without logs. Never regenerate them.
+// They are runs in format version 1, with shortened paths and without logs. Never regenerate them.
 TEST_CASE("stored runs open whole, and keep their verdicts") {
   for (const auto& sample :
        std::map<std::string, std::string>{{"deadlock", "hang 3 deadlock_two_threads"},
@@ -14,7 +14,8 @@ TEST_CASE("stored runs open whole, and keep their verdicts") {
                                           {"segfault", "crash 3 read_null_pointer"},
                                           {"straggler", "straggler 1 wait_for_device"},
                                           {"rpc-server-stuck", "hang 0 hold_lock_forever"},
-                                          {"checkpoint", "none  "}}) {
+                                          {"profiled", "hang 1 augment"},
+{"checkpoint", "none  "}}) {
     const auto directory = source_path("tests/data/runs/" + sample.first);
     JobModel model{read_manifest(directory)};
     std::size_t records = 0;
