@@ -95,7 +95,8 @@ class StallFinder {
     // A training job may have a server for its metrics. Its other ranks then wait in an all_reduce, and not for a
     // request.
     const auto awaits_request = [&](const auto& entry) {
-      return mentions_any(state_of(entry.first).call + " " + entry.second.call.name, "calls-that-await-requests") &&
+      const auto calls = state_of(entry.first).call + " " + entry.second.call.name;
+      return mentions_any(calls, "calls-that-await-requests") &&
              !contains(lower_case(entry.second.call.name), "reduce");
     };
     if (graph != nullptr && !std::all_of(graph->waiters.begin(), graph->waiters.end(), awaits_request)) return false;

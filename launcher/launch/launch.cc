@@ -109,7 +109,7 @@ void Launch::choose_route() {
       ask_routes(ready_[0].addresses);
       return;
     }
-    // A firewall may let the job's own ports through, or the job may need none. `broken-link` looks for these words.
+    // A firewall may let the job's own ports through, or the job may need none. names.txt has these words too.
     record_(std::nullopt, Warning{strf("{} could not connect to {} ({}); ranks that need rank 0 may never find it",
                                        shortened(join(fewest_missing, ", "), 120), job_.manifest.nodes[0].name(),
                                        candidates_[best].address)});

@@ -15,15 +15,24 @@ constexpr std::size_t kMostSampledPlaces = 8192;
 constexpr std::size_t kMostFramesOfPlace = 16;
 constexpr std::size_t kMostSlots = 4 * kProfileSlots;
 
-// The name of an outer function, such as `train_on_dataset`, says nothing about a sample.
-bool is_named_with(const Frames& own, std::string_view list) {
-  const auto inner = own.size() >= 4 ? 2 : std::min<std::ptrdiff_t>(std::ssize(own), 1);
-  return std::any_of(own.begin(), own.begin() + inner, [&](const Frame& frame) {
-    const auto name = lower_case(frame.function);
-    const auto words = split(name, "_");
-    return is_listed(name, list) ||
-           std::any_of(words.begin(), words.end(), [&](const std::string& word) { return is_listed(word, list); });
-  });
+// The names of the innermost functions, and their words. An outer one, such as `train_on_dataset`, says nothing.
+Strings inner_names_of(const Frames& own) {
+  Strings names;
+  for (std::size_t depth = 0; depth < std::min<std::size_t>(own.size(), own.size() >= 4 ? 2 : 1); ++depth) {
+    names.push_back(lower_case(own[depth].function));
+    for (auto& word : split(names.back(), "_")) names.push_back(std::move(word));
+  }
+  return names;
+}
+
+bool is_named_for_storage(const Frames& own) {
+  const auto names = inner_names_of(own);
+  return std::any_of(names.begin(), names.end(), [](const auto& name) { return is_listed(name, "words-of-storage"); });
+}
+
+bool is_named_for_input(const Frames& own) {
+  const auto names = inner_names_of(own);
+  return std::any_of(names.begin(), names.end(), [](const auto& name) { return is_listed(name, "words-of-input"); });
 }
 
 // `checkpoint` alone may be the recomputing of activations.
@@ -35,7 +44,7 @@ bool stores(const ProfileSample& sample, const Frames& own) {
   };
   return any_has_trait(sample.python, FrameTrait::stores) || std::any_of(own.begin(), own.end(), saves) ||
          contains_any(sample.wchan, {"fsync", "jbd2", "writeback", "balance_dirty", "xlog", "_sync_file"}) ||
-         (!sample.wchan.empty() && is_named_with(own, "words-of-storage"));
+         (!sample.wchan.empty() && is_named_for_storage(own));
 }
 
 bool loads(const ProfileSample& sample, const Frames& own) {
@@ -47,8 +56,7 @@ bool loads(const ProfileSample& sample, const Frames& own) {
   if (any_has_trait(sample.python, FrameTrait::trains)) return false;
   if (std::any_of(own.begin(), own.end(), iterates)) return true;
   return !sample.wchan.empty() &&
-         (any_has_trait(library_call(sample.python), FrameTrait::takes_from_queue) ||
-          is_named_with(own, "words-of-input") ||
+         (any_has_trait(library_call(sample.python), FrameTrait::takes_from_queue) || is_named_for_input(own) ||
           contains_any(sample.wchan, {"folio_wait", "wait_on_page", "io_schedule", "rpc_wait", "filemap"}));
 }
 

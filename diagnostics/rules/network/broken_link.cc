@@ -1,6 +1,7 @@
 // Nodes whose agents answer us cannot reach each other.
 #include <algorithm>
 
+#include "diagnostics/knowledge/names.h"
 #include "diagnostics/rules/hang/waiting.h"
 #include "diagnostics/rules/rules.h"
 
@@ -11,7 +12,7 @@ namespace {
 bool are_probes_blocked(const JobModel& model) {
   return model.timelines.last_traffic() > launch_time(model.run) &&
          std::any_of(model.warnings.begin(), model.warnings.end(),
-                     [](const std::string& warning) { return contains(warning, "ranks that need rank 0 may never"); });
+                     [](const std::string& warning) { return mentions_any(warning, "words-of-closed-ports"); });
 }
 
 }  // namespace

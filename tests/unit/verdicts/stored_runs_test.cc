@@ -15,7 +15,7 @@ TEST_CASE("stored runs open whole, and keep their verdicts") {
                                           {"straggler", "straggler 1 wait_for_device"},
                                           {"rpc-server-stuck", "hang 0 hold_lock_forever"},
                                           {"profiled", "hang 1 augment"},
-{"checkpoint", "none  "}}) {
+                                          {"checkpoint", "none  "}}) {
     const auto directory = source_path("tests/data/runs/" + sample.first);
     JobModel model{read_manifest(directory)};
     std::size_t records = 0;
