@@ -34,7 +34,7 @@ Millis start_of(Pid pid) {
 std::string stored_line(const std::string& line) {
   const auto indentation = line.substr(0, line.find_first_not_of(" \t"));
   return is_secret_source_line(line) ? indentation + "# (this line may hold a secret, and is not stored)"
-                                     : shortened(line.substr(0, line.find_last_not_of("\r") + 1), kLongestSourceLine);
+                                     : shortened(line.substr(0, line.find_last_not_of('\r') + 1), kLongestSourceLine);
 }
 
 }  // namespace

@@ -66,6 +66,7 @@ bool FoundRanks::has_launcher_computed() {
   std::set<Pid> tops{1, ::getpid()};
   for (const auto& root : parts_.commands().roots) tops.insert(read_process(root.pid).value_or(ProcessInfo{}).parent);
   Millis used{};
+  bool is_runnable = false;
   for (const auto& root : job().roots) {
     for (auto above = read_process(root.pid);
          above && !tops.contains(above->parent) && !launchers_cpu_.contains(above->parent);) {
@@ -73,9 +74,11 @@ bool FoundRanks::has_launcher_computed() {
       if (!above || processes_.contains(above->pid)) continue;
       launchers_cpu_[above->pid] = above->cpu;
       if (earlier.contains(above->pid)) used += above->cpu - earlier.at(above->pid);
+      is_runnable |= above->state == 'R';
     }
   }
-  return used > kComputingCores * interval;
+  // On a crowded host, a process that computes gets only a part of a core.
+  return used > (is_runnable ? kComputingCores / 3 : kComputingCores) * interval;
 }
 
 void FoundRanks::on_notice(Pid pid, const Notice& notice, std::string_view text) {

@@ -59,7 +59,9 @@ class Survival {
   [[nodiscard]] bool keeps_coming(const LogEvent& event) const {
     const bool runs_on = model_.coverage.progress && !model_.run.is_over();
     const bool has_steps_between = event.last.steps > event.place.steps;
-    return output_.steps_after(event.last) <= (has_steps_between ? kStepsWithinARow : 0) &&
+    // The last lines of a progress bar look like steps.
+    const bool has_finished_so = event.in_a_row >= kLeastNotices && was_followed_by_success(event);
+    return output_.steps_after(event.last) <= (has_steps_between || has_finished_so ? kStepsWithinARow : 0) &&
            (runs_on ? event.in_a_row >= event.signature->repeats : event.count >= 2);
   }
 

@@ -47,6 +47,7 @@ TimeShares mean_shares_of(const std::vector<RankProfile>& ranks) {
 // A checkpoint or an evaluation in one of the spans does not move their median.
 double median_step_of(std::span<const StepSpan> spans) {
   std::vector<double> steps;
+  steps.reserve(spans.size());
   for (const auto& span : spans) steps.push_back(span.step_seconds());
   std::sort(steps.begin(), steps.end());
   return steps[(steps.size() - 1) / 2];

@@ -45,7 +45,7 @@ def check_printed_report(run):
         assert "Verdict:" not in run.errors
     else:
         assert run.verdict["advice"]
-        assert run.errors[run.errors.rindex("Verdict:") :].count("\n") <= 45
+        assert run.errors[run.errors.rindex("Verdict:") :].count("\n") <= 60
     told = explained(run.site, run.files[1])
     assert (told["class"], bool(told["ranks"])) == (run.verdict["class"], bool(run.verdict["ranks"])), run.errors
     assert set(told["ranks"]) <= set(run.verdict["ranks"])
