@@ -130,7 +130,7 @@ class MpiReader {
 }  // namespace
 
 void add_mpi_calls(RankStacks& rank, const Memory& memory, Address record, bool is_snapshot) {
-  const auto flavor = memory.read<int>(record);
+  const auto flavor = memory.read<int>(record).value_or(kMpiNotSeen);
   if (flavor != kOpenMpi && flavor != kMpich) return;
   const auto bytes = memory.bytes(record, sizeof(MpiRecord));
   if (bytes.size() != sizeof(MpiRecord)) return;

@@ -75,6 +75,7 @@ Section variable_section(const Verdict& verdict, bool sets_apart) {
   if (std::includes(culprits.begin(), culprits.end(), others.begin(), others.end())) culprits.clear();
   std::erase_if(others, [&](Rank rank) { return culprits.contains(rank); });
   std::vector<Strings> rows;
+  rows.reserve(shown.size());
   for (const auto* variable : shown) {
     rows.push_back({variable->name, shortened(variable->values.front().text, 2 * kLongestShownValue),
                     sets_apart ? values_of_others(*variable, culprits) : "",

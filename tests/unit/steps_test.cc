@@ -1,6 +1,8 @@
 // Finding a job's steps in its calls and in its loop's counter.
 #include <doctest/doctest.h>
 
+#include <functional>
+
 #include "agent/steps/call_rhythm.h"
 #include "agent/steps/loop_pace.h"
 

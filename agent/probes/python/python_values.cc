@@ -78,7 +78,8 @@ std::string PythonValues::path_text(Address path) const {
     if (name != "_parts" && name != "_raw_paths") continue;
     for (const auto element : elements_of(pieces, kMostParts)) {
       const auto piece = objects_.text(element);
-      text = piece.starts_with('/') || text.empty() ? piece : text + (text.ends_with('/') ? "" : "/") + piece;
+      text =
+          piece.starts_with('/') || text.empty() ? piece : strf("{}{}{}", text, text.ends_with('/') ? "" : "/", piece);
     }
   }
   return text;

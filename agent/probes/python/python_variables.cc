@@ -131,7 +131,7 @@ std::vector<Variable> VariableReader::read_of_library(const Frame& frame, const 
         const auto value = values_.value_of(member);
         const bool is_module = value.kind == PythonValue::Kind::instance && !attribute.empty();
         const auto text = is_module ? objects_.name_of_type(objects_.type_of(member)) : value.text;
-        if (!text.empty()) variables.push_back({attribute.empty() ? name : name + "." + attribute, text});
+        if (!text.empty()) variables.push_back({attribute.empty() ? name : strf("{}.{}", name, attribute), text});
       }
     }
   }
