@@ -11,7 +11,7 @@ def decode_image(index: int) -> torch.Tensor:
     return torch.full((8,), float(index % 10))
 
 
-class Images(torch.utils.data.Dataset):
+class Images(torch.utils.data.Dataset[torch.Tensor]):
     def __len__(self) -> int:
         return 100
 

@@ -9,6 +9,7 @@
 #include "common/base/json_fields.h"
 #include "common/base/strf.h"
 #include "common/records/run_directory.h"
+#include "common/records/thinned_reading.h"
 
 namespace rankwatch {
 namespace {
@@ -84,14 +85,15 @@ void check_ranges(const Record& record, const Manifest& manifest) {
     throw Error{"too many ranks"};
 }
 
-void read_while(const std::string& directory, const Manifest& manifest,
-                const std::function<bool(const Record&)>& take) {
+void read_while(const std::string& directory, const Manifest& manifest, const std::function<bool(const Record&)>& take,
+                const std::function<bool(std::string_view)>& skips_line = nullptr) {
   const auto path = directory + "/" + kEventsFile;
   std::ifstream events{path};
   if (!events) throw os_error("cannot read " + path);
 
   std::string line;
   for (int number = 1; std::getline(events, line); ++number) {
+    if (skips_line && skips_line(line)) continue;
     Record record;
     try {
       record = parse_record(line);
@@ -118,6 +120,32 @@ void read_records(const std::string& directory, const Manifest& manifest,
     take(record);
     return true;
   });
+}
+
+void read_thinned_records(const std::string& directory, const Manifest& manifest,
+                          const std::function<void(const Record&)>& take) {
+  constexpr double kWholeEnd = 16 << 20;
+  constexpr double kSampledBytes = 32 << 20;
+  constexpr std::size_t kHeadOfLine = 64;  // it has the type
+  const auto size = static_cast<double>(file_size(directory + "/" + kEventsFile));
+  double passed = 0;
+  double taken = 0;
+  const auto skips_line = [&](std::string_view line) {
+    passed += static_cast<double>(line.size() + 1);
+    if (size < kWholeEnd + kSampledBytes || passed > size - kWholeEnd) return false;
+    const auto is_of = [&](const char* type) {
+      return contains(line.substr(0, kHeadOfLine), strf(R"("type":"{}")", type));
+    };
+    if (!is_of(ProfileSummary::kType)) return is_of(Counters::kType) || is_of(StackPoll::kType) || is_of(Health::kType);
+    if (taken > kSampledBytes * passed / size) return true;
+    taken += static_cast<double>(line.size());
+    return false;
+  };
+  const auto take_all = [&](const Record& record) {
+    take(record);
+    return true;
+  };
+  read_while(directory, manifest, take_all, skips_line);
 }
 
 bool has_ended(const std::string& directory) {

@@ -97,7 +97,8 @@ RunHours hours_of(const JobModel& model, const std::optional<StepSeries>& steps)
   const auto began = steps ? steps->began_at : std::max(launch_time(model.run), model.commands.attempt_began_at);
   (attempts.empty() ? hours.starting : hours.restarting) += std::max(began - model.commands.attempt_began_at, 0ms);
   const auto stall = model.run.is_over() ? model.stalls.at_end : find_stall(model);
-  const auto stalled_since = stall && stall->is_hang() ? std::max(stall->since, began) : model.run.now;
+  const auto stalled_since =
+      stall && stall->is_hang() ? std::max({stall->since, began, model.steps.latest()}) : model.run.now;
   const auto within = steps ? steps->stalled : 0ms;
   hours.training += std::max(stalled_since - began - within, 0ms);
   hours.stalled += within + std::max(model.run.now - stalled_since, 0ms);

@@ -1,5 +1,6 @@
 #include "launcher/postmortem/profile_command.h"
 
+#include "common/records/thinned_reading.h"
 #include "diagnostics/reports/html/html_report.h"
 #include "diagnostics/reports/json_report.h"
 #include "diagnostics/reports/profile_report.h"
@@ -11,7 +12,7 @@ namespace rankwatch {
 void profile_command(const std::string& directory, Format format) {
   JobModel model{read_manifest(directory)};
   Trace trace{model.manifest};
-  read_records(directory, model.manifest, [&](const Record& record) {
+  read_thinned_records(directory, model.manifest, [&](const Record& record) {
     model.add(record);
     if (format == Format::perfetto) trace.add(record);
   });

@@ -68,7 +68,7 @@ ProfileSummary MadeUpJob::profile(Millis now) const {
       Frames frames{{.function = "train", .file = "train.py", .line = 10 + line}};
       if (line >= (rank == culprit() ? 3 : 1))
         frames.insert(frames.begin(),
-                      {.function = "all_reduce", .file = "site-packages/torch/distributed/distributed_c10d.py"});
+                      {.function = "all_reduce", .file = "/env/site-packages/torch/distributed/distributed_c10d.py"});
       profile.samples.push_back({.python = frames, .count = kProfileSlots / kLines});
     }
     for (int slot = 0; slot < kProfileSlots; ++slot) profile.slots.push_back(slot % kLines);
