@@ -47,7 +47,7 @@ class Replay {
     for (int part = 0; part < 8; ++part) {
       for (const auto end = (day - 1) * 24h + (part + 1) * 3h - kPause; now_ < end;) {
         work();
-        if (now_ % 10min != 0ms) continue;
+        if (now_ % 10min >= working_step_) continue;
         flush();
         largest = std::max(largest, size_of(directory_));
       }
@@ -87,7 +87,7 @@ class Replay {
     for (Rank rank = 0; rank < 2 * MadeUpJob::kRanksOnNode; ++rank)
       journal_.writer().append_to(log_file(rank, Stream::output), strf("step {} {:.<80}\n", lines_, ""));
     if (now_ % 1min == 0ms) record(Node{0}, Steps{.calls_per_step = 1, .count = 240, .length = 1min});
-    if (now_ % 2min == 0ms) record({}, job_.profile(now_));
+    if (now_ % 2min < working_step_) record({}, job_.profile(now_));
   }
 
   void stand_still() {

@@ -89,7 +89,7 @@ def month():
 def weeks():
     with lab_of(0) as lab:
         directory = lab.work / "weeks"
-        days = replay_days(lab.jobs.parent, directory, 21, 20 << 10, 128, 60)
+        days = replay_days(lab.jobs.parent, directory, 21, 20 << 10, 128, 600)
         system("chown", "-R", f"--reference={lab.work}", directory)
         row("memory at 1,024 ranks, over three weeks", max(memory for memory, _ in days) / 1e6, "MB", most=200)
         row("largest run directory", max(size for _, size in days) / 1e6, "MB")
