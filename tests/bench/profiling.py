@@ -57,7 +57,8 @@ def profiles():
 def sampling():
     """Compares the steps within each profile with those of the pauses around it, which cancels the machine's drift."""
     with lab_of(1) as lab:
-        run = lab.start("-H n1:2", "python3", lab.jobs / "measured.py", "even", "150").wait(0)
+        # One rank leaves a core free, as the ranks on a GPU node do.
+        run = lab.start("-H n1", "python3", lab.jobs / "measured.py", "even", "60").wait(0)
         ends = [float(word) for word in re.search(r"ends (.*)", run.output)[1].split()]
         profiles = [record["event"]["stacks"]["ranks"][0]["profile"] for record in run.events("pace")]
     starts = [profile["first_slot"] * SLOT for profile in profiles]
