@@ -1,6 +1,7 @@
 """The source and variables in a verdict, held locks, and the lines that only the culprit printed."""
 
 import os
+import signal
 import sys
 
 import pytest
@@ -89,6 +90,7 @@ def test_the_variable_that_decided_leads_and_every_kind_is_read(here, version):
         "len(rows)": "512",
         "large": "1099511627776",
         "LIMIT": "512",
+        "path": "'/data/x'",
     }.items():
         assert f'"name":"{name}","value":"{value}"' in stored
     assert "/data/x" in stored
@@ -230,7 +232,11 @@ def test_corrupt_and_changing_objects_are_skipped(here, version):
         assert len([thread for thread in rank["threads"] if "hold" in str(thread["stack"])]) == 3
     until(lambda: "unharmed" in stored_text(run), 30)
     assert run.process.poll() is None
-    run.ask("stop", "--now")
+    # `stacks` reads no variables. The snapshot of a crash does.
+    os.kill(run.pid_of(0), signal.SIGABRT)
+    stored = stored_text(run.wait(128 + signal.SIGABRT))
+    assert '"name":"whole","value":"\'unharmed\'"' in stored
+    assert '"name":"depth","value":"12"' in stored
 
 
 @pytest.mark.heavy
