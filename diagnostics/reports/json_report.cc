@@ -1,5 +1,6 @@
 #include "diagnostics/reports/json_report.h"
 
+#include "common/base/strf.h"
 #include "diagnostics/knowledge/xids.h"
 #include "diagnostics/model/differences.h"
 #include "diagnostics/model/stacks/threads.h"
@@ -77,8 +78,7 @@ Json json_of(const JobModel& model, const Verdict& verdict) {
 
 Json json_of(const JobModel& model, const Citation& citation) {
   Json object{{"type", citation.type}};
-  if (model.coverage.progress && citation.time > 0ms)
-    object["seconds"] = static_cast<double>(citation.time.count()) / 1000;
+  if (model.coverage.progress && citation.time > 0ms) object["seconds"] = seconds_of(citation.time);
   if (citation.node) object["host"] = or_null(model.layout.host_of(*citation.node));
   const auto file = citation.line ? model.output.files.find(citation.line->file) : model.output.files.end();
   if (file != model.output.files.end() && !file->second.name.empty()) {
@@ -226,7 +226,7 @@ Json limits_of(const JobModel& model) {
       limits.push_back(
           {{"direction", limit.inbound ? "in" : "out"}, {"peer", or_null(limit.peer)}, {"setting", limit.setting()}});
     changes.push_back({{"host", model.layout.host_of(node)},
-                       {"seconds", static_cast<double>(time.count()) / 1000},
+                       {"seconds", seconds_of(time)},
                        {"limits", limits},
                        {"removed", json_of(event.ended)}});
   }
@@ -242,7 +242,7 @@ Json attempts_of(const JobModel& model) {
          {"ranks", attempt.ranks},
          {"hosts", attempt.hosts},
          {"summary", attempt.summary},
-         {"seconds", static_cast<double>(attempt.length.count()) / 1000},
+         {"seconds", seconds_of(attempt.length)},
          {"run", array.size() < model.manifest.attempts.size() ? strf("attempts/{}", array.size() + 1) : "."}});
   }
   return array;
@@ -261,7 +261,7 @@ std::string json_report(const JobModel& model, const Verdict& verdict) {
                     {"shaping", limits_of(model)},
                     {"nccl_tests", json_of(model.setup.nccl_benchmark)},
                     {"attempts", attempts_of(model)},
-                    {"seconds_lost", static_cast<double>(time_lost(model).count()) / 1000},
+                    {"seconds_lost", seconds_of(time_lost(model))},
                     {"warnings", model.warnings},
                     {"exit_status", exit_status_of(model)}});
 }
@@ -307,7 +307,7 @@ std::string json_status(const JobModel& model, const Verdict& verdict, const std
   return versioned(
       {{"run", directory},
        {"state", state},
-       {"seconds", static_cast<double>(model.run.latest.count()) / 1000},
+       {"seconds", seconds_of(model.run.latest)},
        {"exit_status", exit_status_of(model)},
        {"command", model.manifest.command},
        {"verdict", json_of(model, verdict)},

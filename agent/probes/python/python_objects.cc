@@ -42,9 +42,7 @@ std::string c_string_at(const Memory& memory, Address address) {
 
 // An object's header ends with its type. A type's name follows its header and its size.
 bool PythonObjects::has_type(Address object, std::string_view name) const {
-  const auto type = memory_.pointer(object + l_.object_size - sizeof(Address));
-  return memory_.bytes(memory_.pointer(type + l_.object_size + sizeof(Address)), name.size() + 1) ==
-         std::string{name} + '\0';
+  return memory_.bytes(word(type_of(object), kTypeName), name.size() + 1) == std::string{name} + '\0';
 }
 
 std::string PythonObjects::name_of_type(Address type) const {

@@ -22,9 +22,10 @@ Findings rules::broken_link(const Situation& situation) {
   if (snapshot == nullptr || !(all_ranks_wait(situation) || situation.has_complaints())) return {};
   const auto& model = situation.model;
   std::map<std::set<Node>, details::BrokenLink::Pair> pairs;
+  const bool probes_count = !are_probes_blocked(model);
   for (const auto& [from, nodes] : snapshot->unreachable) {
     for (const Node to : nodes) {
-      if (snapshot->with_stacks.contains(to) && to != from && !are_probes_blocked(model))
+      if (snapshot->with_stacks.contains(to) && to != from && probes_count)
         pairs.try_emplace(std::set{from, to}, details::BrokenLink::Pair{from, to});
     }
   }
