@@ -60,9 +60,11 @@ void StackTaker::begin() {
   }
   deadline_ = loop_.after(kCaptureDeadline, [this, attempt] { probe(attempt); });
   if (std::exchange(listing_, true)) return;
-  const auto list = [this, attempt, job = attempt->job]() -> Callback {
+  const auto list = [this, attempt, job = attempt->job, history = child_history_]() -> Callback {
+    history->prune();
     std::vector<RankCapture> states;
-    for (const auto& [rank, processes] : processes_by_rank(job)) states.push_back(capture_states(rank, processes));
+    for (const auto& [rank, processes] : processes_by_rank(job))
+      states.push_back(capture_states(rank, processes, *history));
     return [this, attempt, states] {
       listing_ = false;
       if (attempt->stage == Attempt::Stage::capturing) capture(attempt, states);

@@ -42,6 +42,7 @@ class StackTaker {
   std::deque<Request> requests_;
   AttemptPtr current_;
   bool listing_ = false;
+  std::shared_ptr<ChildHistory> child_history_ = std::make_shared<ChildHistory>();  // the listing thread's
   RankSet being_captured_;
   Subscription deadline_;
 };

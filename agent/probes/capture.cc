@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include <algorithm>
+#include <thread>
 
 #include "agent/probes/proc/pid_namespace.h"
 #include "agent/probes/thread_pause.h"
@@ -13,12 +14,30 @@ namespace rankwatch {
 namespace {
 
 constexpr std::size_t kMostProcesses = 64;  // of one rank
+constexpr Millis kSteadyRun = 30ms;         // of processor time, which /proc counts in steps of 10 ms
+constexpr Millis kLongestWatch = 500ms;
 
 struct Target {
   Pid pid;
   int memory;
   Mappings mappings;
 };
+
+// Nothing if the thread has ended.
+std::optional<ThreadCapture> state_of_thread(Pid pid, int tid) {
+  const auto read = [&](const char* entry) { return read_file(task_path(pid, tid, entry)).value_or(""); };
+  const auto thread = parse_stat(read("stat"));
+  if (!thread || thread->state == 'Z') return std::nullopt;
+  const auto wchan = read("wchan");
+  const auto status = read("status");
+  return ThreadCapture{.thread = {.tid = tid,
+                                  .name = thread->name,
+                                  .state = {thread->state},
+                                  .wchan = wchan == "0" ? "" : wchan,
+                                  .wakes = field_of(status, "voluntary_ctxt_switches"),
+                                  .cpu = thread->cpu},
+                       .inner_tid = inner_tid_in(status, tid)};
+}
 
 // False if the thread runs, or woke during the copy.
 bool copy_sleeper(const Target& target, ThreadCapture& capture) {
@@ -27,10 +46,12 @@ bool copy_sleeper(const Target& target, ThreadCapture& capture) {
   const auto words = split(text, " \n");
   if (words.size() < 3) return false;
   const auto hex = [](const std::string& word) { return parse_number<std::uint64_t>(word.substr(2), 16).value_or(0); };
-  capture.sp = hex(words[words.size() - 2]);
-  capture.pc = hex(words.back());
-  capture.stack = stack_from(target.memory, target.mappings, capture.sp);
+  const auto sp = hex(words[words.size() - 2]);
+  auto stack = stack_from(target.memory, target.mappings, sp);
   if (read_file(path) != text) return false;
+  capture.sp = sp;
+  capture.pc = hex(words.back());
+  capture.stack = std::move(stack);
   if (words.size() == 9) {
     capture.call = {parse_number<std::uint64_t>(words[0]).value_or(0)};
     std::transform(words.begin() + 1, words.begin() + 7, std::back_inserter(capture.call), hex);
@@ -49,6 +70,27 @@ bool copy_runner(const Target& target, ThreadCapture& capture) {
   return paused.has_value();
 }
 
+// The kernel drops a SIGCHLD that the program ignores, unless the thread that started the child is held. It then
+// interrupts another thread, whose transfer ends early. A thread that starts children waits for them, so it is copied
+// when it sleeps. Only a thread that runs on without sleeping is held. One that does neither in time gets no stack.
+void copy_runners_beside_children(const Target& target, std::vector<ThreadCapture*> runners) {
+  std::map<int, ThreadStack> when_last_asleep;
+  const auto is_settled = [&](ThreadCapture* capture) {
+    if (copy_sleeper(target, *capture)) return true;
+    const auto now = state_of_thread(target.pid, capture->thread.tid);
+    if (!now) return true;
+    auto& before = when_last_asleep.try_emplace(now->thread.tid, now->thread).first->second;
+    if (before.wakes != now->thread.wakes) before = now->thread;
+    if (now->thread.cpu - before.cpu < kSteadyRun) return false;
+    copy_runner(target, *capture);
+    return true;
+  };
+  for (const auto deadline = monotonic_now() + kLongestWatch; !runners.empty() && monotonic_now() < deadline;) {
+    std::this_thread::sleep_for(1ms);
+    std::erase_if(runners, is_settled);
+  }
+}
+
 std::string why_unreadable(int error) {
   if (error == ENOENT || error == ESRCH) return {};  // the process has ended
   if (error != EACCES && error != EPERM) return errno_text(error);
@@ -60,25 +102,15 @@ std::string why_unreadable(int error) {
 
 }  // namespace
 
-RankCapture capture_states(Rank rank, const std::vector<ProcessInfo>& processes) {
+RankCapture capture_states(Rank rank, const std::vector<ProcessInfo>& processes, ChildHistory& history) {
   RankCapture capture{.rank = rank, .has_more_processes = processes.size() > kMostProcesses};
   for (const auto& info : processes) {
     if (capture.processes.size() == kMostProcesses) break;
     auto& process = capture.processes.emplace_back();
     process.process = {.pid = info.pid, .parent = info.parent, .name = info.name};
+    process.starts_children = history.starts_children(info);
     for (const int tid : threads_of(info.pid)) {
-      const auto read = [&](const char* entry) { return read_file(task_path(info.pid, tid, entry)).value_or(""); };
-      const auto thread = parse_stat(read("stat"));
-      if (!thread || thread->state == 'Z') continue;
-      const auto wchan = read("wchan");
-      const auto status = read("status");
-      process.threads.push_back({.thread = {.tid = tid,
-                                            .name = thread->name,
-                                            .state = {thread->state},
-                                            .wchan = wchan == "0" ? "" : wchan,
-                                            .wakes = field_of(status, "voluntary_ctxt_switches"),
-                                            .cpu = thread->cpu},
-                                 .inner_tid = inner_tid_in(status, tid)});
+      if (auto thread = state_of_thread(info.pid, tid)) process.threads.push_back(std::move(*thread));
     }
   }
   return capture;
@@ -96,11 +128,18 @@ void capture_stacks(RankCapture& rank, Depth depth, std::vector<UniqueFd>& descr
     descriptors.push_back(std::move(memory));
     if (depth == Depth::profile || depth == Depth::error) continue;
     const Target target{.pid = pid, .memory = process.memory, .mappings = mappings_of(pid)};
+    std::vector<ThreadCapture*> beside_children;
     for (auto& thread : process.threads) {
       if (copy_sleeper(target, thread)) continue;
       if (copy_sleeper(target, thread)) continue;  // it may only have woken for a moment
-      if (thread.thread.state != "D" && !copy_runner(target, thread)) return;
+      if (thread.thread.state == "D") continue;
+      if (process.starts_children && process.threads.size() > 1) {
+        beside_children.push_back(&thread);
+      } else if (!copy_runner(target, thread)) {
+        return;
+      }
     }
+    copy_runners_beside_children(target, std::move(beside_children));
   }
 }
 

@@ -7,6 +7,7 @@
 
 #include <vector>
 
+#include "agent/probes/proc/child_history.h"
 #include "agent/probes/proc/job_processes.h"
 #include "common/base/unique_fd.h"
 #include "common/records/stacks.h"
@@ -27,6 +28,7 @@ struct ThreadCapture {
 struct ProcessCapture {
   ProcessStacks process;  // without its threads
   int memory = -1;        // an open /proc/PID/mem
+  bool starts_children = false;
   std::vector<ThreadCapture> threads;
   RANKWATCH_FIELDS(process, memory, threads)
 };
@@ -59,7 +61,7 @@ struct Capture {
 };
 
 // Reads only the threads' states and wait channels. This never waits on a process.
-RankCapture capture_states(Rank rank, const std::vector<ProcessInfo>& processes);
+RankCapture capture_states(Rank rank, const std::vector<ProcessInfo>& processes, ChildHistory& history);
 // Adds registers and stacks, and puts the descriptors that `rank` refers to in `descriptors`. This may wait forever.
 // For a profile or an error it only opens the memory.
 void capture_stacks(RankCapture& rank, Depth depth, std::vector<UniqueFd>& descriptors);

@@ -15,17 +15,19 @@ def compiled(site, source):
     return program
 
 
+# Beside children, threads that sleep now and then are not held. Without any, all are.
 @pytest.mark.heavy
-def test_reading_stacks_changes_the_result_of_no_system_call(here):
+@pytest.mark.parametrize("arguments", [[], ["children"]], ids=["alone", "beside children"])
+def test_reading_stacks_changes_the_result_of_no_system_call(here, arguments):
     program = compiled(here, here.jobs / "checks_calls.c")
-    with subprocess.Popen(program, cwd=here.work, stdout=subprocess.PIPE, text=True) as alone:
+    with subprocess.Popen([program, *arguments], cwd=here.work, stdout=subprocess.PIPE, text=True) as alone:
         assert alone.stdout.readline() == "up\n"
         until(lambda: int(stat_of(alone.pid)[13]) > 100)  # a second in system calls
         (here.work / "finish").touch()
         assert (alone.stdout.read(), alone.wait()) == ("", 0)
     (here.work / "finish").unlink()
 
-    run = here.start("--hang-timeout 0.1s", program).await_text("up\n")
+    run = here.start("--hang-timeout 0.1s", program, *arguments).await_text("up\n")
     seen = ""
     for _ in range(60):
         if run.process.poll() is None:

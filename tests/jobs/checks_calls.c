@@ -1,6 +1,6 @@
 /* Makes large blocking system calls, and uses signals, timers and fork, until the file `finish` exists, and checks
  * every result and every byte. It prints each difference from what a call returns when no signal comes, and exits with
- * 1 if there was any. */
+ * 1 if there was any. It forks only if it has an argument. */
 #define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
@@ -25,6 +25,7 @@ enum { kSize = 8 << 20, kFirstPart = 3 << 20, kDatagram = 1000 };
 
 static char pattern[kSize];
 static int pattern_file;
+static int has_children;
 static atomic_int differences;
 
 static void expect(const char* call, long result, long wanted) {
@@ -129,6 +130,7 @@ static void* use_signals_timers_and_children(void* unused) {
     expect("the error of sigtimedwait", sigtimedwait(&never, NULL, &(struct timespec){.tv_nsec = kNap}) < 0 ? errno : 0,
            EAGAIN);
     expect("whether both timers took their time", nanoseconds() - start >= 2 * kNap, 1);
+    if (!has_children) continue;
     const pid_t child = fork();
     if (child == 0) _exit(7);
     int status = 0;
@@ -159,7 +161,8 @@ static void connect_by_tcp(int ends[2]) {
   ends[0] = accept(listener, NULL, NULL);
 }
 
-int main(void) {
+int main(int count, char** arguments) {
+  has_children = count > 1 && arguments[1] != NULL;
   for (int index = 0; index < kSize; ++index) pattern[index] = (char)(index % 251);
   pattern_file = memfd_create("pattern", 0);
   expect("write to a file", write(pattern_file, pattern, kSize), kSize);

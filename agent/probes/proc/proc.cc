@@ -63,6 +63,7 @@ std::optional<ProcessInfo> parse_stat(std::string_view text) {
                      .name = std::string{text.substr(open + 2, close - open - 2)},
                      .cpu = ticks(14),
                      .reaped_cpu = ticks(16),
+                     .reaped_faults = field(11),
                      .resident_bytes = fields.size() > 21 ? field(24) * ::sysconf(_SC_PAGESIZE) : 0,
                      .threads = static_cast<int>(field(20)),
                      .start_time = static_cast<std::uint64_t>(field(22)),

@@ -23,7 +23,8 @@ struct ProcessInfo {
   char state = '?';
   std::string name;
   Millis cpu{};
-  Millis reaped_cpu{};  // of the children that it has waited for
+  Millis reaped_cpu{};             // of the children that it has waited for
+  std::int64_t reaped_faults = 0;  // their page faults, of which every child has some
   std::int64_t resident_bytes = 0;
   int threads = 0;
   std::uint64_t start_time = 0;  // with the pid, it identifies a process
