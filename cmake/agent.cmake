@@ -45,7 +45,7 @@ add_custom_command(
   OUTPUT ${bundle}/id
   COMMAND ${CMAKE_COMMAND} -DAGENT=$<TARGET_FILE:rankwatch-agent> -DINRANK=$<TARGET_FILE:inrank>
           -DUNPACKER=$<TARGET_FILE:unpacker> -DBUNDLE=${bundle} -DSTRIP=${CMAKE_STRIP} -DFILE_LIST=${bundle_file_list}
-          -P ${PROJECT_SOURCE_DIR}/cmake/bundle.cmake
+          -DSYSROOT=${CMAKE_SYSROOT} -DMULTIARCH=${CMAKE_LIBRARY_ARCHITECTURE} -P ${PROJECT_SOURCE_DIR}/cmake/bundle.cmake
   DEPENDS rankwatch-agent inrank unpacker ${PROJECT_SOURCE_DIR}/cmake/bundle.cmake
   COMMENT "Bundling the agent")
 add_custom_target(bundle ALL DEPENDS ${bundle}/id)

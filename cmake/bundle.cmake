@@ -1,18 +1,23 @@
 # Fills BUNDLE with AGENT, the shared libraries that it needs, INRANK, `id`: the hash that nodes cache the bundle by,
 # and `upload`: UNPACKER with the same files behind it, in the form that agent/unpacker/unpacker.c describes.
-# FILE_LIST gets the names of those files.
+# FILE_LIST gets the names of those files. A cross build has a SYSROOT, and its agent needs no more than glibc.
 file(REMOVE_RECURSE ${BUNDLE})
 file(MAKE_DIRECTORY ${BUNDLE})
 execute_process(COMMAND ${STRIP} -o ${BUNDLE}/rankwatch-agent ${AGENT} COMMAND_ERROR_IS_FATAL ANY)
 file(COPY ${INRANK} DESTINATION ${BUNDLE})
 
-file(GET_RUNTIME_DEPENDENCIES EXECUTABLES ${AGENT} RESOLVED_DEPENDENCIES_VAR libraries
-     CONFLICTING_DEPENDENCIES_PREFIX conflicting)
+if(SYSROOT)
+  file(GLOB libraries ${SYSROOT}/lib/${MULTIARCH}/libc.so.6 ${SYSROOT}/usr/lib/${MULTIARCH}/libc.so.6)
+else()
+  file(GET_RUNTIME_DEPENDENCIES EXECUTABLES ${AGENT} RESOLVED_DEPENDENCIES_VAR libraries
+       CONFLICTING_DEPENDENCIES_PREFIX conflicting)
+endif()
 set(libc ${libraries})
 list(FILTER libc INCLUDE REGEX "/libc\\.so")
 cmake_path(GET libc PARENT_PATH glibc)
+file(GLOB loader RELATIVE ${glibc} ${glibc}/ld-linux-*.so.[0-9])
 # The last three are empty in a new glibc, but a node's own copies would not work with ours.
-foreach(name ld-linux-x86-64.so.2 libm.so.6 libpthread.so.0 libdl.so.2 librt.so.1)
+foreach(name ${loader} libm.so.6 libpthread.so.0 libdl.so.2 librt.so.1)
   list(APPEND libraries ${glibc}/${name})
 endforeach()
 foreach(library IN LISTS libraries)

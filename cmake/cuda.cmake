@@ -14,14 +14,17 @@ else()
   cmake_path(GET real_nvcc PARENT_PATH cuda_programs)
   cmake_path(GET cuda_programs PARENT_PATH cuda_root)
   set(source ${PROJECT_SOURCE_DIR}/agent/probes/check/kernels.cu)
+  if(NOT CMAKE_CROSSCOMPILING)  # PTX is the same for every host, and nvcc has the headers only of its own
+    set(host_compiler -ccbin ${CMAKE_CXX_COMPILER})
+  endif()
   add_custom_command(
     OUTPUT ${kernels}
-    COMMAND ${NVCC} -ccbin ${CMAKE_CXX_COMPILER} -arch=compute_75 --ptx -o kernels.ptx ${source}
+    COMMAND ${NVCC} ${host_compiler} -arch=compute_75 --ptx -o kernels.ptx ${source}
     COMMAND ${CMAKE_COMMAND} -DPTXAS=${cuda_programs}/ptxas -P ${PROJECT_SOURCE_DIR}/cmake/embed_ptx.cmake
     DEPENDS ${source} ${PROJECT_SOURCE_DIR}/cmake/embed_ptx.cmake
     COMMENT "Compiling the self-test's kernels")
 
-  set(nccl_roots ${cuda_root} ${cuda_root}/targets/x86_64-linux ${RANKWATCH_TOOLS}/nccl2.26)
+  set(nccl_roots ${cuda_root} ${cuda_root}/targets/x86_64-linux ${cuda_root}/targets/sbsa-linux ${RANKWATCH_TOOLS}/nccl2.26)
   find_path(CUDA_HEADERS cuda.h HINTS ${nccl_roots} PATH_SUFFIXES include)
   find_path(NCCL_HEADERS nccl.h HINTS ${nccl_roots} PATH_SUFFIXES include)
   find_library(NCCL_LIBRARY nccl HINTS ${nccl_roots} PATH_SUFFIXES lib lib64)

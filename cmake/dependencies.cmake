@@ -16,6 +16,8 @@ pkg_check_modules(zmq REQUIRED IMPORTED_TARGET libzmq)
 set_target_properties(PkgConfig::zmq PROPERTIES INTERFACE_COMPILE_OPTIONS ""
                                                 INTERFACE_INCLUDE_DIRECTORIES "${zmq_INCLUDEDIR}")
 pkg_check_modules(dw REQUIRED IMPORTED_TARGET libdw libelf)
+pkg_check_modules(pmix REQUIRED pmix)  # only its headers: the agent loads the library that a node has
+find_path(UTFCPP_HEADERS utf8.h PATH_SUFFIXES utf8cpp REQUIRED)
 
 # With header-only fmt, every file that formats a string instantiates most of the library. Distributions have no archive
 # of it for the agent to link, so it is compiled here once. What must be instantiated depends on the version.
@@ -25,6 +27,20 @@ if(fmt_VERSION MATCHES "^9\\.")
 else()
   add_library(formatting INTERFACE)
   target_link_libraries(formatting INTERFACE fmt::fmt-header-only)
+endif()
+
+# simdjson has no archive, so scripts/deps gets its source. Another user may have made a folder of that name.
+execute_process(COMMAND sh -c [[folder=${RANKWATCH_TOOLS:-/var/tmp/rankwatch-tools-$(id -u)}; [ -O "$folder" ] && echo "$folder"]]
+                OUTPUT_VARIABLE own_tools OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_file(SIMDJSON_SOURCE simdjson-${simdjson_VERSION}/simdjson.cpp PATHS ${RANKWATCH_TOOLS} ${own_tools} NO_DEFAULT_PATH
+          NO_CMAKE_FIND_ROOT_PATH)
+if(SIMDJSON_SOURCE AND NOT RANKWATCH_SANITIZE)
+  add_library(json_reading STATIC ${SIMDJSON_SOURCE})
+  target_compile_definitions(json_reading PUBLIC $<TARGET_PROPERTY:simdjson::simdjson,INTERFACE_COMPILE_DEFINITIONS>)
+  target_compile_options(json_reading PRIVATE -w)
+else()
+  add_library(json_reading INTERFACE)
+  target_link_libraries(json_reading INTERFACE simdjson::simdjson)
 endif()
 
 find_package(Boost 1.74 CONFIG REQUIRED COMPONENTS headers)

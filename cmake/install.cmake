@@ -31,7 +31,7 @@ configure_file(packaging/rankwatch-agent@.service.in rankwatch-agent@.service @O
 install(FILES ${PROJECT_BINARY_DIR}/rankwatch-agent@.service DESTINATION lib/systemd/system)
 
 set(CPACK_GENERATOR DEB TGZ)
-set(CPACK_PACKAGE_FILE_NAME rankwatch-${PROJECT_VERSION}-linux-x86_64)
+set(CPACK_PACKAGE_FILE_NAME rankwatch-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
 set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "cluster job launcher that says why a job died or hung")
 set(CPACK_PACKAGE_DESCRIPTION "It starts a multi-node job over SSH or Slurm, and names the rank, host, line and cause.")
 set(CPACK_PACKAGE_CONTACT "The rankwatch project")

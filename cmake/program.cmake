@@ -1,6 +1,7 @@
 # The rankwatch program. It carries the agent's bundle, and is static where the distribution has the archives for that,
-# so that this one file runs on any x86-64 Linux. Otherwise it needs the shared libraries of the machine that built it.
+# so that this one file runs on any Linux of its architecture. Otherwise it needs the shared libraries of the machine that built it.
 set(RANKWATCH_STATIC AUTO CACHE STRING "Whether the program is static: AUTO, ON or OFF")
+set(RANKWATCH_AARCH64_BUILD "" CACHE PATH "A build for aarch64, whose agent the program carries beside its own")
 
 # As an object library, main.cc gets the launcher's flags without its shared libraries.
 add_library(launcher-main OBJECT launcher/main.cc)
@@ -8,7 +9,17 @@ target_link_libraries(launcher-main PRIVATE launcher)
 add_executable(rankwatch $<TARGET_OBJECTS:launcher-main> packaging/carried_agent.c)
 add_dependencies(rankwatch bundle)
 set_source_files_properties(packaging/carried_agent.c PROPERTIES OBJECT_DEPENDS ${bundle}/id COMPILE_DEFINITIONS
-                            "BUNDLE=\"${bundle}\";FILE_LIST=\"${bundle_file_list}\"")
+                            OWN_BUILD="${PROJECT_BINARY_DIR}")
+if(RANKWATCH_AARCH64_BUILD)
+  # It is brought up to date each time, since an agent of other sources would not understand this program.
+  set(aarch64_id ${RANKWATCH_AARCH64_BUILD}/libexec/rankwatch/id)
+  add_custom_target(aarch64-bundle ${CMAKE_COMMAND} --build ${RANKWATCH_AARCH64_BUILD} --target bundle
+                    BYPRODUCTS ${aarch64_id})
+  add_dependencies(rankwatch aarch64-bundle)
+  set_property(SOURCE packaging/carried_agent.c APPEND PROPERTY OBJECT_DEPENDS ${aarch64_id})
+  set_property(SOURCE packaging/carried_agent.c APPEND PROPERTY COMPILE_DEFINITIONS
+               AARCH64_BUILD="${RANKWATCH_AARCH64_BUILD}")
+endif()
 # The build tree has the installed layout, in which the program need not unpack its agent: see ../libexec/rankwatch.
 set_target_properties(rankwatch PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
@@ -18,11 +29,6 @@ list(REMOVE_ITEM optional ${needed} pthread rt m dl)
 archives_of(program_archives "" NEEDED ${needed} OPTIONAL ${optional})
 set(program_libraries -Wl,--start-group ${program_archives} -Wl,--end-group)
 set(static_options -static-pie -Wl,--gc-sections ${no_gssapi})
-
-# simdjson has no archive, so scripts/deps gets its source. Another user may have made a folder of that name.
-execute_process(COMMAND sh -c [[folder=${RANKWATCH_TOOLS:-/var/tmp/rankwatch-tools-$(id -u)}; [ -O "$folder" ] && echo "$folder"]]
-                OUTPUT_VARIABLE own_tools OUTPUT_STRIP_TRAILING_WHITESPACE)
-find_file(SIMDJSON_SOURCE simdjson-${simdjson_VERSION}/simdjson.cpp PATHS ${RANKWATCH_TOOLS} ${own_tools} NO_DEFAULT_PATH)
 
 set(is_static OFF)
 if(program_archives AND SIMDJSON_SOURCE AND RANKWATCH_STATIC AND NOT RANKWATCH_SANITIZE)
@@ -56,17 +62,13 @@ if(NOT is_static)
   return()
 endif()
 
-add_library(static-simdjson STATIC ${SIMDJSON_SOURCE})
-target_compile_definitions(static-simdjson PRIVATE $<TARGET_PROPERTY:simdjson::simdjson,INTERFACE_COMPILE_DEFINITIONS>)
-target_compile_options(static-simdjson PRIVATE -w)
-
 target_sources(rankwatch PRIVATE packaging/system_lookups.cc)
 # These are named by their files, since as targets they would bring their shared libraries.
 foreach(library launcher diagnostics wire job_setup records)
   add_dependencies(rankwatch ${library})
   target_link_libraries(rankwatch PRIVATE $<TARGET_FILE:${library}>)
 endforeach()
-target_link_libraries(rankwatch PRIVATE base static-simdjson ${program_libraries})
+target_link_libraries(rankwatch PRIVATE base json_reading ${program_libraries})
 # The linker warns that getaddrinfo and its like need glibc's modules; packaging/system_lookups.cc does without them.
 target_link_options(rankwatch PRIVATE ${static_options} $<$<CONFIG:Release>:-s>
                     -Wl,--wrap=getaddrinfo,--wrap=getpwuid,--wrap=dlopen,--wrap=__libc_dlopen_mode)

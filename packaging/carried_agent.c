@@ -3,6 +3,12 @@
   __asm__(".pushsection .rodata." #name ", \"a\"\n.balign 16\n.globl " #name ", " #name "_end\n" #name \
           ":\n.incbin \"" path "\"\n" #name "_end:\n.popsection\n")
 
-CARRY(rankwatch_agent_id, BUNDLE "/id");
-CARRY(rankwatch_agent_files, FILE_LIST);
-CARRY(rankwatch_agent_upload, BUNDLE "/upload");
+#define CARRY_BUNDLE(name, build)                  \
+  CARRY(name##_id, build "/libexec/rankwatch/id"); \
+  CARRY(name##_files, build "/bundle-files");      \
+  CARRY(name##_upload, build "/libexec/rankwatch/upload")
+
+CARRY_BUNDLE(rankwatch_agent, OWN_BUILD);
+#ifdef AARCH64_BUILD
+CARRY_BUNDLE(rankwatch_aarch64_agent, AARCH64_BUILD);
+#endif

@@ -1,7 +1,7 @@
 """Makes the wheel, which carries the static program as its one script.
 
-pip calls this as the build backend (PEP 517) of a checkout or a git URL. `wheel_backend.py BUILD DIST` packs a build
-that exists into DIST, as the single file and as the wheel.
+pip calls this as the build backend (PEP 517) of a checkout or a git URL. `wheel_backend.py BUILD DIST [AARCH64_BUILD]`
+packs builds that exist into DIST, each as the single file and as the wheel.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 import base64
 import hashlib
 import os
+import platform
 import re
 import shlex
 import shutil
@@ -20,7 +21,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 # The program needs no C library, so it fits the oldest platforms of both kinds.
-PLATFORMS = ["manylinux_2_17_x86_64", "manylinux2014_x86_64", "musllinux_1_1_x86_64"]
+PLATFORMS = ["manylinux_2_17", "manylinux2014", "musllinux_1_1"]
 VERSION = re.findall(r"project\(rankwatch VERSION (\S+)", (ROOT / "CMakeLists.txt").read_text())[0]
 NAME = f"rankwatch-{VERSION}"
 
@@ -39,19 +40,20 @@ def record_line(name: str, content: bytes) -> str:
     return f"{name},sha256={digest},{len(content)}\n"
 
 
-def write_wheel(build: Path, folder: Path) -> str:
+def write_wheel(program: Path, machine: str, licences: Path, folder: Path) -> str:
     script, info = f"{NAME}.data/scripts/rankwatch", f"{NAME}.dist-info"
-    tags = "".join(f"Tag: py3-none-{platform}\n" for platform in PLATFORMS)
+    platforms = [f"{kind}_{machine}" for kind in PLATFORMS]
+    tags = "".join(f"Tag: py3-none-{name}\n" for name in platforms)
     files = {
-        script: (build / "bin/rankwatch").read_bytes(),
+        script: program.read_bytes(),
         f"{info}/METADATA": metadata(),
         f"{info}/WHEEL": f"Wheel-Version: 1.0\nGenerator: rankwatch\nRoot-Is-Purelib: false\n{tags}".encode(),
         f"{info}/licenses/LICENSE": (ROOT / "LICENSE").read_bytes(),
-        **{f"{info}/licenses/{path.name}": path.read_bytes() for path in sorted((build / "licences").iterdir())},
+        **{f"{info}/licenses/{path.name}": path.read_bytes() for path in sorted(licences.iterdir())},
     }
     record = "".join(record_line(name, content) for name, content in files.items())
     files[f"{info}/RECORD"] = f"{record}{info}/RECORD,,\n".encode()
-    wheel_name = f"{NAME}-py3-none-{'.'.join(PLATFORMS)}.whl"
+    wheel_name = f"{NAME}-py3-none-{'.'.join(platforms)}.whl"
     with zipfile.ZipFile(folder / wheel_name, "w") as wheel:
         for name, content in files.items():
             entry = zipfile.ZipInfo(name)
@@ -74,7 +76,7 @@ def build_wheel(wheel_directory: str, config_settings: object = None, metadata_d
         sys.exit("rankwatch cannot be built here: run scripts/deps of a checkout first, or install a ready wheel")
     targets = ["rankwatch", "licences-of-libraries"]
     subprocess.run(["cmake", "--build", build, "--parallel", jobs, "--target", *targets], check=True)
-    return write_wheel(build, Path(wheel_directory))
+    return write_wheel(build / "bin/rankwatch", platform.machine(), build / "licences", Path(wheel_directory))
 
 
 def build_sdist(sdist_directory: str, config_settings: object = None) -> str:
@@ -87,13 +89,16 @@ def build_sdist(sdist_directory: str, config_settings: object = None) -> str:
     return archive.name
 
 
-def pack(build: Path, folder: Path) -> None:
+def pack(build: Path, machine: str, licences: Path, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    program = folder / "rankwatch-x86_64"
+    program = folder / f"rankwatch-{machine}"
     program.unlink(missing_ok=True)  # it may be running
     shutil.copy(build / "bin/rankwatch", program)
-    print(program, folder / write_wheel(build, folder), sep="\n")
+    print(program, folder / write_wheel(program, machine, licences, folder), sep="\n")
 
 
 if __name__ == "__main__":
-    pack(Path(sys.argv[1]), Path(sys.argv[2]))
+    native, dist, *others = map(Path, sys.argv[1:])
+    pack(native, platform.machine(), native / "licences", dist)
+    for other in others:  # it contains the same libraries
+        pack(other, "aarch64", native / "licences", dist)

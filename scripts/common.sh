@@ -17,7 +17,7 @@ make_tools_folder() {
 
 # Configures $build_folder, or build. Its unit tests and fuzzer must then be run from the top of the checkout.
 configure() {
-  local folder=${build_folder:-build} options=(-DRANKWATCH_TEST_ROOT=. --no-warn-unused-cli)
+  local folder=${build_folder:-build} options=(-DRANKWATCH_TEST_ROOT=. -DRANKWATCH_AARCH64_BUILD= --no-warn-unused-cli)
   [ -f "$folder/CMakeCache.txt" ] || options+=(-G Ninja)
   [ ! -O "$tools" ] || options+=(-DRANKWATCH_TOOLS="$tools")
   cmake -S . -B "$folder" "${options[@]}" "$@" >/dev/null
@@ -26,6 +26,14 @@ configure() {
 build() {
   configure "$@"
   cmake --build build --parallel "$(nproc)"
+}
+
+# Builds the program for aarch64 in build-aarch64, and then the one in build with both agents.
+build_with_aarch64() {
+  scripts/deps --aarch64
+  build_folder=build-aarch64 configure --toolchain cmake/aarch64.cmake -DRANKWATCH_STATIC=ON
+  cmake --build build-aarch64 --parallel "$(nproc)" --target rankwatch
+  build -DRANKWATCH_AARCH64_BUILD="$PWD/build-aarch64" "$@"
 }
 
 use_test_python() {

@@ -12,6 +12,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "common/arch.h"
+
 static const char kPreloadPrefix[] = "LD_PRELOAD=";
 
 static const char* name = "";
@@ -115,8 +117,8 @@ static int copy_to(const char* parent, char* path) {
 
 /* A preloaded library that is missing costs a message, but one whose own libraries are missing stops the program. */
 static int has_needed_libraries(void) {
-  static const char* const kFolders[] = {"/lib/x86_64-linux-gnu", "/usr/lib/x86_64-linux-gnu", "/lib64", "/usr/lib64",
-                                         "/usr/lib"};
+  static const char* const kFolders[] = {RANKWATCH_MULTIARCH_FOLDER, ("/usr" RANKWATCH_MULTIARCH_FOLDER), "/lib64",
+                                         "/usr/lib64", "/usr/lib"};
   for (size_t index = 0; index < sizeof kFolders / sizeof *kFolders; ++index) {
     char path[64];
     char* end = stpcpy(path, kFolders[index]);

@@ -13,6 +13,7 @@
 
 #include "agent/inrank/agent_link.h"
 #include "agent/inrank/libraries.h"
+#include "common/arch.h"
 
 #pragma weak on_exit /* musl has none */
 
@@ -46,13 +47,7 @@ __asm__(
     ".hidden guarded_call\n"
     "guarded_call:\n"
     "  .cfi_startproc\n"
-    "  .cfi_personality 0x1b, catch_all\n"
-    "  sub $8, %rsp\n"
-    "  .cfi_def_cfa_offset 16\n"
-    "  call *%r9\n"
-    "  add $8, %rsp\n"
-    "  .cfi_def_cfa_offset 8\n"
-    "  ret\n"
+    "  .cfi_personality 0x1b, catch_all\n" RANKWATCH_CALL_FIFTH_ARGUMENT
     "  .cfi_endproc\n"
     ".popsection\n");
 

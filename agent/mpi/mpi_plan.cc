@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "agent/probes/proc/inventory.h"
+#include "common/arch.h"
 #include "common/base/error.h"
 #include "common/base/files.h"
 #include "common/base/strf.h"
@@ -27,7 +28,7 @@ Strings libraries_of(const std::string& path, const Program& rank) {
   auto environment = rank.environment;
   environment.erase("LD_PRELOAD");
   try {
-    spawn({.command = {"/lib64/ld-linux-x86-64.so.2", "--list", path},
+    spawn({.command = {RANKWATCH_SYSTEM_LOADER, "--list", path},
            .environment = environment,
            .output = output.write_end.get(),
            .dies_with_us = false});
@@ -101,7 +102,7 @@ std::string find_pmix(const Program& program) {
   auto folders = split(variable_of(program.environment, "LD_LIBRARY_PATH"), ":");
   for (const auto& folder : split(variable_of(program.environment, "PATH"), ":")) folders.push_back(folder + "/../lib");
   folders.insert(folders.end(),
-                 {"/usr/lib/x86_64-linux-gnu", "/usr/lib64", "/usr/lib64/openmpi/lib", "/usr/local/lib"});
+                 {"/usr" RANKWATCH_MULTIARCH_FOLDER, "/usr/lib64", "/usr/lib64/openmpi/lib", "/usr/local/lib"});
   for (const auto& folder : folders) {
     if (file_exists(folder + "/libpmix.so.2")) return folder + "/libpmix.so.2";
   }

@@ -1,5 +1,6 @@
 #include "agent/mpi/pmix_server.h"
 
+#include <pmix_server.h>
 #include <unistd.h>
 
 #include <array>
@@ -17,89 +18,78 @@
 namespace rankwatch {
 namespace {
 
-// The layouts and numbers of the PMIx standard's ABI, the same from version 2 to 5.
-enum Type : std::uint16_t { kString = 3, kUint16 = 13, kUint32 = 14, kInfo = 24, kDataArray = 39, kProcRank = 40 };
-constexpr int kDoneAtOnce = -157;
-constexpr std::uint32_t kHighestRank = UINT32_MAX - 50;
-
-struct Proc {
-  std::array<char, 256> job{};
-  std::uint32_t rank = 0;
-};
-
-struct Info {
-  std::array<char, 512> key{};
-  std::uint32_t flags = 0;
-  alignas(8) Type type{};
-  std::array<std::uint64_t, 3> value{};
-};
-static_assert(sizeof(Info) == 552);
-
-struct DataArray {
-  Type type = kInfo;
-  std::size_t size = 0;
-  const Info* entries = nullptr;
-};
-
-using OnDone = void (*)(int, void*);
-using OnData = void (*)(int, const char*, std::size_t, void*, void (*)(void*), void*);
-
+// The library is the node's own. The layouts and numbers of its headers are the same from version 2 to 5.
 // libpmix copies what it is given.
 class Infos {
  public:
-  Infos& add(std::string_view key, Type type, std::uint64_t value) {
-    auto& info = entries_.emplace_back(Info{.type = type, .value = {value}});
-    key.copy(info.key.data(), info.key.size() - 1);
+  Infos& add(std::string_view key, pmix_data_type_t type, std::uint32_t number) {
+    auto& value = append(key, type);
+    if (type == PMIX_UINT16) {
+      value.data.uint16 = number;
+    } else {
+      value.data.uint32 = number;
+    }
     return *this;
   }
 
   Infos& add(std::string_view key, std::string text) {
-    return add(key, kString, reinterpret_cast<std::uint64_t>(texts_.emplace_back(std::move(text)).c_str()));
+    append(key, PMIX_STRING).data.string = texts_.emplace_back(std::move(text)).data();
+    return *this;
   }
 
   void add(std::string_view key, Infos nested) {
-    const auto& kept = nested_.emplace_back(std::move(nested.entries_));
-    add(key, kDataArray,
-        reinterpret_cast<std::uint64_t>(&arrays_.emplace_back(DataArray{.size = kept.size(), .entries = kept.data()})));
+    auto& kept = nested_.emplace_back(std::move(nested.entries_));
+    append(key, PMIX_DATA_ARRAY).data.darray =
+        &arrays_.emplace_back(pmix_data_array_t{.type = PMIX_INFO, .size = kept.size(), .array = kept.data()});
   }
 
-  [[nodiscard]] const Info* data() const { return entries_.data(); }
+  [[nodiscard]] const pmix_info_t* data() const { return entries_.data(); }
   [[nodiscard]] std::size_t size() const { return entries_.size(); }
 
  private:
-  std::vector<Info> entries_;
+  pmix_value_t& append(std::string_view key, pmix_data_type_t type) {
+    auto& info = entries_.emplace_back();
+    key.copy(info.key, PMIX_MAX_KEYLEN);
+    info.value.type = type;
+    return info.value;
+  }
+
+  std::vector<pmix_info_t> entries_;
   std::deque<std::string> texts_;
-  std::deque<std::vector<Info>> nested_;  // of numbers only
-  std::deque<DataArray> arrays_;
+  std::deque<std::vector<pmix_info_t>> nested_;  // of numbers only
+  std::deque<pmix_data_array_t> arrays_;
 };
 
 // Callbacks come on libpmix's thread.
 std::mutex mutex;
-std::map<std::string, std::deque<std::pair<OnData, void*>>> fences;
+std::map<std::string, std::deque<std::pair<pmix_modex_cbfunc_t, void*>>> fences;
 
 void tell(const PmixNews& news) {
   const std::scoped_lock lock{mutex};
   if (!write_all(STDIN_FILENO, framed(packed(news)))) ::_exit(1);
 }
 
-int on_connected(const Proc* proc) {
+int on_connected(const pmix_proc_t* proc, void* /*object*/, pmix_op_cbfunc_t /*on_done*/, void* /*state*/) {
   tell({.connected = proc->rank});
-  return kDoneAtOnce;
+  return PMIX_OPERATION_SUCCEEDED;
 }
 
-int on_finalized() { return kDoneAtOnce; }
+int on_finalized(const pmix_proc_t* /*proc*/, void* /*object*/, pmix_op_cbfunc_t /*on_done*/, void* /*state*/) {
+  return PMIX_OPERATION_SUCCEEDED;
+}
 
 // An abort is never answered, so the rank stays as it is until its stack has been saved.
-int on_abort(const Proc* proc, void* /*object*/, int code) {
+int on_abort(const pmix_proc_t* proc, void* /*object*/, int code, const char* /*message*/, pmix_proc_t* /*aborted*/,
+             std::size_t /*count*/, pmix_op_cbfunc_t /*on_done*/, void* /*state*/) {
   tell({.aborted = proc->rank, .code = code});
   return 0;
 }
 
-int on_fence(const Proc* procs, std::size_t count, const Info* /*options*/, std::size_t /*size*/, char* bytes,
-             std::size_t length, OnData on_data, void* state) {
+int on_fence(const pmix_proc_t* procs, std::size_t count, const pmix_info_t* /*options*/, std::size_t /*size*/,
+             char* bytes, std::size_t length, pmix_modex_cbfunc_t on_data, void* state) {
   RankSet ranks;
   for (const auto* proc = procs; proc < procs + count; ++proc)
-    ranks.insert(proc->rank <= kHighestRank ? static_cast<int>(proc->rank) : -1);
+    ranks.insert(proc->rank <= PMIX_RANK_VALID ? static_cast<int>(proc->rank) : -1);
   if (ranks.contains(-1)) ranks.clear();
   const Gather gather{"pmix " + format_ranks(ranks, SIZE_MAX),
                       {ranks.begin(), ranks.end()},
@@ -128,21 +118,23 @@ class Server {
  public:
   explicit Server(const PmixJob& job) : job_{job}, library_{job.library.c_str(), RTLD_GLOBAL} {
     if (!library_) throw Error{library_.problem()};
-    job.name.copy(self_.job.data(), self_.job.size() - 1);
+    job.name.copy(self_.nspace, PMIX_MAX_NSLEN);
   }
 
   std::vector<Environment> start() {
-    static const std::array<void*, 64> callbacks{reinterpret_cast<void*>(on_connected),
-                                                 reinterpret_cast<void*>(on_finalized),
-                                                 reinterpret_cast<void*>(on_abort), reinterpret_cast<void*>(on_fence)};
+    // A newer library reads more callbacks than these headers have.
+    static const std::array<pmix_server_module_t, 2> callbacks{{{.client_connected = on_connected,
+                                                                 .client_finalized = on_finalized,
+                                                                 .abort = on_abort,
+                                                                 .fence_nb = on_fence}}};
     Infos options;
-    options.add("pmix.srvr.tmpdir", job_.folder)
-        .add("pmix.sys.tmpdir", job_.folder)
-        .add("pmix.hname", job_.start.hosts.at(job_.node));
-    options.add("pmix.srv.nspace", job_.name + "-servers").add("pmix.srv.rank", kProcRank, job_.node);
+    options.add(PMIX_SERVER_TMPDIR, job_.folder)
+        .add(PMIX_SYSTEM_TMPDIR, job_.folder)
+        .add(PMIX_HOSTNAME, job_.start.hosts.at(job_.node));
+    options.add(PMIX_SERVER_NSPACE, job_.name + "-servers").add(PMIX_SERVER_RANK, PMIX_PROC_RANK, job_.node);
     check("PMIx_server_init", library_.call("PMIx_server_init", callbacks.data(), options.data(), options.size()));
     const auto facts = describe_job();
-    await("PMIx_server_register_nspace", self_.job.data(), static_cast<int>(job_.start.ranks.size()), facts.data(),
+    await("PMIx_server_register_nspace", self_.nspace, static_cast<int>(job_.start.ranks.size()), facts.data(),
           facts.size());
     std::vector<Environment> environments;
     for (const auto& rank : job_.start.ranks) {
@@ -161,13 +153,13 @@ class Server {
 
  private:
   static void check(const char* name, int status) {
-    if (status != 0 && status != kDoneAtOnce) throw Error{strf("{} failed with {}", name, status)};
+    if (status != 0 && status != PMIX_OPERATION_SUCCEEDED) throw Error{strf("{} failed with {}", name, status)};
   }
 
   template <typename... Arguments>
   void await(const char* name, Arguments... arguments) const {
     std::promise<int> result;
-    const OnDone on_done = [](int status, void* promise) {
+    const pmix_op_cbfunc_t on_done = [](int status, void* promise) {
       static_cast<std::promise<int>*>(promise)->set_value(status);
     };
     const int status = library_.call(name, arguments..., on_done, &result);
@@ -178,34 +170,36 @@ class Server {
     const auto& nodes = job_.start.node_of_rank;
     std::vector<Strings> ranks_on(job_.start.hosts.size());
     Infos facts;
-    for (const auto* key : {"pmix.univ.size", "pmix.job.size", "pmix.max.size"}) facts.add(key, kUint32, nodes.size());
-    facts.add("pmix.jobid", job_.name)
-        .add("pmix.tmpdir", job_.folder)
-        .add("pmix.nsdir", job_.folder)
-        .add("pmix.appnum", kUint32, 0);
-    facts.add("pmix.local.size", kUint32, job_.start.ranks.size()).add("pmix.num.nodes", kUint32, ranks_on.size());
+    for (const auto* key : {PMIX_UNIV_SIZE, PMIX_JOB_SIZE, PMIX_MAX_PROCS}) facts.add(key, PMIX_UINT32, nodes.size());
+    facts.add(PMIX_JOBID, job_.name)
+        .add(PMIX_TMPDIR, job_.folder)
+        .add(PMIX_NSDIR, job_.folder)
+        .add(PMIX_APPNUM, PMIX_UINT32, 0);
+    facts.add(PMIX_LOCAL_SIZE, PMIX_UINT32, job_.start.ranks.size()).add(PMIX_NUM_NODES, PMIX_UINT32, ranks_on.size());
     std::vector<Infos> of_ranks(nodes.size());
     for (std::size_t rank = 0; rank < nodes.size(); ++rank) {
       auto& neighbours = ranks_on.at(nodes[rank]);
       of_ranks[rank]
-          .add("pmix.rank", kProcRank, rank)
-          .add("pmix.grank", kProcRank, rank)
-          .add("pmix.nodeid", kUint32, nodes[rank]);
-      of_ranks[rank].add("pmix.lrank", kUint16, neighbours.size()).add("pmix.nrank", kUint16, neighbours.size());
+          .add(PMIX_RANK, PMIX_PROC_RANK, rank)
+          .add(PMIX_GLOBAL_RANK, PMIX_PROC_RANK, rank)
+          .add(PMIX_NODEID, PMIX_UINT32, nodes[rank]);
+      of_ranks[rank]
+          .add(PMIX_LOCAL_RANK, PMIX_UINT16, neighbours.size())
+          .add(PMIX_NODE_RANK, PMIX_UINT16, neighbours.size());
       neighbours.push_back(std::to_string(rank));
     }
-    for (const auto& rank : job_.start.ranks) of_ranks.at(rank.rank).add("pmix.appnum", kUint32, rank.role);
+    for (const auto& rank : job_.start.ranks) of_ranks.at(rank.rank).add(PMIX_APPNUM, PMIX_UINT32, rank.role);
     Strings lists;
     for (const auto& ranks : ranks_on) lists.push_back(join(ranks, ","));
-    facts.add("pmix.lpeers", lists.at(job_.node)).add("pmix.lldr", kProcRank, job_.start.ranks.at(0).rank);
-    facts.add("pmix.nmap", join(job_.start.hosts, ",")).add("pmix.pmap", join(lists, ";"));
-    for (auto& one : of_ranks) facts.add("pmix.pdata", std::move(one));
+    facts.add(PMIX_LOCAL_PEERS, lists.at(job_.node)).add(PMIX_LOCALLDR, PMIX_PROC_RANK, job_.start.ranks.at(0).rank);
+    facts.add(PMIX_NODE_MAP, join(job_.start.hosts, ",")).add(PMIX_PROC_MAP, join(lists, ";"));
+    for (auto& one : of_ranks) facts.add(PMIX_PROC_INFO_ARRAY, std::move(one));
     return facts;
   }
 
   const PmixJob& job_;
   VendorLibrary library_;
-  Proc self_;
+  pmix_proc_t self_{};
 };
 
 }  // namespace

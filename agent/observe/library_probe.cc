@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 
+#include "common/arch.h"
 #include "common/base/files.h"
 #include "common/wire/bundle.h"
 
@@ -15,7 +16,7 @@ namespace {
 bool has_newer_glibc() {
   constexpr std::string_view kBanner = "release version 2.";
   const auto ours = std::atoi(::gnu_get_libc_version() + 2);
-  const auto loader = read_file("/lib64/ld-linux-x86-64.so.2").value_or("");
+  const auto loader = read_file(RANKWATCH_SYSTEM_LOADER).value_or("");
   const auto at = loader.find(kBanner);
   return at != std::string::npos && std::atoi(loader.c_str() + at + kBanner.size()) > ours;
 }
@@ -29,8 +30,7 @@ Program library_probe(const std::string& bundle, const std::string& role, const 
   Program probe{.command = agent_command(bundle, role, join(folders, ":")), .environment = rank.environment};
   probe.environment.erase("LD_PRELOAD");
   if (kUsesOwnGlibc)
-    probe.command = {"/lib64/ld-linux-x86-64.so.2", "--library-path", join(folders, ":"), bundle + "/" + kAgentFile,
-                     role};
+    probe.command = {RANKWATCH_SYSTEM_LOADER, "--library-path", join(folders, ":"), bundle + "/" + kAgentFile, role};
   return probe;
 }
 

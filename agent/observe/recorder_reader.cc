@@ -92,8 +92,7 @@ void RecorderReader::begin() {
         if (!ask_thread(process.pid, tid, kind)) continue;
         answers_[process.pid].rank = root.rank;
         busy_.insert(process.pid);
-        if (kind == kDumpSites && std::count(reading_threads_.begin(), reading_threads_.end(), tid) == 0)
-          reading_threads_.push_back(tid);
+        if (std::count(reading_threads_.begin(), reading_threads_.end(), tid) == 0) reading_threads_.push_back(tid);
         break;
       }
     }

@@ -30,7 +30,8 @@ class RecorderReader {
   // Calls back with the ranks that have answered, when all have or their time is up. Requests are served in turn.
   void read(DumpKind kind, OnRead on_read);
   void read_with_sites(Millis deadline, OnRead on_read);
-  // The threads that have been asked for sites. They read Python's modules then, which is not the job's work.
+  // The threads that have been asked. They read pages of PyTorch's code and Python's modules, which is not the job's
+  // work.
   [[nodiscard]] const std::vector<int>& reading_threads() const { return reading_threads_; }
 
   // The bytes that a process sends after its notice. Empty ones end its answer.

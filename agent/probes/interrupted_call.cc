@@ -10,7 +10,6 @@
 #include <cerrno>
 #include <climits>
 
-#include "agent/probes/arch/x86_64/registers.h"
 #include "agent/probes/native/memory.h"
 #include "agent/probes/proc/proc.h"
 #include "common/base/files.h"
@@ -28,8 +27,8 @@ constexpr std::uint64_t kLongestTransfer = 0x7FFFF000;  // Linux cuts any call o
 
 class Transfer {
  public:
-  Transfer(Pid pid, int memory, const user_regs_struct& registers)
-      : pid_{pid}, memory_{memory}, number_{system_call_number(registers)}, words_{system_call_arguments(registers)} {}
+  Transfer(Pid pid, int memory, const LeftCall& call)
+      : pid_{pid}, memory_{memory}, number_{call.number}, words_{call.arguments} {}
 
   [[nodiscard]] std::uint64_t flags() const {
     if (number_ == SYS_sendto || number_ == SYS_recvfrom) return words_[3];
@@ -109,7 +108,7 @@ class Transfer {
   Pid pid_;
   Memory memory_;
   std::uint64_t number_;
-  SystemCallArguments words_;
+  decltype(LeftCall::arguments) words_;
 };
 
 void remove_front(Pieces& pieces, std::uint64_t count) {
@@ -123,23 +122,22 @@ void remove_front(Pieces& pieces, std::uint64_t count) {
 
 }  // namespace
 
-bool restart_if_failed(user_regs_struct& registers) {
-  constexpr auto kNotRestarted = std::to_array<std::uint64_t>(
-      {SYS_epoll_wait,   SYS_epoll_pwait,    SYS_epoll_pwait2, SYS_rt_sigtimedwait, SYS_semop,    SYS_semtimedop,
-       SYS_io_getevents, SYS_io_uring_enter, SYS_accept,       SYS_accept4,         SYS_connect,  SYS_recvfrom,
-       SYS_recvmsg,      SYS_recvmmsg,       SYS_sendto,       SYS_sendmsg,         SYS_sendmmsg, SYS_sendfile,
-       SYS_splice,       SYS_read,           SYS_readv,        SYS_write,           SYS_writev});
-  if (!is_64_bit(registers) || system_call_result(registers) != -EINTR) return false;
-  if (std::find(kNotRestarted.begin(), kNotRestarted.end(), system_call_number(registers)) == kNotRestarted.end())
-    return false;
-  set_system_call_result(registers, -kRestartUnlessHandled);
-  return true;
+bool must_be_repeated(const LeftCall& call, long result) {
+  constexpr auto kNotRestarted = std::to_array<std::uint64_t>({
+#ifdef SYS_epoll_wait
+      SYS_epoll_wait,
+#endif
+      SYS_epoll_pwait,    SYS_epoll_pwait2, SYS_rt_sigtimedwait, SYS_semop,    SYS_semtimedop, SYS_io_getevents,
+      SYS_io_uring_enter, SYS_accept,       SYS_accept4,         SYS_connect,  SYS_recvfrom,   SYS_recvmsg,
+      SYS_recvmmsg,       SYS_sendto,       SYS_sendmsg,         SYS_sendmmsg, SYS_sendfile,   SYS_splice,
+      SYS_read,           SYS_readv,        SYS_write,           SYS_writev});
+  return result == -EINTR && std::find(kNotRestarted.begin(), kNotRestarted.end(), call.number) != kNotRestarted.end();
 }
 
-RestOfCall::RestOfCall(Pid pid, int memory, const user_regs_struct& registers)
-    : original_{registers}, transferred_{system_call_result(registers)} {
-  if (!is_64_bit(registers) || transferred_ <= 0) return;
-  const Transfer transfer{pid, memory, registers};
+RestOfCall::RestOfCall(Pid pid, int memory, const StoppedRegisters& registers, const LeftCall& call)
+    : original_{registers}, call_{call}, transferred_{system_call_result(registers)} {
+  if (transferred_ <= 0) return;
+  const Transfer transfer{pid, memory, call};
   flags_ = transfer.flags();
   pieces_ = transfer.pieces();
   auto room = kLongestTransfer;
@@ -152,25 +150,24 @@ RestOfCall::RestOfCall(Pid pid, int memory, const user_regs_struct& registers)
 }
 
 // A vector's pieces are transferred one by one, so that nothing needs to be written to the process's memory.
-user_regs_struct RestOfCall::next_call() const {
+StoppedRegisters RestOfCall::next_call() const {
   const auto [address, length] = pieces_.front();
-  const auto number = system_call_number(original_);
-  auto words = system_call_arguments(original_);
+  auto [number, words] = call_;
   switch (number) {
     case SYS_getrandom:
-      return before_system_call(original_, number, {address, length, words[2]});
+      return before_system_call(original_, {number, {address, length, words[2]}});
     case SYS_sendfile:
     case SYS_copy_file_range:
       words.at(number == SYS_sendfile ? 3 : 4) = length;
-      return before_system_call(original_, number, words);
+      return before_system_call(original_, {number, words});
     case SYS_sendto:
     case SYS_sendmsg:
-      return before_system_call(original_, SYS_sendto, {words[0], address, length, flags_});
+      return before_system_call(original_, {SYS_sendto, {words[0], address, length, flags_}});
     case SYS_recvfrom:
     case SYS_recvmsg:
-      return before_system_call(original_, SYS_recvfrom, {words[0], address, length, flags_});
+      return before_system_call(original_, {SYS_recvfrom, {words[0], address, length, flags_}});
     default:
-      return before_system_call(original_, number == SYS_read ? SYS_read : SYS_write, {words[0], address, length});
+      return before_system_call(original_, {number == SYS_read ? number : SYS_write, {words[0], address, length}});
   }
 }
 
@@ -184,7 +181,7 @@ void RestOfCall::add_result(long result) {
   }
 }
 
-user_regs_struct RestOfCall::on_return() const {
+StoppedRegisters RestOfCall::on_return() const {
   auto registers = original_;
   set_system_call_result(registers, transferred_);
   return registers;

@@ -8,7 +8,7 @@
 #include <future>
 #include <thread>
 
-#include "agent/probes/arch/x86_64/registers.h"
+#include "agent/probes/arch/processor.h"
 #include "agent/probes/interrupted_call.h"
 #include "common/base/files.h"
 
@@ -27,7 +27,7 @@ std::atomic<bool> pauses_must_end{false};
 class Tracee {
  public:
   struct Stop {
-    user_regs_struct registers{};
+    StoppedRegisters registers{};
     bool is_at_system_call = false;  // at its entry or its exit
     bool is_group_stop = false;
     int signal = 0;  // that the thread is about to receive
@@ -46,7 +46,7 @@ class Tracee {
   // Nothing if the thread has ended. The stop is polled for, since the agent's own waitid takes the notice of it.
   [[nodiscard]] std::optional<Stop> await_stop() const {
     Stop stop;
-    for (auto nap = kShortestNap; ::ptrace(PTRACE_GETREGS, tid_, nullptr, &stop.registers) != 0;) {
+    for (auto nap = kShortestNap; !read_registers(tid_, stop.registers);) {
       const auto thread = parse_stat(read_file(task_path(pid_, tid_, "stat")).value_or(""));
       if (thread ? thread->state == 'Z' : !file_exists(task_path(pid_, tid_, "stat"))) return std::nullopt;
       if (pauses_must_end) ::ptrace(PTRACE_INTERRUPT, tid_, nullptr, nullptr);
@@ -70,7 +70,7 @@ class Tracee {
     return has("SigIgn") || (by_default && !has("SigCgt"));
   }
 
-  void set(user_regs_struct registers) const { ::ptrace(PTRACE_SETREGS, tid_, nullptr, &registers); }
+  void set(const StoppedRegisters& registers) const { write_registers(tid_, registers); }
   void run_to_system_call() const { ::ptrace(PTRACE_SYSCALL, tid_, nullptr, nullptr); }
   void release(int signal) const { ::ptrace(PTRACE_DETACH, tid_, nullptr, static_cast<long>(signal)); }
 
@@ -108,13 +108,16 @@ void trace(Pid pid, int tid, int memory, const Mappings& mappings, std::promise<
   auto& registers = stop->registers;
   PausedThread copy{stack_pointer(registers), program_counter(registers), in_dwarf_order(registers),
                     stack_from(memory, mappings, stack_pointer(registers))};
-  RestOfCall rest{pid, memory, registers};
-  if (rest.is_done()) {
-    if (restart_if_failed(registers)) tracee.set(registers);
+  const auto call = call_left_by(pid, tid, Memory{memory}, registers);
+  auto rest = call ? std::optional{RestOfCall{pid, memory, registers, *call}} : std::nullopt;
+  const bool has_rest = rest && !rest->is_done();
+  if (!has_rest) {
+    if (call && must_be_repeated(*call, system_call_result(registers)))
+      tracee.set(repeating_call(pid, tid, stop->signal, registers, *call));
     tracee.release(stop->signal);
   }
   result.set_value(std::move(copy));
-  if (!rest.is_done()) complete(tracee, std::move(rest), *stop);
+  if (has_rest) complete(tracee, std::move(*rest), *stop);
 }
 
 }  // namespace

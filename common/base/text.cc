@@ -1,22 +1,21 @@
 #include "common/base/text.h"
 
+#include <utf8.h>
+
 #include <algorithm>
 #include <cctype>
+#include <iterator>
 
 namespace rankwatch {
 namespace {
 
 // The bytes of the UTF-8 character beyond ASCII that the text starts with; empty if it starts with none.
 std::string_view first_character(std::string_view text) {
-  const auto byte = [&](std::size_t at) { return at < text.size() ? static_cast<unsigned char>(text[at]) : 0; };
-  const std::size_t length = byte(0) >= 0xF5 || byte(0) < 0xC2 ? 0 : byte(0) >= 0xF0 ? 4 : byte(0) >= 0xE0 ? 3 : 2;
-  for (std::size_t at = 1; at < length; ++at) {
-    if ((byte(at) & 0xC0) != 0x80) return {};
-  }
-  const int start = byte(0) << 8 | byte(1);
-  const bool is_excluded = (start >= 0xE080 && start < 0xE0A0) || (start >= 0xEDA0 && start < 0xEE00) ||
-                           (start >= 0xF080 && start < 0xF090) || start >= 0xF490;
-  return text.substr(0, is_excluded ? 0 : length);
+  constexpr std::size_t kLongest = 4;
+  text = text.substr(0, kLongest);
+  const auto* end = text.begin();
+  if (utf8::find_invalid(text.begin(), text.end()) != end) utf8::unchecked::next(end);
+  return {text.begin(), end};
 }
 
 }  // namespace
@@ -108,15 +107,7 @@ std::string one_line(std::string_view text) {
 
 void append_utf8(std::string& text, char32_t code_point) {
   if (code_point > 0x10FFFF || (code_point >= 0xD800 && code_point <= 0xDFFF)) code_point = 0xFFFD;
-  if (code_point < 0x80) {
-    text += static_cast<char>(code_point);
-    return;
-  }
-  int trailing = 1;
-  if (code_point >= 0x800) ++trailing;
-  if (code_point >= 0x10000) ++trailing;
-  text += static_cast<char>((0xFF80U >> trailing) | (code_point >> (6 * trailing)));
-  while (trailing-- > 0) text += static_cast<char>(0x80U | ((code_point >> (6 * trailing)) & 0x3FU));
+  utf8::unchecked::append(code_point, std::back_inserter(text));
 }
 
 std::string shell_quoted(std::string_view word) {

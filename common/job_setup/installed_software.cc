@@ -12,11 +12,14 @@ namespace rankwatch {
 namespace {
 
 // In the order in which Python looks.
-Strings folders_of(const std::string& interpreter, const std::string& version, const Program& program) {
+Strings folders_of(const std::string& interpreter, std::string version, const Program& program) {
   Strings folders;
   for (const auto& folder : split(variable_of(program.environment, "PYTHONPATH"), ":"))
     folders.push_back(folder.starts_with('/') ? folder : program.directory + "/" + folder);
   const auto prefix = std::filesystem::path{interpreter}.parent_path().parent_path().string();
+  // A free-threaded Python may be named python3.14, and its folder is python3.14t all the same.
+  if (!file_exists(strf("{}/lib/{}", prefix, version)) && file_exists(strf("{}/lib/{}t", prefix, version)))
+    version += 't';
   if (!file_exists(prefix + "/pyvenv.cfg"))
     folders.push_back(strf("{}/.local/lib/{}/site-packages", variable_of(program.environment, "HOME"), version));
   for (const auto* pattern :

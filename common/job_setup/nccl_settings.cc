@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/arch.h"
 #include "common/base/files.h"
 #include "common/base/strf.h"
 
@@ -24,7 +25,7 @@ UsersProfiler users_profiler(const Environment& environment) {
   if (is_one_of(lower_case(profiler.name), {"none", "static_plugin"})) return {profiler.name, false};
   Strings paths{profiler.name};
   const auto folders =
-      variable_of(environment, "LD_LIBRARY_PATH") + ":/usr/local/lib:/usr/lib/x86_64-linux-gnu:/usr/lib64";
+      variable_of(environment, "LD_LIBRARY_PATH") + ":/usr/local/lib:/usr" RANKWATCH_MULTIARCH_FOLDER ":/usr/lib64";
   for (const auto& folder : split(folders, ":")) {
     paths.push_back(strf("{}/{}", folder, profiler.name.empty() ? "libnccl-profiler.so" : profiler.name));
     paths.push_back(strf("{}/libnccl-profiler-{}.so", folder, profiler.name));

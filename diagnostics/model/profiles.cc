@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "diagnostics/knowledge/library_calls.h"
 #include "diagnostics/model/seen.h"
 #include "diagnostics/model/stacks/profile_summary.h"
 
@@ -37,6 +38,8 @@ void ProfileHistory::add(Millis time, const ProfileSummary& event, OwnPackages& 
     for (const auto& sample : profile.samples) {
       const auto own = own_frames(sample.python);
       add_functions(rank, own);
+      if (!sample.wchan.empty() && any_has_trait(sample.python, FrameTrait::awaits_loader))
+        rank.starved += sample.count;
       if (is_waiting(sample)) waits.insert(place_of(own));
     }
   });

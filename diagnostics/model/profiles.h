@@ -15,6 +15,7 @@ struct ProfiledRank {
   std::set<Fingerprint> innermost;  // the user's functions that it was found in
   std::set<Fingerprint> callers;    // and those that had called them
   std::optional<double> nccl_share;
+  int starved = 0;  // the looks in which it slept until a loader's worker had a batch
   std::optional<GpuPace> gpu;
 };
 

@@ -192,7 +192,7 @@ Document document_of(const Comparison& comparison) {
   }
   if (const auto& parting = comparison.parting) {
     document.sections.push_back(
-        {strf("The output first parts at line {}{}", parting->line,
+        {strf("The output first differs at line {}{}", parting->line,
               parting->source.empty() ? "" : " of " + parting->source),
          {"A: " + shown(parting->a, "(it has ended)"), "B: " + shown(parting->b, "(it has ended)")}});
   } else {

@@ -79,7 +79,7 @@ Document document_of(const JobModel& model, const JobProfile& profile) {
     document.lead.push_back("       " + describe_remedy(profile, bottleneck));
   }
   if (profile.bottlenecks.empty() && !profile.ranks.empty())
-    document.lead.emplace_back("  No cause was found whose mending would gain a tenth.");
+    document.lead.emplace_back("  No cause was found that costs a tenth of the step time or more.");
   if (profile.slowdown)
     document.sections.push_back({.title = "The steps have got slower",
                                  .lines = {describe_slowdown(model, *profile.slowdown)},

@@ -214,7 +214,11 @@ Strings full_path(const ThreadView& view, bool is_first_process) {
                                 : strf("thread {} of a child process", name)};
   std::transform(view.frames.rbegin(), view.frames.rend(), std::back_inserter(path),
                  [](const Frame& frame) { return describe(frame); });
-  if (view.frames.empty()) path.push_back("no stack: " + view.process->unreadable);
+  if (const auto& problem = view.process->unreadable; view.frames.empty()) {
+    path.push_back("no stack: " + problem);
+  } else if (is_main && !problem.empty()) {
+    path.push_back(strf("({})", problem));
+  }
   if (view.thread->state == "T") path.emplace_back("(stopped)");
   if (view.thread->state == "D") path.push_back(strf("(in the kernel: {})", view.thread->wchan));
   return path;

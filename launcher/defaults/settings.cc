@@ -5,10 +5,10 @@
 
 #include <algorithm>
 
+#include "common/base/encodings.h"
 #include "common/base/error.h"
 #include "common/base/strf.h"
 #include "common/records/user_files.h"
-#include "launcher/hosts/host_list.h"
 
 namespace rankwatch {
 namespace {

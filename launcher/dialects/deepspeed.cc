@@ -2,6 +2,7 @@
 #include <array>
 #include <numeric>
 
+#include "common/base/encodings.h"
 #include "common/base/error.h"
 #include "common/base/files.h"
 #include "common/base/strf.h"

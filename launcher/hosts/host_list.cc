@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "common/base/encodings.h"
 #include "common/base/error.h"
 #include "common/base/files.h"
 #include "common/base/strf.h"
@@ -199,21 +200,6 @@ std::vector<Host> parse_host_file(std::string_view bytes, const std::string& nam
   }
   if (tally.hosts().empty()) throw Error{name + " names no host"};
   return tally.hosts();
-}
-
-std::string as_utf8(std::string_view bytes) {
-  const bool little_endian = bytes.starts_with("\xFF\xFE");
-  if (!little_endian && !bytes.starts_with("\xFE\xFF"))
-    return std::string{bytes.substr(bytes.starts_with("\xEF\xBB\xBF") ? 3 : 0)};
-  if (bytes.size() % 2 != 0) throw Error{"its UTF-16 text is cut short"};
-  std::string text;
-  for (std::size_t at = 2; at < bytes.size(); at += 2) {
-    const auto byte = [&](bool second) {
-      return static_cast<char32_t>(static_cast<unsigned char>(bytes[at + (second ? 1 : 0)]));
-    };
-    append_utf8(text, byte(little_endian) << 8U | byte(!little_endian));
-  }
-  return text;
 }
 
 std::vector<Host> read_host_file(const std::string& path, SshPorts* ports) {

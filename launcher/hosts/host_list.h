@@ -17,9 +17,6 @@ std::vector<Host> parse_host_file(std::string_view bytes, const std::string& nam
 
 std::vector<Host> read_host_file(const std::string& path, SshPorts* ports = nullptr);
 
-// Without a byte order mark; UTF-16 is converted.
-std::string as_utf8(std::string_view bytes);
-
 // Empty outside an allocation.
 std::vector<Host> slurm_hosts(const Environment& environment);
 

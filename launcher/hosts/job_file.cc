@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "common/base/encodings.h"
 #include "common/base/json.h"
 #include "common/base/strf.h"
 #include "launcher/hosts/host_list.h"

@@ -1,5 +1,7 @@
 #include "launcher/members/bundle_upload.h"
 
+#include <algorithm>
+
 #include "common/base/error.h"
 #include "common/base/random.h"
 #include "common/base/strf.h"
@@ -28,7 +30,7 @@ fetch() {
   rw_upload=$rw_new/upload
   mkdir -p "$rw_new" && echo : > "$rw_upload" && chmod 700 "$rw_upload" && "$rw_upload" 2>/dev/null || return 1
   rw_fetched=1
-  say send
+  say send "$rw_machine"
   [ -z "$rw_srun" ] || read -r rw_answer
   head -c "$rw_size" | { cat > "$rw_upload" || cat > /dev/null; }
   [ "$(wc -c < "$rw_upload")" -eq "$rw_size" ] && "$rw_upload" "$rw_new" "$rw_bundle"
@@ -37,8 +39,8 @@ rw_line='
 '
 rw_fetched=
 [ -z "$rw_srun" ] || say "node $SLURMD_NODENAME"
-read -r rw_machine 2>/dev/null < /proc/sys/kernel/arch && rw_machine="Linux $rw_machine" || rw_machine=$(uname -sm)
-[ "$rw_machine" = "Linux x86_64" ] || { say "failed it runs $rw_machine, and the agent needs Linux x86_64"; exit 1; }
+read -r rw_machine 2>/dev/null < /proc/sys/kernel/arch || { rw_machine=$(uname -sm); rw_machine=${rw_machine#Linux }; }
+choose_agent || { say "failed it is $rw_machine, and $rw_carried"; exit 1; }
 while read -r rw_key rw_real rw_user rw_rest && [ "$rw_key" != Uid: ]; do :; done < /proc/self/status
 for rw_base in "${TMPDIR:-/tmp}" /tmp /var/tmp /dev/shm "$HOME/.cache" "$HOME"; do
   is_private "$rw_base/rankwatch-$rw_user" || continue
@@ -47,7 +49,7 @@ for rw_base in "${TMPDIR:-/tmp}" /tmp /var/tmp /dev/shm "$HOME/.cache" "$HOME"; 
   is_whole || { fetch; rm -rf "$rw_new"; }
   is_whole || continue
   if [ -n "$rw_srun" ] && [ -z "$rw_fetched" ]; then
-    say have
+    say have "$rw_machine"
     read -r rw_answer && [ "$rw_answer" = upload ] && head -c "$rw_size" > /dev/null
   fi
   say running
@@ -74,15 +76,37 @@ std::string Bundle::installed_id() { return std::string{carried_agent().id}; }
 
 Bundle Bundle::installed() {
   Bundle bundle;
-  bundle.agent_ = carried_agent();
-  if (bundle.agent_.upload.empty()) throw Error{"this program was built without its agent"};
+  bundle.agents_ = carried_agents();
+  if (bundle.agents_.front().upload.empty()) throw Error{"this program was built without its agent"};
   return bundle;
 }
 
 std::string Bundle::script(bool for_srun) const {
-  return strf("{}rw_srun={} rw_marker={} rw_id={} rw_token={} rw_size={} rw_files='{}' rw_loader={} rw_agent={}\n{}",
-              for_srun ? "" : kForOtherShells, for_srun ? "1" : "", kMarker, agent_.id, random_hex(12),
-              agent_.upload.size(), agent_.files, kLoaderFile, kAgentFile, kScript);
+  Strings machines;
+  std::string choices;
+  for (const auto& agent : agents_) {
+    const auto files = split(agent.files, " ");
+    const auto loader =
+        std::find_if(files.begin(), files.end(), [](const auto& name) { return name.starts_with("ld-"); });
+    machines.emplace_back(agent.machine);
+    choices += strf("{}) rw_id={} rw_size={} rw_files='{}' rw_loader={} ;; ", agent.machine, agent.id,
+                    agent.upload.size(), agent.files, *loader);
+  }
+  const auto carried =
+      strf("this rankwatch has agents only for Linux on {}{}", join(machines, " and "),
+           machines == Strings{"x86_64"} ? "; the one that scripts/package makes also has one for aarch64" : "");
+  return strf(
+      "{}rw_srun={} rw_marker={} rw_token={} rw_agent={} rw_carried='{}'\n"
+      "choose_agent() {{ case $rw_machine in {}*) return 1 ;; esac; }}\n{}",
+      for_srun ? "" : kForOtherShells, for_srun ? "1" : "", kMarker, random_hex(12), kAgentFile, carried, choices,
+      kScript);
+}
+
+std::string_view Bundle::content(std::string_view machine) const {
+  for (const auto& agent : agents_) {
+    if (agent.machine == machine) return agent.upload;
+  }
+  throw Error{strf("it asks for an agent for {}, and there is none", printable(machine))};
 }
 
 }  // namespace rankwatch

@@ -11,6 +11,7 @@
 #include <cstring>
 #include <filesystem>
 
+#include "common/arch.h"
 #include "common/base/environment.h"
 #include "common/base/error.h"
 #include "common/base/files.h"
@@ -23,6 +24,9 @@ extern "C" {
 [[gnu::weak]] extern const char rankwatch_agent_id[], rankwatch_agent_id_end[];
 [[gnu::weak]] extern const char rankwatch_agent_files[], rankwatch_agent_files_end[];
 [[gnu::weak]] extern const char rankwatch_agent_upload[], rankwatch_agent_upload_end[];
+[[gnu::weak]] extern const char rankwatch_aarch64_agent_id[], rankwatch_aarch64_agent_id_end[];
+[[gnu::weak]] extern const char rankwatch_aarch64_agent_files[], rankwatch_aarch64_agent_files_end[];
+[[gnu::weak]] extern const char rankwatch_aarch64_agent_upload[], rankwatch_aarch64_agent_upload_end[];
 }
 
 namespace rankwatch {
@@ -168,9 +172,19 @@ std::string find_agent_folder() {
 }  // namespace
 
 CarriedAgent carried_agent() {
-  return {.id = {rankwatch_agent_id, rankwatch_agent_id_end},
+  return {.machine = RANKWATCH_MACHINE,
+          .id = {rankwatch_agent_id, rankwatch_agent_id_end},
           .files = {rankwatch_agent_files, rankwatch_agent_files_end},
           .upload = {rankwatch_agent_upload, rankwatch_agent_upload_end}};
+}
+
+std::vector<CarriedAgent> carried_agents() {
+  const CarriedAgent aarch64{.machine = "aarch64",
+                             .id = {rankwatch_aarch64_agent_id, rankwatch_aarch64_agent_id_end},
+                             .files = {rankwatch_aarch64_agent_files, rankwatch_aarch64_agent_files_end},
+                             .upload = {rankwatch_aarch64_agent_upload, rankwatch_aarch64_agent_upload_end}};
+  if (aarch64.upload.empty()) return {carried_agent()};
+  return {carried_agent(), aarch64};
 }
 
 std::string local_agent_folder() {

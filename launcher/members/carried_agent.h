@@ -3,17 +3,22 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace rankwatch {
 
 // All are empty in a program that carries none, such as the unit tests.
 struct CarriedAgent {
+  std::string_view machine;  // as uname(1) says it
   std::string_view id;
   std::string_view files;   // their names, apart by spaces
   std::string_view upload;  // as agent/unpacker/unpacker.c describes it
 };
 
+// The one for this machine.
 CarriedAgent carried_agent();
+// That, and the one for aarch64 if this program was packaged with it.
+std::vector<CarriedAgent> carried_agents();
 
 // The installed libexec/rankwatch if it has this very agent, else the cache that a node's start-up script uses too.
 // Where every writable place is noexec, the files are kept in this process's memory, and the folder has links to them.

@@ -171,8 +171,8 @@ void Channel::obey(std::string_view notice) {
   if (ended_) return;
   debug("node {}: its start-up says: {}", bootstrap_.node, notice);
   try {
-    if (notice == kSendNotice) {
-      unsent_ = starter_.bundle.content();
+    if (notice.starts_with(kSendNotice)) {
+      unsent_ = starter_.bundle.content(notice.substr(kSendNotice.size()));
       upload();
     }
     if (notice.starts_with(kShellNotice) && notice.ends_with("csh")) {

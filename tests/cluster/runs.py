@@ -16,6 +16,8 @@ BUILD = Path(os.environ.get("RANKWATCH_BUILD", ROOT / "build"))
 TOOLS = Path(os.environ.get("RANKWATCH_TOOLS", f"/var/tmp/rankwatch-tools-{os.getuid()}"))
 TIMEOUT = int(os.environ.get("RANKWATCH_TEST_TIMEOUT", 180))
 MARK = "TEST_MARK"
+# Those of scripts/deps, beside the one that runs the tests.
+OTHER_PYTHONS = ["3.8", "3.9", "3.10", "3.11", "3.13", "3.14", "3.14t", "3.15"]
 
 
 def until(condition, timeout=TIMEOUT):

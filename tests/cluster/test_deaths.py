@@ -78,6 +78,9 @@ def test_the_recorders_of_pytorch_2_15_are_read_by_backend(here):
     )
     stacks = min((run.directory / "blobs").glob("*.stacks.json")).read_text()
     assert '"sequence":7,"call":"all_reduce"' in stacks and '"groups":[{"enqueued":7,"completed":6}]' in stacks
+    # What the recorder reads for us is not the job's work.
+    read = [one["event"]["ranks"][0]["io_bytes"] for one in run.events("sample")]
+    assert max(read) < 8 << 20
 
 
 def test_a_loader_worker_that_crashes_is_found(here):

@@ -10,7 +10,7 @@ import pytest
 
 from conftest import lacking
 from lab import system
-from runs import TOOLS
+from runs import OTHER_PYTHONS, TOOLS
 
 LOADER = "/lib64/ld-linux-x86-64.so.2"
 
@@ -79,7 +79,7 @@ input("ready\\n")
 """
 
 
-@pytest.mark.parametrize("version", ["3.8", "3.9", "3.10", "3.11", "3.13", "3.14", "the distribution's"])
+@pytest.mark.parametrize("version", [*OTHER_PYTHONS, "the distribution's"])
 def test_the_modules_of_every_python_are_found(read, version):
     python = "/usr/bin/python3" if version == "the distribution's" else TOOLS / f"python{version}/bin/python"
     if not os.path.exists(python):

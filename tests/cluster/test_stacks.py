@@ -10,7 +10,9 @@ from pathlib import Path
 import pytest
 
 from conftest import lacking
-from runs import TOOLS, parent_of, stat_of, until
+from lab import system
+from runs import OTHER_PYTHONS, TOOLS, parent_of, stat_of, until
+from waits import has_all_waits
 
 PROGRAM = """import os, threading, time
 def größe():
@@ -37,7 +39,7 @@ def python_frames(run):
     )
 
 
-@pytest.mark.parametrize("version", ["3.8", "3.9", "3.10", "3.11", "3.13", "3.14", "ours", "the distribution's"])
+@pytest.mark.parametrize("version", [*OTHER_PYTHONS, "ours", "the distribution's"])
 def test_python_frames_of_all_threads_and_children(here, version):
     interpreters = {"ours": sys.executable, "the distribution's": "/usr/bin/python3"}
     python = interpreters.get(version, TOOLS / f"python{version}/bin/python")
@@ -46,6 +48,37 @@ def test_python_frames_of_all_threads_and_children(here, version):
     run = here.start("", python, here.script("job.py", PROGRAM)).await_text("ready")
     expected = [[("größe", 3), ("through_c", 10), ("<module>", 14)], [("in_child", 5), ("<module>", 12)], [("spin", 7)]]
     until(lambda: python_frames(run) == expected, 30)
+    run.ask("stop")
+
+
+def test_a_python_of_an_unknown_version_is_said_to_be_so(here):
+    source = """
+        #include <unistd.h>
+        char _PyRuntime[4096];
+        const unsigned long Py_Version = 3 << 24 | 99 << 16;
+        int main(void) { int ends[2]; return pipe(ends) || read(ends[0], ends, 1); }
+    """
+    system("cc", "-rdynamic", "-o", here.work / "python3.99", here.script("python.c", source))
+    run = here.run("--hang-timeout 1s --on-hang kill", "./python3.99", status=124)
+    assert "this is Python 3.99" in run.errors
+    assert "this is Python 3.99" in here.call("stacks", run.directory).stdout
+
+
+def test_the_packages_of_a_free_threaded_python_are_listed(here):
+    python = TOOLS / "python3.14t/bin/python3.14"
+    if not python.exists():
+        lacking("a free-threaded Python comes from conda-forge")
+    system(python, "-m", "venv", "--without-pip", here.work / "venv")
+    here.script("venv/lib/python3.14t/site-packages/kernels-1.2.dist-info", "")
+    run = here.run("", here.work / "venv/bin/python", "-c", "import time; time.sleep(1); exit(1)", status=1)
+    assert any(one["event"]["facts"].get("package kernels") == "1.2" for one in run.events("inventory"))
+
+
+@pytest.mark.parametrize("level", ["-O0", "-O2"])
+def test_native_stacks_are_whole_in_every_kind_of_wait(here, level):
+    system("cc", "-g", level, "-pthread", "-o", here.work / "waits", here.jobs / "waits.c")
+    run = here.start("", "./waits").await_text("ready")
+    until(lambda: has_all_waits(run, here.jobs / "waits.c"), 30)
     run.ask("stop")
 
 

@@ -8,10 +8,10 @@ import pytest
 
 from browser import page_of
 from conftest import lacking
-from runs import TOOLS, until
+from runs import OTHER_PYTHONS, TOOLS, until
 
 KILL = "--hang-timeout 2s --on-hang kill"
-VERSIONS = ["3.8", "3.9", "3.10", "3.11", "ours", "3.13", "3.14"]
+VERSIONS = [*OTHER_PYTHONS, "ours"]
 
 # The ranks meet as in lockstep.py. `job_with` puts the test's own `train` after this.
 MEETING = """import os, socket, threading, time

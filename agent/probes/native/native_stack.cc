@@ -1,11 +1,8 @@
 #include "agent/probes/native/native_stack.h"
 
-#include <dwarf.h>
+#include <algorithm>
 
-#include <array>
-#include <span>
-
-#include "agent/probes/arch/x86_64/registers.h"
+#include "agent/probes/native/frame_rules.h"
 #include "common/records/code_origin.h"
 
 namespace rankwatch {
@@ -13,35 +10,18 @@ namespace {
 
 constexpr std::size_t kMostFrames = 512;
 constexpr Address kLargestFrame = 128 << 10;
-
-using Value = std::optional<Address>;
-using Registers = std::array<Value, kProgramCounter + 1>;
+constexpr Address kLargestFunction = 1 << 20;
 
 struct Step {
   Address address = 0;
   Fingerprint state = 0;  // of the frame's registers and memory
+  bool is_placed = true;  // false if only the function is known
 };
-
-// The linker describes all PLT entries by one expression, since an entry has pushed a word from its 11th byte on:
-// rsp + 8 + (((rip & 15) >= 11) << 3). Returns nothing for an operation that this does not need.
-Value apply_binary(std::uint8_t operation, Address left, Address right) {
-  switch (operation) {
-    case DW_OP_and:
-      return left & right;
-    case DW_OP_plus:
-      return left + right;
-    case DW_OP_shl:
-      return right < 64 ? left << right : 0;
-    case DW_OP_ge:  // DWARF compares signed values
-      return static_cast<std::int64_t>(left) >= static_cast<std::int64_t>(right) ? 1 : 0;
-    default:
-      return std::nullopt;
-  }
-}
 
 class Unwinder {
  public:
-  Unwinder(const AddressSpace& space, const ThreadCapture& thread) : space_{space}, thread_{thread} {}
+  Unwinder(const AddressSpace& space, const ThreadCapture& thread)
+      : space_{space}, thread_{thread}, memory_{space.memory, thread} {}
 
   [[nodiscard]] Frames frames() const {
     Registers registers;
@@ -53,10 +33,11 @@ class Unwinder {
     walk(registers, thread_.call.empty(), steps, true);
 
     Frames frames;
-    for (const auto& [address, state] : steps) {
+    for (const auto& [address, state, is_placed] : steps) {
       const auto* mapping = mapping_at(space_.mappings, address);
       const auto place = locate(address);
       for (auto frame : place ? place->binary->frames_at(place->address, !is_library_path(mapping->path)) : Frames(1)) {
+        if (!is_placed) frame.line = 0;
         frame.module = mapping->path.empty() ? "[anonymous]" : mapping->path;
         if (!is_library_path(mapping->path)) frame.locals = state;
         frames.push_back(std::move(frame));
@@ -66,15 +47,6 @@ class Unwinder {
   }
 
  private:
-  [[nodiscard]] Value word(Address address) const {
-    const Address offset = address - thread_.sp;
-    if (address < thread_.sp || offset + sizeof(Address) > thread_.stack.size())
-      return space_.memory.read<Address>(address);
-    Address value = 0;
-    std::memcpy(&value, thread_.stack.data() + offset, sizeof value);
-    return value;
-  }
-
   // A fingerprint of the places where a function keeps its variables during a call: its frame and the callee-saved
   // registers.
   [[nodiscard]] Fingerprint state_of(const Registers& registers, Address frame_end) const {
@@ -94,67 +66,22 @@ class Unwinder {
     return space_.binaries.locate(space_.pid, *mapping_at(space_.mappings, address), space_.memory, address);
   }
 
-  // Evaluates a DWARF expression, as far as compilers, linkers and glibc use them in unwind tables. With `located`, the
-  // expression gives the address of the value. Returns nothing for an unknown operation or register.
-  [[nodiscard]] Value evaluate(std::span<const Dwarf_Op> operations, const Registers& registers, Value frame,
-                               bool located) const {
-    const auto read = [&](Dwarf_Word number) { return number < registers.size() ? registers[number] : std::nullopt; };
-    const auto plus = [](Value value, Dwarf_Word offset) { return value ? Value{*value + offset} : value; };
-    std::vector<Value> stack;
-    const auto pop = [&]() -> Value {
-      if (stack.empty()) return std::nullopt;
-      const Value top = stack.back();
-      stack.pop_back();
-      return top;
-    };
-    for (const auto& operation : operations) {
-      Value result;
-      if (operation.atom >= DW_OP_lit0 && operation.atom <= DW_OP_lit31) {
-        result = operation.atom - DW_OP_lit0;
-      } else if (operation.atom >= DW_OP_breg0 && operation.atom <= DW_OP_breg31) {
-        result = plus(read(operation.atom - DW_OP_breg0), operation.number);
-      } else if (operation.atom == DW_OP_bregx) {
-        result = plus(read(operation.number), operation.number2);
-      } else if (operation.atom == DW_OP_call_frame_cfa) {
-        result = frame;
-      } else if (operation.atom == DW_OP_plus_uconst) {
-        result = plus(pop(), operation.number);
-      } else if (operation.atom == DW_OP_deref) {
-        if (const auto address = pop()) result = word(*address);
-      } else if (operation.atom == DW_OP_regx) {
-        return read(operation.number);
-      } else if (operation.atom == DW_OP_stack_value) {
-        return pop();
-      } else {
-        const auto right = pop();
-        const auto left = pop();
-        if (left && right) result = apply_binary(operation.atom, *left, *right);
-        if (!result) return std::nullopt;
-      }
-      stack.push_back(result);
-    }
-    const auto top = pop();
-    return located && top ? word(*top) : top;
+  [[nodiscard]] Dwarf_Frame* rules_at(Address address) const {
+    const auto place = is_code(address) ? locate(address) : std::nullopt;
+    return place ? place->binary->unwind_rules(place->address) : nullptr;
   }
 
-  // Nothing if the rules need a register that is unknown.
-  [[nodiscard]] std::optional<Registers> caller_of(const Registers& registers, Dwarf_Frame* rules) const {
-    Dwarf_Op* operations = nullptr;
-    std::size_t count = 0;
-    if (dwarf_frame_cfa(rules, &operations, &count) != 0) return std::nullopt;
-    const auto frame = evaluate({operations, count}, registers, {}, false);
-    if (!frame) return std::nullopt;
+  // The function around an address of code, with its start as an address of the process.
+  [[nodiscard]] std::optional<Binary::Symbol> function_at(Address address) const {
+    const auto place = is_code(address) ? locate(address) : std::nullopt;
+    const auto* symbol = place ? place->binary->function_at(place->address) : nullptr;
+    if (symbol == nullptr) return std::nullopt;
+    return Binary::Symbol{
+        .start = address - place->address + symbol->start, .size = symbol->size, .name = symbol->name};
+  }
 
-    Registers caller;
-    for (const int number : kCalleeSaved) caller[number] = registers[number];
-    caller[kStackPointer] = frame;
-    for (int number = 0; number <= kProgramCounter; ++number) {
-      std::array<Dwarf_Op, 3> room{};
-      if (dwarf_frame_register(rules, number, room.data(), &operations, &count) == 0 && count > 0) {
-        caller[number] = evaluate({operations, count}, registers, frame, true);
-      }
-    }
-    return caller;
+  [[nodiscard]] Address return_address_beside(Address record) const {
+    return code_address(memory_.word(record + 8).value_or(0));
   }
 
   // Generated code has no tables, but often a frame pointer.
@@ -162,36 +89,46 @@ class Unwinder {
     const auto frame = registers[kFramePointer];
     if (!frame || frame < registers[kStackPointer]) return std::nullopt;
     Registers caller;
-    caller[kFramePointer] = word(*frame);
-    caller[kProgramCounter] = word(*frame + 8);
+    caller[kFramePointer] = memory_.word(*frame);
+    if (memory_.word(*frame + 8)) caller[kProgramCounter] = return_address_beside(*frame);
     caller[kStackPointer] = *frame + 16;
     return caller;
   }
 
+  [[nodiscard]] Registers saved_in_signal_frame(Address saved) const {
+    Registers registers;
+    for (std::size_t number = 0; number < registers.size(); ++number)
+      registers[number] = memory_.word(saved + number * 8);
+    return registers;
+  }
+
   // Whether the instruction before `return_address` is a direct call of something other than `function`.
   [[nodiscard]] bool calls_elsewhere(Address return_address, Address function) const {
-    if (space_.memory.read<std::uint8_t>(return_address - 5) != 0xE8) return false;
-    const Address target = return_address + space_.memory.read<std::int32_t>(return_address - 4).value_or(0);
-    const bool jumps_on = contains(space_.memory.bytes(target, 7), "\xFF\x25");  // a PLT entry
-    return target != function && !jumps_on;
+    const auto target = call_target(space_.memory.bytes(return_address - kCallSize, kCallSize), return_address);
+    return target && *target != function && !plt_slot(space_.memory, *target);
+  }
+
+  // The function that the instruction at the start of `code` calls directly or through the PLT; 0 for any other.
+  [[nodiscard]] Address callee_of(std::string_view code, Address return_address) const {
+    const auto target = call_target(code, return_address);
+    const auto slot = target ? plt_slot(space_.memory, *target) : std::nullopt;
+    return slot ? space_.memory.pointer(*slot) : target.value_or(0);
   }
 
   // /proc tells only the stack pointer and program counter of a sleeping thread. The frame pointer is then the lowest
   // place on the stack that holds a return address from which the rest unwinds to the end.
   // NOLINTNEXTLINE(misc-no-recursion)
   bool walk_with_guessed_frame_pointer(Registers registers, Address at, std::vector<Step>& steps) const {
-    const auto place = locate(at);
-    const auto* symbol = place ? place->binary->function_at(place->address) : nullptr;
+    const auto symbol = function_at(at);
     const Address bottom = *registers[kStackPointer];
     const Address top = std::min(bottom + kLargestFrame, thread_.sp + thread_.stack.size());
     // The stack also holds return addresses left by earlier calls. The strict pass skips those whose call went to
     // another function. After a tail call the true one is skipped too, hence the second pass.
     for (const bool strict : {true, false}) {
       for (Address frame = bottom; frame + 16 <= top; frame += 8) {
-        const auto return_address = word(frame + 8).value_or(0);
+        const auto return_address = return_address_beside(frame);
         if (!is_code(return_address)) continue;
-        if (strict && (symbol == nullptr || calls_elsewhere(return_address, at - place->address + symbol->start)))
-          continue;
+        if (strict && (!symbol || calls_elsewhere(return_address, symbol->start))) continue;
         registers[kFramePointer] = frame;
         registers[kProgramCounter] = at;
         std::vector<Step> rest;
@@ -203,6 +140,56 @@ class Unwinder {
     return false;
   }
 
+  // The function that returns to the first of `callers`. The C library calls main through a pointer.
+  [[nodiscard]] std::optional<Binary::Symbol> function_below(const std::vector<Step>& callers) const {
+    constexpr std::size_t kFramesAboveMain = 3;
+    const Address return_address = callers.front().address + 1;
+    if (const auto callee = callee_of(space_.memory.bytes(return_address - kCallSize, kCallSize), return_address))
+      return function_at(callee);
+    const auto program = locate(callers.back().address);
+    if (!program || thread_.thread.tid != space_.pid || callers.size() > kFramesAboveMain) return std::nullopt;
+    const auto main = program->binary->exported("main");
+    return main ? function_at(callers.back().address - program->address + *main) : std::nullopt;
+  }
+
+  // Where `caller` calls the function around `at`. If it does so in several places or none, only the function is known.
+  [[nodiscard]] Step call_in(const Binary::Symbol& caller, Address at) const {
+    const auto callee = function_at(at);
+    const auto code = space_.memory.bytes(caller.start, std::min(caller.size, kLargestFunction));
+    std::vector<Address> calls;
+    for (Address offset = 0; callee && offset < code.size(); offset += kCallSize) {
+      const Address next = caller.start + offset + kCallSize;
+      if (callee_of(std::string_view{code}.substr(offset), next) == callee->start) calls.push_back(next - 1);
+    }
+    return {.address = calls.size() == 1 ? calls.front() : caller.start, .is_placed = calls.size() == 1};
+  }
+
+  // A thread that sleeps in a function that calls no other has its return address only in the link register, which
+  // /proc does not tell. The caller's record of frame pointer and return address is then the lowest one from which the
+  // rest unwinds to the end, and the call before that address names the caller. NOLINTNEXTLINE(misc-no-recursion)
+  bool walk_without_link_register(Address bottom, Address at, std::vector<Step>& steps) const {
+    const Address top = std::min(bottom + kLargestFrame, thread_.sp + thread_.stack.size());
+    for (Address record = bottom; record + 16 <= top; record += 8) {
+      Registers registers;
+      registers[kFramePointer] = memory_.word(record);
+      registers[kProgramCounter] = return_address_beside(record);
+      auto* rules = rules_at(*registers[kProgramCounter] - 1);
+      if (rules == nullptr || registers[kFramePointer] <= record) continue;
+      registers[kStackPointer] = memory_.stack_pointer_of(*registers[kFramePointer], rules);
+      std::vector<Step> rest;
+      if (registers[kStackPointer] <= record || !walk(registers, false, rest, false) || rest.size() < 2) continue;
+      if (const auto caller = function_below(rest)) {
+        Registers own;
+        own[kStackPointer] = bottom;
+        steps.push_back(call_in(*caller, at));
+        steps.back().state = state_of(own, *registers[kStackPointer]);
+      }
+      steps.insert(steps.end(), rest.begin(), rest.end());
+      return true;
+    }
+    return false;
+  }
+
   // True if it reached the thread's first function. `exact`: the program counter is no return address.
   // NOLINTNEXTLINE(misc-no-recursion): each guess is tried by walking on from it
   bool walk(Registers registers, bool exact, std::vector<Step>& steps, bool may_guess) const {
@@ -210,16 +197,24 @@ class Unwinder {
       const Address at = registers[kProgramCounter].value_or(0) - (exact ? 0 : 1);
       if (!is_code(at)) return false;
       steps.push_back({.address = at});
-      const auto place = locate(at);
-      auto* rules = place ? place->binary->unwind_rules(place->address) : nullptr;
-      const auto caller = rules != nullptr ? caller_of(registers, rules) : caller_by_frame_pointer(registers);
+      if (const auto saved =
+              registers_in_signal_frame(space_.memory, *registers[kProgramCounter], *registers[kStackPointer])) {
+        registers = saved_in_signal_frame(*saved);
+        if (!registers[kStackPointer]) return false;
+        exact = true;
+        continue;
+      }
+      auto* rules = rules_at(at);
+      const bool is_leaf = rules != nullptr && returns_by_link_register(rules);
+      const auto caller = rules != nullptr ? memory_.caller_of(registers, rules) : caller_by_frame_pointer(registers);
+      if (!caller && is_leaf) return may_guess && walk_without_link_register(*registers[kStackPointer], at, steps);
       if (!caller)
         return may_guess && !registers[kFramePointer] && walk_with_guessed_frame_pointer(registers, at, steps);
       steps.back().state = state_of(registers, (*caller)[kStackPointer].value_or(0));
       if (!(*caller)[kProgramCounter]) return rules != nullptr;
       exact = false;
       if (rules != nullptr) dwarf_frame_info(rules, nullptr, nullptr, &exact);  // true in a signal's frame
-      if (!exact && (*caller)[kStackPointer] <= registers[kStackPointer]) return false;
+      if (!exact && !is_leaf && (*caller)[kStackPointer] <= registers[kStackPointer]) return false;
       registers = *caller;
     }
     return true;
@@ -227,6 +222,7 @@ class Unwinder {
 
   const AddressSpace& space_;
   const ThreadCapture& thread_;
+  ThreadMemory memory_;
 };
 
 }  // namespace

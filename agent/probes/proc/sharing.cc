@@ -1,6 +1,7 @@
 #include "agent/probes/proc/sharing.h"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <algorithm>
 
@@ -9,9 +10,8 @@
 namespace rankwatch {
 namespace {
 
-constexpr Address kPage = 4096;
 constexpr Address kMostScanned = 1 << 30;
-constexpr Address kMostHashedPages = 4096;  // of one mapping
+constexpr Address kMostHashed = 16 << 20;  // of one mapping
 
 // A device's memory is never read, since a read can have side effects.
 bool is_plain_memory(const Mapping& mapping) {
@@ -22,18 +22,20 @@ bool is_plain_memory(const Mapping& mapping) {
 
 // Only pages that the process has touched are read: reading others would allocate them, or fetch them from a disk.
 Fingerprint resident_content(const ProcessCapture& process, const Mapping& mapping, Fingerprint hash) {
+  const Address page_size = ::sysconf(_SC_PAGESIZE);
+  const Address most_pages = kMostHashed / page_size;
   const auto page_map = open_file(proc_path(process.process.pid, "pagemap"), O_RDONLY);
-  const Address pages = std::min(mapping.end - mapping.start, kMostScanned) / kPage;
-  const auto entries = read_at(page_map.get(), mapping.start / kPage * 8, pages * 8);
+  const Address pages = std::min(mapping.end - mapping.start, kMostScanned) / page_size;
+  const auto entries = read_at(page_map.get(), mapping.start / page_size * 8, pages * 8);
   std::vector<Address> resident;
   for (Address page = 0; page < pages; ++page) {
     const bool present = entries.empty() ? page < 16 : page * 8 < entries.size() && (entries[page * 8 + 7] & 0x80) != 0;
-    if (present) resident.push_back(mapping.start + page * kPage);
+    if (present) resident.push_back(mapping.start + page * page_size);
   }
   // Counters and flags tend to sit at the start of a large segment, and its data after them.
-  const std::size_t stride = 2 * resident.size() / kMostHashedPages + 1;
-  for (std::size_t index = 0; index < resident.size(); index += index < kMostHashedPages / 2 ? 1 : stride) {
-    hash = fingerprint(Memory{process.memory}.bytes(resident[index], kPage), hash);
+  const std::size_t stride = 2 * resident.size() / most_pages + 1;
+  for (std::size_t index = 0; index < resident.size(); index += index < most_pages / 2 ? 1 : stride) {
+    hash = fingerprint(Memory{process.memory}.bytes(resident[index], page_size), hash);
   }
   return hash;
 }

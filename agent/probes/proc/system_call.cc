@@ -56,28 +56,30 @@ constexpr auto kForms = std::to_array<CallForm>({
     {SYS_msync, "fsync"},
     {SYS_flock, "lock", Operand::lock},
     {SYS_fcntl, "lock", Operand::lock},
-    {SYS_open, "open", Operand::path},
     {SYS_openat, "open", Operand::second_path},
-    {SYS_stat, "stat", Operand::path},
-    {SYS_lstat, "stat", Operand::path},
     {SYS_newfstatat, "stat", Operand::second_path},
     {SYS_statx, "stat", Operand::second_path},
-    {SYS_poll, "poll", Operand::poll_list, Timeout::milliseconds, 2},
     {SYS_ppoll, "poll", Operand::poll_list, Timeout::timespec, 2},
-    {SYS_select, "poll", Operand::select_sets, Timeout::timeval, 4},
     {SYS_pselect6, "poll", Operand::select_sets, Timeout::timespec, 4},
-    {SYS_epoll_wait, "poll", Operand::epoll_set, Timeout::milliseconds, 3},
     {SYS_epoll_pwait, "poll", Operand::epoll_set, Timeout::milliseconds, 3},
     {SYS_epoll_pwait2, "poll", Operand::epoll_set, Timeout::timespec, 3},
     {SYS_futex, "futex", Operand::futex, Timeout::futex, 3},
     {SYS_nanosleep, "sleep", Operand::nothing, Timeout::timespec, 0},
     {SYS_clock_nanosleep, "sleep", Operand::nothing, Timeout::clock_sleep, 2},
-    {SYS_pause, "pause"},
     {SYS_rt_sigsuspend, "pause"},
     {SYS_rt_sigtimedwait, "pause", Operand::nothing, Timeout::timespec, 2},
     {SYS_wait4, "wait"},
     {SYS_waitid, "wait"},
     {SYS_restart_syscall, "resumed"},  // a timed call that goes on after a stop
+#ifdef SYS_open                        // newer architectures have only the variants above
+    {SYS_open, "open", Operand::path},
+    {SYS_stat, "stat", Operand::path},
+    {SYS_lstat, "stat", Operand::path},
+    {SYS_poll, "poll", Operand::poll_list, Timeout::milliseconds, 2},
+    {SYS_select, "poll", Operand::select_sets, Timeout::timeval, 4},
+    {SYS_epoll_wait, "poll", Operand::epoll_set, Timeout::milliseconds, 3},
+    {SYS_pause, "pause"},
+#endif
 });
 
 constexpr Address kMostDescriptors = 1024;
@@ -99,6 +101,8 @@ class CallReader {
 
   SystemCall read(const CallForm& form) {
     call_ = {.name = form.name, .timeout = timeout(form)};
+    const bool polls_nothing = form.operand == Operand::poll_list && argument(1) == 0;
+    if (polls_nothing) call_.name = call_.timeout ? "sleep" : "pause";
     if (call_.name == "pause") {
       const auto caught = field_of(read_file(proc_path(pid_, "status")).value_or(""), "SigCgt", 16);
       call_.may_await_alarm = ((caught >> (SIGALRM - 1)) & 1U) != 0;
@@ -206,7 +210,6 @@ class CallReader {
     for (Address index = 0; index < std::min(argument(1), kMostDescriptors); ++index) {
       if (const auto entry = memory_.read<pollfd>(argument(0) + index * sizeof(pollfd))) add_descriptor(entry->fd);
     }
-    if (argument(1) == 0 && call_.timeout) call_.name = "sleep";
   }
 
   void add_select_sets() {

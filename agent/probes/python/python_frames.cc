@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "agent/probes/python/python_lines.h"
+#include "common/arch.h"
 
 namespace rankwatch {
 namespace {
@@ -24,8 +25,7 @@ constexpr int kLongestErrorChain = 3;
 }  // namespace
 
 int tid_of_pthread(const Memory& memory, Address thread) {
-  constexpr Address kTidInPthread = 720;
-  return memory.read<int>(thread + kTidInPthread).value_or(0);
+  return memory.read<int>(thread + RANKWATCH_TID_IN_PTHREAD).value_or(0);
 }
 
 std::map<int, PlacedFrames> FrameWalker::threads(Address runtime, const std::vector<int>& tids) {

@@ -9,7 +9,7 @@ namespace {
 // Printed by scripts/python-layout.c. From 3.13 the interpreter publishes its offsets at the start of _PyRuntime, and
 // the numbers here say where.
 // clang-format off
-constexpr std::array<PythonLayout, 7> kLayouts{{
+constexpr std::array<PythonLayout, 8> kLayouts{{
     {.minor=8, .runtime_interpreters=32, .interpreter_next=0, .interpreter_threads=8, .interpreter_modules=56,
      .thread_next=8, .thread_id=176, .thread_frame=24, .frame_back=24, .frame_code=32, .frame_position=104,
      .frame_locals=360, .code_file=104, .code_name=112, .code_first_line=40, .code_lines=120, .code_local_names=72,
@@ -42,6 +42,11 @@ constexpr std::array<PythonLayout, 7> kLayouts{{
      .frame_locals=280, .frame_owner=288, .code_file=320, .code_name=328, .code_first_line=352, .code_lines=344,
      .code_local_names=368, .code_bytecode=384, .object_size=600, .bytes_data=608, .string_state=624, .ascii_data=640,
      .frame_thread_copy=304, .code_thread_copies=392, .interpreter_collecting=656, .interpreter_collector=88},
+    {.minor=15, .runtime_interpreters=40, .interpreter_next=64, .interpreter_threads=72, .interpreter_modules=96,
+     .thread_next=192, .thread_id=248, .thread_frame=208, .frame_back=320, .frame_code=328, .frame_position=336,
+     .frame_locals=344, .frame_owner=352, .code_file=384, .code_name=392, .code_first_line=416, .code_lines=408,
+     .code_local_names=432, .code_bytecode=448, .object_size=696, .bytes_data=704, .string_state=720, .ascii_data=736,
+     .frame_thread_copy=368, .code_thread_copies=456, .interpreter_collecting=760, .interpreter_collector=88},
 }};
 // clang-format on
 

@@ -1,4 +1,4 @@
-// Where CPython keeps what a stack reader needs, for each minor version on x86-64.
+// Where CPython keeps what a stack reader needs, for each minor version on a 64-bit Linux.
 #pragma once
 
 #include <optional>

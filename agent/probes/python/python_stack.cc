@@ -26,7 +26,7 @@ PythonReader::PythonReader(const Memory& memory, int minor, Address runtime) : m
 PythonStacks PythonReader::read(const std::vector<int>& tids) {
   PythonStacks stacks{.version = strf("3.{}", minor_)};
   if (!walker_) {
-    stacks.problem = strf("no Python frames: this is Python {}, and 3.8 to 3.14 can be read", stacks.version);
+    stacks.problem = strf("no Python frames: this is Python {}, and 3.8 to 3.15 can be read", stacks.version);
   } else if (!tids.empty()) {
     stacks.threads = walker_->threads(runtime_, tids);
   }

@@ -21,6 +21,17 @@ RankGroups unread_in_polls(const JobModel& model) {
   return by_reason;
 }
 
+// A Python of a version that the agent does not know has native frames, but none of the program's.
+void add_unknown_pythons(const JobModel& model, RankGroups& by_reason) {
+  const auto* snapshot = model.snapshots.last();
+  if (snapshot == nullptr) return;
+  for (const auto& [rank, own] : snapshot->ranks) {
+    for (const auto& process : snapshot->processes_of(rank).processes) {
+      if (!process.python_version.empty() && !process.unreadable.empty()) by_reason[process.unreadable].insert(rank);
+    }
+  }
+}
+
 }  // namespace
 
 Findings rules::unread_stacks(const Situation& situation) {
@@ -37,6 +48,7 @@ Findings rules::unread_stacks(const Situation& situation) {
     by_reason = unread_in_polls(model);
     if (by_reason.empty() && situation.stall && !situation.stall->unread.empty())
       by_reason[""] = situation.stall->unread;
+    add_unknown_pythons(model, by_reason);
   }
   Findings findings;
   const auto citation = snapshot != nullptr ? cite(*snapshot) : Citation{StackPoll::kType, model.run.now};

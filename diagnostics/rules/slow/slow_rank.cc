@@ -33,12 +33,27 @@ bool run_same_code(const Rounds& rounds, const RankSet& slow) {
          std::any_of(of_others.begin(), of_others.end(), [&](Fingerprint one) { return of_slow.contains(one); });
 }
 
+// Where all loaders are too slow, the one that started last stays behind, and the other ranks wait for its rank. A
+// loader that is fast enough keeps batches ready, so its own rank never waits for it.
+bool are_all_starved(const Rounds& rounds) {
+  std::map<Rank, std::pair<int, int>> looks;  // starved, and all
+  for (const auto* round : rounds) {
+    for (const auto& rank : round->ranks) {
+      looks[rank.summary.rank].first += rank.starved;
+      looks[rank.summary.rank].second += rank.summary.looks;
+    }
+  }
+  return std::all_of(looks.begin(), looks.end(),
+                     [](const auto& rank) { return rank.second.first > kLeastGap * rank.second.second; });
+}
+
 Findings find_slow_rank(const Situation& situation, const Rounds& rounds) {
   // Python's frames do not show whether a rank waits for its GPU, as in `.item()`.
   if (situation.model.timelines.of(rounds.back()->ranks.front().summary.rank).has_cuda) return {};
   const auto slow = below_gap(mean_over(rounds, waiting_share), kTellingShare);
   const auto holds = [&](const ProfileRound* round) { return holds_in(*round, slow); };
   if (slow.empty() || !std::all_of(rounds.begin(), rounds.end(), holds) || !run_same_code(rounds, slow)) return {};
+  if (are_all_starved(rounds)) return {};
   const auto queued_share = [](const RankSummary& rank) {
     return static_cast<double>(rank.queued.count()) / kProfileLength.count();
   };

@@ -36,7 +36,8 @@ std::string name_ranks_and_hosts(const JobLayout& layout, const RankSet& ranks) 
 }
 
 std::string name_moment(const JobModel& model, Millis time) {
-  auto relative = strf("{} into {}", format_duration(time), model.manifest.is_attached() ? "the watching" : "the run");
+  auto relative =
+      strf("{} {}", format_duration(time), model.manifest.is_attached() ? "after rankwatch attached" : "into the run");
   std::tm parts{};
   if (::strptime(model.manifest.started_at.c_str(), "%FT%TZ", &parts) == nullptr) return relative;
   const std::time_t clock = ::timegm(&parts) + std::chrono::round<std::chrono::seconds>(time).count();

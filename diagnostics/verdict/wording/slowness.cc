@@ -95,7 +95,7 @@ Wording word(const Subject& subject, const details::SlowRank& values) {
       .evidence = {strf("{} itself waits {:.0f}% of the time", name_ranks({*ranks.begin()}), 100 * values.own_waiting),
                    values.is_crowded ? strf("it was ready to run but had no processor {:.0f}% of the time",
                                             100 * values.without_processor)
-                                     : "it was no shorter of processors than the others"},
+                                     : "it did not wait for a processor much more than the others"},
       .advice = values.is_crowded ? advice("unload-host") : advice("compare-slow-code")};
   add_step_times(wording, subject);
   return wording;

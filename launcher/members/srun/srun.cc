@@ -117,10 +117,11 @@ void Srun::obey(int task, std::string_view notice) {
   }
   if (!nodes_.contains(task)) return;
   const auto end = [&](const Error& error, bool lost = false) { handlers_.on_end(nodes_[task], {error, lost}); };
-  if (notice == kSendNotice || notice == "have") {
+  if (notice.starts_with(kSendNotice) || notice.starts_with("have ")) {
     if (!asked_.insert(task).second)
       return end(Error{"the agent could not be stored there", "free some room in its TMPDIR"});
-    is_wanted_ |= notice == kSendNotice;
+    is_wanted_ |= notice.starts_with(kSendNotice);
+    machines_.emplace(notice.substr(notice.find(' ') + 1));
     answer_if_all_asked();
   }
   if (notice == kRunningNotice && running_.insert(task).second && running_.size() == names.size())
@@ -138,7 +139,10 @@ void Srun::obey(int task, std::string_view notice) {
 void Srun::answer_if_all_asked() {
   if (asked_.size() < bootstrap_.slurm_nodes.size()) return;
   try {
-    input_->write(is_wanted_ ? strf("upload\n{}", starter_.bundle.content()) : "go\n");
+    if (machines_.size() > 1)
+      throw Error{"the nodes are of more than one architecture, and srun gives them all the same agent",
+                  "use --via ssh"};
+    input_->write(is_wanted_ ? strf("upload\n{}", starter_.bundle.content(*machines_.begin())) : "go\n");
   } catch (const Error& error) {
     end_all(error);
   }

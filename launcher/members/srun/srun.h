@@ -42,6 +42,7 @@ class Srun {
   std::map<int, Node> nodes_;  // by task
   std::set<int> asked_;
   std::set<int> running_;
+  std::set<std::string> machines_;
   bool is_wanted_ = false;  // the bundle, by any node
   Strings last_words_;
   bool closed_ = false;
