@@ -108,7 +108,7 @@ void trace(Pid pid, int tid, int memory, const Mappings& mappings, std::promise<
   auto& registers = stop->registers;
   PausedThread copy{stack_pointer(registers), program_counter(registers), in_dwarf_order(registers),
                     stack_from(memory, mappings, stack_pointer(registers))};
-  const auto call = call_left_by(pid, tid, Memory{memory}, registers);
+  const auto call = call_left_by(tid, Memory{memory}, registers);
   auto rest = call ? std::optional{RestOfCall{pid, memory, registers, *call}} : std::nullopt;
   const bool has_rest = rest && !rest->is_done();
   if (!has_rest) {

@@ -9,13 +9,13 @@
 
 #include <algorithm>
 #include <array>
+#include <csignal>
 #include <cstdint>
 #include <optional>
 #include <vector>
 
 #include "agent/probes/native/memory.h"
 #include "agent/probes/proc/proc.h"
-#include "common/base/text.h"
 
 namespace rankwatch {
 
@@ -27,17 +27,14 @@ inline constexpr std::array kCalleeSaved{19, 20, 21, 22, 23, 24, 25, 26, 27, 28,
 
 using StoppedRegisters = user_regs_struct;
 
-template <typename Set>
-bool transfer_register_set(__ptrace_request request, int tid, long kind, Set& set) {
-  iovec place{&set, sizeof set};
-  return ::ptrace(request, tid, kind, &place) == 0;
+inline bool read_registers(int tid, StoppedRegisters& r) {
+  iovec place{&r, sizeof r};
+  return ::ptrace(PTRACE_GETREGSET, tid, long{NT_PRSTATUS}, &place) == 0;
 }
 
-inline bool read_registers(int tid, StoppedRegisters& r) {
-  return transfer_register_set(PTRACE_GETREGSET, tid, NT_PRSTATUS, r);
-}
 inline void write_registers(int tid, StoppedRegisters r) {
-  transfer_register_set(PTRACE_SETREGSET, tid, NT_PRSTATUS, r);
+  iovec place{&r, sizeof r};
+  ::ptrace(PTRACE_SETREGSET, tid, long{NT_PRSTATUS}, &place);
 }
 
 inline std::uint64_t stack_pointer(const StoppedRegisters& r) { return r.sp; }
@@ -54,19 +51,23 @@ struct LeftCall {
 constexpr std::uint32_t kSystemCallInstruction = 0xD4000001;  // svc #0
 constexpr Address kCallSize = 4;
 
-// The result has taken the place of the first argument, and the kernel has forgotten the call's number before the stop.
-// It still has the argument, and shows it in /proc while the number is put back.
-inline std::optional<LeftCall> call_left_by(Pid pid, int tid, const Memory& memory, const StoppedRegisters& r) {
-  if (memory.read<std::uint32_t>(r.pc - kCallSize) != kSystemCallInstruction) return std::nullopt;
-  int number = static_cast<int>(r.regs[8]);
-  int no_call = -1;
-  transfer_register_set(PTRACE_SETREGSET, tid, NT_ARM_SYSTEM_CALL, number);
-  const auto text = read_file(task_path(pid, tid, "syscall"));
-  transfer_register_set(PTRACE_SETREGSET, tid, NT_ARM_SYSTEM_CALL, no_call);
-  const auto words = split(text.value_or(""), " ");
-  const auto first = words.size() == 9 ? parse_number<std::uint64_t>(words[1].substr(2), 16) : std::nullopt;
-  if (!first) return std::nullopt;
-  return LeftCall{r.regs[8], {*first, r.regs[1], r.regs[2], r.regs[3], r.regs[4], r.regs[5]}};
+// The result has taken the place of the first argument. The kernel still has that, and from Linux 5.3 tells it for a
+// stop that it takes for seccomp's, which it decides by the stop's siginfo. Putting the call's number back would show
+// it too, but newer kernels then overwrite it.
+inline std::optional<LeftCall> call_left_by(int tid, const Memory& memory, const StoppedRegisters& r) {
+  siginfo_t real{};
+  if (memory.read<std::uint32_t>(r.pc - kCallSize) != kSystemCallInstruction ||
+      ::ptrace(PTRACE_GETSIGINFO, tid, nullptr, &real) != 0)
+    return std::nullopt;
+  siginfo_t of_seccomp{};
+  of_seccomp.si_signo = SIGTRAP;
+  of_seccomp.si_code = SIGTRAP | PTRACE_EVENT_SECCOMP << 8;
+  __ptrace_syscall_info call{};
+  ::ptrace(PTRACE_SETSIGINFO, tid, nullptr, &of_seccomp);
+  ::ptrace(PTRACE_GET_SYSCALL_INFO, tid, sizeof call, &call);
+  ::ptrace(PTRACE_SETSIGINFO, tid, nullptr, &real);
+  if (call.op != PTRACE_SYSCALL_INFO_SECCOMP) return std::nullopt;
+  return LeftCall{r.regs[8], {call.seccomp.args[0], r.regs[1], r.regs[2], r.regs[3], r.regs[4], r.regs[5]}};
 }
 
 inline long system_call_result(const StoppedRegisters& r) { return static_cast<long>(r.regs[0]); }

@@ -42,8 +42,7 @@ struct LeftCall {
 };
 
 // The system call on whose way out the thread was interrupted. Nothing for a 32-bit program, which has other numbers.
-inline std::optional<LeftCall> call_left_by(Pid /*pid*/, int /*tid*/, const Memory& /*memory*/,
-                                            const StoppedRegisters& r) {
+inline std::optional<LeftCall> call_left_by(int /*tid*/, const Memory& /*memory*/, const StoppedRegisters& r) {
   if (r.cs != 0x33 || static_cast<long>(r.orig_rax) < 0) return std::nullopt;
   return LeftCall{r.orig_rax, {r.rdi, r.rsi, r.rdx, r.r10, r.r8, r.r9}};
 }
