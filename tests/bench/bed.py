@@ -55,6 +55,6 @@ def interleaved(rounds, measures):
 
 def row(what, value, unit="", most=None, least=None):
     is_met = (most is None or value <= most) and (least is None or value >= least)
-    target = f"at most {most:g}" if most is not None else f"at least {least:g}" if least is not None else ""
-    print(f"  {what:<60} {value:>9.3f} {unit:<10} {target}{'' if is_met else '  MISSED'}", flush=True)
+    limit = f"at most {most:g}" if most is not None else f"at least {least:g}" if least is not None else ""
+    print(f"  {what:<60} {value:>9.3f} {unit:<10} {limit}{'' if is_met else '  MISSED'}", flush=True)
     missed.extend([] if is_met else [what])

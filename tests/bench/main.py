@@ -1,4 +1,4 @@
-"""Runs the named benchmarks, or all. It exits 1 if a figure misses its target."""
+"""Runs the named benchmarks, or all. It exits 1 if a figure is outside its limit."""
 
 import sys
 

@@ -112,6 +112,13 @@ def test_a_node_with_few_tools_gets_the_very_files_that_are_installed(lab):
         assert {path.name: path.read_bytes() for path in lab.scratch(node).glob("*/*/*")} == installed
 
 
+def test_a_node_of_another_architecture_is_named(lab):
+    lab.start_sshd("n2", mounts=["-t tmpfs none /proc/sys/kernel"], variables=f"PATH={lab.work}/tools:/usr/bin:/bin")
+    lab.script("tools/uname", "#!/bin/sh\necho Linux ppc64le\n")
+    errors = lab.run("-H n1,n2", "true", status=125).errors
+    assert "n2" in errors and "it is ppc64le, and this rankwatch has agents only for Linux on x86_64" in errors
+
+
 def test_an_upload_that_is_cut_short_leaves_no_partial_file(here):
     bundle = here.program.parents[1] / "libexec/rankwatch"
     upload = here.script("upload", "")

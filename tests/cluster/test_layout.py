@@ -10,6 +10,7 @@ RECORDS = [*BASE, "common/records"]
 WIRE = [*RECORDS, "common/wire"]
 # The first folder that fits a file holds for it.
 ALLOWED = {
+    "common/arch.h": [],
     "common/base": BASE,
     "common/records": RECORDS,
     "common/wire": WIRE,
@@ -37,8 +38,8 @@ def sources():
 
 def test_includes_flow_one_way():
     for name, text in sources().items():
-        allowed = next(folders for folder, folders in ALLOWED.items() if name.startswith(folder + "/"))
-        for header in re.findall(r'#include "(.*)"', text):
+        allowed = next(folders for folder, folders in ALLOWED.items() if f"{name}/".startswith(folder + "/"))
+        for header in set(re.findall(r'#include "(.*)"', text)) - {"common/arch.h"}:
             assert header.startswith(tuple(folder + "/" for folder in allowed)), f"{name} includes {header}"
 
 

@@ -63,7 +63,7 @@ std::optional<PythonLayout> python_layout(int minor, const Memory& memory, Addre
   l.code_global_names = minor <= 10 ? 64 : 32;
   l.code_flags = minor <= 10 ? 36 : 48;
   l.tuple_items = minor <= 13 ? 24 : 32;
-  l.type_shared_keys = minor <= 11 ? 872 : 880;
+  l.type_shared_keys = minor <= 11 ? 872 : minor <= 14 ? 880 : 888;
   if (minor < 13) return l;
   if (memory.bytes(runtime, 8) != "xdebugpy") return std::nullopt;
   l.free_threaded = memory.pointer(runtime + kFreeThreadedFlag) != 0;
