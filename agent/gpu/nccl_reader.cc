@@ -1,7 +1,5 @@
 #include "agent/gpu/nccl_reader.h"
 
-#include <fcntl.h>
-
 #include <algorithm>
 #include <cstddef>
 #include <cstring>
@@ -82,11 +80,9 @@ Communicator communicator_of(const Ring& ring, std::size_t most) {
 }  // namespace
 
 void NcclReader::adopt(Rank rank, Pid pid, int descriptor) {
-  const auto path = proc_path(pid, strf("fd/{}", descriptor));
-  if (!read_link(path).starts_with("/memfd:" RANKWATCH_RINGS_NAME)) return;
-  if (files_.count(rank) >= kMostFiles) files_.erase(files_.lower_bound(rank));
-  auto file = open_file(path, O_RDONLY | O_NONBLOCK);
+  auto file = open_memory_file(pid, descriptor, RANKWATCH_RINGS_NAME);
   if (!file) return;
+  if (files_.count(rank) >= kMostFiles) files_.erase(files_.lower_bound(rank));
   writers_[file.get()] = pid;
   files_.emplace(rank, std::move(file));
 }

@@ -1,11 +1,8 @@
 #include "agent/steps/step_meter.h"
 
-#include <fcntl.h>
-
 #include <algorithm>
 
 #include "agent/probes/native/memory.h"
-#include "common/base/strf.h"
 
 namespace rankwatch {
 namespace {
@@ -35,10 +32,10 @@ std::vector<CallRhythm::Call> calls_in(const UniqueFd& file, std::size_t log, st
 }  // namespace
 
 void StepMeter::adopt(Pid pid, int descriptor) {
-  const auto path = proc_path(pid, strf("fd/{}", descriptor));
   std::erase_if(logs_, [this](const auto& entry) { return entry.first != chosen_ && !read_process(entry.first); });
-  if (logs_.size() >= kMostLogs || !read_link(path).starts_with("/memfd:" RANKWATCH_CALL_LOG_NAME)) return;
-  if (auto file = open_file(path, O_RDONLY | O_NONBLOCK)) logs_[pid] = std::move(file);
+  auto file = open_memory_file(pid, descriptor, RANKWATCH_CALL_LOG_NAME);
+  if (!file || logs_.size() >= kMostLogs) return;
+  logs_[pid] = std::move(file);
   if (ticks_) return;
   ticks_ = loop_.every(kReadingInterval, [this] {
     const auto now = monotonic_now();

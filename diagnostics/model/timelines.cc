@@ -146,7 +146,7 @@ void Timelines::add(Millis time, const Counters& counters) {
     auto& rank = ranks_[own.rank];
     auto bytes = bytes_to_other_ranks(own);
     if (time < ras_talks_until_) rank.ras_bytes_ += static_cast<std::int64_t>(std::exchange(bytes, 0));
-    const double chatter = own.has_cuda ? kGpuJobChatter * static_cast<double>(counters.interval.count()) / 1000 : 0;
+    const double chatter = own.has_cuda ? kGpuJobChatter * seconds_of(counters.interval) : 0;
     // A launch counts too, since a rank can launch only so many calls before the first of them must have ended.
     if (static_cast<double>(bytes) > chatter || rank.nccl_calls != own.nccl_calls)
       rank.last_traffic = last_traffic_ = last_moved_ = time;

@@ -38,10 +38,7 @@ SweepPoint measure(const std::string& directory, std::uint64_t rate, int status,
   is_over = !model.run.launched || (model.run.stopping && model.run.stopping->event.signal != 0);
   Millis time{};
   for (const auto& [rank, end] : model.run.ends) time = std::max(time, end.time - launch_time(model.run));
-  return {.bits_per_second = rate,
-          .seconds = static_cast<double>(time.count()) / 1000,
-          .exit_status = status,
-          .run = directory};
+  return {.bits_per_second = rate, .seconds = seconds_of(time), .exit_status = status, .run = directory};
 }
 
 }  // namespace

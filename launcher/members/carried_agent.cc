@@ -15,7 +15,7 @@
 #include "common/base/environment.h"
 #include "common/base/error.h"
 #include "common/base/files.h"
-#include "common/base/random.h"
+#include "common/base/program_file.h"
 #include "common/base/strf.h"
 #include "launcher/output/debug_log.h"
 
@@ -95,18 +95,10 @@ bool allows_programs(const std::string& folder) {
   return ::statvfs(folder.c_str(), &system) == 0 && (system.f_flag & ST_NOEXEC) == 0;
 }
 
-// Other copies may do the same at the same time, so a file gets its name only once it is whole.
 bool write_agent_to(const std::string& folder) {
   return make_directories(folder, 0700) && unpack_agent([&](const std::string& name, std::string_view content) {
            const auto path = strf("{}/{}", folder, name);
-           const auto draft = strf("{}/.new-{}", folder, random_hex(12));
-           if (::access(path.c_str(), X_OK) == 0) return true;
-           auto file = open_file(draft, O_WRONLY | O_CREAT | O_EXCL);
-           const bool is_written = file && write_all(file.get(), content) && ::fchmod(file.get(), 0700) == 0;
-           file.reset();  // a file that is open for writing cannot be run
-           if (is_written && ::rename(draft.c_str(), path.c_str()) == 0) return true;
-           ::unlink(draft.c_str());
-           return false;
+           return ::access(path.c_str(), X_OK) == 0 || write_program(path, content, 0700);
          });
 }
 

@@ -68,7 +68,7 @@ std::string json_selftest(const SelftestResult& result) {
                      {"expected", one.expected},
                      {"verdict", one.found},
                      {"summary", one.summary},
-                     {"seconds", std::chrono::duration<double>{one.length}.count()}});
+                     {"seconds", seconds_of(one.length)}});
   }
   auto sources = Json::object();
   for (const auto& source : result.sources) sources[source.name] = source.works;

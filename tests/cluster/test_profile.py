@@ -36,6 +36,16 @@ def test_the_first_bottleneck_is_the_jobs_fault(lab, case):
     assert "a step takes" in run.errors
 
 
+@pytest.mark.slow
+@pytest.mark.heavy
+def test_a_job_that_becomes_slower_is_told_since_when_and_why(lab):
+    run = slow_jobs.start(lab, slow_jobs.Case("gloo", "slower-later"), 60).wait(0)
+    slowdown = run.ask("profile")["profile"]["slowdown"]
+    assert slowdown["step_seconds_after"] > 1.3 * slowdown["step_seconds_before"]
+    assert 15 < slowdown["since_seconds"] < 60
+    assert (slowdown["bottleneck"]["ranks"], slowdown["bottleneck"]["function"]) == ([3], "resize_images")
+
+
 def test_a_live_job_without_collectives_has_a_profile_in_every_form(here, browser):
     here.script("do-1", SLOW_STEP)
     run = here.start("-N 3", "python3", here.jobs / "lockstep.py").await_text("in step")

@@ -1,5 +1,6 @@
 #include "agent/probes/proc/proc.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -143,6 +144,11 @@ std::vector<OpenFile> open_files_of(Pid pid) {
     files.push_back({.fd = fd, .target = read_link(proc_path(pid, strf("fd/{}", fd)))});
   }
   return files;
+}
+
+UniqueFd open_memory_file(Pid pid, int descriptor, std::string_view name) {
+  const auto path = proc_path(pid, strf("fd/{}", descriptor));
+  return read_link(path).starts_with(strf("/memfd:{}", name)) ? open_file(path, O_RDONLY | O_NONBLOCK) : UniqueFd{};
 }
 
 std::uint64_t socket_inode(std::string_view target) {

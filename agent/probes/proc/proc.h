@@ -9,6 +9,7 @@
 #include "common/base/duration.h"
 #include "common/base/environment.h"
 #include "common/base/ids.h"
+#include "common/base/unique_fd.h"
 
 namespace rankwatch {
 
@@ -56,6 +57,8 @@ struct OpenFile {
   std::string target;  // a path, "pipe:[7]", "socket:[9]"
 };
 std::vector<OpenFile> open_files_of(Pid pid);
+// Opens a descriptor of the process for reading, if it is a file in memory (memfd_create) of that name.
+UniqueFd open_memory_file(Pid pid, int descriptor, std::string_view name);
 // 0 if `target` is no socket.
 std::uint64_t socket_inode(std::string_view target);
 
