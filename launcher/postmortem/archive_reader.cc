@@ -52,8 +52,10 @@ std::optional<std::string> ArchiveReader::next() {
     if (status == ARCHIVE_EOF) return std::nullopt;
     if (status < ARCHIVE_WARN || status == ARCHIVE_RETRY) fail();
     if (archive_format(as_archive(handle_)) == ARCHIVE_FORMAT_RAW) return "";
-    if (archive_entry_filetype(entry) == AE_IFREG && archive_entry_pathname(entry) != nullptr)
-      return archive_entry_pathname(entry);
+    if (archive_entry_filetype(entry) != AE_IFREG) continue;
+    // libarchive gives no name for a member of a zip file if the C locale cannot spell it.
+    const char* path = archive_entry_pathname(entry);
+    return path != nullptr ? path : strf("member-{}", archive_file_count(as_archive(handle_)));
   }
 }
 

@@ -8,6 +8,7 @@ import pty
 import shutil
 import subprocess
 import tarfile
+import zipfile
 
 import pytest
 
@@ -101,6 +102,12 @@ def test_submitits_folder_an_archive_of_it_and_the_standard_input(here):
     assert answer(here, "logs") == answer(here, "logs.tar.gz") == ["exception", "3", ""]
     with here.script("job.log", SAMPLE).open() as file:
         assert answer(here, "-", stdin=file) == ["exception", "5", "gpu-b"]
+
+
+def test_a_member_of_a_zip_file_is_read_whatever_its_name(here):
+    with zipfile.ZipFile(here.work / "logs.zip", "w") as archive:
+        archive.writestr("l\u00e4ufe/\u8a13\u7df4.log", SAMPLE)
+    assert answer(here, "logs.zip") == ["exception", "5", "gpu-b"]
 
 
 def test_the_deciding_line_is_counted_as_grep_does_and_keeps_the_words_that_matched(here):
