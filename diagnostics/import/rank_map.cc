@@ -3,6 +3,7 @@
 #include <re2/re2.h>
 
 #include <algorithm>
+#include <numeric>
 
 namespace rankwatch {
 namespace {
@@ -140,7 +141,12 @@ bool RankMap::read(const TaggedLine& line, int file) {
 
 void RankMap::finish() {
   Rank highest = -1;
-  for (const auto& [file, who, node_size] : failures_) {
+  // Nodes that fail together mix their lines about the ranks that they stop, so that count may be too high. On nodes of
+  // one size, each node's first rank is a multiple of that size.
+  int stride = 0;
+  for (const auto& failure : failures_) stride = std::gcd(stride, *failure.who.rank - *failure.who.local);
+  for (const auto& [file, who, stopped] : failures_) {
+    const int node_size = stride > *who.local ? std::min(stopped, stride) : stopped;
     const Rank base = *who.rank - *who.local;
     for (Rank rank = std::max(base, Rank{0}); rank < base + std::max(node_size, *who.local + 1); ++rank) {
       note({.rank = rank, .host = who.host});
