@@ -204,6 +204,15 @@ std::string describe_watched_job(const JobModel& model) {
   return world_size == 1 ? "the rank exited with status 0" : strf("all {} ranks exited with status 0", world_size);
 }
 
+const LogEvent* last_printed_error(const OutputModel& output) {
+  const LogEvent* last = nullptr;
+  for (const auto& [key, event] : output.events) {
+    const bool is_error = event.role() == MessageRole::cause && event.weight >= kWeightOfLogged;
+    if (is_error && (last == nullptr || is_before(last->place, event.place))) last = &event;
+  }
+  return last;
+}
+
 }  // namespace
 
 Wording word(const Subject& subject, const details::Error& values) {
@@ -320,11 +329,17 @@ Wording word(const Subject& subject, const details::Report& values) {
 
 Wording word(const Subject& subject, const details::NoFailure& values) {
   const auto& model = subject.model();
-  if (values.success != nullptr) return {.summary = "the job finished, and nothing before that went wrong for good"};
-  if (!model.coverage.progress) {
-    return {.summary = "no line shows a failure",
-            .evidence = {
-                "a job that hangs or is killed may print nothing; `rankwatch attach` looks at one that still runs"}};
+  if (values.success != nullptr || !model.coverage.progress) {
+    Wording wording{.summary = "the job finished, and nothing before that went wrong for good"};
+    if (const auto* error = last_printed_error(model.output)) {
+      wording.evidence.push_back(strf("the job went on after the error at {}: {}", subject.name_line(error->place),
+                                      shortened(error->text, 120)));
+    }
+    if (values.success != nullptr) return wording;
+    wording.summary = "no line shows a failure";
+    wording.evidence.emplace_back(
+        "a job that hangs or is killed may print nothing; `rankwatch attach` looks at one that still runs");
+    return wording;
   }
   const auto& benchmark = model.setup.nccl_benchmark;
   return {.summary = describe_watched_job(model) +
