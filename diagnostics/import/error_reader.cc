@@ -33,7 +33,7 @@ constexpr std::size_t kMostAlikeInLog = 4096;
 constexpr std::size_t kMostAlikeInStream = 16;
 
 bool is_error_line(std::string_view text, bool after_frames) {
-  static const RE2 usual{R"(^(?:[a-z_]\w*\.)*(?:[A-Z_]\w*)?(?:Error|Exception|Interrupt)(?:\(\w+\))?(?::|$))",
+  static const RE2 usual{R"(^(?:[A-Za-z_]\w*\.)*(?:[A-Z_]\w*)?(?:Error|Exception|Interrupt)(?:\(\w+\))?(?::|$))",
                          RE2::Latin1};
   static const RE2 any{R"(^(?:[a-z_]\w*\.)*[A-Z_]\w*[a-z]\w*(?:: |$)|^(?:[a-z_]\w*\.)+\w*(?:error|timeout): )",
                        RE2::Latin1};
@@ -45,7 +45,7 @@ bool is_error_line(std::string_view text, bool after_frames) {
 
 bool is_warning(const TaggedLine& line) {
   static const RE2 level{
-      R"(^\[[WI][ \d]|^\W{0,4}(?i:warn(ing)?|info|note|debug)\b|[\[ |](WARNING|INFO|DEBUG)[\]: ]|Warning: |: [WI] \S+:\d+\]|^[WI] \S+:\d+\]|(?i:retrying|will retry|retry(:| in| #?\d|$)|retries left))",
+      R"(^\[[WI][ \d]|^\W{0,4}(?i:warn(ing)?|info|note|debug)\b|[\[ |](WARNING|INFO|DEBUG)[\]: ]|Warning: |: [WI] \S+:\d+\]|^[WI] \S+:\d+\]|(?i:retrying|will retry|retry(:| in| loop| #?\d|$)|retries left))",
       RE2::Latin1};
   return !contains(line.text, "NCCL WARN") &&
          (line.is_warning ||
@@ -275,6 +275,15 @@ void ErrorReader::end_traceback(OpenTraceback& open, const TaggedLine& line, con
 
 bool ErrorReader::read_message(const TaggedLine& line, const LogPlace& place) {
   Printed printed{.place = place, .last = place, .source = line.source, .text = start_and_end(line.text)};
+  // Open MPI 5 breaks its line between the rank and the signal that ended it.
+  if (line.text.ends_with(" exited on")) {
+    first_half_ = LogLine{place, printed.text};
+    return true;
+  }
+  if (first_half_ && first_half_->place.line + 1 == place.line) {
+    printed.place = first_half_->place;
+    printed.text = first_half_->text + " " + printed.text;
+  }
   const auto reading = reading_of(printed);
   const auto* signature = reading.message.signature;
   // A warning that ends in a colon gives its reason on the next line.
@@ -333,6 +342,7 @@ std::size_t ErrorReader::keep(Printed printed, const Reading& reading) {
 
 void ErrorReader::note_ending(const Printed& printed, const Reading& reading) {
   const auto* signature = reading.message.signature;
+  if (printed.has_traceback) last_traceback_line_ = printed.last.line;
   if (reading.is_uncaught ||
       (signature != nullptr && (signature->role == MessageRole::aftermath || signature->cause == Cause::preempted)))
     last_ending_ = printed.last.line;

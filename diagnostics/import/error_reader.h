@@ -27,6 +27,8 @@ class ErrorReader {
   [[nodiscard]] bool has_news() const { return has_news_; }
   // The last line that says that a process or the job has ended; 0 if there is none.
   [[nodiscard]] std::int64_t last_ending() const { return last_ending_; }
+  // The line of the last error with a traceback, caught or not; 0 if there is none.
+  [[nodiscard]] std::int64_t last_traceback_line() const { return last_traceback_line_; }
   // From here on, an error that has been printed before is a new one.
   void forget_repetitions();
 
@@ -52,8 +54,10 @@ class ErrorReader {
 
   bool is_log_;
   std::int64_t last_ending_ = 0;
+  std::int64_t last_traceback_line_ = 0;
   std::int64_t open_warning_ = -1;             // the line of the last warning that goes on
   std::optional<LogLine> unknown_error_;       // the last line that speaks of an error and matches no signature
+  std::optional<LogLine> first_half_;          // of a message that goes on in the next line
   std::optional<Printed> last_words_;          // a message that counts only if no line follows it
   std::array<LogLine, 2> latest_lines_;        // the older one first
   std::optional<std::size_t> awaits_lines_;    // the error that the next lines are added to

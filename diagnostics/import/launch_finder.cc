@@ -15,9 +15,11 @@ namespace {
 constexpr std::size_t kMostOpenings = 16;
 constexpr std::size_t kMostOpeningsWithLaunchers = 4096;
 constexpr std::size_t kMostLaunches = 100000;
+constexpr std::size_t kTextWithStamp = 40;
 constexpr std::size_t kLeastLetters = 12;
 constexpr std::int64_t kLeastSteps = 10;
 constexpr std::int64_t kLeastLines = 10;
+constexpr std::int64_t kLinesThatOutliveAnError = 300;
 constexpr int kSecondsBetweenLaunches = 20;
 
 std::string letters_of(std::string_view text) {
@@ -28,13 +30,14 @@ std::string letters_of(std::string_view text) {
   return letters;
 }
 
-std::optional<int> second_of_day(std::string_view line) {
+// A time further on in the text is no stamp. It may be the same in each launch, as that of Python's build is.
+std::optional<int> second_of_day(std::string_view line, std::string_view text) {
   static const RE2 stamp{R"((\d\d):(\d\d):(\d\d))", RE2::Latin1};
   int hours = 0;
   int minutes = 0;
   int seconds = 0;
-  if (!RE2::PartialMatch({line.data(), std::min<std::size_t>(line.size(), 80)}, stamp, &hours, &minutes, &seconds))
-    return std::nullopt;
+  const auto start = line.substr(0, line.size() - std::min(line.size(), text.size()) + kTextWithStamp);
+  if (!RE2::PartialMatch({start.data(), start.size()}, stamp, &hours, &minutes, &seconds)) return std::nullopt;
   return (hours * 60 + minutes) * 60 + seconds;
 }
 
@@ -62,11 +65,10 @@ std::int64_t lines_between(const LogPlace& first, const LogPlace& last) {
   return last.steps - first.steps + last.plain_lines - first.plain_lines;
 }
 
-// `lines_to_failure` is how much the launch before it had printed when it failed.
+// A launch without a line of success or ten steps needs more lines than `enough_lines`.
 bool got_further_without_trouble(const Errors& errors, const LogPlace& start, const LogPlace& end,
-                                 std::int64_t lines_to_failure) {
-  bool got_further =
-      end.steps - start.steps >= kLeastSteps || lines_between(start, end) > std::max(lines_to_failure, kLeastLines);
+                                 std::int64_t enough_lines) {
+  bool got_further = end.steps - start.steps >= kLeastSteps || lines_between(start, end) > enough_lines;
   for (const auto* error : errors) {
     if (error->place.line < start.line) continue;
     const auto reading = reading_of(*error);
@@ -74,40 +76,20 @@ bool got_further_without_trouble(const Errors& errors, const LogPlace& start, co
     const auto role = signature != nullptr ? signature->role : MessageRole::cause;
     const bool is_trouble = role == MessageRole::peer_gone || role == MessageRole::timed_out ||
                             role == MessageRole::aftermath || reading.is_uncaught || is_reason(reading);
-    if (is_trouble) return false;
+    const bool was_outlived = !reading.is_uncaught && lines_between(error->last, end) > kLinesThatOutliveAnError;
+    if (is_trouble && !was_outlived) return false;
     got_further |= role == MessageRole::success;
   }
   return got_further;
 }
 
-// A process dies once. So in a launch without a sign of other processes, each uncaught error ends a launch of its own.
-// Another script may be a later stage that fails for lack of the first, unless the file is one that launches add to.
-void add_starts_after_lone_deaths(std::vector<LogPlace>& starts, const Errors& errors, bool is_appended) {
-  const auto from = starts.empty() ? 0 : starts.back().line;
-  Errors deaths;
-  for (const auto* error : errors) {
-    if (error->last.line < from) continue;
-    const auto reading = reading_of(*error);
-    const auto* signature = reading.message.signature;
-    const auto role = signature != nullptr ? signature->role : MessageRole::cause;
-    const bool shows_others = !error->source.key().empty() || !error->named_tasks.empty() ||
-                              !error->named_ranks.empty() || role == MessageRole::aftermath ||
-                              role == MessageRole::peer_gone || role == MessageRole::timed_out;
-    if (shows_others) return;
-    if (reading.is_uncaught) deaths.push_back(error);
-  }
-  std::sort(deaths.begin(), deaths.end(), [](const auto* a, const auto* b) { return a->last.line < b->last.line; });
-  const auto script_of = [](const Printed* error) {
-    return error->outermost.empty() ? std::string_view{} : base_name(error->outermost.back().file);
-  };
-  for (std::size_t next = 1; next < deaths.size(); ++next) {
-    const auto* before = deaths[next - 1];
-    const auto script = script_of(deaths[next]);
-    if (script.empty() || deaths[next]->place.line <= before->last.line) continue;
-    if (!is_appended && script != script_of(before)) continue;
-    starts.push_back(before->last);
-    ++starts.back().line;
-  }
+// Whether the scheduler says between the two places that the whole job has ended.
+bool ends_whole_job(const Errors& errors, const LogPlace& from, const LogPlace& to) {
+  return std::any_of(errors.begin(), errors.end(), [&](const Printed* error) {
+    return error->last.line >= from.line && error->last.line < to.line &&
+           (mentions_any(error->text, "words-of-a-whole-job") ||
+            starts_with_listed(error->text, "first-words-of-a-whole-job"));
+  });
 }
 
 bool fail_alike(const OwnReason& a, const OwnReason& b) {
@@ -124,8 +106,8 @@ void LaunchFinder::start_at(const LogPlace& place) {
   for (auto& [key, opening] : openings_) opening.count = 0;
 }
 
-bool LaunchFinder::read(std::string_view whole, const TaggedLine& line, const LogPlace& place,
-                        std::int64_t last_ending) {
+bool LaunchFinder::read(std::string_view whole, const TaggedLine& line, const LogPlace& place, std::int64_t last_ending,
+                        std::int64_t last_traceback) {
   const bool has_ended = last_ending > (starts_.empty() ? 0 : starts_.back().line) && starts_.size() < kMostLaunches;
   const bool is_launchers = mentions_any(line.text, "first-lines-of-launchers");
   // What failed before srun or a launcher printed anything was another command of the script.
@@ -146,19 +128,24 @@ bool LaunchFinder::read(std::string_view whole, const TaggedLine& line, const Lo
   }
 
   auto& opening = openings_[key];
-  const auto second = second_of_day(whole);
+  const auto second = second_of_day(whole, line.text);
   const bool is_same_moment =
       second && opening.second_of_day && std::abs(*second - *opening.second_of_day) < kSecondsBetweenLaunches;
   // A line that several ranks print may come once more from one that started late.
-  const bool is_once_a_launch = opening.count == 1 || (is_launchers && opening.count > 0);
+  // The log's first line has a count of 0 if the present launch was recognised only at a later line.
+  const bool is_once_a_launch =
+      opening.count == 1 || (is_launchers && opening.count > 0) || (opening.is_first && opening.count == 0);
   starts |= has_ended && last_ending > opening.line && is_once_a_launch && !is_same_moment;
+  // A program may catch its last error, print it and leave. Then only its first line, at a later time, shows a start.
+  starts |= opening.is_first && second && opening.second_of_day && !is_same_moment && last_traceback > opening.line &&
+            starts_.size() < kMostLaunches;
   has_other_node_ |= is_same_moment && opening.line < last_ending;
   if (is_same_moment && !starts_.empty() && opening.line < std::min(starts_.back().line, last_ending))
     starts_.pop_back();
   if (starts) start_at(place);
   if (second && opening.second_of_day && !is_same_moment && !starts_.empty() && opening.line < starts_.back().line)
     last_dated_start_ = starts_.back().line;
-  opening = {opening.count + 1, place.line, second};
+  opening = {opening.is_first || openings_.size() == 1, opening.count + 1, place.line, second};
   return starts;
 }
 
@@ -180,10 +167,13 @@ bool LaunchFinder::read_table_of_failures(std::string_view text, const LogPlace&
   return false;
 }
 
-std::optional<EarlierLaunches> LaunchFinder::choose(const std::vector<const Printed*>& errors,
-                                                    const WholeLog& log) const {
+std::optional<EarlierLaunches> LaunchFinder::choose(WholeLog log) const {
+  const auto& errors = log.errors;
+  log.has_ranks |= has_other_node_;
   auto starts = starts_;
-  if (!log.has_ranks && !has_other_node_) add_starts_after_lone_deaths(starts, errors, log.is_appended);
+  const auto start_of_work = add_starts_of_later_work(starts, log);
+  add_starts_after_lone_deaths(starts, log);
+  add_start_of_edited_script(starts, log);
   if (starts.empty()) return std::nullopt;
   std::vector<OwnReason> reasons(starts.size() + 1);
   for (const auto* error : errors) {
@@ -201,14 +191,14 @@ std::optional<EarlierLaunches> LaunchFinder::choose(const std::vector<const Prin
   auto judged = starts.size();
   const auto start_before = judged > 1 ? starts[judged - 2] : LogPlace{};
   const auto* failure = reasons[judged - 1].error;
+  const bool has_worked = start_of_work == starts.back().line;
+  const bool has_paused = follows_pause(log, starts.back());
   const auto lines_to_failure = lines_between(start_before, failure != nullptr ? failure->place : starts.back());
+  const auto enough_lines = has_worked ? -1 : std::max(has_paused ? 0 : lines_to_failure, kLeastLines);
   // A part that shows no trouble may be another rank's log of the launch that failed, unless it surely came later.
-  const bool came_later = log.is_appended || last_dated_start_ == starts.back().line ||
-                          std::any_of(errors.begin(), errors.end(), [&](const Printed* error) {
-                            return error->last.line >= start_before.line && error->last.line < starts.back().line &&
-                                   mentions_any(error->text, "words-of-a-whole-job");
-                          });
-  if (!came_later || !got_further_without_trouble(errors, starts.back(), log.end, lines_to_failure)) {
+  const bool came_later = log.is_appended || has_worked || has_paused || last_dated_start_ == starts.back().line ||
+                          ends_whole_job(errors, start_before, starts.back());
+  if (!came_later || !got_further_without_trouble(errors, starts.back(), log.end, enough_lines)) {
     while (judged > 0 && (!is_own(judged) || fail_alike(reasons[judged - 1], reasons[judged]))) --judged;
   }
   const auto earlier = std::find_if(reasons.rend() - static_cast<std::ptrdiff_t>(judged), reasons.rend(),

@@ -2,13 +2,14 @@
 //
 // A launch starts where, after a process has ended, one of the log's opening lines or a launcher's first line comes
 // again. The same lines from another source, or with nearly the same time stamp, are another node's of the same launch.
-// What can happen only once in a launch shows a start too: a node's torchrun fails, or a lone process dies.
+// A node's torchrun fails only once in a launch, so a second failure shows a start too. unmarked_launches.h finds more.
 #pragma once
 
 #include <map>
 #include <set>
 
 #include "diagnostics/import/log_source.h"
+#include "diagnostics/import/unmarked_launches.h"
 
 namespace rankwatch {
 
@@ -16,25 +17,20 @@ class LaunchFinder {
  public:
   // For each line that is neither a step nor part of an error. `whole` has the tags and time stamps too.
   // Returns whether a launch starts here.
-  bool read(std::string_view whole, const TaggedLine& line, const LogPlace& place, std::int64_t last_ending);
+  bool read(std::string_view whole, const TaggedLine& line, const LogPlace& place, std::int64_t last_ending,
+            std::int64_t last_traceback);
 
   // For each line that is read. Returns whether torchrun's table of failures ends here.
   bool read_table_of_failures(std::string_view text, const LogPlace& place);
 
-  struct WholeLog {
-    LogPlace end;
-    bool is_appended = false;  // so its parts follow each other in time
-    bool has_ranks = false;    // more than one
-  };
-
   // The last launch is judged if it failed for a reason of its own, or got further without trouble. Nothing if that
   // leaves no launch out.
-  [[nodiscard]] std::optional<EarlierLaunches> choose(const std::vector<const Printed*>& errors,
-                                                      const WholeLog& log) const;
+  [[nodiscard]] std::optional<EarlierLaunches> choose(WholeLog log) const;
 
  private:
   struct Opening {
-    int count = 0;  // in the present launch
+    bool is_first = false;  // of the log
+    int count = 0;          // in the present launch
     std::int64_t line = 0;
     std::optional<int> second_of_day;
   };

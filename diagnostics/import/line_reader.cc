@@ -52,6 +52,7 @@ void LineReader::add(std::string_view line, bool redraws) {
   if (!context_.is_foreign) return;
   if (!line.empty()) last_line_with_text_ = place.line;
   clock.add(line, place, kind == LineKind::step);
+  work_.add(line, place, kind, clock.latest(), errors_.last_ending());
   if (!context_.repeated.holds_any() || place.line > held_until_) errors_.pass(line, place);
 }
 
@@ -120,7 +121,7 @@ LineKind LineReader::read(std::string_view raw, bool redraws) {
   last_source_ = line.source;
   const auto last = read_piece(line);
   if (context_.is_foreign && (last == LineKind::plain || is_about_ranks_) &&
-      launches_.read(clean, line, place, errors_.last_ending())) {
+      launches_.read(clean, line, place, errors_.last_ending(), errors_.last_traceback_line())) {
     errors_.forget_repetitions();
     noted_.clear();
     clock = {};
@@ -292,7 +293,11 @@ void LineReader::drop_earlier_launches(std::vector<Note>& notes) const {
   }
   const auto& rank_map = context_.rank_map;
   const bool has_ranks = rank_map.ranks.size() > 1 || rank_map.world_size > 1;
-  const auto earlier = launches_.choose(errors, {.end = place, .is_appended = is_appended_, .has_ranks = has_ranks});
+  const auto earlier = launches_.choose({.errors = std::move(errors),
+                                         .work = work_.found(),
+                                         .end = place,
+                                         .is_appended = is_appended_,
+                                         .has_ranks = has_ranks});
   if (!earlier) return;
   const auto is_earlier = [&](const auto& event) {
     if constexpr (requires { event.place.line; }) return event.place.line < earlier->place.line;

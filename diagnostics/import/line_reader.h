@@ -10,6 +10,7 @@
 #include "diagnostics/import/parsers/nccl_tests.h"
 #include "diagnostics/import/printed_report.h"
 #include "diagnostics/import/repeated_lines.h"
+#include "diagnostics/import/work_tracker.h"
 
 namespace rankwatch {
 
@@ -86,6 +87,7 @@ class LineReader {
   LogSource owner_;
   ErrorReader errors_;
   LaunchFinder launches_;
+  WorkTracker work_;
   std::int64_t careful_until_;
   std::int64_t lines_read_ = 0;
   std::int64_t held_until_ = 0;

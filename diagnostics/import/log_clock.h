@@ -20,6 +20,8 @@ class LogClock {
  public:
   void add(std::string_view line, const LogPlace& place, bool is_step);
   [[nodiscard]] LogTimes times() const;
+  // Null until a line has had a time stamp.
+  [[nodiscard]] const Stamp* latest() const { return times_.last ? &times_.last->stamp : nullptr; }
 
  private:
   LogTimes times_;

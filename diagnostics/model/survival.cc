@@ -14,6 +14,7 @@ constexpr std::int64_t kStepsToSurvive = 3;
 constexpr std::int64_t kStepsToForget = 50;
 constexpr std::int64_t kStepsOfAnotherRun = 1000;
 constexpr std::int64_t kLinesToSurvive = 300;
+constexpr std::int64_t kLinesOfEpilogue = 100;
 constexpr std::int64_t kStepsWithinARow = 2;
 constexpr int kLeastNotices = 3;
 constexpr std::size_t kLeastProcesses = 3;
@@ -183,8 +184,10 @@ class Survival {
     const auto lines = output_.end_of(event.last).line - event.last.line;
     // A watchdog's time-out is followed by pages of stacks, and ends the job a minute later.
     const bool may_end_later = event.last.time && event.role() == MessageRole::timed_out;
-    if (event.frames.empty() && !is_error && lines > kLinesToSurvive && last_endings_.empty() && !may_end_later)
-      return true;
+    // A shell goes on after "command not found". If the job needed that command, only an epilogue follows.
+    const bool is_missing_command = event.cause() == Cause::environment && event.weight <= kWeightOfMention;
+    const auto most_lines = is_missing_command && !event.last.time ? kLinesOfEpilogue : kLinesToSurvive;
+    if (event.frames.empty() && !is_error && lines > most_lines && last_endings_.empty() && !may_end_later) return true;
     const bool is_last_before_ending =
         is_error && !comes_after(last_troubles_, event) && comes_after(last_endings_, event);
     return output_.steps_after(event.last) >= (is_last_before_ending ? kStepsToForget : kStepsToSurvive);

@@ -1,0 +1,128 @@
+#include "diagnostics/import/unmarked_launches.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <string_view>
+#include <vector>
+
+#include "common/base/duration.h"
+#include "common/base/text.h"
+#include "common/records/output.h"
+#include "diagnostics/import/work_tracker.h"
+#include "diagnostics/knowledge/classes.h"
+#include "diagnostics/knowledge/signatures.h"
+
+namespace rankwatch {
+namespace {
+
+// Python's buffer of 8 KiB may reach the file after its traceback.
+constexpr std::int64_t kMostBufferedBytes = 8 << 10;
+constexpr std::int64_t kLeastDatedSteps = 10;
+constexpr std::int64_t kLeastLaterSteps = 20;
+constexpr std::int64_t kLeastRedraws = 200;
+constexpr std::int64_t kLeastLaterLines = 1000;
+constexpr std::int64_t kLeastAppendedLines = 50;
+constexpr Millis kLongestExit = std::chrono::minutes{2};
+// Other ranks may work on until they need the dead one, and a scheduler gives a job some minutes to stop.
+constexpr Millis kLongestExitOfJob = std::chrono::minutes{10};
+
+bool shows_other_processes(const Printed& error, const Signature* signature) {
+  const auto role = signature != nullptr ? signature->role : MessageRole::cause;
+  return !error.source.key().empty() || !error.named_tasks.empty() || !error.named_ranks.empty() ||
+         role == MessageRole::aftermath || role == MessageRole::peer_gone || role == MessageRole::timed_out;
+}
+
+// From this line on, the work after an ending may be that of a process which has yet to end.
+std::int64_t first_line_with_survivors(const WholeLog& log) {
+  auto line = log.has_ranks ? 0 : std::numeric_limits<std::int64_t>::max();
+  for (const auto* error : log.errors) {
+    const auto* signature = reading_of(*error).message.signature;
+    const bool is_stop = signature != nullptr && signature->blames == Signature::Blames::none &&
+                         (signature->cause == Cause::killed || signature->cause == Cause::preempted) &&
+                         error->error_type.empty();
+    if (is_stop || shows_other_processes(*error, signature)) line = std::min(line, error->place.line);
+  }
+  return line;
+}
+
+bool is_another_launch(const WorkAfterEnding& work, bool may_have_survivors, bool is_appended) {
+  const bool exceeds_buffer = work.bytes > kMostBufferedBytes;
+  if (may_have_survivors) return exceeds_buffer && work.steps >= kLeastLaterSteps && work.duration >= kLongestExitOfJob;
+  if (work.steps >= kLeastDatedSteps && work.duration >= kLongestExit) return true;
+  return exceeds_buffer && (work.steps >= kLeastLaterSteps || work.redraws >= kLeastRedraws ||
+                            work.lines >= (is_appended ? kLeastAppendedLines : kLeastLaterLines));
+}
+
+std::string_view script_of(const Printed& error) {
+  return error.outermost.empty() ? std::string_view{} : base_name(error.outermost.back().file);
+}
+
+std::vector<const Printed*> errors_of_last_launch(const std::vector<LogPlace>& starts, const WholeLog& log) {
+  auto errors = log.errors;
+  std::erase_if(errors, [&](const Printed* error) { return !starts.empty() && error->last.line < starts.back().line; });
+  std::sort(errors.begin(), errors.end(), [](const auto* a, const auto* b) { return a->last.line < b->last.line; });
+  return errors;
+}
+
+LogPlace line_after(LogPlace place) {
+  ++place.line;
+  return place;
+}
+
+}  // namespace
+
+bool follows_pause(const WholeLog& log, const LogPlace& start) {
+  const auto work = std::find_if(log.work.rbegin(), log.work.rend(),
+                                 [&](const WorkAfterEnding& one) { return one.ending < start.line; });
+  return work != log.work.rend() && work->last_line >= start.line && work->pause >= kLongestExit;
+}
+
+std::int64_t add_starts_of_later_work(std::vector<LogPlace>& starts, const WholeLog& log) {
+  if (log.work.empty()) return 0;
+  const auto first_with_survivors = first_line_with_survivors(log);
+  std::int64_t confirmed = 0;
+  for (const auto& work : log.work) {
+    if (!is_another_launch(work, work.ending >= first_with_survivors, log.is_appended)) continue;
+    auto next = std::upper_bound(starts.begin(), starts.end(), work.ending,
+                                 [](std::int64_t line, const LogPlace& start) { return line < start.line; });
+    if (next == starts.end() || next->line > work.last_line) next = starts.insert(next, work.start);
+    confirmed = next->line;
+  }
+  return confirmed;
+}
+
+void add_starts_after_lone_deaths(std::vector<LogPlace>& starts, const WholeLog& log) {
+  if (log.has_ranks) return;
+  std::vector<const Printed*> deaths;
+  for (const auto* error : errors_of_last_launch(starts, log)) {
+    const auto reading = reading_of(*error);
+    if (shows_other_processes(*error, reading.message.signature)) return;
+    if (reading.is_uncaught) deaths.push_back(error);
+  }
+  for (std::size_t next = 1; next < deaths.size(); ++next) {
+    const auto* before = deaths[next - 1];
+    const auto script = script_of(*deaths[next]);
+    if (script.empty() || deaths[next]->place.line <= before->last.line) continue;
+    // Another script may be a later stage that fails for lack of the first, unless launches add to this file.
+    if (log.is_appended || script == script_of(*before)) starts.push_back(line_after(before->last));
+  }
+}
+
+void add_start_of_edited_script(std::vector<LogPlace>& starts, const WholeLog& log) {
+  const auto errors = errors_of_last_launch(starts, log);
+  const auto is_of_syntax = [](const Printed* error) {
+    return !error->frames.empty() && is_one_of(error->error_type, {"SyntaxError", "IndentationError", "TabError"});
+  };
+  const auto broken = std::find_if(errors.rbegin(), errors.rend(), is_of_syntax);
+  if (broken == errors.rend()) return;
+  const auto script = base_name((*broken)->frames.front().file);
+  const auto ran = std::find_if(broken, errors.rend(), [&](const Printed* error) {
+    return !is_of_syntax(error) && script_of(*error) == script && error->last.line < (*broken)->place.line;
+  });
+  if (ran != errors.rend()) starts.push_back(line_after((*ran)->last));
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,36 @@
+// Finds the starts of launches that no opening line marks, from what cannot happen within one launch.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "common/records/output.h"
+#include "diagnostics/import/work_tracker.h"
+
+namespace rankwatch {
+
+// What is known of a log once it has been read to its end.
+struct WholeLog {
+  std::vector<const Printed*> errors;
+  std::vector<WorkAfterEnding> work;
+  LogPlace end;
+  bool is_appended = false;  // so its parts follow each other in time
+  bool has_ranks = false;    // more than one
+};
+
+// Whether the log's time stamps leap by minutes across the last ending before that place. Another node's log of the
+// same launch would go back in time.
+bool follows_pause(const WholeLog& log, const LogPlace& start);
+
+// Each of the following adds to `starts`, which is in the order of its lines and stays so.
+
+// A dead process does no work. Returns the line of the last start that such work confirms, or 0.
+std::int64_t add_starts_of_later_work(std::vector<LogPlace>& starts, const WholeLog& log);
+
+// A process dies once. So in a launch without a sign of other processes, each uncaught error ends a launch of its own.
+void add_starts_after_lone_deaths(std::vector<LogPlace>& starts, const WholeLog& log);
+
+// A script with an error of syntax cannot run. So if an earlier traceback passes through it, it has been edited since.
+void add_start_of_edited_script(std::vector<LogPlace>& starts, const WholeLog& log);
+
+}  // namespace rankwatch

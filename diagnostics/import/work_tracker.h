@@ -1,0 +1,44 @@
+// Measures how much work a log shows after each line that says that a process has ended.
+//
+// A dead process does no work. So if enough follows, it is that of a later launch, or of a second job in the same file.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "common/base/duration.h"
+#include "common/records/output.h"
+#include "diagnostics/import/line_filter.h"
+
+namespace rankwatch {
+
+// What a log holds between one ending and the next.
+struct WorkAfterEnding {
+  std::int64_t ending = 0;  // the line
+  LogPlace start;           // of the first step, or else of the first line
+  std::int64_t last_line = 0;
+  std::int64_t steps = 0;
+  std::int64_t redraws = 0;     // of progress bars
+  std::int64_t lines = 0;       // without those that a dying process may print
+  std::int64_t bytes = 0;       // of those lines
+  Millis duration{};            // from the last time stamp before the ending to the last step
+  std::optional<Millis> pause;  // from that stamp to the first one after the ending
+};
+
+class WorkTracker {
+ public:
+  // For each line of a log. `stamp` is the latest time stamp so far, and may be null.
+  void add(std::string_view line, const LogPlace& place, LineKind kind, const Stamp* stamp, std::int64_t last_ending);
+
+  // In the order of their lines. Endings with hardly a line after them are left out.
+  [[nodiscard]] const std::vector<WorkAfterEnding>& found() const { return found_; }
+
+ private:
+  std::vector<WorkAfterEnding> found_;
+  std::optional<Stamp> stamp_at_ending_;
+  std::int64_t last_step_line_ = 0;
+};
+
+}  // namespace rankwatch

@@ -1,0 +1,112 @@
+"""`explain`, on logs that go on after an error: it must tell a later launch from a dying job's last output."""
+
+import pytest
+
+from cases import explained
+
+DEATH = 'Traceback (most recent call last):\n  File "/job/train.py", line 9, in <module>\n    main()\nKeyError: 3\n'
+DEATH_OF_A_RANK = "world_size: 4\n" + "".join(f"[rank1]: {line}\n" for line in DEATH.splitlines())
+CAUGHT = DEATH.replace("<module>", "main")
+CHAINED = "\nDuring handling of the above exception, another exception occurred:\n\n" + CAUGHT
+CANCELLED = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-02T10:00:00 ***\n"
+PYTHON = "Running under Python 3.11.2 (packaged here, Mar 13 2023, 12:18:29)\n"
+
+
+def stamped(second, text):
+    return f"2026-01-02 {10 + second // 3600}:{second // 60 % 60:02}:{second % 60:02} {text}\n"
+
+
+def steps(count):
+    return "".join(f"step {step} loss 2.5 {'.' * 80}\n" for step in range(count))
+
+
+def stamped_steps(count, first, gap):
+    return "".join(stamped(first + step * gap, f"step {step} loss 2.5 {'.' * 80}") for step in range(count))
+
+
+def bars(count):
+    return ("\rtrain:   0%| | 0/9 [00:00<?, ?it/s]" + "\rtrain:  50%|# | 5/9 [00:05<00:04, 1.0it/s]" * 9 + "\n") * count
+
+
+def rows(count):
+    return "".join(f"wrote the row with the number {row} {'.' * 80}\n" for row in range(count))
+
+
+def start(second):
+    return stamped(second, "Starting the trainer")
+
+
+def lsf_report(ending):
+    return f"Sender: LSF System <lsf@n1>\n{ending}\n"
+
+
+HEALTHY = {
+    "more steps than a buffer holds": DEATH + steps(200),
+    "progress bars": DEATH + bars(30),
+    "one long progress bar": DEATH + "\rtrain:  50%|#####     | 500/999 [00:05<00:04, 1.0it/s]" * 300 + "\n",
+    "a thousand lines of any kind": DEATH + rows(1000),
+    "a few steps, minutes later": start(0) + DEATH + stamped_steps(12, 10, 20),
+    "ranks that work on for an hour": start(0) + DEATH_OF_A_RANK + stamped_steps(120, 10, 30),
+    "the first line again after a caught error": start(0) + CAUGHT + start(60) + rows(12),
+    "the time of a build among the first lines": start(0) + PYTHON + DEATH + start(60) + PYTHON + rows(12),
+    "a short launch after a pause": "Loading the modules\n"
+    + stamped(0, "seed 1")
+    + rows(30)
+    + DEATH
+    + "Loading the modules\n"
+    + stamped(900, "seed 2")
+    + rows(12),
+    "a launch that was recognised late": "Loading the modules\n"
+    + start(0)
+    + "Loading the modules\n"
+    + DEATH
+    + "Loading the modules\n"
+    + start(300)
+    + DEATH
+    + "Loading the modules\n"
+    + stamped(900, "seed 2")
+    + rows(12),
+    "a later launch that outlives a lost connection": start(0)
+    + DEATH
+    + start(60)
+    + "upload failed: Connection reset\n"
+    + rows(400),
+    "a later job of LSF": DEATH + lsf_report("Exited with exit code 1.") + lsf_report("Successfully completed."),
+    "a missing command that the job did not need": "job.sh: line 3: module: command not found\n" + rows(150),
+}
+
+FAILED = {
+    "a buffer of steps": (DEATH + steps(60), "exception"),
+    "the summary of W&B": (DEATH + "wandb: train/loss 0.5 and a long row of other figures\n" * 300, "exception"),
+    "a long chain of errors": (DEATH + CHAINED * 1100, "exception"),
+    "other ranks' steps": (DEATH_OF_A_RANK + steps(200), "exception"),
+    "other ranks' steps for two minutes": (start(0) + DEATH_OF_A_RANK + stamped_steps(120, 10, 1), "exception"),
+    "steps while the job is stopped": (CANCELLED + steps(200), "killed"),
+    "the only report of LSF": (DEATH + lsf_report("Exited with exit code 1."), "exception"),
+    "a missing command before an epilogue": ("job.sh: line 3: python: command not found\n" + rows(30), "environment"),
+    "a later launch that is cancelled": (DEATH + steps(200) + CANCELLED, "killed"),
+}
+
+
+@pytest.mark.parametrize("name", HEALTHY)
+def test_an_error_before_later_work_is_mentioned_and_is_not_the_verdict(here, name):
+    log = here.script("job.log", HEALTHY[name])
+    assert explained(here, log)["class"] == "none"
+    if "KeyError" in HEALTHY[name] and "LSF" not in name:
+        assert "KeyError: 3" in here.call("explain", log).stdout
+
+
+@pytest.mark.parametrize("name", FAILED)
+def test_what_a_dying_job_may_print_does_not_hide_its_end(here, name):
+    text, cause = FAILED[name]
+    assert explained(here, here.script("job.log", text))["class"] == cause
+
+
+def test_a_page_of_output_is_a_later_launch_only_in_a_file_that_launches_add_to(here):
+    assert explained(here, here.script("nohup.out", DEATH + rows(100)))["class"] == "none"
+    assert explained(here, here.script("job.log", DEATH + rows(100)))["class"] == "exception"
+
+
+def test_a_caught_error_is_mentioned(here):
+    text = here.call("explain", here.script("job.log", CAUGHT + steps(5))).stdout
+    assert "the job went on after the error at line 4 of" in text
