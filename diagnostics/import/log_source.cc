@@ -98,9 +98,10 @@ class Tags {
     static const RE2 logger{
         R"((ERROR|CRITICAL|WARNING|INFO|DEBUG) \d\d-\d\d \d\d:\d\d:\d\d \[?[\w./]+:\d+\] ?|([IWEF])\d{4} \d\d:\d\d:\d\d\.\d+ +\d+ \S+:\d+\] ?|> )",
         RE2::Latin1};
+    static const RE2 between_bars{R"(\| (ERROR|CRITICAL|WARNING|INFO|DEBUG) *\| ?)", RE2::Latin1};
     std::string level;
     std::string letter;
-    if (!RE2::Consume(&rest_, logger, &level, &letter)) return false;
+    if (!RE2::Consume(&rest_, logger, &level, &letter) && !RE2::Consume(&rest_, between_bars, &level)) return false;
     level += letter;
     line_.is_logged |= !level.empty();
     line_.is_warning |= starts_with_any(level, {"W", "I", "D"});

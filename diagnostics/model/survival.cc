@@ -188,6 +188,11 @@ class Survival {
     const bool is_missing_command = event.cause() == Cause::environment && event.weight <= kWeightOfMention;
     const auto most_lines = is_missing_command && !event.last.time ? kLinesOfEpilogue : kLinesToSurvive;
     if (event.frames.empty() && !is_error && lines > most_lines && last_endings_.empty() && !may_end_later) return true;
+    // The program logged this error itself and printed pages more, and no later line shows any trouble.
+    if (event.is_logged && event.signature == nullptr && !event.last.time && !comes_after(last_endings_, event) &&
+        !comes_after(last_troubles_, event) &&
+        output_.end_of(event.last).plain_lines - event.last.plain_lines > kLinesToSurvive)
+      return true;
     const bool is_last_before_ending =
         is_error && !comes_after(last_troubles_, event) && comes_after(last_endings_, event);
     return output_.steps_after(event.last) >= (is_last_before_ending ? kStepsToForget : kStepsToSurvive);

@@ -7,6 +7,7 @@ from cases import explained
 DEATH = 'Traceback (most recent call last):\n  File "/job/train.py", line 9, in <module>\n    main()\nKeyError: 3\n'
 DEATH_OF_A_RANK = "world_size: 4\n" + "".join(f"[rank1]: {line}\n" for line in DEATH.splitlines())
 CAUGHT = DEATH.replace("<module>", "main")
+LOGGED = "".join(f"2026-01-02 10:00:00 | ERROR | {line}\n" for line in CAUGHT.splitlines())
 CHAINED = "\nDuring handling of the above exception, another exception occurred:\n\n" + CAUGHT
 CANCELLED = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-02T10:00:00 ***\n"
 PYTHON = "Running under Python 3.11.2 (packaged here, Mar 13 2023, 12:18:29)\n"
@@ -71,6 +72,7 @@ HEALTHY = {
     + start(60)
     + "upload failed: Connection reset\n"
     + rows(400),
+    "pages after a logged error": LOGGED + rows(400),
     "a later job of LSF": DEATH + lsf_report("Exited with exit code 1.") + lsf_report("Successfully completed."),
     "a missing command that the job did not need": "job.sh: line 3: module: command not found\n" + rows(150),
 }
@@ -78,6 +80,7 @@ HEALTHY = {
 FAILED = {
     "a buffer of steps": (DEATH + steps(60), "exception"),
     "the summary of W&B": (DEATH + "wandb: train/loss 0.5 and a long row of other figures\n" * 300, "exception"),
+    "a page after a logged error": (LOGGED + rows(50), "exception"),
     "a long chain of errors": (DEATH + CHAINED * 1100, "exception"),
     "other ranks' steps": (DEATH_OF_A_RANK + steps(200), "exception"),
     "other ranks' steps for two minutes": (start(0) + DEATH_OF_A_RANK + stamped_steps(120, 10, 1), "exception"),
