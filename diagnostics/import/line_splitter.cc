@@ -3,9 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <utility>
 
-#include "common/base/text.h"
+#include "common/base/encodings.h"
 
 namespace rankwatch {
 
@@ -38,19 +37,7 @@ void LineSplitter::add(std::string_view bytes) {
   if (encoding_ == Encoding::unknown) encoding_ = encoding_of(bytes);
   if (encoding_ == Encoding::bytes) return split(bytes);
   odd_bytes_ += bytes;
-  std::string text;
-  std::size_t at = 0;
-  for (const bool is_little = encoding_ == Encoding::little_endian; at + 1 < odd_bytes_.size(); at += 2) {
-    const auto byte = [&](bool second) {
-      return static_cast<char32_t>(static_cast<unsigned char>(odd_bytes_[at + (second ? 1 : 0)]));
-    };
-    const char32_t unit = byte(is_little) << 8U | byte(!is_little);
-    const char32_t high = std::exchange(high_surrogate_, unit >> 10U == 0x36 ? unit : 0);
-    if (high_surrogate_ == 0)
-      append_utf8(text, high != 0 && unit >> 10U == 0x37 ? 0x10000 + ((high & 0x3FFU) << 10U | (unit & 0x3FFU)) : unit);
-  }
-  odd_bytes_.erase(0, at);
-  split(text);
+  split(take_utf16(odd_bytes_, encoding_ == Encoding::little_endian));
 }
 
 void LineSplitter::hold(std::string_view part) {

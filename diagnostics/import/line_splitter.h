@@ -33,7 +33,6 @@ class LineSplitter {
   OnLine on_line_;
   Encoding encoding_ = Encoding::unknown;
   std::string odd_bytes_;
-  char32_t high_surrogate_ = 0;
   std::string unfinished_;
   bool redraws_ = false;
 };
