@@ -61,7 +61,7 @@ function(rankwatch_library name folder)
   precompile_headers(${name})
 endfunction()
 
-rankwatch_library(base common/base formatting boost_process Threads::Threads)
+rankwatch_library(base common/base formatting boost_process ${archive_lz4} Threads::Threads)
 target_include_directories(base SYSTEM PRIVATE ${UTFCPP_HEADERS})
 rankwatch_library(records common/records base nlohmann_json::nlohmann_json json_reading)
 rankwatch_library(job_setup common/job_setup records)

@@ -16,6 +16,7 @@ pkg_check_modules(zmq REQUIRED IMPORTED_TARGET libzmq)
 set_target_properties(PkgConfig::zmq PROPERTIES INTERFACE_COMPILE_OPTIONS ""
                                                 INTERFACE_INCLUDE_DIRECTORIES "${zmq_INCLUDEDIR}")
 pkg_check_modules(dw REQUIRED IMPORTED_TARGET libdw libelf)
+find_library(archive_lz4 NAMES liblz4.a lz4 REQUIRED)
 pkg_check_modules(pmix REQUIRED pmix)  # only its headers: the agent loads the library that a node has
 find_path(UTFCPP_HEADERS utf8.h PATH_SUFFIXES utf8cpp REQUIRED)
 

@@ -1,8 +1,8 @@
 #include "agent/core/outbox.h"
 
-#include <algorithm>
 #include <utility>
 
+#include "common/base/line_count.h"
 #include "common/base/strf.h"
 
 namespace rankwatch {
@@ -26,7 +26,7 @@ void Outbox::push(Output output) {
 void Outbox::send(Output output) {
   auto& sent = sent_[{output.rank, output.stream()}];
   output.offset = std::exchange(sent.bytes, sent.bytes + output.bytes.size());
-  output.lines = std::exchange(sent.lines, sent.lines + std::count(output.bytes.begin(), output.bytes.end(), '\n'));
+  output.lines = std::exchange(sent.lines, sent.lines + count_line_ends(output.bytes));
   uplink_.send(encode(Reply{std::move(output)}));
 }
 

@@ -6,7 +6,9 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <utility>
 
+#include "common/base/compression.h"
 #include "common/base/environment.h"
 #include "common/base/error.h"
 #include "common/base/files.h"
@@ -64,18 +66,25 @@ std::string Spool::Queue::pop() {
 }
 
 void Spool::push(std::string message) {
-  if (tail_.bytes == 0 && read_at_ == write_at_ && head_.bytes < limits_.memory) return head_.push(std::move(message));
-  tail_.push(std::move(message));
+  if (empty()) {
+    first_ = std::move(message);
+    return;
+  }
+  std::string stored;
+  append_compressed(stored, message);
+  if (tail_.bytes == 0 && read_at_ == write_at_ && head_.bytes < limits_.memory) return head_.push(std::move(stored));
+  tail_.push(std::move(stored));
   while (tail_.bytes > limits_.memory) {
     const auto oldest = tail_.pop();
-    if (!spill(oldest)) on_drop_(oldest);
+    if (!spill(oldest)) on_drop_(expanded(oldest));
   }
 }
 
 std::optional<std::string> Spool::pop() {
-  if (head_.bytes != 0) return head_.pop();
-  if (read_at_ != write_at_) return unspill();
-  if (tail_.bytes != 0) return tail_.pop();
+  if (first_) return std::exchange(first_, std::nullopt);
+  if (head_.bytes != 0) return expanded(head_.pop());
+  if (read_at_ != write_at_) return expanded(unspill());
+  if (tail_.bytes != 0) return expanded(tail_.pop());
   return std::nullopt;
 }
 

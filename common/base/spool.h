@@ -1,7 +1,8 @@
 // A queue of messages whose writer never waits for its reader.
 //
 // A backlog goes to memory, then to a nameless file on a local disk. When that is full too, the oldest messages (the
-// head) and the newest (the tail) are kept, and those between are handed to `on_drop`.
+// head) and the newest (the tail) are kept, and those between are handed to `on_drop`. Messages that have to wait
+// are compressed, and the limits count them as they are stored.
 #pragma once
 
 #include <deque>
@@ -26,7 +27,7 @@ class Spool {
 
   void push(std::string message);
   std::optional<std::string> pop();
-  [[nodiscard]] bool empty() const { return head_.bytes == 0 && read_at_ == write_at_ && tail_.bytes == 0; }
+  [[nodiscard]] bool empty() const { return !first_ && head_.bytes == 0 && read_at_ == write_at_ && tail_.bytes == 0; }
 
  private:
   struct Queue {
@@ -42,6 +43,7 @@ class Spool {
 
   OnDrop on_drop_;
   SpoolLimits limits_;
+  std::optional<std::string> first_;  // as it came, since it is mostly taken at once
   Queue head_;
   UniqueFd file_;
   std::size_t read_at_ = 0;

@@ -3,6 +3,7 @@
 #include <cstring>
 #include <utility>
 
+#include "common/base/compression.h"
 #include "common/base/error.h"
 
 namespace rankwatch {
@@ -66,8 +67,9 @@ std::optional<std::string> Link::receive_unacknowledged(std::string_view packet)
   }
 
   if (!message.empty() && header.sent == received_ + 1) {
+    auto plain = expanded(message);
     ++received_;
-    return std::string{message};
+    return plain;
   }
   // A request is itself a packet that may show a loss. It is not answered with another, or two ends that are both
   // behind could answer each other forever; the next beat finds that loss.
@@ -85,7 +87,9 @@ void Link::transmit(std::uint64_t sent, std::string_view message, std::uint64_t 
                       .pause = pause_peer_ ? 1U : 0U,
                       .wants_answer = wants_answer ? 1U : 0U};
   bytes_since_answer_ = 0;
-  transmit_(std::string{reinterpret_cast<const char*>(&header), sizeof header}.append(message));
+  std::string packet{reinterpret_cast<const char*>(&header), sizeof header};
+  if (!message.empty()) append_compressed(packet, message);
+  transmit_(packet);
 }
 
 }  // namespace rankwatch

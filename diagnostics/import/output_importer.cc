@@ -5,6 +5,7 @@
 #include <utility>
 #include <variant>
 
+#include "common/base/line_count.h"
 #include "diagnostics/import/line_reader.h"
 #include "diagnostics/import/line_splitter.h"
 
@@ -53,7 +54,7 @@ class StreamReader {
     unread += bytes;
     if (unread.size() <= 2 * kKeptWhenBehind) return 0;
     const auto cut = unread.size() - kKeptWhenBehind;
-    const auto dropped = std::count(unread.begin(), unread.begin() + static_cast<std::ptrdiff_t>(cut), '\n');
+    const auto dropped = count_line_ends(std::string_view{unread}.substr(0, cut));
     unread.erase(0, cut);
     lines.place.line += dropped;
     return dropped;

@@ -40,6 +40,11 @@ void TaggedLines::add(std::string& text, Rank rank, const std::string& host, std
   const bool has_returns = contains(bytes, "\r");
   while (!bytes.empty()) {
     const auto piece = bytes.substr(0, has_returns ? bytes.find_first_of("\r\n") : bytes.find('\n'));
+    if (!has_returns && piece.size() < bytes.size() && source.line.empty() && !source.is_bar && !source.returned) {
+      text.append(source.tag).append(bytes.substr(0, piece.size() + 1));  // the usual line, whole and plain
+      bytes.remove_prefix(piece.size() + 1);
+      continue;
+    }
     if (!piece.empty() && std::exchange(source.returned, false)) {
       source.line.clear();
       source.is_bar = true;

@@ -1,5 +1,7 @@
 #include "launcher/output/feed.h"
 
+#include <sys/socket.h>
+
 #include "common/base/framing.h"
 #include "common/base/strf.h"
 
@@ -29,6 +31,9 @@ Feed::Feed(EventLoop& loop, UniqueFd socket, std::function<void(int)> on_signal)
     : socket_{std::move(socket)},
       spool_{[this](const std::string& item) { dropped_ += item.size(); }},
       writer_{loop, socket_.get(), [this] { pump(); }} {
+  // One turn of the loop may bring megabytes of output, and what the socket does not take is spooled.
+  constexpr int kBuffer = 4 << 20;
+  ::setsockopt(socket_.get(), SOL_SOCKET, SO_SNDBUF, &kBuffer, sizeof kBuffer);
   reading_ = read_stream(loop, socket_.get(), [this, on_signal = std::move(on_signal)](std::string_view bytes) {
     for (const char signal : bytes) on_signal(signal);
     if (!bytes.empty()) return;

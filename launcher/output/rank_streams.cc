@@ -1,8 +1,7 @@
 #include "launcher/output/rank_streams.h"
 
-#include <algorithm>
-
 #include "common/base/files.h"
+#include "common/base/line_count.h"
 #include "common/records/stored_log.h"
 
 namespace rankwatch {
@@ -42,7 +41,7 @@ bool RankStreams::drop_stored_part(Output& output) {
     stored->second = StoredLog{context_.job.run_directory + "/" + log_file(output.rank, output.stream())}.end();
   if (output.bytes.empty() || output.offset > stored->second) return true;
   const auto known = output.bytes.substr(0, stored->second - output.offset);
-  const LogPlace end{.line = output.lines + std::count(known.begin(), known.end(), '\n')};
+  const LogPlace end{.line = output.lines + count_line_ends(known)};
   importer_.continue_after(output.rank, output.stream(), end, 0);
   output.bytes.erase(0, known.size());
   return !output.bytes.empty();

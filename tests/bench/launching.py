@@ -91,7 +91,7 @@ def output():
             row(
                 "rankwatch / the best peer",
                 rates.pop("rankwatch") / max(rates.values()),
-                least=2.5 if length == 100 else None,
+                least=3 if length == 100 else None,
             )
 
 

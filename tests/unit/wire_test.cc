@@ -34,6 +34,23 @@ TEST_CASE("a link delivers each message once and in order, though a third of its
   CHECK(received == sent);
 }
 
+TEST_CASE("a link compresses a long message that repeats itself, and refuses one that is damaged") {
+  std::string packet;
+  Link sender{[&](std::string_view sent) { packet = sent; }};
+  Link receiver{[](std::string_view) {}};
+  std::string lines;
+  for (int step = 0; step < 5000; ++step) lines += "the loss is still the same at step " + std::to_string(step) + "\n";
+  sender.send(lines);
+  CHECK(packet.size() < lines.size() / 2);
+  CHECK_THROWS_AS(receiver.receive(packet.substr(0, packet.size() - 1)), Error);
+  CHECK(receiver.receive(packet) == lines);
+
+  std::string noise(20000, '\0');
+  std::generate(noise.begin(), noise.end(), std::mt19937{1});  // NOLINT(cert-msc51-cpp)
+  sender.send(noise);
+  CHECK(receiver.receive(packet) == noise);
+}
+
 TEST_CASE("a link that restarts gives a new peer just what the old one has not acknowledged") {
   std::deque<std::string> packets;
   Link sender{[&](std::string_view packet) { packets.emplace_back(packet); }};
