@@ -4,7 +4,8 @@ install(TARGETS rankwatch DESTINATION bin)
 # The terms of what the program and its agent contain.
 set(licences ${PROJECT_BINARY_DIR}/licences)
 set(contained ${program_archives} ${agent_zmq} ${agent_dw} */include/stdio.h */libstdc++.a */include/simdjson.h
-              */include/fmt/core.h */include/nlohmann/json.hpp */include/CLI/CLI.hpp)
+              */include/fmt/core.h */include/nlohmann/json.hpp */include/CLI/CLI.hpp */utf8cpp/utf8.h
+              */include/pmix_server.h)
 add_custom_command(
   OUTPUT ${licences}.stamp
   COMMAND ${CMAKE_COMMAND} -DFOLDER=${licences} "-DFILES=${contained}" -P ${PROJECT_SOURCE_DIR}/cmake/licences.cmake

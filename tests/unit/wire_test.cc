@@ -1,5 +1,7 @@
+#include <algorithm>
 #include <random>
 
+#include "common/base/error.h"
 #include "common/base/spool.h"
 #include "common/wire/link.h"
 #include "common/wire/messages.h"
