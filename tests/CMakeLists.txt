@@ -25,7 +25,8 @@ endif()
 
 # These are built elsewhere. They are listed for the compiler's warnings and for clang-tidy.
 add_library(test-jobs OBJECT jobs/checks_calls.c jobs/crash.c jobs/emit.c jobs/forks_beside_threads.c
-                            jobs/name_service.c jobs/other_profiler.c jobs/backend_recorders.cc jobs/throwing_torch.cc fuzz/main.cc)
+                            jobs/name_service.c jobs/other_profiler.c jobs/waits.c jobs/backend_recorders.cc
+                            jobs/throwing_torch.cc fuzz/main.cc)
 target_link_libraries(test-jobs PRIVATE base)
 
 add_executable(plugin-cost bench/plugin_cost.cc)
