@@ -102,7 +102,7 @@ std::string find_pmix(const Program& program) {
   auto folders = split(variable_of(program.environment, "LD_LIBRARY_PATH"), ":");
   for (const auto& folder : split(variable_of(program.environment, "PATH"), ":")) folders.push_back(folder + "/../lib");
   folders.insert(folders.end(),
-                 {"/usr" RANKWATCH_MULTIARCH_FOLDER, "/usr/lib64", "/usr/lib64/openmpi/lib", "/usr/local/lib"});
+                 {("/usr" RANKWATCH_MULTIARCH_FOLDER), "/usr/lib64", "/usr/lib64/openmpi/lib", "/usr/local/lib"});
   for (const auto& folder : folders) {
     if (file_exists(folder + "/libpmix.so.2")) return folder + "/libpmix.so.2";
   }

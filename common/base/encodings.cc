@@ -13,7 +13,7 @@ std::string take_utf16(std::string& bytes, bool is_little_endian) {
   const auto load = is_little_endian ? boost::endian::load_little_u16 : boost::endian::load_big_u16;
   std::u16string units;
   for (std::size_t at = 0; at + 1 < bytes.size(); at += 2)
-    units += load(reinterpret_cast<const unsigned char*>(&bytes[at]));
+    units.push_back(load(reinterpret_cast<const unsigned char*>(&bytes[at])));
   const auto starts_pair = [](char16_t unit) { return unit >= 0xD800 && unit < 0xDC00; };
   const bool is_unfinished = !units.empty() && starts_pair(units.back());
   bytes.erase(0, 2 * (units.size() - (is_unfinished ? 1 : 0)));

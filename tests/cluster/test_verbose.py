@@ -18,7 +18,7 @@ def test_the_log_follows_a_launch_over_ssh_and_holds_no_secret(lab):
         "default: --grace 3s, from RANKWATCH_GRACE",
         "node 1 is n2",
         "node 1: logging in to n2 port 22 as trainer, with libssh2",
-        "node 1: its start-up says: send",
+        "node 1: its start-up says: send x86_64",
         "node 1: received ready",
         "node 1: sent start",
         "node 1: received rank_ended",
