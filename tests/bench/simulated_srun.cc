@@ -7,6 +7,7 @@
 #include <list>
 #include <utility>
 
+#include "common/arch.h"
 #include "common/base/strf.h"
 #include "common/wire/link.h"
 #include "common/wire/messages.h"
@@ -103,7 +104,7 @@ void simulate(const Strings& names) {
   };
   std::string line;
   ask([&](std::size_t task) { return "node " + names[task]; });
-  ask([](std::size_t) { return "have"; });
+  ask([](std::size_t) { return "have " RANKWATCH_MACHINE; });
   std::getline(std::cin, line);
   ask([](std::size_t) { return "running"; });
   std::getline(std::cin, line);
