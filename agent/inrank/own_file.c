@@ -117,7 +117,7 @@ static int copy_to(const char* parent, char* path) {
 
 /* A preloaded library that is missing costs a message, but one whose own libraries are missing stops the program. */
 static int has_needed_libraries(void) {
-  static const char* const kFolders[] = {RANKWATCH_MULTIARCH_FOLDER, ("/usr" RANKWATCH_MULTIARCH_FOLDER), "/lib64",
+  static const char* const kFolders[] = {(RANKWATCH_MULTIARCH_FOLDER), ("/usr" RANKWATCH_MULTIARCH_FOLDER), "/lib64",
                                          "/usr/lib64", "/usr/lib"};
   for (size_t index = 0; index < sizeof kFolders / sizeof *kFolders; ++index) {
     char path[64];

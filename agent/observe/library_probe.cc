@@ -30,7 +30,7 @@ Program library_probe(const std::string& bundle, const std::string& role, const 
   Program probe{.command = agent_command(bundle, role, join(folders, ":")), .environment = rank.environment};
   probe.environment.erase("LD_PRELOAD");
   if (kUsesOwnGlibc)
-    probe.command = {RANKWATCH_SYSTEM_LOADER, "--library-path", join(folders, ":"), bundle + "/" + kAgentFile, role};
+    probe.command = {(RANKWATCH_SYSTEM_LOADER), "--library-path", join(folders, ":"), bundle + "/" + kAgentFile, role};
   return probe;
 }
 

@@ -9,7 +9,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#define OWN_FRAME __attribute__((noipa)) static
+#define OWN_FRAME __attribute__((noinline)) static
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static volatile long counter;
