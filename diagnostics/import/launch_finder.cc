@@ -137,7 +137,9 @@ bool LaunchFinder::read(std::string_view whole, const TaggedLine& line, const Lo
       opening.count == 1 || (is_launchers && opening.count > 0) || (opening.is_first && opening.count == 0);
   starts |= has_ended && last_ending > opening.line && is_once_a_launch && !is_same_moment;
   // A program may catch its last error, print it and leave. Then only its first line, at a later time, shows a start.
-  starts |= opening.is_first && second && opening.second_of_day && !is_same_moment && last_traceback > opening.line &&
+  // If that line has no time stamp, as "Loading modules", the next opening line that has one gives the time.
+  const bool follows_first_line = opening.is_first || (opening.count == 1 && latest_first_line_ > last_traceback);
+  starts |= follows_first_line && second && opening.second_of_day && !is_same_moment && last_traceback > opening.line &&
             starts_.size() < kMostLaunches;
   has_other_node_ |= is_same_moment && opening.line < last_ending;
   if (is_same_moment && !starts_.empty() && opening.line < std::min(starts_.back().line, last_ending))
@@ -146,6 +148,7 @@ bool LaunchFinder::read(std::string_view whole, const TaggedLine& line, const Lo
   if (second && opening.second_of_day && !is_same_moment && !starts_.empty() && opening.line < starts_.back().line)
     last_dated_start_ = starts_.back().line;
   opening = {opening.is_first || openings_.size() == 1, opening.count + 1, place.line, second};
+  if (opening.is_first) latest_first_line_ = place.line;
   return starts;
 }
 

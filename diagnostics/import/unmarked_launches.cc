@@ -13,6 +13,7 @@
 #include "common/records/output.h"
 #include "diagnostics/import/work_tracker.h"
 #include "diagnostics/knowledge/classes.h"
+#include "diagnostics/knowledge/names.h"
 #include "diagnostics/knowledge/signatures.h"
 
 namespace rankwatch {
@@ -25,6 +26,7 @@ constexpr std::int64_t kLeastLaterSteps = 20;
 constexpr std::int64_t kLeastRedraws = 200;
 constexpr std::int64_t kLeastLaterLines = 1000;
 constexpr std::int64_t kLeastAppendedLines = 50;
+constexpr std::int64_t kLeastLinesOfNextJob = 50;
 constexpr Millis kLongestExit = std::chrono::minutes{2};
 // Other ranks may work on until they need the dead one, and a scheduler gives a job some minutes to stop.
 constexpr Millis kLongestExitOfJob = std::chrono::minutes{10};
@@ -56,6 +58,16 @@ bool is_another_launch(const WorkAfterEnding& work, bool may_have_survivors, boo
                             work.lines >= (is_appended ? kLeastAppendedLines : kLeastLaterLines));
 }
 
+// Nothing of a job is left minutes after the scheduler has ended it. A leap of whole hours may be a change of time
+// zone.
+bool follows_end_of_job(const WorkAfterEnding& work, const WholeLog& log) {
+  if (!work.pause || *work.pause < kLongestExit || work.lines < kLeastLinesOfNextJob) return false;
+  if ((*work.pause + kLongestExit) % std::chrono::hours{1} < 2 * kLongestExit) return false;
+  return std::any_of(log.errors.begin(), log.errors.end(), [&](const Printed* error) {
+    return error->last.line == work.ending && mentions_any(error->text, "words-of-a-whole-job");
+  });
+}
+
 std::string_view script_of(const Printed& error) {
   return error.outermost.empty() ? std::string_view{} : base_name(error.outermost.back().file);
 }
@@ -85,7 +97,9 @@ std::int64_t add_starts_of_later_work(std::vector<LogPlace>& starts, const Whole
   const auto first_with_survivors = first_line_with_survivors(log);
   std::int64_t confirmed = 0;
   for (const auto& work : log.work) {
-    if (!is_another_launch(work, work.ending >= first_with_survivors, log.is_appended)) continue;
+    if (!is_another_launch(work, work.ending >= first_with_survivors, log.is_appended) &&
+        !follows_end_of_job(work, log))
+      continue;
     auto next = std::upper_bound(starts.begin(), starts.end(), work.ending,
                                  [](std::int64_t line, const LogPlace& start) { return line < start.line; });
     if (next == starts.end() || next->line > work.last_line) next = starts.insert(next, work.start);
