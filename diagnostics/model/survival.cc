@@ -38,10 +38,13 @@ class Survival {
       if (event.role() == MessageRole::aftermath || (event.signature != nullptr && event.signature->ends))
         reported_ends_[event.place.file].insert(event.place.line);
       if (is_stop_from_outside(event)) stops_[event.place.file].emplace(event.place.line, event.place);
+      if (is_stop_from_outside(event) && event.cause() == Cause::preempted) preempted_files_.insert(event.place.file);
       if (event.is_uncaught || event.role() == MessageRole::aftermath) note(last_endings_);
       if (event.role() == MessageRole::timed_out ||
-          (event.role() == MessageRole::cause && event.weight >= kWeightOfEnding))
+          (event.role() == MessageRole::cause && event.weight >= kWeightOfEnding)) {
+        if (!comes_after(last_troubles_, event)) places_of_last_troubles_[event.last.file] = event.last;
         note(last_troubles_);
+      }
     }
   }
 
@@ -83,12 +86,15 @@ class Survival {
   }
 
   // A job that has been told to stop cancels its tasks and closes its queues, and its threads then raise errors.
+  // At its time limit the scheduler kills mpirun's daemons too, and mpirun then reports that it has lost their nodes.
   [[nodiscard]] bool follows_from_stop(const LogEvent& event) const {
     const auto stops = stops_.find(event.place.file);
-    if (stops == stops_.end() || event.signature != nullptr) return false;
+    const bool is_lost_daemon = event.cause() == Cause::node_lost && mentions_any(event.text, "words-of-a-lost-daemon");
+    if (stops == stops_.end() || (event.signature != nullptr && !is_lost_daemon)) return false;
     const auto next = stops->second.lower_bound(event.place.line);
     if (next == stops->second.begin()) return false;
     const auto& stop = std::prev(next)->second;
+    if (is_lost_daemon) return event.place.line - stop.line <= kLinesOfStopping && preempted_files_.contains(stop.file);
     return event.place.line - stop.line <= kLinesOfStopping && event.place.steps - stop.steps < kStepsToSurvive &&
            (event.in_thread || is_listed(event.error_type, "error-types-of-a-stop"));
   }
@@ -178,6 +184,17 @@ class Survival {
     return steps >= (comes_after(last_endings_, *success_) ? kStepsToForget : kStepsToSurvive);
   }
 
+  // The program caught this error and printed it, and the log ends in pages that show no trouble. A loop over test
+  // cases may catch several. A caught error has no traceback, or one that starts at the function that caught it.
+  [[nodiscard]] bool was_caught_before_calm_pages(const LogEvent& event) const {
+    const bool was_caught = event.is_logged || (!event.is_uncaught && !event.in_thread);
+    if (!was_caught || event.signature != nullptr || event.last.time || comes_after(last_endings_, event)) return false;
+    if (mentions_any(event.text, "words-of-an-ended-child")) return false;
+    const auto& calm_from =
+        comes_after(last_troubles_, event) ? places_of_last_troubles_.at(event.last.file) : event.last;
+    return output_.end_of(event.last).plain_lines - calm_from.plain_lines > kLinesToSurvive;
+  }
+
   [[nodiscard]] bool was_followed_by_work(const LogEvent& event) const {
     if (was_followed_by_success(event) && !comes_after(last_endings_, event)) return true;
     const bool is_error = event.weight >= kWeightOfLogged;
@@ -188,11 +205,7 @@ class Survival {
     const bool is_missing_command = event.cause() == Cause::environment && event.weight <= kWeightOfMention;
     const auto most_lines = is_missing_command && !event.last.time ? kLinesOfEpilogue : kLinesToSurvive;
     if (event.frames.empty() && !is_error && lines > most_lines && last_endings_.empty() && !may_end_later) return true;
-    // The program logged this error itself and printed pages more, and no later line shows any trouble.
-    if (event.is_logged && event.signature == nullptr && !event.last.time && !comes_after(last_endings_, event) &&
-        !comes_after(last_troubles_, event) &&
-        output_.end_of(event.last).plain_lines - event.last.plain_lines > kLinesToSurvive)
-      return true;
+    if (was_caught_before_calm_pages(event)) return true;
     const bool is_last_before_ending =
         is_error && !comes_after(last_troubles_, event) && comes_after(last_endings_, event);
     return output_.steps_after(event.last) >= (is_last_before_ending ? kStepsToForget : kStepsToSurvive);
@@ -204,8 +217,10 @@ class Survival {
   // By file: the last line that says that a process ended, and the last that shows any trouble.
   std::map<int, std::int64_t> last_endings_;
   std::map<int, std::int64_t> last_troubles_;
+  std::map<int, LogPlace> places_of_last_troubles_;
   std::map<int, std::map<std::int64_t, LogPlace>> stops_;   // by file and line, in logs
   std::map<int, std::set<std::int64_t>> reported_ends_;     // by file: the lines that say that a process has ended
+  std::set<int> preempted_files_;                           // the files in which the scheduler has taken the nodes back
   std::map<int, std::int64_t> repeats_of_workers_;          // by file
   std::map<std::string, std::set<Pid>> processes_gone_on_;  // by the type of error
 };

@@ -10,6 +10,12 @@ CAUGHT = DEATH.replace("<module>", "main")
 LOGGED = "".join(f"2026-01-02 10:00:00 | ERROR | {line}\n" for line in CAUGHT.splitlines())
 CHAINED = "\nDuring handling of the above exception, another exception occurred:\n\n" + CAUGHT
 CANCELLED = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-02T10:00:00 ***\n"
+TIME_LIMIT = CANCELLED.replace(" ***\n", " DUE TO TIME LIMIT ***\n")
+LOST_DAEMON = "ORTE has lost communication with a remote daemon.\n  Remote daemon: [[7,0],2] on node n2\n"
+MODULES = "Loading the modules\n"
+BARE = "LookupError: no such profile\n"
+CONDA = "CommandNotFoundError: Your shell has not been properly configured to use 'conda activate'.\n"
+TERMINATED = "job.sh: line 7: 4242 Terminated              python work.py\n"
 PYTHON = "Running under Python 3.11.2 (packaged here, Mar 13 2023, 12:18:29)\n"
 
 
@@ -73,6 +79,19 @@ HEALTHY = {
     + "upload failed: Connection reset\n"
     + rows(400),
     "pages after a logged error": LOGGED + rows(400),
+    "pages after several caught errors": CAUGHT.replace("KeyError", "OSError") + rows(20) + CAUGHT + rows(400),
+    "a first line without a time, again after a caught error": MODULES
+    + start(0)
+    + CAUGHT
+    + MODULES
+    + start(60)
+    + rows(12),
+    "another job, minutes after a cancelled one": CANCELLED + stamped(300, "seed 2") + rows(60),
+    "pages after an error without a traceback": BARE + rows(400),
+    "a shell that conda has not set up": CONDA + rows(5),
+    "an error in the shell's start-up file": "/home/a/.bashrc: line 3: s: command not found\n" + rows(5),
+    "a shell that a later conda has not set up": "CondaError: Run 'conda init' before 'conda activate'\n" + rows(5),
+    "a helper that the script ends": TERMINATED + rows(1),
     "a later job of LSF": DEATH + lsf_report("Exited with exit code 1.") + lsf_report("Successfully completed."),
     "a missing command that the job did not need": "job.sh: line 3: module: command not found\n" + rows(150),
 }
@@ -85,6 +104,19 @@ FAILED = {
     "other ranks' steps": (DEATH_OF_A_RANK + steps(200), "exception"),
     "other ranks' steps for two minutes": (start(0) + DEATH_OF_A_RANK + stamped_steps(120, 10, 1), "exception"),
     "steps while the job is stopped": (CANCELLED + steps(200), "killed"),
+    "a page after the last of several caught errors": (
+        CAUGHT + rows(400) + CAUGHT.replace("KeyError", "OSError") + rows(20),
+        "exception",
+    ),
+    "a caught error and a line that comes again": (MODULES + start(0) + CAUGHT + start(60) + rows(12), "exception"),
+    "a cancelled job's buffer": (CANCELLED + stamped(5, "seed 2") + rows(60), "killed"),
+    "a cancelled job's buffer in another time zone": (CANCELLED + stamped(7195, "seed 2") + rows(60), "killed"),
+    "an error without a traceback at the end": (steps(1) + BARE, "exception"),
+    "a command that is ended last": (steps(5) + TERMINATED, "killed"),
+    "a daemon that is lost at the time limit": (TIME_LIMIT + LOST_DAEMON, "preempted"),
+    "a daemon that is lost before the time limit": (LOST_DAEMON + TIME_LIMIT, "node-lost"),
+    "a tool's error under its name at the end": (rows(3) + "profiler: Error: cannot load the data\n", "unknown"),
+    "pages after a child has failed": (CAUGHT.replace("3\n", "ended with exit code 2\n") + rows(400), "exception"),
     "the only report of LSF": (DEATH + lsf_report("Exited with exit code 1."), "exception"),
     "a missing command before an epilogue": ("job.sh: line 3: python: command not found\n" + rows(30), "environment"),
     "a later launch that is cancelled": (DEATH + steps(200) + CANCELLED, "killed"),
