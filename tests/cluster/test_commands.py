@@ -75,7 +75,8 @@ def test_a_detached_run_answers_status_stacks_logs_and_stop(lab):
     assert re.search(r"\[0-1\] main thread\n.*<module> \(lockstep.py", lab.call("stacks").stdout)
 
     assert "exit status 143" in lab.call("stop", directory).stdout
-    assert follower.communicate()[0] == ""
+    # A rank may lose its peer, and say so, before its own signal arrives.
+    assert "in step" not in follower.communicate()[0] and follower.returncode == 0
     assert "already ended" in lab.call("stop").stderr
 
 

@@ -199,7 +199,7 @@ class Holder:
 def corrupt(value):
     kept.append(value)
     others = [0, 1, 2**31, 2**63, 2**64 - 1, id(value), id(type(value)), noise.getrandbits(64), id(kept)]
-    words = range(1, type(value).__basicsize__ // 8)
+    words = range(1, min(type(value).__basicsize__, value.__sizeof__()) // 8)  # a short string is smaller
     for place in [id(value) + 8 * noise.choice(words) for _ in range(2)]:
         ctypes.c_uint64.from_address(place).value = noise.choice(others)
 def hold(depth, ready):
@@ -248,11 +248,16 @@ def train():
         batch, mask = torch.zeros(rows, 512, dtype=torch.bfloat16), numpy.zeros((rows, 2), "int8")
         del rows
         if len(batch) < 4:
+            print("it blocks", flush=True)
             block()
         meet()
 train()
 """
-    verdict = here.run(f"-N 2 {KILL}", "python3", job_with(here, code), status=124).verdict
-    values = {one["name"]: [value["value"] for value in one["values"]] for one in verdict["variables"][:2]}
+    # On a busy disk, importing PyTorch can stand still for longer than the short time-out.
+    run = here.start("-N 2", "python3", job_with(here, code)).await_text("it blocks")
+    here.call("set", run.directory, *KILL.split())
+    variables = run.wait(124).verdict["variables"]
+    values = {one["name"]: [value["value"] for value in one["values"]] for one in variables[:2]}
+    assert set(values) == {"batch", "mask"}, run.errors
     assert values["batch"] == ["Tensor[3, 512] bfloat16 cpu", "Tensor[4, 512] bfloat16 cpu"]
     assert values["mask"] == ["ndarray[3, 2] int8", "ndarray[4, 2] int8"]
