@@ -308,7 +308,8 @@ class GuestAgent {
                      [this](const auto& warnings) { on_swept(warnings); }};
   CounterTaker counters_{loop_, children_, bundle_, [this] { return job_to_count(); },
                          [this](Event event) { on_counted(std::move(event)); }};
-  InrankLink inrank_{loop_, fail_soft_, {.run_id = bootstrap_.id}, job_source(), reporter()};
+  InrankLink inrank_{loop_,        fail_soft_, {.run_id = bootstrap_.id},
+                     job_source(), reporter(), UniqueFd{bootstrap_.rank_listener}};
   Observer observer_{loop_, children_, fail_soft_, bundle_, setup_, connect_probes_, inrank_, job_source(), sender()};
   EvidenceGaps gaps_{fail_soft_, inrank_, job_source(), reporter()};
   FoundRanks found_{{loop_, children_, bundle_, fail_soft_, inrank_, counters_, [this] { return command(); }, sender(),

@@ -22,14 +22,14 @@ constexpr int kMostChildDeaths = 3;  // a rank that outlives its helpers' crashe
 }  // namespace
 
 InrankLink::InrankLink(EventLoop& loop, FailSoft& fail_soft, const Bootstrap& bootstrap, std::function<LocalJob()> job,
-                       std::function<void(Event)> on_event)
+                       std::function<void(Event)> on_event, UniqueFd listener)
     : steps{loop, job, on_event},
       recorders{loop, fail_soft, job},
       loop_{loop},
       name_{inrank_socket_of(bootstrap.run_id, bootstrap.node)},
       job_{std::move(job)},
       on_event_{std::move(on_event)},
-      listener_{listen_unix("@" + name_)} {
+      listener_{listener ? std::move(listener) : listen_unix("@" + name_)} {
   if (!listener_) throw os_error("cannot listen on a Unix socket");
   accepting_ = loop.on_readable(listener_.get(), [this] { accept(); });
 }

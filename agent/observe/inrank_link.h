@@ -18,8 +18,9 @@ namespace rankwatch {
 
 class InrankLink {
  public:
+  // Without a `listener` it makes its own.
   InrankLink(EventLoop& loop, FailSoft& fail_soft, const Bootstrap& bootstrap, std::function<LocalJob()> job,
-             std::function<void(Event)> on_event);
+             std::function<void(Event)> on_event, UniqueFd listener = {});
 
   // Makes a process with this environment load the library, and NCCL use it in front of the user's own profiler.
   void add_variables(Environment& environment, const std::string& bundle, const UsersProfiler& profiler) const;

@@ -25,14 +25,18 @@ std::optional<std::string> add_preloaded_library(Environment& environment, const
   return std::nullopt;
 }
 
+std::string torch_version(const Program& program) {
+  return variable_of(installed_software(program).facts, "package torch");
+}
+
 // PyTorch has it off by default up to 2.10. From 2.8 on it warns of the older variable, which 2.7 and earlier need.
-void turn_flight_recorder_on(Program& program) {
+void turn_flight_recorder_on(Environment& environment, const std::string& torch_version) {
   constexpr auto kNewer = "TORCH_FR_BUFFER_SIZE";
   constexpr auto kOlder = "TORCH_NCCL_TRACE_BUFFER_SIZE";
-  if (program.environment.contains(kNewer) || program.environment.contains(kOlder)) return;
-  const auto version = split(variable_of(installed_software(program).facts, "package torch"), ".");
+  if (environment.contains(kNewer) || environment.contains(kOlder)) return;
+  const auto version = split(torch_version, ".");
   const bool is_older = version.size() > 1 && version[0] == "2" && parse_number<int>(version[1]).value_or(0) < 8;
-  program.environment[is_older ? kOlder : kNewer] = "2000";
+  environment[is_older ? kOlder : kNewer] = "2000";
 }
 
 void admit_reader(Environment& environment, pid_t reader) {

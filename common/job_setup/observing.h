@@ -14,8 +14,11 @@ std::optional<std::string> add_preloaded_library(Environment& environment, const
 // Makes the library let this process and its descendants read the job, where Yama allows that only to ancestors.
 void admit_reader(Environment& environment, pid_t reader);
 
-// Unless the user has chosen. It may wait on a dead file system.
-void turn_flight_recorder_on(Program& program);
+// Empty if the program's Python has no PyTorch. It may wait on a dead file system.
+std::string torch_version(const Program& program);
+
+// Unless the user has chosen. An empty version counts as a recent one.
+void turn_flight_recorder_on(Environment& environment, const std::string& torch_version);
 
 // The name of the abstract socket at which the preloaded library reaches its agent.
 std::string inrank_socket_of(const std::string& run_id, int node);

@@ -44,9 +44,10 @@ struct GuestBootstrap {
   int front_socket = -1;
   int output = -1;  // the copies of the command's output
   int errors = -1;
+  int rank_listener = -1;  // the preloaded library's socket, which only the first agent gets
   bool reads_variables = false;
   RANKWATCH_FIELDS(id, node, front, command_pid, own_processes, command, directory, platform, ends_hung_command, grace,
-                   head_timeout, front_socket, output, errors, reads_variables)
+                   head_timeout, front_socket, output, errors, rank_listener, reads_variables)
 };
 
 // Where coordinators may be, and the keys for them. It replaces the last one.

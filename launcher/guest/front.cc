@@ -16,6 +16,7 @@
 #include "common/job_setup/observing.h"
 #include "common/wire/guest.h"
 #include "launcher/cli/printing.h"
+#include "launcher/guest/command_variables.h"
 #include "launcher/guest/guest_keeper.h"
 #include "launcher/guest/helper_process.h"
 #include "launcher/guest/standby.h"
@@ -84,7 +85,9 @@ class Front {
     if (!are_same_file(STDOUT_FILENO, STDERR_FILENO)) relays_.emplace_back(STDERR_FILENO);
     standby_.emplace(relays_);
     start_keeper(bundle);
-    const auto variables = variables_for(bundle);
+    const auto variables = arguments_.run.no_preload
+                               ? Environment{}
+                               : command_variables(arguments_.run.command, bundle, inrank_socket_of(id_, 0), keeper_);
     for (auto& relay : relays_) std::thread{[this, &relay] { pass_output(relay); }}.detach();
     command_ = ::fork();
     if (command_ < 0) throw os_error("cannot start a process");
@@ -123,6 +126,8 @@ class Front {
   void start_keeper(const std::string& bundle) {
     auto sockets = make_socket_pair();
     const auto no_stream = make_pipe();
+    // The command may crash before the agent is up.
+    const auto listener = listen_unix("@" + inrank_socket_of(id_, 0));
     const auto& policy = arguments_.run.policy;
     const GuestBootstrap bootstrap{
         .id = id_,
@@ -135,34 +140,19 @@ class Front {
         .front_socket = sockets.theirs.get(),
         .output = relays_.front().agents_end.get(),
         .errors = relays_.size() > 1 ? relays_.back().agents_end.get() : no_stream.read_end.get(),
+        .rank_listener = listener.get(),
         .reads_variables = !policy.hides_variables};
     keeper_ = ::fork();
     if (keeper_ < 0) throw os_error("cannot start a process");
     if (keeper_ == 0) {
-      become_helper("rankwatch-keep", {STDERR_FILENO, bootstrap.front_socket, bootstrap.output, bootstrap.errors},
+      become_helper("rankwatch-keep",
+                    {STDERR_FILENO, bootstrap.front_socket, bootstrap.output, bootstrap.errors, listener.get()},
                     bootstrap.front);
       keep_guest(arguments_, bootstrap, bundle);
     }
     children_ = {keeper_, standby_->pid()};
     to_agent_ = std::move(sockets.ours);
     for (auto& relay : relays_) relay.agents_end.reset();
-  }
-
-  // Only those that differ from this process's own.
-  [[nodiscard]] Environment variables_for(const std::string& bundle) const {
-    if (arguments_.run.no_preload) return {};
-    const auto own = own_environment();
-    Program program{.command = arguments_.run.command, .environment = own, .directory = "."};
-    if (auto path = find_program(program.command.front(), own_variable("PATH")); !path.empty())
-      program.command.front() = std::move(path);
-    turn_flight_recorder_on(program);
-    if (const auto warning =
-            add_preloaded_library(program.environment, bundle, inrank_socket_of(id_, 0), users_profiler(own)))
-      print_message("warning: " + *warning);
-    admit_reader(program.environment, keeper_);
-    std::erase_if(program.environment,
-                  [&](const auto& entry) { return own.contains(entry.first) && own.at(entry.first) == entry.second; });
-    return program.environment;
   }
 
   void pass_output(Relay& relay) {

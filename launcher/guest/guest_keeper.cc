@@ -89,15 +89,20 @@ class GuestKeeper {
     auto environment = own_environment();
     environment.erase("LD_PRELOAD");
     ++agents_;
+    std::vector inherited{bootstrap_.front_socket, bootstrap_.output, bootstrap_.errors};
+    // It is closed here, since a dying rank would wait at a socket that is open and that no agent reads.
+    const UniqueFd listener{bootstrap_.rank_listener};
+    if (listener) inherited.push_back(listener.get());
     children_.start({.command = agent_command(bundle_, "guest"),
                      .environment = environment,
                      .input = sockets.theirs.get(),
                      .errors = STDERR_FILENO,
-                     .inherited = {bootstrap_.front_socket, bootstrap_.output, bootstrap_.errors}},
+                     .inherited = inherited},
                     [this](const ExitStatus& status) { on_agent_end(status); });
     agent_socket_ = std::move(sockets.ours);
     to_agent_.emplace(loop_, agent_socket_.get());
     to_agent_->write(framed(packed(bootstrap_)));
+    bootstrap_.rank_listener = -1;
     from_agent_ = read_stream(loop_, agent_socket_.get(),
                               [this, frames = std::make_shared<FrameReader>()](std::string_view bytes) {
                                 frames->add(bytes);

@@ -14,6 +14,7 @@ import pytest
 
 from cases import await_class, check_report, culprit
 from copies import Copy
+from lab import system
 from runs import TIMEOUT, stat_of, until
 
 SHOWS_ITSELF = """
@@ -76,6 +77,18 @@ def test_the_status_is_the_commands(here, command, status, words):
     copy = Copy(here, "", *command).wait(status)
     assert words in copy.errors and copy.errors.count("Verdict:") == 1
     check_report(copy)
+
+
+def test_a_command_that_crashes_before_the_agent_is_up_still_gives_its_stack(here):
+    system("gcc", "-g", "-O1", "-o", here.work / "crash", here.jobs / "crash.c")
+    assert culprit(Copy(here, "", "./crash").wait(-signal.SIGSEGV).verdict) == ("crash", [0], "write_through_null")
+
+
+def test_a_file_that_never_answers_does_not_keep_the_command_from_starting(here):
+    os.mkfifo(here.work / "nccl.conf")
+    here.environment["NCCL_CONF_FILE"] = str(here.work / "nccl.conf")
+    copy = Copy(here, "", "sh", "-c", 'exit "${NCCL_PROFILER_PLUGIN:+1}0"').wait(0)
+    assert "reading NCCL's settings and plugins took over 2s" in copy.errors
 
 
 def test_output_passes_byte_for_byte_and_keeps_its_order_where_both_streams_go_to_one_place(here):
