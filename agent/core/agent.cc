@@ -15,6 +15,7 @@
 #include "agent/probes/thread_pause.h"
 #include "agent/ranks/attached_ranks.h"
 #include "common/base/error.h"
+#include "common/records/lost_reasons.h"
 
 namespace rankwatch {
 namespace {
@@ -252,8 +253,7 @@ class Agent {
     children_.reap();
     if (!is_ending() && !ranks_.have_all_ended()) {
       uplink_.report_lost(is_dead ? "its agent lost the connection to rankwatch, and ended its ranks"
-                                  : "its agent heard nothing from rankwatch for " + format_duration(lease_) +
-                                        ", and ended its ranks");
+                                  : kHeardNothing + format_duration(lease_) + ", and ended its ranks");
     }
     leave(is_dead ? short_grace() : bootstrap_.grace);
   }

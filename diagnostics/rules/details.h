@@ -254,6 +254,8 @@ struct LostNode {
 
 struct LauncherCutOff {};
 
+struct LauncherStoodStill {};
+
 struct NoCoordinator {};
 
 struct NotResumed {};
@@ -269,16 +271,18 @@ struct StopRequest {};
 
 }  // namespace details
 
-using Details = std::variant<
-    details::NoFailure, details::Error, details::Complaint, details::RankEnd, details::EarlyExit, details::StartFailure,
-    details::Report, details::HarmlessLine, details::AwaitedRanks, details::AllStuck, details::Deadlock,
-    details::UnmatchedMessage, details::WaitApart, details::EndlessCall, details::AllWaiting, details::Standstill,
-    details::Mismatch, details::ErrorBeforeHang, details::AbsentInRecorders, details::HorovodStall, details::StackDumps,
-    details::Ras, details::AwaitedAtTimeout, details::UnfinishedInit, details::RepeatedWait, details::LongSilence,
-    details::OtherLaunches, details::UnreadStacks, details::MissingRanks, details::StillWithoutStacks,
-    details::SilentNodes, details::SlowRank, details::LateRank, details::ThrottledGpu, details::SlowLink,
-    details::Decay, details::Benchmark, details::GpuXid, details::FailedGpu, details::HungDriver,
-    details::ListedProblems, details::MemoryHolders, details::Port, details::BrokenLink, details::LostNode,
-    details::Eviction, details::StopRequest, details::LauncherCutOff, details::NoCoordinator, details::NotResumed>;
+using Details =
+    std::variant<details::NoFailure, details::Error, details::Complaint, details::RankEnd, details::EarlyExit,
+                 details::StartFailure, details::Report, details::HarmlessLine, details::AwaitedRanks,
+                 details::AllStuck, details::Deadlock, details::UnmatchedMessage, details::WaitApart,
+                 details::EndlessCall, details::AllWaiting, details::Standstill, details::Mismatch,
+                 details::ErrorBeforeHang, details::AbsentInRecorders, details::HorovodStall, details::StackDumps,
+                 details::Ras, details::AwaitedAtTimeout, details::UnfinishedInit, details::RepeatedWait,
+                 details::LongSilence, details::OtherLaunches, details::UnreadStacks, details::MissingRanks,
+                 details::StillWithoutStacks, details::SilentNodes, details::SlowRank, details::LateRank,
+                 details::ThrottledGpu, details::SlowLink, details::Decay, details::Benchmark, details::GpuXid,
+                 details::FailedGpu, details::HungDriver, details::ListedProblems, details::MemoryHolders,
+                 details::Port, details::BrokenLink, details::LostNode, details::Eviction, details::StopRequest,
+                 details::LauncherCutOff, details::LauncherStoodStill, details::NoCoordinator, details::NotResumed>;
 
 }  // namespace rankwatch

@@ -60,7 +60,9 @@ def test_an_agent_that_gives_up_on_a_paused_coordinator_says_why(request, where,
     agent = parent_of(run.pid_of(0))
     with paused(launcher_of(site)):
         until(lambda: not stat_of(agent))
-    assert run.wait(125).verdict["class"] == "node-lost"
+    verdict = run.wait(125).verdict
+    assert (verdict["class"], verdict["ranks"], verdict["hosts"]) == ("node-lost", [], [])
+    assert "did not answer for 5s" in verdict["summary"] and "--keep-running" in verdict["advice"]
     assert "heard nothing from rankwatch for 5s" in run.events("node_lost")[0]["event"]["why"]
 
 

@@ -1,4 +1,5 @@
 // A whole node has gone. One that is silent when ranks on the others lose their peers has gone as far as they can tell.
+#include "common/records/lost_reasons.h"
 #include "diagnostics/rules/rules.h"
 
 namespace rankwatch {
@@ -20,6 +21,13 @@ bool was_resumed_too_late(const JobModel& model) {
   const auto& run = model.run;
   return run.unwatched_since && !model.policy().keeps_running && run.lost_nodes.size() == model.manifest.nodes.size() &&
          run.lost_nodes.front().time - *run.unwatched_since >= model.policy().node_timeout;
+}
+
+// The first agent to give up had not heard the coordinator, which for its part had lately missed no node.
+bool did_launcher_stand_still(const RunCourse& run) {
+  if (run.lost_nodes.empty()) return false;
+  const auto& first = run.lost_nodes.front();
+  return first.event.why.starts_with(kHeardNothing) && run.silent.empty() && run.resends_until <= first.time;
 }
 
 // Only the coordinator's own host is still heard, so that host may be the one that is cut off.
@@ -57,6 +65,11 @@ Findings rules::node_lost(const Situation& situation) {
     finding.confidence = Confidence::likely;
     finding.nodes.clear();
     finding.details = details::NotResumed{};
+  }
+  if (did_launcher_stand_still(run)) {
+    finding.confidence = Confidence::likely;
+    finding.nodes.clear();
+    finding.details = details::LauncherStoodStill{};
   }
   // If no node at all is heard, the fault is more likely on the launcher's side.
   if (finding.nodes.size() > 1 && finding.nodes == run.silent &&

@@ -39,6 +39,10 @@ std::string name_holder(const details::MemoryHolders::Holder& holder) {
   return strf("process {} ({}), which is not of this job,", process.pid, printable(process.command));
 }
 
+std::string launchers_host(const JobModel& model) {
+  return printable(model.run.resumed_on.empty() ? model.manifest.launcher_host : model.run.resumed_on);
+}
+
 }  // namespace
 
 Wording word(const Subject& subject, const details::GpuXid& values) {
@@ -122,12 +126,19 @@ Wording word(const Subject& subject, const details::LostNode& values) {
           .advice = advice("check-node")};
 }
 
+Wording word(const Subject& subject, const details::LauncherStoodStill& /*values*/) {
+  const auto& model = subject.model();
+  return {.summary = strf("rankwatch on {} did not answer for {}, so the nodes ended their ranks",
+                          launchers_host(model), format_duration(model.policy().node_timeout)),
+          .evidence = {"the nodes still reached it afterwards, so it was probably suspended or could not run"},
+          .advice = advice("keep-launcher-running")};
+}
+
 Wording word(const Subject& subject, const details::LauncherCutOff& /*values*/) {
   const auto& manifest = subject.model().manifest;
-  const auto& resumed_on = subject.model().run.resumed_on;
   return {.summary =
               strf("all {} nodes fell silent at the same moment, so the launcher's machine, {}, was probably cut off",
-                   manifest.nodes.size(), printable(resumed_on.empty() ? manifest.launcher_host : resumed_on)),
+                   manifest.nodes.size(), launchers_host(subject.model())),
           .evidence = {strf("no node was heard for {}, after which each ends its own ranks",
                             format_duration(manifest.policy.node_timeout))},
           .advice = advice("check-launchers-network")};

@@ -98,6 +98,7 @@ Wording word(const Subject& subject, const details::LostNode& values);
 Wording word(const Subject& subject, const details::LauncherCutOff& values);
 Wording word(const Subject& subject, const details::NoCoordinator& values);
 Wording word(const Subject& subject, const details::NotResumed& values);
+Wording word(const Subject& subject, const details::LauncherStoodStill& values);
 Wording word(const Subject& subject, const details::Eviction& values);
 Wording word(const Subject& subject, const details::StopRequest& values);
 

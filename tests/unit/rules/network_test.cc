@@ -49,6 +49,20 @@ TEST_CASE("node-lost: no node is blamed if all fall silent together, or have all
   }
 }
 
+TEST_CASE("node-lost: a node that gave up on the coordinator is blamed only if the coordinator had missed it too") {
+  const NodeLost gave_up{"its agent heard nothing from rankwatch for 5m, and ended its ranks"};
+  Scene paused;
+  paused.add(1, gave_up);
+  CHECK(paused.outcome() == "node-lost");
+  CHECK(paused.verdict().nodes.empty());
+
+  Scene cut_off;
+  cut_off.add(1, NodeSilent{});
+  cut_off.add(1, NodeBack{.silence = 5min});
+  cut_off.add(1, gave_up);
+  CHECK(cut_off.outcome() == "node-lost 2-3");
+}
+
 TEST_CASE("no-coordinator: a job that nobody watches is not said to be well, and the gap is no stall") {
   Scene scene;
   scene.add({}, CoordinatorLost{});
