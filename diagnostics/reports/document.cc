@@ -51,7 +51,8 @@ std::string as_markdown(const Document& document) {
   for (const auto& section : document.sections) {
     if (section.lines.empty()) continue;
     const auto lines = join(shown_lines(section, kMostInMarkdown), "\n");
-    text += strf("\n### {}\n\n{}\n", escaped(section.title), section.is_prose ? escaped(lines) : fenced(lines, 3));
+    text += strf("\n### {}\n\n{}\n", escaped(section.title),
+                 section.kind == Section::Kind::prose ? escaped(lines) : fenced(lines, 3));
   }
   return text;
 }

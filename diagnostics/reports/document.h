@@ -9,10 +9,13 @@
 namespace rankwatch {
 
 struct Section {
+  // Only Markdown and HTML tell these apart.
+  enum class Kind { other, evidence, prose, program, places };
+
   std::string title;
   Strings lines;
   std::size_t most = 8;  // in a terminal
-  bool is_prose = false;
+  Kind kind = Kind::other;
 };
 
 struct Document {

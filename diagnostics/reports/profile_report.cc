@@ -83,7 +83,7 @@ Document document_of(const JobModel& model, const JobProfile& profile) {
   if (profile.slowdown)
     document.sections.push_back({.title = "The steps have got slower",
                                  .lines = {describe_slowdown(model, *profile.slowdown)},
-                                 .is_prose = true});
+                                 .kind = Section::Kind::prose});
   document.sections.push_back({strf("Each rank's time, from {} (waiting for a late rank counts as that rank's work)",
                                     counted(profile.totals.moments, "sample")),
                                rank_lines(profile), kMostGroupsOfRanks + 1});

@@ -89,6 +89,13 @@ Section variable_section(const Verdict& verdict, bool sets_apart) {
   return {title, aligned(rows)};
 }
 
+Section source_of_others(const Verdict& verdict) {
+  if (!verdict.others || verdict.others->source.lines.empty()) return {};
+  const auto& [ranks, location, source] = *verdict.others;
+  return {strf("Source of {}, where {} {}", describe(location), name_ranks(ranks), ranks.size() == 1 ? "is" : "are"),
+          source_lines(source, location.line)};
+}
+
 }  // namespace
 
 std::vector<Section> program_sections(const Verdict& verdict) {
@@ -98,14 +105,9 @@ std::vector<Section> program_sections(const Verdict& verdict) {
         {"Source of " + describe(*verdict.location),
          verdict.source.lines.empty() ? Strings{} : source_lines(verdict.source, verdict.location->line)});
   sections.push_back(variable_section(verdict, false));
+  sections.push_back(source_of_others(verdict));
+  for (auto& section : sections) section.kind = Section::Kind::program;
   return sections;
-}
-
-Section source_of_others(const Verdict& verdict) {
-  if (!verdict.others || verdict.others->source.lines.empty()) return {};
-  const auto& [ranks, location, source] = *verdict.others;
-  return {strf("Source of {}, where {} {}", describe(location), name_ranks(ranks), ranks.size() == 1 ? "is" : "are"),
-          source_lines(source, location.line)};
 }
 
 }  // namespace rankwatch

@@ -6,9 +6,7 @@
 
 namespace rankwatch {
 
-// The culprit's source, and the variables that set it apart or else say most.
+// The culprit's source, and the variables that set it apart or else say most, and the source where the others are.
 std::vector<Section> program_sections(const Verdict& verdict);
-// The source where the other ranks are.
-Section source_of_others(const Verdict& verdict);
 
 }  // namespace rankwatch

@@ -229,22 +229,21 @@ Strings full_path(const ThreadView& view, bool is_first_process) {
 Document document_of(const JobModel& model, const Verdict& verdict) {
   Document document{.title = strf("Verdict: {} ({})", name_of(verdict.cause), name_of(verdict.confidence)),
                     .lead = {verdict.summary}};
-  const auto add = [&](const std::string& title, const Strings& lines, std::size_t most) {
-    document.sections.push_back({title, lines, most});
+  const auto add = [&](const std::string& title, const Strings& lines, std::size_t most, Section::Kind kind = {}) {
+    document.sections.push_back({title, lines, most, kind});
   };
   if (!verdict.chain.empty()) document.lead.push_back("  " + verdict.chain);
   auto lines = verdict.evidence;
   if (!verdict.log_line.empty() && !verdict.summary_has_line)
     lines.insert(lines.begin(), !model.coverage.progress ? verdict.log_line : "output: " + verdict.log_line);
-  add("Evidence", lines, kMostLines - 2);
+  add("Evidence", lines, kMostLines - 2, Section::Kind::evidence);
   if (!verdict.advice.empty())
-    document.sections.push_back({.title = "What to do", .lines = {verdict.advice}, .is_prose = true});
+    document.sections.push_back({.title = "What to do", .lines = {verdict.advice}, .kind = Section::Kind::prose});
   for (const auto& section : program_sections(verdict)) document.sections.push_back(section);
-  document.sections.push_back(source_of_others(verdict));
   add(strf("Stack of {} (innermost first)", verdict.stack_owner), stack_lines(verdict.stack), kMostLines + 2);
   add("Stack of " + verdict.holder, stack_lines(verdict.holder_stack), kMostLines);
   const auto* snapshot = model.snapshots.find(verdict.snapshot);
-  add("Where the ranks are (outermost first)", tree_lines(model, verdict), kMostLines);
+  add("Where the ranks are (outermost first)", tree_lines(model, verdict), kMostLines, Section::Kind::places);
   add("GPUs", gpu_lines(model, snapshot, verdict.nodes), kMostLines / 2 + 1);
   add("What differs between the nodes", difference_lines(model), kMostLines / 2 + 1);
   add("Limits on bandwidth, as asked for", limit_lines(model), kMostLines / 2 + 1);

@@ -290,15 +290,16 @@ std::string html_report(const JobModel& model, const Verdict& verdict, const His
   Html findings;
   Html program;
   Html rest;
+  using Kind = Section::Kind;
   for (const auto& section : document.sections) {
     Html items;
     for (const auto& line : section.lines)
-      section.is_prose ? items.add("<p>{}</p>", line) : items.add("<ul><li>{}</ul>", line);
-    if (section.title == "Evidence" || section.is_prose) {
+      section.kind == Kind::prose ? items.add("<p>{}</p>", line) : items.add("<ul><li>{}</ul>", line);
+    if (section.kind == Kind::evidence || section.kind == Kind::prose) {
       if (!items.empty()) findings.add("<h2>{}</h2>{}", section.title, items);
-    } else if (starts_with_any(section.title, {"rank", "Source of", "Variables of"})) {
+    } else if (section.kind == Kind::program) {
       add_section(program, section.title, lines_of(section));
-    } else if (!section.title.starts_with("Where the ranks are")) {
+    } else if (section.kind == Kind::other) {
       add_section(rest, section.title, lines_of(section));
     }
   }
