@@ -186,6 +186,7 @@ void JobModel::apply(const Record& record, const Counters& event) {
   if (run.is_over()) return;
   timelines.add(record.time, event);
   memory.add(record.time, event);
+  tcp_use.add(origin_of(record).node, event, timelines, layout);
 }
 
 void JobModel::apply(const Record& record, const StackPoll& event) {

@@ -14,6 +14,7 @@
 #include "diagnostics/model/program/program.h"
 #include "diagnostics/model/run_course.h"
 #include "diagnostics/model/stall_history.h"
+#include "diagnostics/model/tcp_use.h"
 #include "diagnostics/model/time/time_history.h"
 
 namespace rankwatch {
@@ -85,6 +86,7 @@ class JobModel {
   FinalCalls calls;
   ProfileHistory profiles;
   MemoryCurves memory;
+  TcpUse tcp_use;
   Devices devices;
   OutputModel output;
   JobSetup setup;

@@ -8,8 +8,10 @@ namespace rankwatch {
 struct SocketFallback {
   Node node = 0;
   RdmaPort port;
+  bool is_inferred = false;  // from the ranks' traffic; NCCL has not said so
 };
 
+std::optional<SocketFallback> socket_fallback_on(const JobModel& model, Node node);
 std::optional<SocketFallback> find_socket_fallback(const JobModel& model);
 
 }  // namespace rankwatch

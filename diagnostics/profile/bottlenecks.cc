@@ -275,7 +275,8 @@ class BottleneckFinder {
     keep({.kind = BottleneckKind::communication,
           .gain = totals_.all_waiting / totals_.seconds * (1 - 1 / kSpeedOfRdma),
           .ranks = model_.layout.ranks_on(fallback->node),
-          .port = fallback->port.name});
+          .port = fallback->port.name,
+          .is_inferred = fallback->is_inferred});
   }
 
   const JobModel& model_;

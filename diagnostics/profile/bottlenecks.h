@@ -24,6 +24,7 @@ struct Bottleneck {
   std::vector<Backlog> links;
   details::GpuSlowdown gpu;  // points into the model
   std::string port;          // of RDMA, that NCCL does not use
+  bool is_inferred = false;  // that NCCL uses sockets
 };
 
 // The share of a step that would go if that phase cost nothing.

@@ -48,9 +48,9 @@ void Reporter::remark_on(Node node, const Event& event) {
             if (meaning_of(xid).blame != Blame::consequence)
               say_once(strf("warning: GPU {} on {} reports {}", xid.pci, model_.layout.host_of(node), describe(xid)));
           },
-          [&](const NcclSaid&) { warn_of_sockets(); },
+          [&](const NcclSaid&) { warn_of_sockets(node); },
           [&](const Health& health) {
-            if (!health.ports.empty()) warn_of_sockets();
+            if (!health.ports.empty()) warn_of_sockets(node);
             if (health.driver_hung)
               say_once(strf("warning: the GPU driver on {} does not answer", model_.layout.host_of(node)));
           },
@@ -63,15 +63,16 @@ void Reporter::remark_on(Node node, const Event& event) {
       event);
 }
 
-void Reporter::warn_of_sockets() {
-  if (warned_of_sockets_ || model_.setup.nccl_transports.empty()) return;
-  const auto fallback = find_socket_fallback(model_);
+void Reporter::warn_of_sockets(Node node) {
+  if (warned_of_sockets_) return;
+  const auto fallback = socket_fallback_on(model_, node);
   if (!fallback) return;
   warned_of_sockets_ = true;
   const auto text = strf(
-      "NCCL uses TCP sockets on {}, though its RDMA port {} is up ({}). Check that libibverbs or the EFA "
+      "NCCL {} TCP sockets on {}, though its RDMA port {} is up ({}). Check that libibverbs or the EFA "
       "plugin is installed, that /dev/infiniband is there, and NCCL_IB_HCA",
-      model_.layout.host_of(fallback->node), fallback->port.name, fallback->port.rate);
+      fallback->is_inferred ? "seems to use" : "uses", model_.layout.host_of(node), fallback->port.name,
+      fallback->port.rate);
   journal_.record({}, Warning{text});
   say("warning: " + text);
 }

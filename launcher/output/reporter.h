@@ -29,7 +29,7 @@ class Reporter {
 
  private:
   void say_once(const std::string& text);
-  void warn_of_sockets();
+  void warn_of_sockets(Node node);
   void note_silence(Node node, std::optional<Millis> back_after);
   void tell_of_silences();
 

@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from gpus import Gpus
 from links import shell_on
 from virtual_gpu import PYTHON, VirtualGpus
 
@@ -35,11 +36,13 @@ CASES = [
     Case("gloo", "collected-garbage", "gc", ALL, "tidy_up"),
     Case("gloo", "frequent-checkpoints", "storage", [0], "save_checkpoint"),
     Case("gloo", "large-gradients", "link", ALL),
+    Case("gloo", "crowded-host", "host", [1]),
     Case("nccl", "slow-workers", "input", ALL, "decode_image"),
     Case("nccl", "slow-worker-of-one", "input", [2], "decode_image"),
     Case("nccl", "slow-rank", "compute", [1], "resize_images"),
     Case("nccl", "frequent-checkpoints", "storage", [0], "save_checkpoint"),
     Case("nccl", "throttled-gpu", "gpu", [1]),
+    Case("nccl", "sockets-beside-rdma", "communication", [2, 3]),
 ]
 
 
@@ -48,6 +51,8 @@ def start(lab, case, seconds, has_fault=True):
     arguments = [lab.jobs / "slow_jobs.py", case.backend, case.name, str(seconds), *([] if has_fault else ["sound"])]
     for node in lab.nodes if case.kind == "link" and has_fault else []:
         shell_on(lab, node, "tc qdisc add dev eth0 root tbf rate 40mbit burst 32k latency 400ms")
+    if case.kind == "communication":
+        Gpus(lab).rdma_port("n2")
     if case.backend == "nccl":
         return VirtualGpus(lab).start_job("", PYTHON, *arguments)
     return lab.start("-H n1:2,n2:2", "python3", *arguments)

@@ -7,6 +7,7 @@ sleeping stands in for computing, so that four ranks keep their pace on two core
 import gc
 import os
 import random
+import subprocess
 import sys
 import tempfile
 import time
@@ -253,6 +254,34 @@ def throttled_gpu():
             faults.write("slow 2\nhot\n")
     for _ in timed(2 * STEP):
         trainer.step()
+
+
+@case
+def crowded_host():
+    """Other programs take most of rank 1's processor. Only that rank really computes, or the rest would be crowded."""
+    first, second = sorted(os.sched_getaffinity(0))[:2]
+    trainer = Trainer()
+    os.sched_setaffinity(0, {first if RANK == 1 else second})
+    if HAS_FAULT and RANK == 1:
+        subprocess.run(["sh", "-c", "for _ in 1 2 3 4 5 6 7 8; do sh -c 'while :; do :; done' & done"], check=True)
+    for _ in timed(2.5 * STEP):
+        end = time.thread_time() + STEP / 5
+        while RANK == 1 and time.thread_time() < end:
+            pass
+        trainer.step(STEP if RANK == 1 else STEP + STEP / 5)
+
+
+@case
+def sockets_beside_rdma():
+    """The virtual GPU moves no data, so gloo makes the traffic that NCCL's sockets would."""
+    sockets = dist.new_group(backend="gloo")
+    gradient, traffic = torch.empty((1 << 30) // (1 if HAS_FAULT else 5), device=DEVICE), torch.zeros(1 << 20)
+    for _ in timed(4 * STEP):
+        work(STEP)
+        dist.all_reduce(gradient)
+        sent = dist.all_reduce(traffic, group=sockets, async_op=True)
+        gradient[0].item()
+        sent.wait()
 
 
 @case

@@ -99,7 +99,8 @@ std::string describe_bottleneck(const JobModel& model, const Bottleneck& bottlen
     case BottleneckKind::link:
       return describe_links(model.layout, bottleneck.links);
     case BottleneckKind::communication:
-      return strf("NCCL uses TCP sockets under {}, though the RDMA port {} is up", who, bottleneck.port);
+      return strf("NCCL {} TCP sockets for {}, though the RDMA port {} is up",
+                  bottleneck.is_inferred ? "seems to use" : "uses", who, bottleneck.port);
     case BottleneckKind::compute:
       break;
   }

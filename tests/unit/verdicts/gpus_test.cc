@@ -115,5 +115,26 @@ TEST_CASE("sockets beside an active port are warned of, unless they were asked f
   CHECK_FALSE(find_socket_fallback(scene.model));
 }
 
+TEST_CASE("without NCCL's word, only steady traffic between the nodes' ranks shows that it uses sockets") {
+  constexpr Fingerprint kConnection = 64;
+  const auto is_found = [&](Rank peer, int period, std::optional<std::int64_t> calls) {
+    Scene scene;
+    scene.add(0, Inventory{"installed", {}});
+    scene.add(0, Health{.ports = {{.name = "mlx5_0:1", .active = true}}});
+    scene.add(0, Counters{.ranks = {{.rank = 0, .opened = {kConnection}}}});
+    scene.add(peer / 2, Counters{.ranks = {{.rank = peer, .opened = {kConnection}}}});
+    for (int second = 0; second < 60; ++second) {
+      const Traffic traffic{.connection = kConnection, .bytes = second % period == 0 ? 500'000'000U : 100U};
+      scene.add(0, Counters{.interval = 1s, .ranks = {{.rank = 0, .traffic = {traffic}, .nccl_calls = calls}}});
+    }
+    const auto found = find_socket_fallback(scene.model);
+    return found && found->is_inferred;
+  };
+  CHECK(is_found(2, 1, 5));
+  CHECK_FALSE(is_found(2, 5, 5));
+  CHECK_FALSE(is_found(1, 1, 5));
+  CHECK_FALSE(is_found(2, 1, std::nullopt));
+}
+
 }  // namespace
 }  // namespace rankwatch
