@@ -22,7 +22,7 @@ endfunction()
 archives_of(agent_zmq PkgConfig::zmq NEEDED zmq sodium OPTIONAL pgm norm protokit bsd md)
 archives_of(agent_dw PkgConfig::dw NEEDED dw elf z OPTIONAL zstd lzma bz2)
 
-add_executable(rankwatch-agent agent/main.cc)
+add_executable(rankwatch-agent agent/main.cc packaging/no_multicast.c)
 target_link_libraries(rankwatch-agent PRIVATE agent wire ${agent_zmq} ${agent_dw})
 target_link_options(rankwatch-agent PRIVATE -static-libstdc++ -static-libgcc)
 
@@ -32,7 +32,8 @@ foreach(symbol gss_accept_sec_context gss_init_sec_context gss_delete_sec_contex
                GSS_C_NT_HOSTBASED_SERVICE GSS_C_NT_USER_NAME)
   list(APPEND no_gssapi -Wl,--defsym=${symbol}=main)
 endforeach()
-target_link_options(rankwatch-agent PRIVATE ${no_gssapi})
+set(no_multicast -Wl,--wrap=pgm_init,--wrap=pgm_shutdown)
+target_link_options(rankwatch-agent PRIVATE ${no_gssapi} ${no_multicast})
 
 find_library(archive_zstd libzstd.a REQUIRED)
 add_executable(unpacker agent/unpacker/unpacker.c)

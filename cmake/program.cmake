@@ -62,7 +62,7 @@ if(NOT is_static)
   return()
 endif()
 
-target_sources(rankwatch PRIVATE packaging/system_lookups.cc)
+target_sources(rankwatch PRIVATE packaging/system_lookups.cc packaging/no_multicast.c)
 # These are named by their files, since as targets they would bring their shared libraries.
 foreach(library launcher diagnostics wire job_setup records)
   add_dependencies(rankwatch ${library})
@@ -70,5 +70,5 @@ foreach(library launcher diagnostics wire job_setup records)
 endforeach()
 target_link_libraries(rankwatch PRIVATE base json_reading ${program_libraries})
 # The linker warns that getaddrinfo and its like need glibc's modules; packaging/system_lookups.cc does without them.
-target_link_options(rankwatch PRIVATE ${static_options} $<$<CONFIG:Release>:-s>
+target_link_options(rankwatch PRIVATE ${static_options} ${no_multicast} $<$<CONFIG:Release>:-s>
                     -Wl,--wrap=getaddrinfo,--wrap=getpwuid,--wrap=dlopen,--wrap=__libc_dlopen_mode)

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "agent/mpi/linked_libraries.h"
 #include "agent/probes/proc/inventory.h"
 #include "common/arch.h"
-#include "common/base/error.h"
 #include "common/base/files.h"
 #include "common/base/strf.h"
 
@@ -22,28 +22,9 @@ struct Finding {
   std::string pmix;
 };
 
-// Libraries are resolved as the node's loader would resolve them.
-Strings libraries_of(const std::string& path, const Program& rank) {
-  auto output = make_pipe();
-  auto environment = rank.environment;
-  environment.erase("LD_PRELOAD");
-  try {
-    spawn({.command = {RANKWATCH_SYSTEM_LOADER, "--list", path},
-           .environment = environment,
-           .output = output.write_end.get(),
-           .dies_with_us = false});
-  } catch (const Error&) {
-    return {};
-  }
-  output.write_end.reset();
-  auto words = split(read_to_end(output.read_end.get()).value_or(""), " \t\n");
-  std::erase_if(words, [](const std::string& word) { return !word.starts_with('/'); });
-  return words;
-}
-
 Finding linked_mpi(const std::string& path, const Program& rank) {
   Finding found{.program = path};
-  for (const auto& library : libraries_of(path, rank)) {
+  for (const auto& library : linked_libraries(path, rank.environment)) {
     const auto name = base_name(library);
     if (name.starts_with("libopen-pal")) found.kind = Kind::open_mpi;
     if (starts_with_any(name, {"libmpich.", "libmpi.", "libpmi2."}) && found.kind == Kind::no_mpi)
