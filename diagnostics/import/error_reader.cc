@@ -10,6 +10,7 @@
 #include "diagnostics/import/line_filter.h"
 #include "diagnostics/import/parsers/traceback.h"
 #include "diagnostics/import/rank_map.h"
+#include "diagnostics/knowledge/library_calls.h"
 #include "diagnostics/knowledge/names.h"
 #include "diagnostics/knowledge/own_packages.h"
 
@@ -35,7 +36,7 @@ constexpr std::size_t kMostAlikeInStream = 16;
 bool is_error_line(std::string_view text, bool after_frames) {
   static const RE2 usual{R"(^(?:[A-Za-z_]\w*\.)*(?:[A-Z_]\w*)?(?:Error|Exception|Interrupt)(?:\(\w+\))?(?::|$))",
                          RE2::Latin1};
-  static const RE2 any{R"(^(?:[a-z_]\w*\.)*[A-Z_]\w*[a-z]\w*(?:: |$)|^(?:[a-z_]\w*\.)+\w*(?:error|timeout): )",
+  static const RE2 any{R"(^(?:[a-z_]\w*\.)*_*[A-Z]\w*[a-z]\w*(?:: |$)|^(?:[a-z_]\w*\.)+\w*(?:error|timeout): )",
                        RE2::Latin1};
   const re2::StringPiece piece{text.data(), text.size()};
   if (after_frames) return RE2::PartialMatch(piece, any) || RE2::PartialMatch(piece, usual);
@@ -110,6 +111,19 @@ std::string single_type(std::string type) {
 
 // Threads that fail together mix their lines, so that the heading of one may be far from its traceback.
 bool starts_in_thread(const Frames& frames) { return !frames.empty() && frames.back().function == "_bootstrap_inner"; }
+
+// A program that logs a traceback as a warning has caught the error, as when an optional module fails to load. Some
+// programs send all of their stderr through a logger, so a traceback that starts at the program's entry still counts.
+bool is_only_a_warning(const Printed& error, const TaggedLine& line) {
+  return line.is_warning && !error.outermost.empty() && !has_trait(error.outermost.back(), FrameTrait::entry);
+}
+
+// Ranks do not talk to each other over HTTP, so a line such as "Connection reset by peer, for GET https://..." is
+// about a download.
+bool is_about_a_server(std::string_view text) {
+  return contains_any(text, {"http://", "https://"}) &&
+         !mentions_any(lower_case(text), "words-of-communication-libraries");
+}
 
 // The frames are those of the first error in the chain that passed through the user's code.
 Printed printed_form(Traceback traceback) {
@@ -250,6 +264,7 @@ void ErrorReader::end_traceback(OpenTraceback& open, const TaggedLine& line, con
   if (signature != nullptr && signature->role == MessageRole::noise) return;
   // The further lines of an error's message may look like errors themselves.
   if (!was_open && signature == nullptr && (follows_error || is_warning(line))) return;
+  if (is_log_ && is_only_a_warning(printed, line)) return;
   add_names(printed, reading.message);
 
   // The first error of a chain has been kept by itself already. The whole chain takes its place.
@@ -298,6 +313,7 @@ bool ErrorReader::read_message(const TaggedLine& line, const LogPlace& place) {
   }
   // A live run sees for itself whether the ranks wait.
   if (signature->role == MessageRole::waiting && (!is_log_ || shows_work(line.text))) return false;
+  if (signature->role == MessageRole::peer_gone && is_about_a_server(line.text)) return true;
   if (!printed.source.rank) printed.source.rank = rank_in_front(line.text);
   const bool counts_as_warning = signature->seen == Signature::Seen::warnings || signature->ends ||
                                  signature->repeats > 0 || signature->role == MessageRole::aftermath ||

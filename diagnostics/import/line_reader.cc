@@ -22,6 +22,12 @@ constexpr std::size_t kMostDumps = 4096;
 constexpr std::size_t kMostDumpedFrames = 100000;
 constexpr std::size_t kMostInDump = 64;  // threads, and frames of each
 
+// A process that is already exiting prints a heading and "<no Python frame>". That shows nothing of a wait.
+bool has_frames(const PrintedStacks& dump) {
+  return std::any_of(dump.process.threads.begin(), dump.process.threads.end(),
+                     [](const auto& thread) { return !thread.python.empty() || !thread.native.empty(); });
+}
+
 }  // namespace
 
 LineReader::LineReader(ImportContext& context, int file, LogSource owner, std::int64_t careful_lines)
@@ -279,6 +285,7 @@ std::vector<LineReader::Note> LineReader::take_notes() {
   for (auto& printed : errors_.take_changed()) notes.push_back({"", std::move(printed)});
   for (const auto index : std::exchange(changed_dumps_, {})) {
     auto dump = dumps_[index];
+    if (!has_frames(dump)) continue;
     put_main_thread_first(dump.process);
     notes.push_back({"", std::move(dump)});
   }

@@ -120,6 +120,8 @@ class Tags {
     if (!line_.source.host.empty() || line_.source.rank ||
         (!RE2::Consume(&rest, compose, &name) && !RE2::Consume(&rest, pdsh, &name)))
       return false;
+    // Slurm's step daemon may sign its lines as "slurmstepd-HOST".
+    if (constexpr std::string_view kDaemon = "slurmstepd-"; name.starts_with(kDaemon)) name.erase(0, kDaemon.size());
     if (!hosts_.contains(name)) {
       const std::string_view next{rest.data(), rest.size()};
       const bool has_digit = name.find_first_of("0123456789") != std::string::npos;

@@ -184,6 +184,30 @@ def test_the_advice_goes_by_the_words_of_an_error_whose_type_is_torn(here):
     assert "Print the shapes" in verdict["advice"]
 
 
+@pytest.mark.parametrize(
+    ("error", "words"),
+    [
+        ("KeyError: 'LOCAL_RANK'", "A launcher such as torchrun"),
+        ("OSError: Repo id must be in the form 'name': '/models/small'", "meant to be a folder"),
+        ("Fatal error in PMPI_Isend: Other MPI error, error stack:", "MPI's reason"),
+    ],
+)
+def test_the_advice_fits_the_error(here, error, words):
+    log = here.script("job.log", f'Traceback (most recent call last):\n  File "t.py", line 9, in <module>\n{error}\n')
+    assert words in explain(here, log)["verdict"]["advice"]
+
+
+def test_the_last_of_several_failed_imports_is_named_too(here):
+    traceback = 'Traceback (most recent call last):\n  File "/job/train.py", line {}, in <module>\n{}\n'
+    text = "\nDuring handling of the above exception, another exception occurred:\n\n".join(
+        [
+            traceback.format(2, "ImportError: attempted relative import with no known parent package"),
+            traceback.format(4, "ModuleNotFoundError: No module named 'tools'"),
+        ]
+    )
+    assert "No module named 'tools'" in explain(here, here.script("job.log", text))["verdict"]["summary"]
+
+
 def test_victims_alone_are_called_so(here):
     text = here.call("explain", here.script("job.log", OWN["only victims"][1])).stdout
     assert "the log shows only victims (rank 4)" in text

@@ -60,6 +60,21 @@ RankSet lone_failure(const Situation& situation, const LogEvent& cause) {
   return ranks.size() == 1 && cause.count == 1 ? ranks : RankSet{};
 }
 
+// An error without a tag is that of the one rank which did not complain about a peer, if all others did.
+RankSet lone_silent_rank(const Situation& situation, const LogEvent& cause) {
+  const int world_size = situation.model.layout.world_size();
+  if (cause.count != 1 || !cause.is_uncaught || world_size < 2) return {};
+  RankSet complaining;
+  for (const auto* event : situation.events) {
+    if (is_complaint(event->role()) && event->source.rank) complaining.insert(*event->source.rank);
+  }
+  if (std::ssize(complaining) != world_size - 1) return {};
+  for (Rank rank = 0; rank < world_size; ++rank) {
+    if (!complaining.contains(rank)) return {rank};
+  }
+  return {};
+}
+
 // Slurm says that the kernel killed a process, and the launcher says which rank was killed.
 RankSet lone_killed_rank(const Situation& situation, const LogEvent& cause) {
   RankSet ranks;
@@ -115,8 +130,10 @@ void add_named_ranks(const Situation& situation, Finding& finding, const LogEven
       finding.nodes.insert(*event.node);
   }
   const bool is_told_by_rank = lead.weight >= kWeightOfMention || lead.cause() == Cause::exception;
-  if (finding.ranks.empty() && blames == Signature::Blames::source && is_told_by_rank)
+  if (finding.ranks.empty() && blames == Signature::Blames::source && is_told_by_rank) {
     finding.ranks = lone_failure(situation, lead);
+    if (finding.ranks.empty() && alike.size() == 1) finding.ranks = lone_silent_rank(situation, lead);
+  }
   if (finding.ranks.empty() && lead.cause() == Cause::host_oom) finding.ranks = lone_killed_rank(situation, lead);
 }
 

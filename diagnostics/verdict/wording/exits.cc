@@ -119,6 +119,8 @@ Wording word_error_in_log(const Subject& subject, const LogEvent& event) {
   const bool is_several = !who.empty() && is_plural(subject.finding);
   if (who.empty() && !hosts.empty()) who = meaning.starts_with("it ") ? "a process on " + hosts : hosts;
   wording.summary = with_subject(who, is_several, meaning) + (where.empty() ? "" : "; that happened" + where);
+  // A program may try a second import when the first fails, and then either of the two may be the one to mend.
+  if (event.cause() == Cause::environment) wording.summary += what_it_led_to(event);
   return wording;
 }
 
@@ -129,6 +131,8 @@ std::string advice_by_words(std::string_view text) {
   if (mentions_any(text, "words-about-devices")) return advice("error-about-devices");
   if (mentions_any(text, "words-about-downloads")) return advice("error-about-downloads");
   if (mentions_any(text, "words-about-unused-parameters")) return advice("error-about-unused-parameters");
+  if (mentions_any(text, "words-about-launch-variables")) return advice("error-about-launch-variables");
+  if (mentions_any(text, "words-about-model-names")) return advice("error-about-model-names");
   if (mentions_any(text, "words-about-the-process-group")) return advice("error-about-the-process-group");
   return {};
 }
@@ -236,6 +240,11 @@ Wording word(const Subject& subject, const details::Complaint& values) {
   const auto& first = *values.first;
   const auto& signature = *first.event->signature;
   const auto& ranks = subject.finding.witnesses;
+  if (first.role == MessageRole::aftermath && subject.finding.cause == Cause::killed) {
+    return {.summary = "the job's ranks were told to stop, and no line shows a failure before that",
+            .evidence = place_in_log(subject, *first.event),
+            .advice = advice("find-who-stopped-the-job")};
+  }
   if (first.role == MessageRole::aftermath) {
     return {.summary = "the launcher says that the job failed, and no line says why",
             .evidence = place_in_log(subject, *first.event),
