@@ -32,6 +32,8 @@ constexpr std::int64_t kLinesAround = 2;
 constexpr std::size_t kLongestLineAround = 200;
 constexpr std::size_t kMostAlikeInLog = 4096;
 constexpr std::size_t kMostAlikeInStream = 16;
+// If the hook that prints an uncaught error fails, Python prints the hook's error first, and then the program's.
+constexpr std::string_view kFailedHook = "Error in sys.excepthook:";
 
 bool is_error_line(std::string_view text, bool after_frames) {
   static const RE2 usual{R"(^(?:[A-Za-z_]\w*\.)*(?:[A-Z_]\w*)?(?:Error|Exception|Interrupt)(?:\(\w+\))?(?::|$))",
@@ -186,10 +188,10 @@ int ray_worker_in(const Strings& lines) {
 bool ErrorReader::read(const TaggedLine& line, const LogPlace& place) {
   static const RE2 spawned{R"(^-- Process (\d{1,6}) terminated with the following error)", RE2::Latin1};
   const auto text = line.text;
-  const bool starts =
-      contains(text, "Traceback (most recent call last)") || trim(text).starts_with("File \"") ||
-      starts_with_any(text, {"Exception ignored", "--- Logging error", "Exception in thread", "-- Process "}) ||
-      (text.starts_with("Process ") && text.ends_with(':'));
+  const bool starts = contains(text, "Traceback (most recent call last)") || trim(text).starts_with("File \"") ||
+                      starts_with_any(text, {"Exception ignored", "--- Logging error", "Exception in thread",
+                                             "-- Process ", kFailedHook}) ||
+                      (text.starts_with("Process ") && text.ends_with(':'));
   const auto key = line.source.key();
   auto found = open_.find(key);
   if (found == open_.end() && (starts || is_error_line(text, false))) {
@@ -201,7 +203,9 @@ bool ErrorReader::read(const TaggedLine& line, const LogPlace& place) {
   auto& open = found->second;
   if (int local = 0; RE2::PartialMatch({text.data(), text.size()}, spawned, &local)) open.local_rank = local;
   // An error within `logging` is printed with a second stack, which ends in a line that resembles an error.
-  if (starts_with_any(text, {"Exception ignored", "--- Logging error", "Call stack:"})) open.is_ignored = true;
+  if (starts_with_any(text, {"Exception ignored", "--- Logging error", "Call stack:", kFailedHook}))
+    open.is_ignored = true;
+  if (text.starts_with("Original exception was:")) open.is_ignored = false;
   if (open.lines.size() >= kMostLines)
     open.lines.erase(open.lines.begin() + kMostLines / 3, open.lines.end() - kMostLines / 3);
   open.lines.emplace_back(text.substr(0, 2 * kLongestText));

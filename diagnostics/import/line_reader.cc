@@ -93,7 +93,7 @@ void LineReader::read_held_lines(std::size_t most) {
 void LineReader::finish(std::string_view name) {
   read_held_lines(RepeatedLines::kMostHeld);
   errors_.finish(last_line_with_text_);
-  is_appended_ = is_listed(base_name(name), "names-of-appended-logs");
+  is_appended_ = starts_with_listed(base_name(name), "names-of-appended-logs");
 }
 
 LineKind LineReader::read(std::string_view raw, bool redraws) {

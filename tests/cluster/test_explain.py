@@ -208,6 +208,14 @@ def test_the_last_of_several_failed_imports_is_named_too(here):
     assert "No module named 'tools'" in explain(here, here.script("job.log", text))["verdict"]["summary"]
 
 
+def test_the_error_of_a_failing_hook_does_not_hide_the_programs_own(here):
+    traceback = 'Traceback (most recent call last):\n  File "/job/{}.py", line 9, in {}\n{}\n'
+    hook = "Error in sys.excepthook:\n" + traceback.format("hooks", "report", "TypeError: no such option")
+    own = "\nOriginal exception was:\n" + traceback.format("train", "<module>", "KeyError: 'label'")
+    for text in hook + own, "Error in sys.excepthook:\n" + own:
+        assert explain(here, here.script("job.log", text))["verdict"]["log_line"] == "KeyError: 'label'"
+
+
 def test_victims_alone_are_called_so(here):
     text = here.call("explain", here.script("job.log", OWN["only victims"][1])).stdout
     assert "the log shows only victims (rank 4)" in text

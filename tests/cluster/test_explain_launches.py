@@ -139,6 +139,7 @@ def test_what_a_dying_job_may_print_does_not_hide_its_end(here, name):
 
 def test_a_page_of_output_is_a_later_launch_only_in_a_file_that_launches_add_to(here):
     assert explained(here, here.script("nohup.out", DEATH + rows(100)))["class"] == "none"
+    assert explained(here, here.script("workerlog.1", DEATH + rows(100)))["class"] == "none"
     assert explained(here, here.script("job.log", DEATH + rows(100)))["class"] == "exception"
 
 
