@@ -37,6 +37,7 @@ class Survival {
       if (may_be_caught_by_worker(event) && event.count > 1) repeats_of_workers_[event.last.file] += event.count;
       if (event.role() == MessageRole::aftermath || (event.signature != nullptr && event.signature->ends))
         reported_ends_[event.place.file].insert(event.place.line);
+      if (event.cause() == Cause::killed && !event.place.time) kills_[event.last.file].insert(event.last.line);
       if (is_stop_from_outside(event)) stops_[event.place.file].emplace(event.place.line, event.place);
       if (is_stop_from_outside(event) && event.cause() == Cause::preempted) preempted_files_.insert(event.place.file);
       if (event.is_uncaught || event.role() == MessageRole::aftermath) note(last_endings_);
@@ -53,7 +54,8 @@ class Survival {
     if (event.signature != nullptr && event.signature->repeats > 0) return !keeps_coming(event);
     if (event.role() == MessageRole::waiting) return !ends_the_log(event);
     if (is_caught_again_and_again(event) || comes_in_teardown(event) || follows_from_stop(event)) return true;
-    if (is_one_of_many_caught(event) || is_beside_stop(event)) return true;
+    if (is_one_of_many_caught(event) || is_beside_stop(event) || follows_kill(event) || is_of_closed_queue(event))
+      return true;
     if (event.last.time && event.source.rank && was_outlived(event, *event.source.rank, *event.last.time)) return true;
     return seems_final(event) ? was_followed_by_another_run(event) : was_followed_by_work(event);
   }
@@ -127,6 +129,20 @@ class Survival {
     const bool has_end_between = ends != reported_ends_.end() &&
                                  ends->second.upper_bound(event.last.line) != ends->second.lower_bound(next->first);
     return !has_end_between && next->first > event.last.line + 1;
+  }
+
+  // The script goes on after its program was killed, and lacks the command of a later line.
+  [[nodiscard]] bool follows_kill(const LogEvent& event) const {
+    const auto kills = kills_.find(event.place.file);
+    if (kills == kills_.end() || event.cause() != Cause::environment || event.weight > kWeightOfMention) return false;
+    return kills->second.lower_bound(event.place.line - kLinesToNextCommand) !=
+           kills->second.lower_bound(event.place.line);
+  }
+
+  // When Python exits, it closes the queues that threads still read, such as those of a writer of metrics.
+  [[nodiscard]] bool is_of_closed_queue(const LogEvent& event) const {
+    return !event.last.time && !event.is_uncaught && !comes_after(last_endings_, event) &&
+           mentions_any(event.text, "words-of-a-closed-queue");
   }
 
   [[nodiscard]] static bool was_gone_on_from(const LogEvent& event) {
@@ -220,6 +236,7 @@ class Survival {
   std::map<int, LogPlace> places_of_last_troubles_;
   std::map<int, std::map<std::int64_t, LogPlace>> stops_;   // by file and line, in logs
   std::map<int, std::set<std::int64_t>> reported_ends_;     // by file: the lines that say that a process has ended
+  std::map<int, std::set<std::int64_t>> kills_;             // by file: the lines that say that a process was killed
   std::set<int> preempted_files_;                           // the files in which the scheduler has taken the nodes back
   std::map<int, std::int64_t> repeats_of_workers_;          // by file
   std::map<std::string, std::set<Pid>> processes_gone_on_;  // by the type of error
