@@ -197,9 +197,10 @@ Job plan_job(const RunArguments& arguments, std::vector<Follower> followers) {
     if (!addresses.empty() && (!is_loopback(addresses.front()) || addresses.front() == job.variables["MASTER_ADDR"]))
       job.master_address = addresses.front();
   }
+  // The jobs of an array start in the same second, and four digits would not tell a few hundred apart.
   job.shown_directory = !arguments.out.empty() ? arguments.out
                                                : strf("{}/{}-{}", kRunsFolder, time_now("%Y%m%d-%H%M%S", false),
-                                                      job.manifest.run_id.substr(0, 4));
+                                                      job.manifest.run_id.substr(0, 8));
   if (job.manifest.is_attached() && arguments.out.empty()) {
     const auto temporary = own_variable("TMPDIR");
     job.shown_directory = strf("{}/rankwatch-attach-{}", temporary.empty() ? "/tmp" : temporary, job.manifest.run_id);

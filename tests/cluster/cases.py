@@ -134,7 +134,7 @@ def explained(site, path):
 
 def stacks_were_read(run):
     """Whether every rank's stack was polled. Without that, a verdict of `none` proves nothing."""
-    polls = [rank for record in run.events("glance") for rank in record["event"]["ranks"]]
+    polls = [rank for record in run.events("glance") for rank in record["event"].get("ranks", [])]
     started = {record["event"]["rank"] for record in run.events("rank_started")}
     return bool(started) and started == {poll["rank"] for poll in polls if not poll.get("unreadable")}
 

@@ -65,7 +65,7 @@ def test_a_run_directory_is_never_reused(here):
 
 def test_a_detached_run_answers_status_stacks_logs_and_stop(lab):
     directory = lab.call("run", "--detach", "-H", "n1,n2", "--", "python3", lab.jobs / "lockstep.py").stdout.strip()
-    assert re.fullmatch(r"rankwatch-runs/[\w-]+", directory)
+    assert re.fullmatch(r"rankwatch-runs/\d{8}-\d{6}-[0-9a-f]{8}", directory)
     follower = lab.spawn(["logs", "-f"], stdout=subprocess.PIPE, text=True)
     assert sorted(follower.stdout.readline() for _ in range(2)) == ["[n1:0] in step\n", "[n2:1] in step\n"]
 
