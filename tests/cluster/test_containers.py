@@ -156,7 +156,8 @@ def test_the_oom_killer_is_named_in_a_container_that_sees_only_its_own_control_g
     group = memory_limit.parent
     top = subprocess.check_output(["findmnt", "-n", "-o", "TARGET", "--target", group], text=True).strip()
     container = [tool("bwrap"), "--dev-bind", "/", "/", "--unshare-pid", "--proc", "/proc", "--bind", group, top]
-    grows = f"open('{top}/cgroup.procs', 'w').write('0')\nsys.heap = [*getattr(sys, 'heap', []), b'x' * (4 << 20)]"
+    grows = f"open('{top}/cgroup.procs', 'w').write('0')\nsys.heap = [*getattr(sys, 'heap', []), b'x' * (1 << 20)]"
+    # The rank joins the group late, so it grows slowly enough for the agent to find it there.
     here.script("do-1", grows)
     run = here.run("-N 2", "python3", here.jobs / "lockstep.py", before=container, status=137)
     assert (run.verdict["class"], run.verdict["ranks"], run.verdict["confidence"]) == ("host-oom", [1], "likely")

@@ -142,7 +142,7 @@ def memory_limit():
 
 
 def test_the_oom_killer_is_named_with_the_memory_curve(memory_limit, here):
-    grow = f"open('{memory_limit}', 'w').write('0')\nsys.heap = [*getattr(sys, 'heap', []), b'x' * (2 << 20)]"
+    grow = f"open('{memory_limit}', 'w').write('0')\nsys.heap = [*getattr(sys, 'heap', []), b'x' * (1 << 20)]"
     here.script("do-1", grow)
     run = here.run("-N 2 --hang-timeout 3s", "python3", here.jobs / "lockstep.py", status=137)
     assert (run.verdict["class"], run.verdict["ranks"]) == ("host-oom", [1])
