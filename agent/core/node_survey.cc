@@ -37,7 +37,7 @@ NodeSurvey survey_node(const Prepare& order) {
     if (!nccl_setting(program.environment, kNcclInterfaceVariable).empty())
       found.roles_with_nccl_interface.insert(static_cast<int>(found.programs.size()) - 1);
     program.command = resolve_command(task.command, task.directory, program.environment);
-    turn_flight_recorder_on(program.environment, torch_version(program));
+    turn_flight_recorder_on(program.environment, [&] { return torch_version(program); });
   }
   if (order.mpi != MpiMode::none || order.wants_one_world) found.mpi = plan_mpi(found.programs, order.mpi);
   if (order.wants_one_world && !found.mpi.alone.empty())

@@ -30,11 +30,11 @@ std::string torch_version(const Program& program) {
 }
 
 // PyTorch has it off by default up to 2.10. From 2.8 on it warns of the older variable, which 2.7 and earlier need.
-void turn_flight_recorder_on(Environment& environment, const std::string& torch_version) {
+void turn_flight_recorder_on(Environment& environment, const std::function<std::string()>& find_version) {
   constexpr auto kNewer = "TORCH_FR_BUFFER_SIZE";
   constexpr auto kOlder = "TORCH_NCCL_TRACE_BUFFER_SIZE";
   if (environment.contains(kNewer) || environment.contains(kOlder)) return;
-  const auto version = split(torch_version, ".");
+  const auto version = split(find_version(), ".");
   const bool is_older = version.size() > 1 && version[0] == "2" && parse_number<int>(version[1]).value_or(0) < 8;
   environment[is_older ? kOlder : kNewer] = "2000";
 }

@@ -1,6 +1,8 @@
 // The variables that a job gets so that it can be observed, under `run` and `watch` alike.
 #pragma once
 
+#include <functional>
+
 #include "common/base/spawn.h"
 #include "common/job_setup/nccl_settings.h"
 
@@ -17,8 +19,8 @@ void admit_reader(Environment& environment, pid_t reader);
 // Empty if the program's Python has no PyTorch. It may wait on a dead file system.
 std::string torch_version(const Program& program);
 
-// Unless the user has chosen. An empty version counts as a recent one.
-void turn_flight_recorder_on(Environment& environment, const std::string& torch_version);
+// If the user has chosen, it does nothing and asks for no version. An empty version counts as a recent one.
+void turn_flight_recorder_on(Environment& environment, const std::function<std::string()>& find_version);
 
 // The name of the abstract socket at which the preloaded library reaches its agent.
 std::string inrank_socket_of(const std::string& run_id, int node);

@@ -27,12 +27,6 @@ Environment command_variables(const Strings& command, const std::string& bundle,
                               pid_t reader) {
   const auto own = own_environment();
   const auto deadline = std::chrono::steady_clock::now() + kLookupDeadline;
-  auto found_version =
-      in_own_thread([program = Program{.command = command, .environment = own, .directory = "."}]() mutable {
-        if (auto path = find_program(program.command.front(), variable_of(program.environment, "PATH")); !path.empty())
-          program.command.front() = std::move(path);
-        return torch_version(program);
-      });
   auto found_profiler = in_own_thread([own] { return users_profiler(own); });
   const auto is_in_time = [&](const auto& lookup, const char* subject, const char* loss) {
     if (lookup.wait_until(deadline) == std::future_status::ready) return true;
@@ -41,9 +35,18 @@ Environment command_variables(const Strings& command, const std::string& bundle,
   };
 
   auto environment = own;
-  const bool has_version =
-      is_in_time(found_version, "PyTorch's version", "its flight recorder is turned on only if it is 2.8 or later");
-  turn_flight_recorder_on(environment, has_version ? found_version.get() : "");
+  turn_flight_recorder_on(environment, [&] {
+    auto found_version =
+        in_own_thread([program = Program{.command = command, .environment = own, .directory = "."}]() mutable {
+          if (auto path = find_program(program.command.front(), variable_of(program.environment, "PATH"));
+              !path.empty())
+            program.command.front() = std::move(path);
+          return torch_version(program);
+        });
+    return is_in_time(found_version, "PyTorch's version", "its flight recorder is turned on only if it is 2.8 or later")
+               ? found_version.get()
+               : "";
+  });
   // A profiler of the user's that was not seen must not be replaced.
   const auto profiler = is_in_time(found_profiler, "NCCL's settings and plugins", "NCCL's calls are not recorded")
                             ? found_profiler.get()
