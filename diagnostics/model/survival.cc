@@ -118,11 +118,15 @@ class Survival {
     return event.signature == nullptr && !event.is_uncaught && event.source.pid != 0 && !event.last.time;
   }
 
+  [[nodiscard]] static bool is_missing_command(const LogEvent& event) {
+    return event.cause() == Cause::environment && event.weight <= kWeightOfMention;
+  }
+
   // A script goes on after "command not found". That did not end a job which printed more and was then stopped from
   // outside, or which had just been stopped.
   [[nodiscard]] bool is_beside_stop(const LogEvent& event) const {
     const auto stops = stops_.find(event.last.file);
-    if (stops == stops_.end() || event.cause() != Cause::environment || event.weight > kWeightOfMention) return false;
+    if (stops == stops_.end() || !is_missing_command(event)) return false;
     const auto next = stops->second.upper_bound(event.last.line);
     if (next == stops->second.end()) return event.place.line - std::prev(next)->first <= kLinesToNextCommand;
     const auto ends = reported_ends_.find(event.last.file);
@@ -134,7 +138,7 @@ class Survival {
   // The script goes on after its program was killed, and lacks the command of a later line.
   [[nodiscard]] bool follows_kill(const LogEvent& event) const {
     const auto kills = kills_.find(event.place.file);
-    if (kills == kills_.end() || event.cause() != Cause::environment || event.weight > kWeightOfMention) return false;
+    if (kills == kills_.end() || !is_missing_command(event)) return false;
     return kills->second.lower_bound(event.place.line - kLinesToNextCommand) !=
            kills->second.lower_bound(event.place.line);
   }
@@ -218,8 +222,7 @@ class Survival {
     // A watchdog's time-out is followed by pages of stacks, and ends the job a minute later.
     const bool may_end_later = event.last.time && event.role() == MessageRole::timed_out;
     // A shell goes on after "command not found". If the job needed that command, only an epilogue follows.
-    const bool is_missing_command = event.cause() == Cause::environment && event.weight <= kWeightOfMention;
-    const auto most_lines = is_missing_command && !event.last.time ? kLinesOfEpilogue : kLinesToSurvive;
+    const auto most_lines = is_missing_command(event) && !event.last.time ? kLinesOfEpilogue : kLinesToSurvive;
     if (event.frames.empty() && !is_error && lines > most_lines && last_endings_.empty() && !may_end_later) return true;
     if (was_caught_before_calm_pages(event)) return true;
     const bool is_last_before_ending =

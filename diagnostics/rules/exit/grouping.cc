@@ -69,10 +69,7 @@ RankSet lone_silent_rank(const Situation& situation, const LogEvent& cause) {
     if (is_complaint(event->role()) && event->source.rank) complaining.insert(*event->source.rank);
   }
   if (std::ssize(complaining) != world_size - 1) return {};
-  for (Rank rank = 0; rank < world_size; ++rank) {
-    if (!complaining.contains(rank)) return {rank};
-  }
-  return {};
+  return {*situation.model.layout.all_but(complaining).begin()};
 }
 
 // Slurm says that the kernel killed a process, and the launcher says which rank was killed.
