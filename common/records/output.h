@@ -102,19 +102,21 @@ struct Printed {
   std::string text;               // of a chain of errors, the original one
   std::string error_type;         // empty for a message that is no Python error
   Strings later_errors;           // those that the original one led to
+  std::string reason;             // in a log: what a library adds below its vague error
   Frames frames;
   Frames outermost;        // the outer end of the last traceback, which shows how far the error rose
   bool is_logged = false;  // a logger wrote it, so it was caught
   bool in_thread = false;  // it ended only a thread or a child process
   bool has_traceback = false;
+  bool is_mixed = false;  // with the traceback of another process, whose error may be past reading
   // In a log: the line with which its process went on, and an unknown line about an error shortly before it.
   std::optional<LogLine> next_line;
   std::optional<LogLine> unknown_error;
   std::vector<LogLine> around;  // in a log: the nearest lines before and after it
   LogSource tags;  // in a live run, where `source` is the stream's owner: who wrote it according to the text
   RANKWATCH_FIELDS(number, place, last, count, in_a_row, source, named_ranks, named_tasks, awaited, raised_on, text,
-                   error_type, later_errors, frames, outermost, is_logged, in_thread, has_traceback, next_line,
-                   unknown_error, around, tags)
+                   error_type, later_errors, reason, frames, outermost, is_logged, in_thread, has_traceback, is_mixed,
+                   next_line, unknown_error, around, tags)
 };
 
 // One process's stacks, from gdb, py-spy or faulthandler. It replaces the last one with the same file and number.
@@ -191,9 +193,11 @@ struct RareLines {
 struct LogsEnded {
   static constexpr auto kType = "logs_ended";
   std::vector<Rank> unblamed;  // a launcher that names its first failed rank has watched these, and names another
-  Strings unfinished_inits;    // NCCL's "Init START" lines without an "Init COMPLETE"
-  std::string ras;             // an answer of NCCL's RAS
-  RANKWATCH_FIELDS(unblamed, unfinished_inits, ras)
+  std::vector<Rank> failed;    // torchrun lists these as having exited with a status of their own
+  std::optional<LogPlace> unfinished_init;  // of the first of the following
+  Strings unfinished_inits;                 // NCCL's "Init START" lines without an "Init COMPLETE"
+  std::string ras;                          // an answer of NCCL's RAS
+  RANKWATCH_FIELDS(unblamed, failed, unfinished_init, unfinished_inits, ras)
 };
 
 }  // namespace rankwatch

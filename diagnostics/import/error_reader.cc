@@ -39,8 +39,9 @@ constexpr std::string_view kFailedHook = "Error in sys.excepthook:";
 bool is_error_line(std::string_view text, bool after_frames) {
   static const RE2 usual{R"(^(?:[A-Za-z_]\w*\.)*(?:[A-Z_]\w*)?(?:Error|Exception|Interrupt)(?:\(\w+\))?(?::|$))",
                          RE2::Latin1};
-  static const RE2 any{R"(^(?:[a-z_]\w*\.)*_*[A-Z]\w*[a-z]\w*(?:: |$)|^(?:[a-z_]\w*\.)+\w*(?:error|timeout): )",
-                       RE2::Latin1};
+  static const RE2 any{
+      R"(^(?:[a-z_]\w*\.)*_*[A-Z]\w*[a-z]\w*: |^(?:(?:[a-z_]\w*\.)+_*[A-Z]\w*|_*[A-Z]\w*[a-z][A-Z]\w*[a-z]\w*|Empty|Full|Abort|Timeout)$|^(?:[a-z_]\w*\.)+\w*(?:error|timeout): )",
+      RE2::Latin1};
   const re2::StringPiece piece{text.data(), text.size()};
   if (after_frames) return RE2::PartialMatch(piece, any) || RE2::PartialMatch(piece, usual);
   return contains_any(text.substr(0, 120), {"Error:", "Exception:"}) && !text.starts_with("Error:") &&
@@ -127,6 +128,12 @@ bool is_only_a_warning(const Printed& error, const TaggedLine& line) {
   return line.is_warning && !error.outermost.empty() && !has_trait(error.outermost.back(), FrameTrait::entry);
 }
 
+// When a process exits, multiprocessing removes its temporary files. It prints an error in that and goes on. On NFS, a
+// file that is still open gives one.
+bool is_of_finalizer(const Printed& error) {
+  return !error.outermost.empty() && error.outermost.back().function == "_run_finalizers";
+}
+
 // Ranks do not talk to each other over HTTP, so a line such as "Connection reset by peer, for GET https://..." is
 // about a download.
 bool is_about_a_server(std::string_view text) {
@@ -178,6 +185,11 @@ std::string key_of(const Printed& printed, const Reading& reading) {
                   reading.is_uncaught, printed.raised_on ? std::to_string(*printed.raised_on) : "");
   for (const auto& [name, value] : reading.message.named) key += " " + value;
   return key;
+}
+
+// PyTorch gives NCCL's own reason some lines below its error.
+void add_reason(Printed& error, std::string_view reason) {
+  if (error.reason.empty() && contains(error.text, "NCCL")) error.reason = shortened(trim(reason), kLongestText);
 }
 
 // Ray raises a worker's error again in its caller, below a line that names the worker. The last one began it.
@@ -257,6 +269,8 @@ bool ErrorReader::read_without_indent(const TaggedLine& line, const LogPlace& pl
   const bool is_indented = open.is_open && starts_with_any(text, {" ", "\xE2", "---"});
   const bool follows_error = is_log_ && open.error && !open.is_open && open.lines_since == 0;
   const auto error = open.error.value_or(0);
+  if (is_log_ && open.error && open.lines.size() > 1 && open.lines[open.lines.size() - 2] == "Last error:")
+    add_reason(errors_[error], text);
   // A warning may print the stack that led to it, and then no error follows.
   const bool ends_stack = open.is_open && !is_indented && is_python_warning(text);
   if (++open.lines_since > (open.is_open ? 10 * kChainGap : kChainGap) || ends_stack) open_.erase(found);
@@ -315,9 +329,10 @@ void ErrorReader::end_traceback(OpenTraceback& open, const TaggedLine& line, con
   printed.place = printed.last = place;
   printed.source.complete_from(printed.source.host.empty() ? open.source : LogSource{});
   printed.is_logged = line.is_logged;
+  // The message starts on the next line.
+  if (is_log_ && printed.text == printed.error_type && line.text == printed.text + ":") printed.text += ':';
   printed.has_traceback = was_open;
-  // If several processes print at once, the errors of the others may be past reading.
-  if (is_log_ && was_open && open.is_mixed && line.source.key().empty()) printed.count = printed.in_a_row = 2;
+  printed.is_mixed = is_log_ && was_open && open.is_mixed && line.source.key().empty();
   printed.in_thread |= follows_error && errors_[*open.error].in_thread && errors_[*open.error].text == printed.text;
   if (!printed.source.local) printed.source.local = open.local_rank;
   if (const int pid = is_log_ ? 0 : ray_worker_in(open.lines); pid != 0) printed.source.pid = pid;
@@ -326,7 +341,7 @@ void ErrorReader::end_traceback(OpenTraceback& open, const TaggedLine& line, con
   if (signature != nullptr && signature->role == MessageRole::noise) return;
   // The further lines of an error's message may look like errors themselves.
   if (!was_open && signature == nullptr && (follows_error || is_warning(line))) return;
-  if (is_log_ && is_only_a_warning(printed, line)) return;
+  if ((is_log_ && is_only_a_warning(printed, line)) || is_of_finalizer(printed)) return;
   add_names(printed, reading.message);
 
   // The first error of a chain has been kept by itself already. The whole chain takes its place.
@@ -353,8 +368,9 @@ void ErrorReader::end_traceback(OpenTraceback& open, const TaggedLine& line, con
 bool ErrorReader::read_message(const TaggedLine& line, const LogPlace& place) {
   Printed printed{
       .place = place, .last = place, .source = line.source, .text = start_and_end(line.text, kLongestMessage)};
-  // Open MPI 5 breaks its line between the rank and the signal that ended it.
-  if (line.text.ends_with(" exited on")) {
+  // Open MPI 5 and Intel MPI break their line between the rank and the signal that ended it.
+  if (line.text.ends_with(" exited on") ||
+      (line.text.starts_with("=   RANK ") && contains(line.text, " RUNNING AT "))) {
     first_half_ = LogLine{place, printed.text};
     return true;
   }
@@ -369,7 +385,7 @@ bool ErrorReader::read_message(const TaggedLine& line, const LogPlace& place) {
   const bool ends_in_colon = line.text.ends_with(':') || contains(line.text, ": [repeated ");  // Ray adds that
   if (ends_in_colon && is_python_warning(line.text)) open_warning_ = place.line;
   if (signature == nullptr || signature->seen == Signature::Seen::last) {
-    if (is_log_ && signature != nullptr && !is_warning(line)) last_words_ = std::move(printed);
+    if (is_log_ && signature != nullptr && !is_warning(line)) last_words_ = words_before_report_ = std::move(printed);
     if (is_log_ && mentions_any(line.text, "words-of-an-error") && !is_warning(line) && !shows_work(line.text))
       unknown_error_ = LogLine{place, shortened(trim(line.text), kLongestText)};
     return false;
@@ -386,8 +402,18 @@ bool ErrorReader::read_message(const TaggedLine& line, const LogPlace& place) {
   // One harmless line of each kind is enough to show.
   if (signature->role == MessageRole::noise && by_signature_.contains(signature)) return true;
   add_names(printed, reading.message);
+  if (signature->cause == Cause::unknown && (signature->ends || signature->role == MessageRole::aftermath))
+    keep_words_before_report(place);
   keep(std::move(printed), reading);
   return true;
+}
+
+// A line that would count as the last of a log also counts as the last before a launcher reports a failure.
+void ErrorReader::keep_words_before_report(const LogPlace& report) {
+  const auto words = std::exchange(words_before_report_, std::nullopt);
+  if (words && report.line - words->place.line <= kLinesToEnding && report.steps == words->place.steps &&
+      words->place.line > last_ending_)
+    keep(*words, reading_of(*words));
 }
 
 std::size_t ErrorReader::keep(Printed printed, const Reading& reading) {
@@ -412,6 +438,7 @@ std::size_t ErrorReader::keep(Printed printed, const Reading& reading) {
     add_lines_before(same->second);
   } else {
     earlier.last = printed.place;
+    earlier.is_mixed |= printed.is_mixed;
     ++earlier.count;
     ++earlier.in_a_row;
   }
@@ -425,7 +452,10 @@ void ErrorReader::note_ending(const Printed& printed, const Reading& reading) {
   if (printed.has_traceback) last_traceback_line_ = printed.last.line;
   if (reading.is_uncaught ||
       (signature != nullptr && (signature->role == MessageRole::aftermath || signature->cause == Cause::preempted)))
-    last_ending_ = printed.last.line;
+    last_ending_ = last_possible_ending_ = printed.last.line;
+  if (ends_child_process(printed) || reading.weight >= kWeightOfSystem ||
+      (signature != nullptr && signature->cause == Cause::killed))
+    last_possible_ending_ = printed.last.line;
 }
 
 void ErrorReader::forget_repetitions() {

@@ -27,6 +27,8 @@ class ErrorReader {
   [[nodiscard]] bool has_news() const { return has_news_; }
   // The last line that says that a process or the job has ended; 0 if there is none.
   [[nodiscard]] std::int64_t last_ending() const { return last_ending_; }
+  // The same, with the lines that say that a child process has ended, or that a process got a signal.
+  [[nodiscard]] std::int64_t last_possible_ending() const { return last_possible_ending_; }
   // The line of the last error with a traceback, caught or not; 0 if there is none.
   [[nodiscard]] std::int64_t last_traceback_line() const { return last_traceback_line_; }
   // From here on, an error that has been printed before is a new one.
@@ -56,6 +58,7 @@ class ErrorReader {
   void end_traceback(OpenTraceback& open, const TaggedLine& line, const LogPlace& place);
   void keep_unfinished(OpenTraceback& open);
   bool read_message(const TaggedLine& line, const LogPlace& place);
+  void keep_words_before_report(const LogPlace& report);
   std::size_t keep(Printed printed, const Reading& reading);
   void note_ending(const Printed& printed, const Reading& reading);
   std::size_t make_room(const Signature* signature);
@@ -65,14 +68,16 @@ class ErrorReader {
   bool is_log_;
   std::int64_t last_ending_ = 0;
   std::int64_t last_traceback_line_ = 0;
+  std::int64_t last_possible_ending_ = 0;
   std::int64_t open_warning_ = -1;                           // the line of the last warning that goes on
   std::pair<std::int64_t, LogSource> last_heading_{-1, {}};  // its line, and who printed it
-  std::optional<LogLine> unknown_error_;       // the last line that speaks of an error and matches no signature
-  std::optional<LogLine> first_half_;          // of a message that goes on in the next line
-  std::optional<Printed> last_words_;          // a message that counts only if no line follows it
-  std::array<LogLine, 2> latest_lines_;        // the older one first
-  std::optional<std::size_t> awaits_lines_;    // the error that the next lines are added to
-  std::map<std::string, OpenTraceback> open_;  // by source
+  std::optional<LogLine> unknown_error_;        // the last line that speaks of an error and matches no signature
+  std::optional<LogLine> first_half_;           // of a message that goes on in the next line
+  std::optional<Printed> last_words_;           // a message that counts only if no line follows it
+  std::optional<Printed> words_before_report_;  // the latest such message, whatever has followed it
+  std::array<LogLine, 2> latest_lines_;         // the older one first
+  std::optional<std::size_t> awaits_lines_;     // the error that the next lines are added to
+  std::map<std::string, OpenTraceback> open_;   // by source
   std::vector<Printed> errors_;
   Strings keys_;  // of `errors_`
   std::map<std::string, std::size_t> by_key_;

@@ -3,7 +3,6 @@
 #include <re2/re2.h>
 
 #include <algorithm>
-#include <cctype>
 #include <utility>
 
 #include "diagnostics/knowledge/names.h"
@@ -15,32 +14,11 @@ namespace {
 constexpr std::size_t kMostOpenings = 16;
 constexpr std::size_t kMostOpeningsWithLaunchers = 4096;
 constexpr std::size_t kMostLaunches = 100000;
-constexpr std::size_t kTextWithStamp = 40;
 constexpr std::size_t kLeastLetters = 12;
 constexpr std::int64_t kLeastSteps = 10;
 constexpr std::int64_t kLeastLines = 10;
 constexpr std::int64_t kLinesThatOutliveAnError = 300;
-constexpr int kSecondsBetweenLaunches = 20;
 constexpr int kSecondsOfQuietLaunch = 300;
-
-std::string letters_of(std::string_view text) {
-  std::string letters;
-  for (const unsigned char byte : text.substr(0, 160)) {
-    if (std::isalpha(byte) != 0) letters += static_cast<char>(byte);
-  }
-  return letters;
-}
-
-// A time further on in the text is no stamp. It may be the same in each launch, as that of Python's build is.
-std::optional<int> second_of_day(std::string_view line, std::string_view text) {
-  static const RE2 stamp{R"((\d\d):(\d\d):(\d\d))", RE2::Latin1};
-  int hours = 0;
-  int minutes = 0;
-  int seconds = 0;
-  const auto start = line.substr(0, line.size() - std::min(line.size(), text.size()) + kTextWithStamp);
-  if (!RE2::PartialMatch({start.data(), start.size()}, stamp, &hours, &minutes, &seconds)) return std::nullopt;
-  return (hours * 60 + minutes) * 60 + seconds;
-}
 
 // The error of a launch that says most about why it failed.
 struct OwnReason {
@@ -71,7 +49,7 @@ bool got_further_without_trouble(const Errors& errors, const LogPlace& start, co
                                  std::int64_t enough_lines) {
   bool got_further = end.steps - start.steps >= kLeastSteps || lines_between(start, end) > enough_lines;
   for (const auto* error : errors) {
-    if (error->place.line < start.line || error->place.line > end.line) continue;
+    if (error->last.line < start.line || error->place.line > end.line) continue;
     const auto reading = reading_of(*error);
     const auto* signature = reading.message.signature;
     const auto role = signature != nullptr ? signature->role : MessageRole::cause;
@@ -130,26 +108,24 @@ bool LaunchFinder::read(std::string_view whole, const TaggedLine& line, const Lo
 
   auto& opening = openings_[key];
   const auto second = second_of_day(whole, line.text);
-  const bool is_same_moment =
-      second && opening.second_of_day && std::abs(*second - *opening.second_of_day) < kSecondsBetweenLaunches;
+  const bool is_at_once = is_same_moment(second, opening.second_of_day);
   // A line that several ranks print may come once more from one that started late.
   // The log's first line has a count of 0 if the present launch was recognised only at a later line.
   const bool is_once_a_launch =
       opening.count == 1 || (is_launchers && opening.count > 0) || (opening.is_first && opening.count == 0);
-  starts |= has_ended && last_ending > opening.line && is_once_a_launch && !is_same_moment;
+  starts |= has_ended && last_ending > opening.line && is_once_a_launch && !is_at_once;
   // A program may catch its last error, print it and leave. Then only its first line, at a later time, shows a start.
   // If that line has no time stamp, as "Loading modules", the next opening line that has one gives the time.
   const bool follows_first_line = opening.is_first || (opening.count == 1 && latest_first_line_ > last_traceback);
-  starts |= follows_first_line && second && opening.second_of_day && !is_same_moment && last_traceback > opening.line &&
+  starts |= follows_first_line && second && opening.second_of_day && !is_at_once && last_traceback > opening.line &&
             starts_.size() < kMostLaunches;
   // A launch that succeeds has no ending, so the launcher's first line, minutes later, must show the next one.
   starts |= is_launchers && last_ending > 0 && second && opening.second_of_day &&
             std::abs(*second - *opening.second_of_day) >= kSecondsOfQuietLaunch && starts_.size() < kMostLaunches;
-  has_other_node_ |= is_same_moment && opening.line < last_ending;
-  if (is_same_moment && !starts_.empty() && opening.line < std::min(starts_.back().line, last_ending))
-    starts_.pop_back();
+  has_other_node_ |= is_at_once && opening.line < last_ending;
+  if (is_at_once && !starts_.empty() && opening.line < std::min(starts_.back().line, last_ending)) starts_.pop_back();
   if (starts) start_at(place);
-  if (second && opening.second_of_day && !is_same_moment && !starts_.empty() && opening.line < starts_.back().line)
+  if (second && opening.second_of_day && !is_at_once && !starts_.empty() && opening.line < starts_.back().line)
     last_dated_start_ = starts_.back().line;
   opening = {opening.is_first || openings_.size() == 1, opening.count + 1, place.line, second};
   if (opening.is_first) latest_first_line_ = place.line;
@@ -178,8 +154,10 @@ std::optional<EarlierLaunches> LaunchFinder::choose(WholeLog log) const {
   const auto& errors = log.errors;
   log.has_ranks |= has_other_node_;
   auto starts = starts_;
+  const auto repeating = add_starts_of_repeated_openings(starts, log);
   const auto start_of_work = add_starts_of_later_work(starts, log);
   add_starts_after_lone_deaths(starts, log);
+  add_starts_after_deaths_of_a_rank(starts, log);
   add_start_of_edited_script(starts, log);
   if (starts.empty()) return std::nullopt;
   std::vector<OwnReason> reasons(starts.size() + 1);
@@ -187,18 +165,25 @@ std::optional<EarlierLaunches> LaunchFinder::choose(WholeLog log) const {
     const auto next = std::upper_bound(starts.begin(), starts.end(), error->place.line,
                                        [](std::int64_t line, const LogPlace& start) { return line < start.line; });
     auto& reason = reasons[next - starts.begin()];
-    if (const auto reading = reading_of(*error); is_reason(reading) && reading.weight > reason.weight)
+    const auto reading = reading_of(*error);
+    // A worker's error may be all that a launch shows.
+    const bool is_of_worker = error->has_traceback && reading.message.signature == nullptr && next != starts.begin() &&
+                              repeating.contains(std::prev(next)->line);
+    if ((is_reason(reading) || is_of_worker) && reading.weight > reason.weight)
       reason = {error, reading.weight, reading.message.signature};
   }
   // A stage of a script may fail only because the stage before it has left no file.
   const auto is_own = [&](std::size_t launch) {
     const auto* error = reasons[launch].error;
-    return error != nullptr && !mentions_any(error->text, "words-of-a-missing-file");
+    if (error == nullptr || !mentions_any(error->text, "words-of-a-missing-file")) return error != nullptr;
+    const auto* before = reasons[launch - 1].error;
+    return before != nullptr && repeating.contains(starts[launch - 1].line) &&
+           (before->outermost.empty() || script_of(*before) == script_of(*error));
   };
   auto judged = starts.size();
   const auto start_before = judged > 1 ? starts[judged - 2] : LogPlace{};
   const auto* failure = reasons[judged - 1].error;
-  const bool has_worked = start_of_work == starts.back().line;
+  const bool has_worked = start_of_work == starts.back().line || repeating.contains(starts.back().line);
   const bool has_paused = follows_pause(log, starts.back());
   const auto lines_to_failure = lines_between(start_before, failure != nullptr ? failure->place : starts.back());
   const auto enough_lines = has_worked ? -1 : std::max(has_paused ? 0 : lines_to_failure, kLeastLines);

@@ -127,8 +127,9 @@ LineKind LineReader::read(std::string_view raw, bool redraws) {
   }
   last_source_ = line.source;
   const auto last = read_piece(line);
-  if (context_.is_foreign && (last == LineKind::plain || is_about_ranks_) &&
-      launches_.read(clean, line, place, errors_.last_ending(), errors_.last_traceback_line())) {
+  const bool is_ordinary = context_.is_foreign && (last == LineKind::plain || is_about_ranks_);
+  if (is_ordinary && openings_.add(clean, line, place, errors_.last_possible_ending())) errors_.forget_repetitions();
+  if (is_ordinary && launches_.read(clean, line, place, errors_.last_ending(), errors_.last_traceback_line())) {
     errors_.forget_repetitions();
     noted_.clear();
     clock = {};
@@ -250,9 +251,10 @@ bool LineReader::read_nccl(TaggedLine& line) {
   }
   if (said->init == NcclLine::Init::none || !context_.is_foreign) return !said->warning.empty();
   const auto key = strf("{} {}", said->host, said->pid);
-  if (said->init == NcclLine::Init::complete) context_.unfinished_inits.erase(key);
-  if (said->init == NcclLine::Init::started && context_.unfinished_inits.size() < kMostDumps)
-    context_.unfinished_inits[key] = shortened(line.text, 300);
+  if (context_.inits.size() < kMostDumps || context_.inits.contains(key)) {
+    const bool has_started = said->init == NcclLine::Init::started;
+    context_.inits[key] = has_started ? std::optional{LogLine{place, shortened(line.text, 300)}} : std::nullopt;
+  }
   if (!line.source.rank && said->size > 0 && said->size >= context_.rank_map.world_size && said->rank < kMostRanks)
     line.source.rank = said->rank;
   return true;
@@ -303,6 +305,7 @@ void LineReader::drop_earlier_launches(std::vector<Note>& notes) const {
   const bool has_ranks = rank_map.ranks.size() > 1 || rank_map.world_size > 1;
   const auto earlier = launches_.choose({.errors = std::move(errors),
                                          .work = work_.found(),
+                                         .openings = openings_.found(),
                                          .end = place,
                                          .is_appended = is_appended_,
                                          .has_ranks = has_ranks,

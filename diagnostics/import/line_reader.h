@@ -28,7 +28,7 @@ struct ImportContext {
   PrintedReportReader report;
   NcclTestsReader benchmark;
   bool has_new_benchmark = false;
-  std::map<std::string, std::string> unfinished_inits;  // NCCL's lines, by process
+  std::map<std::string, std::optional<LogLine>> inits;  // by process: the line of a set-up that NCCL has not finished
   std::size_t dumped_frames = 0;
   std::size_t dumps = 0;
 };
@@ -88,6 +88,7 @@ class LineReader {
   LogSource owner_;
   ErrorReader errors_;
   LaunchFinder launches_;
+  OpeningTracker openings_;
   WorkTracker work_;
   std::int64_t careful_until_;
   std::int64_t lines_read_ = 0;

@@ -127,8 +127,10 @@ class LogImporter::Reader {
     if (context_.benchmark.result.rows > 0) records.push_back({.event = context_.benchmark.result});
     if (context_.report.latest) records.push_back({.event = *context_.report.latest});
     records.push_back({.event = Inventory{.topic = "printed", .facts = rank_map.facts}});
-    LogsEnded ended{.unblamed = {rank_map.unblamed.begin(), rank_map.unblamed.end()}, .ras = ras_};
-    for (const auto& [key, line] : context_.unfinished_inits) ended.unfinished_inits.push_back(line);
+    LogsEnded ended{.unblamed = {rank_map.unblamed.begin(), rank_map.unblamed.end()},
+                    .failed = {rank_map.failed.begin(), rank_map.failed.end()},
+                    .ras = ras_};
+    add_unfinished_inits(ended);
     records.push_back({.event = ended});
     return {manifest_, std::move(records)};
   }
@@ -155,6 +157,16 @@ class LogImporter::Reader {
     excerpts.insert(excerpts.begin() + static_cast<std::ptrdiff_t>(place),
                     {name_, tail_.empty() ? document_ : document_.substr(0, kHead) + "\n[...]\n" + tail_});
     if (excerpts.size() > kMostExcerpts) excerpts.pop_back();
+  }
+
+  // No rank finishes NCCL's set-up unless all take part, so a few missing lines among many have been torn or lost.
+  void add_unfinished_inits(LogsEnded& ended) const {
+    for (const auto& [key, line] : context_.inits) {
+      if (!line) continue;
+      if (!ended.unfinished_init) ended.unfinished_init = line->place;
+      ended.unfinished_inits.push_back(line->text);
+    }
+    if (ended.unfinished_inits.size() * 4 < context_.inits.size()) ended.unfinished_inits.clear();
   }
 
   void complete(Printed& printed) {

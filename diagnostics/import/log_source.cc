@@ -140,7 +140,7 @@ class Tags {
     static const RE2 compose{R"(([a-z][\w.-]*[-_]\d+|[a-z][a-z_-]+) {1,40}\|(?: |$))", RE2::Latin1};
     static const RE2 pdsh{R"(([a-z0-9][a-z0-9._-]*):(?: |$))", RE2::Latin1};
     static const RE2 file_name{
-        R"(\.(py|cc|cpp|cu|c|h|sh|so|log|json|timeout|error)$|^(python[\d.]*|ld\.so|mlx5\w*|[\d.]{1,6})$)",
+        R"(\.(py|cc|cpp|cu|c|h|sh|so[.\d]*|log|json|timeout|error)$|^(python[\d.]*|ld\.so|mlx5\w*|[\d.]{1,6})$)",
         RE2::Latin1};
     auto rest = rest_;
     std::string name;
@@ -196,7 +196,7 @@ LogSource source_of_file(std::string_view path) {
   static const RE2 global{
       R"((?:^|/)\d+(?:_\d+)?_(\d{1,6})_log\.\w+$|(?i:(?:^|[^a-z])rank[-_.]?(\d{1,6})(?:\D[^/]*)?(?:/std\w+)?$)|trace_(\d{1,6})$)",
       RE2::Latin1};
-  static const RE2 local{R"(attempt_\d+/(\d{1,6})/)", RE2::Latin1};
+  static const RE2 local{R"((?:attempt_\d+/|(?:^|/)workerlog\.)(\d{1,6})(?:/|$))", RE2::Latin1};
   LogSource source;
   std::array<std::string, 3> digits;
   const re2::StringPiece piece{path.data(), path.size()};

@@ -66,6 +66,7 @@ bool RankMap::read_launcher(std::string_view text, const LogSource& source, int 
     who.pid = number;
     closed_pids_.insert(who.pid);
     note(who);
+    if (who.rank && !contains(text, ": -") && failed.size() < kMostEntries) failed.insert(*who.rank);
     if (who.rank && failures_.size() < kMostEntries)
       failures_.push_back({file, who, static_cast<int>(closed_pids_.size())});
   } else if (text.starts_with("=====") && who.rank) {

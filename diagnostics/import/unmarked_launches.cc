@@ -5,7 +5,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <map>
+#include <set>
+#include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "common/base/duration.h"
@@ -37,9 +41,18 @@ bool shows_other_processes(const Printed& error, const Signature* signature) {
          role == MessageRole::aftermath || role == MessageRole::peer_gone || role == MessageRole::timed_out;
 }
 
+// A launcher, a shell or the scheduler says that a process or the job has ended.
+bool is_report_of_ending(const Printed& error, const Signature* signature) {
+  return signature != nullptr && !error.source.rank &&
+         (signature->role == MessageRole::aftermath || signature->cause == Cause::preempted ||
+          (signature->ends && reading_of(error).weight < kWeightOfMention));
+}
+
 // From this line on, the work after an ending may be that of a process which has yet to end.
 std::int64_t first_line_with_survivors(const WholeLog& log) {
-  auto line = log.has_ranks ? 0 : std::numeric_limits<std::int64_t>::max();
+  auto line = std::numeric_limits<std::int64_t>::max();
+  if (log.is_of_one_rank) return line;
+  if (log.has_ranks) return 0;
   for (const auto* error : log.errors) {
     const auto* signature = reading_of(*error).message.signature;
     const bool is_stop = signature != nullptr && signature->blames == Signature::Blames::none &&
@@ -68,15 +81,20 @@ bool follows_end_of_job(const WorkAfterEnding& work, const WholeLog& log) {
   });
 }
 
-std::string_view script_of(const Printed& error) {
-  return error.outermost.empty() ? std::string_view{} : base_name(error.outermost.back().file);
-}
-
 std::vector<const Printed*> errors_of_last_launch(const std::vector<LogPlace>& starts, const WholeLog& log) {
   auto errors = log.errors;
   std::erase_if(errors, [&](const Printed* error) { return !starts.empty() && error->last.line < starts.back().line; });
   std::sort(errors.begin(), errors.end(), [](const auto* a, const auto* b) { return a->last.line < b->last.line; });
   return errors;
+}
+
+// Adds it unless there is one between `ending` and `last_line` already. Returns the line of whichever holds.
+std::int64_t add_start(std::vector<LogPlace>& starts, const LogPlace& start, std::int64_t ending,
+                       std::int64_t last_line) {
+  auto next = std::upper_bound(starts.begin(), starts.end(), ending,
+                               [](std::int64_t line, const LogPlace& one) { return line < one.line; });
+  if (next == starts.end() || next->line > last_line) next = starts.insert(next, start);
+  return next->line;
 }
 
 LogPlace line_after(LogPlace place) {
@@ -86,10 +104,35 @@ LogPlace line_after(LogPlace place) {
 
 }  // namespace
 
+std::string_view script_of(const Printed& error) {
+  return error.outermost.empty() ? std::string_view{} : base_name(error.outermost.back().file);
+}
+
 bool follows_pause(const WholeLog& log, const LogPlace& start) {
   const auto work = std::find_if(log.work.rbegin(), log.work.rend(),
                                  [&](const WorkAfterEnding& one) { return one.ending < start.line; });
   return work != log.work.rend() && work->last_line >= start.line && work->pause >= kLongestExit;
+}
+
+std::set<std::int64_t> add_starts_of_repeated_openings(std::vector<LogPlace>& starts, const WholeLog& log) {
+  if (log.openings.empty()) return {};
+  std::set<std::int64_t> reports;
+  std::int64_t last_sign_of_others = 0;
+  for (const auto* error : log.errors) {
+    const auto* signature = reading_of(*error).message.signature;
+    if (is_report_of_ending(*error, signature)) reports.insert({error->place.line, error->last.line});
+    if (shows_other_processes(*error, signature)) last_sign_of_others = std::max(last_sign_of_others, error->last.line);
+  }
+  std::set<std::int64_t> confirmed;
+  std::int64_t start = 0;
+  for (const auto& opening : log.openings) {
+    // Until a launcher has reported the failure, the lines may be those of a rank that started late or was buffered.
+    const bool is_reported = reports.upper_bound(start) != reports.upper_bound(opening.ending);
+    if (!is_reported && !log.is_of_one_rank && last_sign_of_others > opening.ending) continue;
+    start = add_start(starts, opening.start, opening.ending, opening.last_line);
+    if (opening.is_close) confirmed.insert(start);
+  }
+  return confirmed;
 }
 
 std::int64_t add_starts_of_later_work(std::vector<LogPlace>& starts, const WholeLog& log) {
@@ -100,10 +143,7 @@ std::int64_t add_starts_of_later_work(std::vector<LogPlace>& starts, const Whole
     if (!is_another_launch(work, work.ending >= first_with_survivors, log.is_appended) &&
         !follows_end_of_job(work, log))
       continue;
-    auto next = std::upper_bound(starts.begin(), starts.end(), work.ending,
-                                 [](std::int64_t line, const LogPlace& start) { return line < start.line; });
-    if (next == starts.end() || next->line > work.last_line) next = starts.insert(next, work.start);
-    confirmed = next->line;
+    confirmed = add_start(starts, work.start, work.ending, work.last_line);
   }
   return confirmed;
 }
@@ -119,11 +159,32 @@ void add_starts_after_lone_deaths(std::vector<LogPlace>& starts, const WholeLog&
   for (std::size_t next = 1; next < deaths.size(); ++next) {
     const auto* before = deaths[next - 1];
     const auto script = script_of(*deaths[next]);
-    // A program refuses its arguments as it starts, and prints no traceback.
-    const bool is_refusal = log.is_appended && contains(deaths[next]->text, ".py: error: ");
-    if ((script.empty() && !is_refusal) || deaths[next]->place.line <= before->last.line) continue;
+    // A program prints no traceback when it refuses its arguments or is killed.
+    const auto* signature = reading_of(*deaths[next]).message.signature;
+    const bool lacks_traceback = log.is_appended && (contains(deaths[next]->text, ".py: error: ") ||
+                                                     (signature != nullptr && signature->cause == Cause::killed));
+    if ((script.empty() && !lacks_traceback) || deaths[next]->place.line <= before->last.line) continue;
     // Another script may be a later stage that fails for lack of the first, unless launches add to this file.
     if (log.is_appended || script == script_of(*before)) starts.push_back(line_after(before->last));
+  }
+}
+
+void add_starts_after_deaths_of_a_rank(std::vector<LogPlace>& starts, const WholeLog& log) {
+  std::map<std::string, const Printed*> deaths;  // by source
+  const Printed* report = nullptr;
+  for (const auto* error : errors_of_last_launch(starts, log)) {
+    const auto reading = reading_of(*error);
+    if (is_report_of_ending(*error, reading.message.signature)) report = error;
+    if (!error->source.rank || error->source.local || !error->has_traceback || !reading.is_uncaught ||
+        (reading.message.signature != nullptr && reading.message.signature->role != MessageRole::cause))
+      continue;
+    const auto* before = std::exchange(deaths[error->source.key()], error);
+    if (before == nullptr || before->error_type == error->error_type || before->last.line >= error->place.line)
+      continue;
+    const bool is_reported =
+        report != nullptr && report->last.line > before->last.line && report->last.line < error->place.line;
+    starts.push_back(line_after((is_reported ? report : before)->last));
+    deaths = {{error->source.key(), error}};
   }
 }
 

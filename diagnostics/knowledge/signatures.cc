@@ -84,13 +84,16 @@ Reading reading_of_error(const Printed& error) {
           message || error.later_errors.empty() ? std::nullopt : find_message(error.later_errors.back(), true);
       last && last->signature->role == MessageRole::cause && !last->signature->ends)
     message = last;
+  // A vague error means what its reason means. A reason of high weight is kept as a line of its own, and decides so.
+  if (const auto reason = error.reason.empty() ? std::nullopt : find_message(error.reason, true);
+      reason && message && message->signature->weight > 0 && message->signature->weight < kWeightOfMention &&
+      reason->signature->role != MessageRole::noise && reason->signature->weight < kWeightOfSystem)
+    message = reason;
   if (!message) return reading;
   reading.message = *message;
   if (!was_raised) ++reading.weight;  // a known error tells more than an unknown one that was printed alike
   // A child process that ends of a known error leaves the job waiting, until something else ends it.
-  const bool is_of_child =
-      error.in_thread && !error.outermost.empty() && error.outermost.back().function == "_bootstrap";
-  if (is_of_child && message->signature->role == MessageRole::cause) reading.weight = kWeightOfRaised;
+  if (ends_child_process(error) && message->signature->role == MessageRole::cause) reading.weight = kWeightOfRaised;
   return reading;
 }
 
@@ -152,6 +155,10 @@ std::size_t start_of_match(const Signature& signature, std::string_view text) {
       return words.data() - text.data();
   }
   return 0;
+}
+
+bool ends_child_process(const Printed& error) {
+  return error.in_thread && !error.outermost.empty() && error.outermost.back().function == "_bootstrap";
 }
 
 Reading reading_of(const Printed& printed) {

@@ -57,6 +57,9 @@ struct Reading {
 };
 Reading reading_of(const Printed& printed);
 
+// Whether the error has ended a process of Python's multiprocessing.
+bool ends_child_process(const Printed& error);
+
 const std::vector<Signature>& known_signatures();
 // Throws Error, which names the line.
 std::vector<Signature> parse_messages(std::string_view text);

@@ -1,9 +1,15 @@
 #include "diagnostics/model/output.h"
 
+#include <algorithm>
+
 #include "diagnostics/knowledge/library_calls.h"
 #include "diagnostics/knowledge/names.h"
 
 namespace rankwatch {
+
+std::string_view message_of(const Printed& error) {
+  return trim(std::string_view{error.text}.substr(std::min(error.error_type.size() + 1, error.text.size())));
+}
 
 bool is_before(const LogPlace& a, const LogPlace& b) {
   return a.file == b.file ? a.line < b.line : a.time && b.time && *a.time < *b.time;

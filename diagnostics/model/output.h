@@ -19,6 +19,9 @@ struct LogEvent : Printed {
   std::optional<Node> node;  // of the host that wrote it, or that it names
 };
 
+// What follows the type of a Python error.
+std::string_view message_of(const Printed& error);
+
 // Lines of different files have an order only if they have times.
 bool is_before(const LogPlace& a, const LogPlace& b);
 

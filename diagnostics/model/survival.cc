@@ -1,5 +1,7 @@
 #include "diagnostics/model/survival.h"
 
+#include <re2/re2.h>
+
 #include <algorithm>
 #include <set>
 #include <tuple>
@@ -44,9 +46,10 @@ class Survival {
         reported_ends_[event.place.file].insert(event.place.line);
       if ((event.cause() == Cause::killed && !event.place.time) || is_stop_from_outside(event))
         kills_[event.last.file].insert(event.last.line);
+      if (event.cause() == Cause::unknown && event.role() == MessageRole::cause && !event.named_tasks.empty())
+        failures_[event.place.file].insert(event.place.line);
       if (is_stop_from_outside(event))
         stops_[event.place.file].insert({{event.place.line, event.place}, {event.last.line, event.last}});
-      if (is_stop_from_outside(event) && event.cause() == Cause::preempted) preempted_files_.insert(event.place.file);
       if (event.is_uncaught || event.role() == MessageRole::aftermath) note(last_endings_);
       if (event.role() == MessageRole::timed_out ||
           (event.role() == MessageRole::cause && event.weight >= kWeightOfEnding)) {
@@ -63,9 +66,9 @@ class Survival {
     if (is_caught_again_and_again(event) || comes_in_teardown(event) || follows_from_stop(event)) return true;
     if (is_one_of_many_caught(event) || precedes_stop(event) || follows_kill(event) || is_part_of_stopping(event))
       return true;
-    if (is_caught_at_each_step(event) || is_stop_after_success(event)) return true;
+    if (is_caught_at_each_step(event) || is_stop_after_success(event) || is_of_stray_word(event)) return true;
     if (is_of_closed_queue(event) || ends_only_an_idle_worker(event) || is_torn_copy(event) ||
-        is_of_recording_thread(event))
+        is_of_recording_thread(event) || is_daemon_lost_in_teardown(event) || is_stop_after_failure(event))
       return true;
     if (event.last.time && event.source.rank && was_outlived(event, *event.source.rank, *event.last.time)) return true;
     return seems_final(event) ? was_followed_by_another_run(event) : was_followed_by_work(event);
@@ -106,17 +109,37 @@ class Survival {
   }
 
   // A job that has been told to stop cancels its tasks and closes its queues, and its threads then raise errors.
-  // At its time limit the scheduler kills mpirun's daemons too, and mpirun then reports that it has lost their nodes.
   [[nodiscard]] bool follows_from_stop(const LogEvent& event) const {
     const auto stops = stops_.find(event.place.file);
-    const bool is_lost_daemon = event.cause() == Cause::node_lost && mentions_any(event.text, "words-of-a-lost-daemon");
-    if (stops == stops_.end() || (event.signature != nullptr && !is_lost_daemon && !is_of_helper(event))) return false;
+    if (stops == stops_.end() || (event.signature != nullptr && !is_of_helper(event))) return false;
     const auto next = stops->second.lower_bound(event.place.line);
     if (next == stops->second.begin()) return false;
     const auto& stop = std::prev(next)->second;
-    if (is_lost_daemon) return event.place.line - stop.line <= kLinesOfStopping && preempted_files_.contains(stop.file);
     return event.place.line - stop.line <= kLinesOfStopping && event.place.steps - stop.steps < kStepsToSurvive &&
            (event.in_thread || is_of_helper(event) || is_listed(event.error_type, "error-types-of-a-stop"));
+  }
+
+  // mpirun's daemons may die as a job is taken down, after an error or at its time limit. mpirun then reports that it
+  // has lost their nodes.
+  [[nodiscard]] bool is_daemon_lost_in_teardown(const LogEvent& event) const {
+    if (event.cause() != Cause::node_lost || !mentions_any(event.text, "words-of-a-lost-daemon")) return false;
+    return std::any_of(output_.events.begin(), output_.events.end(), [&](const auto& entry) {
+      const LogEvent& other = entry.second;
+      const bool ends_job =
+          other.cause() == Cause::preempted ||
+          (other.is_uncaught && other.role() == MessageRole::cause && other.weight >= kWeightOfRaised);
+      return ends_job && other.place.file == event.place.file && other.place.line < event.place.line &&
+             event.place.line - other.last.line <= kLinesOfStopping;
+    });
+  }
+
+  // When a task has failed, srun may send SIGTERM to the rest.
+  [[nodiscard]] bool is_stop_after_failure(const LogEvent& event) const {
+    const auto failures = failures_.find(event.place.file);
+    if (failures == failures_.end() || !is_stop_from_outside(event) || !mentions_any(event.text, "words-of-sigterm"))
+      return false;
+    return failures->second.lower_bound(event.place.line - kLinesOfStopping) !=
+           failures->second.lower_bound(event.place.line);
   }
 
   // One process has printed the error several times, or several have, and each has gone on. Nothing has ended since.
@@ -175,6 +198,17 @@ class Survival {
     return !has_end_between && next->first > event.last.line + 1;
   }
 
+  // A shell takes a word for a command if a line lacks its backslash, or if the script was edited while it ran. The job
+  // needs neither such a word nor, once it has worked, a small tool.
+  [[nodiscard]] bool is_of_stray_word(const LogEvent& event) const {
+    static const RE2 no_command{R"(: (?:-\S*|\S*=\S*|[^\w\s]+|\w): (?:command )?not found$)", RE2::Latin1};
+    if (!is_missing_command(event) || event.last.time || !event.text.ends_with(" not found") ||
+        contains(event.text, " exec: ") || comes_after(last_endings_, event))
+      return false;
+    return RE2::PartialMatch(event.text, no_command) || (event.place.steps >= kStepsToSurvive && event.count == 1 &&
+                                                         !mentions_any(event.text, "commands-that-run-jobs"));
+  }
+
   // The script goes on after its program was killed or stopped, and fails at a later line.
   [[nodiscard]] bool follows_kill(const LogEvent& event) const {
     const auto kills = kills_.find(event.place.file);
@@ -206,10 +240,9 @@ class Survival {
 
   // Python writes an error's type and its message apart, so another process's line may come between them.
   [[nodiscard]] static bool is_torn(const LogEvent& event) {
-    const auto rest =
-        trim(std::string_view{event.text}.substr(std::min(event.error_type.size() + 1, event.text.size())));
+    const auto rest = message_of(event);
     return !event.error_type.empty() && event.signature == nullptr && !event.last.time &&
-           ((rest.empty() && event.count > 1) ||
+           ((rest.empty() && (event.count > 1 || event.is_mixed)) ||
             starts_with_any(rest, {"File \"", "Traceback (most", "raise ", "return "}));
   }
 
@@ -324,13 +357,13 @@ class Survival {
   std::map<int, std::int64_t> last_endings_;
   std::map<int, std::int64_t> last_troubles_;
   std::map<int, LogPlace> places_of_last_troubles_;
-  std::map<int, std::map<std::int64_t, LogPlace>> stops_;   // by file and line, in logs
-  std::map<int, std::set<std::int64_t>> reported_ends_;     // by file: the lines that say that a process has ended
-  std::map<int, std::set<std::int64_t>> kills_;             // by file: the lines that say that a process was killed
-  std::map<int, LogPlace> first_stops_;                     // by file
-  std::set<std::string> whole_types_;                       // of the errors that are not torn
-  std::set<int> preempted_files_;                           // the files in which the scheduler has taken the nodes back
-  std::map<int, std::int64_t> repeats_of_workers_;          // by file
+  std::map<int, std::map<std::int64_t, LogPlace>> stops_;  // by file and line, in logs
+  std::map<int, std::set<std::int64_t>> reported_ends_;    // by file: the lines that say that a process has ended
+  std::map<int, std::set<std::int64_t>> kills_;            // by file: the lines that say that a process was killed
+  std::map<int, std::set<std::int64_t>> failures_;  // by file: the lines in which srun gives a task's exit status
+  std::map<int, LogPlace> first_stops_;             // by file
+  std::set<std::string> whole_types_;               // of the errors that are not torn
+  std::map<int, std::int64_t> repeats_of_workers_;  // by file
   std::map<std::string, std::set<Pid>> processes_gone_on_;  // by the type of error
 };
 

@@ -130,9 +130,9 @@ def test_the_deciding_line_is_counted_as_grep_does_and_keeps_the_words_that_matc
 
 
 def test_a_failure_without_a_known_message_shows_the_jobs_last_words(here):
-    text = "fatal: the licence server says no\nsrun: error: n1: task 0: Exited with exit code 1\n"
+    text = "the licence check failed\nsrun: error: n1: task 0: Exited with exit code 1\n"
     verdict = explain(here, here.script("job.log", text))["verdict"]
-    assert (verdict["class"], verdict["log_line"]) == ("unknown", "fatal: the licence server says no")
+    assert (verdict["class"], verdict["log_line"]) == ("unknown", "the licence check failed")
 
 
 @pytest.mark.parametrize(("first_unfinished", "words"), [(None, "never began it"), (4, "did not finish")])

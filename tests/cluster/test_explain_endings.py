@@ -7,6 +7,7 @@ from cases import explained
 STEPS = "".join(f"step {step} loss 2.5\n" for step in range(20))
 LIGHTNING = "[rank: 1] Child process with PID 4242 terminated with code {}. Forcefully terminating all other processes"
 TRACKER = "/lib/multiprocessing/resource_tracker.py:224: UserWarning: resource_tracker: There appear to be 1 leaked"
+RAYS_SIGTERM = "Worker exit detail: Worker exits unexpectedly by a signal. Exit code: 1. The process receives a SIGTERM."
 
 # Each line, with the class and the ranks that it gives.
 ENDINGS = {
@@ -47,6 +48,18 @@ ENDINGS = {
     "RuntimeError: Failed to connect to GCS. Last connection error:": ("rendezvous", []),
     "At least one pair of MPI processes are unable to reach each other for": ("network", []),
     "call to cuStreamSynchronize returned error 700: Illegal address during kernel execution": ("cuda-error", []),
+    "ERROR:  One or more process (first noticed rank 5) terminated with signal 11 (core dumped)": ("crash", [5]),
+    "ERROR:  One or more process (first noticed rank 2) terminated with signal 12": ("killed", []),
+    "ERROR: ERROR: LoadError: LoadError: BoundsError: attempt to access": ("exception", []),
+    "train.py: error: unrecognized arguments: ": ("exception", []),
+    "no viable alternative at input '[console,'": ("exception", []),
+    "FATAL:   while loading overlay images: failed to open overlay image /work/image": ("environment", []),
+    "Error: Cannot provide a placement group of specs=[{'GPU': 1.0}] within 1800 seconds": ("environment", []),
+    "Error: network AWS Libfabric not found.": ("environment", []),
+    "[n1:42] pml_ucx.c:419  Error: ucp_ep_create(proc=4) failed: Destination is unreachable": ("network", []),
+    "PSM was unable to open an endpoint. Please make sure that the network link is": ("network", []),
+    "Out of memory error on GPU 1. Cannot allocate 61.250000MB memory on GPU 1": ("gpu-oom", []),
+    f"The actor is dead because its worker process has died. {RAYS_SIGTERM}": ("killed", []),
     f" 12%|#  | 12/99 [01:00<07:00, 5.0s/it]{TRACKER}": ("killed", []),
 }
 
@@ -58,6 +71,7 @@ HARMLESS = [
     "Error while loading conda entry point: solver (libarchive.so.20: cannot open shared object file)",
     "Error in a call: HTTPSConnectionPool(host='models', port=443): Temporary failure in name resolution",
     "INFO:torch.distributed.elastic.agent.server.api:Done waiting for other agents. Elapsed: 12.5 seconds\n" * 4,
+    f"(raylet) A worker died or was killed while executing a task by an unexpected system error. {RAYS_SIGTERM}",
     "#13 368.1 Downloading numba (3.6MiB)",
 ]
 

@@ -19,6 +19,14 @@ TERMINATED = "job.sh: line 7: 4242 Terminated              python work.py\n"
 STEP_STOPPED = "srun: Job step aborted: Waiting up to 32 seconds\nsrun: error: n2: task 1: Killed\n"
 NCCL = "n1:42:43 [0] NCCL INFO "
 PYTHON = "Running under Python 3.11.2 (packaged here, Mar 13 2023, 12:18:29)\n"
+OPENING = "Reading the settings\nBuilding the model\nOpening the data set\n"
+WARNINGS = "".join(
+    f"/opt/environments/training/lib/site-packages/{name}.py:7: FutureWarning: it is old\n  warn(\n"
+    for name in ("layers", "losses", "readers")
+)
+PROLOGUE = "Job name: train\nPartition: gpu\nNodes: n1\n| NVIDIA-SMI 570.1 |\n| GPU  Name |\n| Processes: |\n+ date\n"
+TASK_FAILED = "srun: error: n1: task 0: Exited with exit code 1\n"
+OTHER_DEATH = DEATH.replace("KeyError", "OSError")
 
 
 def stamped(second, text):
@@ -102,6 +110,20 @@ HEALTHY = {
     "a launch without time stamps that gets further": MODULES + DEATH + MODULES + steps(12),
     "a script that stops its servers when it has finished": "Training finished\n" + STEP_STOPPED,
     "a torn line of NCCL": f"{NCCL}comm 0x5 rank 0 nranks 4 cudaDev 0 - Init START\n{NCCL}Connected all rings\n",
+    "the opening again, and nothing more": OPENING + steps(50) + DEATH + OPENING,
+    "Python's warnings again": WARNINGS + DEATH + WARNINGS,
+    "the opening again after srun's report": OPENING * 2 + DEATH + TASK_FAILED + OPENING * 2,
+    "the opening again after a signal": OPENING + "*** SIGTERM received at time=7 on cpu 3 ***\n" + OPENING,
+    "an option on a line of its own": rows(3) + "job.sh: line 9: --epochs: command not found\n",
+    "a small tool that is missing after the work": steps(5) + "job.sh: line 9: zip: command not found\n",
+    "a library that is tried and not needed": "libcuda.so.1: cannot open shared object file: No such file\n" + rows(3),
+    "DeepSpeed's search for git": "/bin/sh: line 0: type: git: not found\n",
+    "a finalizer on NFS": steps(5)
+    + CAUGHT.replace("/job/train.py", "/lib/multiprocessing/util.py")
+    .replace("in main", "in _run_finalizers")
+    .replace("KeyError: 3", "OSError: [Errno 16] Device or resource busy: '.nfs0007'"),
+    "a few of NCCL's lines that are lost": f"{NCCL}comm 0x5 rank 0 nranks 8 cudaDev 0 - Init START\n"
+    + "".join(f"n1:{50 + rank}:9 [0] NCCL INFO comm 0x5 rank {rank} nranks 8 - Init COMPLETE\n" for rank in range(1, 8)),
     "a missing command that the job did not need": "job.sh: line 3: module: command not found\n" + rows(150),
 }
 
@@ -124,7 +146,7 @@ FAILED = {
     "a command that is ended last": (steps(5) + TERMINATED, "killed"),
     "a daemon that is lost at the time limit": (TIME_LIMIT + LOST_DAEMON, "preempted"),
     "a daemon that is lost before the time limit": (LOST_DAEMON + TIME_LIMIT, "node-lost"),
-    "a tool's error under its name at the end": (rows(3) + "profiler: Error: cannot load the data\n", "unknown"),
+    "a tool's error under its name at the end": (rows(3) + "profiler: Error: cannot load the data\n", "exception"),
     "pages after a child has failed": (CAUGHT.replace("3\n", "ended with exit code 2\n") + rows(400), "exception"),
     "the only report of LSF": (DEATH + lsf_report("Exited with exit code 1."), "exception"),
     "a missing command before an epilogue": ("job.sh: line 3: python: command not found\n" + rows(30), "environment"),
@@ -142,9 +164,25 @@ FAILED = {
         CANCELLED + "job.sh: line 9: syntax error: unexpected end\n",
         "killed",
     ),
-    "an error before the script's last date": ("Error: no such path\nEnd: Fri Jan  2 10:00:00 CET 2026\n", "unknown"),
+    "an error before the script's last date": ("Error: no such path\nEnd: Fri Jan  2 10:00:00 CET 2026\n", "exception"),
     "servers that are stopped before the job has finished": (steps(5) + STEP_STOPPED, "killed"),
     "NCCL's only line": (f"{NCCL}comm 0x5 rank 0 nranks 4 cudaDev 0 - Init START\n", "rendezvous"),
+    "an epilogue that repeats the prologue": (PROLOGUE + DEATH + PROLOGUE, "exception"),
+    "another command with the same warnings": (
+        WARNINGS + steps(50) + DEATH + WARNINGS + "Packing\nSending the logs\nRemoving the copies\nAll is stored\n",
+        "exception",
+    ),
+    "the opening of a rank that starts late": (OPENING + DEATH + OPENING + TASK_FAILED, "exception"),
+    "another node's opening": (
+        "".join(stamped(0, line) for line in OPENING.splitlines())
+        + DEATH
+        + "".join(stamped(2, line) for line in OPENING.splitlines()),
+        "exception",
+    ),
+    "the lines that Ray has held back": (OPENING + DEATH + OPENING.replace("\n", " [repeated 7x]\n"), "exception"),
+    "a missing launcher after the work": (steps(5) + "job.sh: line 9: torchrun: command not found\n", "environment"),
+    "a missing program in place of the shell": ("entry.sh: line 9: exec: A=1: not found\n", "environment"),
+    "a daemon that is lost after an error": (DEATH + LOST_DAEMON, "exception"),
     "a later launch that is cancelled": (DEATH + steps(200) + CANCELLED, "killed"),
 }
 
@@ -175,6 +213,37 @@ def test_each_death_in_a_file_that_launches_add_to_ends_a_launch(here):
     deaths = "world_size: 4\n" + DEATH + DEATH.replace("KeyError", "OSError")
     assert explained(here, here.script("workerlog.1", deaths))["log_line"] == "OSError: 3"
     assert explained(here, here.script("job.log", deaths))["log_line"] == "KeyError: 3"
+
+
+def test_a_kill_after_a_death_is_of_a_later_launch_in_a_file_that_launches_add_to(here):
+    assert explained(here, here.script("nohup.out", f"{DEATH}loading\nKilled\n"))["class"] == "killed"
+    assert explained(here, here.script("job.log", f"{DEATH}loading\nKilled\n"))["class"] == "exception"
+
+
+def test_a_rank_dies_once_in_a_launch(here):
+    def of_rank(rank, text):
+        return "".join(f"[rank{rank}]: {line}\n" for line in text.splitlines())
+
+    assert explained(here, here.script("a.log", of_rank(1, DEATH + OTHER_DEATH)))["log_line"] == "OSError: 3"
+    two_ranks = of_rank(1, DEATH) + of_rank(0, OTHER_DEATH)
+    assert explained(here, here.script("b.log", two_ranks))["log_line"] == "KeyError: 3"
+
+
+def test_a_missing_file_is_a_launchs_own_reason_only_if_the_same_script_has_started_again(here):
+    missing = DEATH.replace("KeyError: 3", "FileNotFoundError: model.pt")
+    again = OPENING + DEATH + OPENING + missing
+    assert explained(here, here.script("a.log", again))["log_line"] == "FileNotFoundError: model.pt"
+    next_stage = OPENING + DEATH + OPENING + missing.replace("train.py", "evaluate.py")
+    assert explained(here, here.script("b.log", next_stage))["log_line"] == "KeyError: 3"
+
+
+def test_the_summary_says_that_an_earlier_launch_failed(here):
+    assert "an earlier launch failed" in explained(here, here.script("job.log", OPENING + DEATH + OPENING))["summary"]
+
+
+def test_an_unfinished_set_up_of_nccl_has_its_line(here):
+    log = here.script("job.log", rows(2) + f"{NCCL}comm 0x5 rank 0 nranks 4 cudaDev 0 - Init START\n")
+    assert explained(here, log)["log_place"]["line"] == 3
 
 
 def test_an_error_is_only_possible_beside_another_cause_or_another_launch(here):

@@ -163,6 +163,23 @@ def test_the_line_that_decides_among_several_errors(here, name):
     assert verdict_of(here, text)["log_line"] == line.strip()
 
 
+def test_a_message_on_the_line_below_its_error_is_in_the_summary(here):
+    text = HEADING + ENTRY + "AssertionError: \nthe settings are not loaded\n"
+    assert verdict_of(here, text)["summary"].endswith(": the settings are not loaded")
+
+
+def test_the_summary_of_a_vague_error_of_nccl_gives_its_last_error(here):
+    error = "RuntimeError: NCCL error in: a.cpp:7, internal error\nncclInternalError: a check failed.\n"
+    verdict = verdict_of(here, f"{HEADING}{ENTRY}{error}Last error:\nthe proxy has no room\n")
+    assert verdict["summary"].endswith("NCCL's last error was: the proxy has no room")
+
+
+def test_the_stack_of_a_launcher_that_is_told_to_stop_is_not_shown(here):
+    frame = in_library("torch/distributed/elastic/multiprocessing/api.py")
+    verdict = verdict_of(here, f"{HEADING}{frame}api.SignalException: Process 42 got signal: 15\n")
+    assert (verdict["class"], verdict["stack"]) == ("killed", None)
+
+
 @pytest.mark.parametrize("name", HEALTHY)
 def test_a_traceback_that_ends_nothing(here, name):
     assert verdict_of(here, HEALTHY[name])["class"] == "none"

@@ -30,7 +30,7 @@ RankSet unblamed_leaver(const Situation& situation) {
   // Where the lines have no tags, each rank's complaint counts once among their repetitions.
   for (const auto& error : situation.errors) {
     if (situation.first_complaints.empty() && is_complaint(error.role) && error.event->is_uncaught)
-      others = std::max<std::ptrdiff_t>(others, error.event->count);
+      others += error.event->count;
   }
   return silent.size() == 1 && others > 1 && others + 1 >= situation.model.layout.world_size() ? silent : RankSet{};
 }

@@ -47,24 +47,39 @@ bool leads(const StandingError& a, const StandingError& b) {
                                             : is_before(a.event->place, b.event->place);
 }
 
+// Each copy of a chain of errors is an event of its own.
+int copies_of(const LogEvent& lead, const Errors& alike) {
+  int copies = 0;
+  for (const auto* error : alike) {
+    const auto& event = *error->event;
+    if (&event == &lead ||
+        (!lead.later_errors.empty() && event.text == lead.text && event.is_uncaught && lead.is_uncaught))
+      copies += event.count;
+  }
+  return copies;
+}
+
 // An error without a tag is that of the ranks which the launcher saw fail, if it came once for each of them.
-RankSet reported_failures(const Situation& situation, const LogEvent& cause) {
+RankSet reported_failures(const Situation& situation, const LogEvent& cause, int copies) {
+  if (cause.is_mixed && copies == 1) return {};
   RankSet ranks;
   for (const auto* event : situation.events) {
     if (event->place.file != cause.place.file) continue;
     if (is_complaint(event->role()) && !event->source.rank) return {};
     if (event->signature == nullptr || !event->signature->ends || is_before(event->place, cause.place)) continue;
-    // Each node's torchrun names only the first of its ranks to fail.
-    if (cause.count == 1 || !event->named_tasks.empty()) ranks.merge(culprits_of(*event));
+    // This line of torchrun's names only the first of its node's ranks to fail, and its table lists the others.
+    if (copies == 1 || !event->named_tasks.empty()) ranks.merge(culprits_of(*event));
   }
+  const auto& listed = situation.model.output.logs.failed;
+  if (copies > 1 && situation.model.output.earlier_launches.empty()) ranks.insert(listed.begin(), listed.end());
   std::erase_if(ranks, [&](Rank rank) { return situation.first_complaints.contains(rank); });
-  return std::ssize(ranks) == cause.count ? ranks : RankSet{};
+  return std::ssize(ranks) == copies ? ranks : RankSet{};
 }
 
 // An error without a tag is that of the one rank which did not complain about a peer, if all others did.
 RankSet lone_silent_rank(const Situation& situation, const LogEvent& cause) {
   const int world_size = situation.model.layout.world_size();
-  if (cause.count != 1 || !cause.is_uncaught || world_size < 2) return {};
+  if (cause.count != 1 || cause.is_mixed || !cause.is_uncaught || world_size < 2) return {};
   RankSet complaining;
   for (const auto* event : situation.events) {
     if (is_complaint(event->role()) && event->source.rank) complaining.insert(*event->source.rank);
@@ -129,7 +144,7 @@ void add_named_ranks(const Situation& situation, Finding& finding, const LogEven
   }
   const bool is_told_by_rank = lead.weight >= kWeightOfMention || lead.cause() == Cause::exception;
   if (finding.ranks.empty() && blames == Signature::Blames::source && is_told_by_rank) {
-    finding.ranks = reported_failures(situation, lead);
+    finding.ranks = reported_failures(situation, lead, copies_of(lead, alike));
     if (finding.ranks.empty() && alike.size() == 1) finding.ranks = lone_silent_rank(situation, lead);
   }
   if (finding.ranks.empty() && lead.cause() == Cause::host_oom) finding.ranks = lone_killed_rank(situation, lead);
@@ -179,6 +194,19 @@ Confidence confidence_in_log(const Situation& situation, const StandingError& le
   return says_why && ((ends_log && !may_be_caught) || is_reported) ? Confidence::likely : Confidence::possible;
 }
 
+// The store's time-out has the same words whenever it comes, and only its stack shows that the job was still starting.
+bool has_not_met_others(const StandingError& error) {
+  const auto& frames = error.event->frames;
+  return !error.time && error.role == MessageRole::timed_out && error.event->cause() == Cause::hang &&
+         std::any_of(frames.begin(), frames.end(),
+                     [](const Frame& frame) { return is_listed(frame.function, "functions-of-a-rendezvous"); });
+}
+
+// Where a launcher stood when it was told to stop says nothing about the job.
+bool is_launchers_stack(const Frames& frames) {
+  return !frames.empty() && contains(frames.front().file, "torch/distributed/elastic/");
+}
+
 Finding finding_of(const Situation& situation, const Errors& alike) {
   const auto* lead = alike.front();
   for (const auto* error : alike) lead = leads(*error, *lead) ? error : lead;
@@ -209,6 +237,7 @@ Finding finding_of(const Situation& situation, const Errors& alike) {
     add_named_ranks(situation, finding, event, alike);
   }
   finding.stack = stack_of_error(situation, finding, *lead, alike);
+  if (finding.cause == Cause::killed && !lead->time && is_launchers_stack(finding.stack.frames)) finding.stack = {};
   clear_if_everyone(situation, finding);
   return finding;
 }
@@ -259,7 +288,7 @@ Findings findings_of_complaints(const Situation& situation, MessageRole role, in
   for (const auto& error : situation.errors) {
     if (error.role != role || surely_leads_outside(situation, error)) continue;
     if (findings.empty()) {
-      findings.push_back({.cause = error.event->cause(),
+      findings.push_back({.cause = has_not_met_others(error) ? Cause::rendezvous : error.event->cause(),
                           .role = FindingRole::symptom,
                           .confidence = Confidence::possible,
                           .weight = weight,

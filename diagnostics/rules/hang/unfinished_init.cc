@@ -14,7 +14,7 @@ Findings rules::unfinished_init(const Situation& situation) {
   if (inits.empty() || has_steps || first_timeout(situation) != nullptr) return {};
   auto finding = waiting_finding(situation, Cause::rendezvous, {});
   finding.confidence = Confidence::possible;
-  finding.line = {inits.front()};
+  finding.line = {inits.front(), output.logs.unfinished_init};
   finding.cites = {{LogsEnded::kType}};
   finding.details = details::UnfinishedInit{inits.size()};
   return {finding};

@@ -17,12 +17,7 @@ constexpr std::size_t kLongestQuote = 200;
 constexpr std::size_t kLongestLineAround = 160;
 constexpr std::size_t kMostStartFailures = 8;
 
-std::string message_of(const LogEvent& error) {
-  return std::string{
-      trim(std::string_view{error.text}.substr(std::min(error.error_type.size() + 1, error.text.size())))};
-}
-
-std::string after_colon(const std::string& text) { return text.empty() ? "" : ": " + shortened(text, kLongestQuote); }
+std::string after_colon(std::string_view text) { return text.empty() ? "" : ": " + shortened(text, kLongestQuote); }
 
 bool is_plural(const Finding& finding) {
   return (finding.ranks.empty() ? finding.witnesses : finding.ranks).size() > 1;
@@ -129,6 +124,7 @@ Wording word_error_in_log(const Subject& subject, const LogEvent& event) {
   const bool is_several = !who.empty() && is_plural(subject.finding);
   if (who.empty() && !hosts.empty()) who = meaning.starts_with("it ") ? "a process on " + hosts : hosts;
   wording.summary = with_subject(who, is_several, meaning) + (where.empty() ? "" : "; that happened" + where);
+  if (!event.reason.empty()) wording.summary += "; NCCL's last error was" + after_colon(event.reason);
   // A program may try a second import when the first fails, and then either of the two may be the one to mend.
   if (event.cause() == Cause::environment) wording.summary += what_it_led_to(event);
   return wording;
@@ -221,7 +217,8 @@ std::string describe_watched_job(const JobModel& model) {
 const LogEvent* last_printed_error(const OutputModel& output) {
   const LogEvent* last = nullptr;
   for (const auto& [key, event] : output.events) {
-    const bool is_error = event.role() == MessageRole::cause && event.weight >= kWeightOfLogged;
+    const bool is_error =
+        event.role() == MessageRole::cause && (event.weight >= kWeightOfLogged || event.text.ends_with(" not found"));
     if (is_error && (last == nullptr || is_before(last->place, event.place))) last = &event;
   }
   return last;
@@ -355,8 +352,12 @@ Wording word(const Subject& subject, const details::NoFailure& values) {
       wording.evidence.push_back(strf("the job went on after the error at {}: {}", subject.name_line(error->place),
                                       shortened(error->text, 120)));
     }
+    const auto& launches = model.output.earlier_launches;
+    const bool has_failed_before = !launches.empty() && !launches.front().last_error.empty();
+    if (has_failed_before) wording.summary = "the last launch finished, and an earlier one had failed";
     if (values.success != nullptr) return wording;
-    wording.summary = "no line shows a failure";
+    wording.summary = has_failed_before ? "no line of the last launch shows a failure, but an earlier launch failed"
+                                        : "no line shows a failure";
     wording.evidence.emplace_back(
         "a job that hangs or is killed may print nothing; `rankwatch attach` looks at one that still runs");
     return wording;
