@@ -29,12 +29,15 @@ constexpr int kChainGap = 12;     // lines between the tracebacks of one chain
 constexpr std::int64_t kStepsWithinARow = 2;
 constexpr int kRepeatsThatAreNews = 32;
 constexpr std::int64_t kLinesToEnding = 30;  // from a process's last words to its launcher's report
+constexpr std::int64_t kLinesToReason = 300;
 constexpr std::int64_t kLinesAround = 2;
 constexpr std::size_t kLongestLineAround = 200;
 constexpr std::size_t kMostAlikeInLog = 4096;
 constexpr std::size_t kMostAlikeInStream = 16;
 // If the hook that prints an uncaught error fails, Python prints the hook's error first, and then the program's.
 constexpr std::string_view kFailedHook = "Error in sys.excepthook:";
+// TensorFlow prints this below the stack at which a failed node of its graph was defined.
+constexpr std::string_view kFailedNode = "Node: '";
 
 bool is_error_line(std::string_view text, bool after_frames) {
   static const RE2 usual{R"(^(?:[A-Za-z_]\w*\.)*(?:[A-Z_]\w*)?(?:Error|Exception|Interrupt)(?:\(\w+\))?(?::|$))",
@@ -43,6 +46,7 @@ bool is_error_line(std::string_view text, bool after_frames) {
       R"(^(?:[a-z_]\w*\.)*_*[A-Z]\w*[a-z]\w*: |^(?:(?:[a-z_]\w*\.)+_*[A-Z]\w*|_*[A-Z]\w*[a-z][A-Z]\w*[a-z]\w*|Empty|Full|Abort|Timeout)$|^(?:[a-z_]\w*\.)+\w*(?:error|timeout): )",
       RE2::Latin1};
   const re2::StringPiece piece{text.data(), text.size()};
+  if (text.starts_with(kFailedNode)) return false;
   if (after_frames) return RE2::PartialMatch(piece, any) || RE2::PartialMatch(piece, usual);
   return contains_any(text.substr(0, 120), {"Error:", "Exception:"}) && !text.starts_with("Error:") &&
          RE2::PartialMatch(piece, usual);
@@ -187,11 +191,6 @@ std::string key_of(const Printed& printed, const Reading& reading) {
   return key;
 }
 
-// PyTorch gives NCCL's own reason some lines below its error.
-void add_reason(Printed& error, std::string_view reason) {
-  if (error.reason.empty() && contains(error.text, "NCCL")) error.reason = shortened(trim(reason), kLongestText);
-}
-
 // Ray raises a worker's error again in its caller, below a line that names the worker. The last one began it.
 int ray_worker_in(const Strings& lines) {
   static const RE2 task{R"(ray::\S+ \(pid=(\d{1,9}), ip=)", RE2::Latin1};
@@ -205,6 +204,7 @@ int ray_worker_in(const Strings& lines) {
 }  // namespace
 
 bool ErrorReader::read(const TaggedLine& line, const LogPlace& place) {
+  if (last_error_) read_reason(line, place);
   const auto indent = line.text.starts_with(' ') ? indent_of_traceback(line) : 0;
   if (indent == 0) return read_without_indent(line, place);
   auto inner = line;
@@ -214,6 +214,20 @@ bool ErrorReader::read(const TaggedLine& line, const LogPlace& place) {
   if (const auto open = open_.find(line.source.key()); open != open_.end())
     open->second.indent = open->second.is_open ? indent : 0;
   return is_part;
+}
+
+// An error that ends in a colon goes on in the next line. PyTorch gives NCCL's reason some lines below its own vague
+// error, and TensorFlow gives its reason below the stack of the node that failed.
+void ErrorReader::read_reason(const TaggedLine& line, const LogPlace& place) {
+  auto& error = errors_[last_error_->index];
+  if (place.line - error.last.line > kLinesToReason) return last_error_.reset();
+  if (line.source.key() != last_error_->source) return;
+  if (line.text == "Last error:" || line.text.starts_with(kFailedNode)) {
+    last_error_->line_of_reason = place.line + 1;
+  } else if (place.line == last_error_->line_of_reason && !line.text.ends_with(kTracebackHeading) &&
+             (error.reason.empty() || error.count == 1)) {
+    error.reason = shortened(trim(line.text), kLongestText);
+  }
 }
 
 // A logger may indent a whole traceback, as that of rich does.
@@ -269,10 +283,8 @@ bool ErrorReader::read_without_indent(const TaggedLine& line, const LogPlace& pl
   const bool is_indented = open.is_open && starts_with_any(text, {" ", "\xE2", "---"});
   const bool follows_error = is_log_ && open.error && !open.is_open && open.lines_since == 0;
   const auto error = open.error.value_or(0);
-  if (is_log_ && open.error && open.lines.size() > 1 && open.lines[open.lines.size() - 2] == "Last error:")
-    add_reason(errors_[error], text);
   // A warning may print the stack that led to it, and then no error follows.
-  const bool ends_stack = open.is_open && !is_indented && is_python_warning(text);
+  const bool ends_stack = open.is_open && !is_indented && (is_python_warning(text) || text.starts_with(kFailedNode));
   if (++open.lines_since > (open.is_open ? 10 * kChainGap : kChainGap) || ends_stack) open_.erase(found);
   if (follows_error && complete_torn_error(error, text, place)) return true;
   if (is_indented || read_message(line, place) || starts) return true;
@@ -353,6 +365,7 @@ void ErrorReader::end_traceback(OpenTraceback& open, const TaggedLine& line, con
     note_ending(printed, reading);
     by_key_.erase(keys_[*open.error]);
     by_key_[keys_[*open.error] = key_of(printed, reading)] = *open.error;
+    await_reason(*open.error, line, place);
     return store(*open.error, std::move(printed));
   }
   if (!is_chained && was_open) {
@@ -362,7 +375,14 @@ void ErrorReader::end_traceback(OpenTraceback& open, const TaggedLine& line, con
     if (start != open.lines.rend() && start.base() - open.lines.begin() > 2)
       open.lines.erase(open.lines.begin(), start.base() - 2);
   }
-  if (const auto index = keep(std::move(printed), reading); was_open || !open.error) open.error = index;
+  const auto index = keep(std::move(printed), reading);
+  if (!was_open && open.error) return;
+  open.error = index;
+  await_reason(index, line, place);
+}
+
+void ErrorReader::await_reason(std::size_t index, const TaggedLine& line, const LogPlace& place) {
+  if (is_log_) last_error_ = LastError{index, line.source.key(), line.text.ends_with(':') ? place.line + 1 : 0};
 }
 
 bool ErrorReader::read_message(const TaggedLine& line, const LogPlace& place) {
@@ -392,8 +412,7 @@ bool ErrorReader::read_message(const TaggedLine& line, const LogPlace& place) {
   }
   // A live run sees for itself whether the ranks wait.
   if (signature->role == MessageRole::waiting && (!is_log_ || shows_work(line.text))) return false;
-  const bool is_about_peer = signature->role == MessageRole::peer_gone || signature->role == MessageRole::timed_out;
-  if (is_about_peer && is_about_a_server(line.text)) return true;
+  if (is_complaint(signature->role) && is_about_a_server(line.text)) return true;
   if (!printed.source.rank) printed.source.rank = rank_in_front(line.text);
   const bool counts_as_warning = signature->seen == Signature::Seen::warnings || signature->ends ||
                                  signature->repeats > 0 || signature->role == MessageRole::aftermath ||
@@ -410,6 +429,10 @@ bool ErrorReader::read_message(const TaggedLine& line, const LogPlace& place) {
 
 // A line that would count as the last of a log also counts as the last before a launcher reports a failure.
 void ErrorReader::keep_words_before_report(const LogPlace& report) {
+  // Ranks that fail together may tear each other's messages past reading.
+  if (const auto open = open_.find(""); open != open_.end() && open->second.is_open && open->second.is_mixed &&
+                                        open->second.ignored == 0 && last_traceback_line_ < open->second.heading.line)
+    keep_unfinished(open->second);
   const auto words = std::exchange(words_before_report_, std::nullopt);
   if (words && report.line - words->place.line <= kLinesToEnding && report.steps == words->place.steps &&
       words->place.line > last_ending_)
@@ -516,13 +539,14 @@ void ErrorReader::finish(std::int64_t last_line) {
   if (last_words_) keep(*last_words_, reading_of(*last_words_));
   last_words_.reset();
   for (auto& [key, open] : open_) {
-    if (open.is_open && open.ignored == 0 && open.last_place.line == last_line) keep_unfinished(open);
+    if (open.is_open && open.ignored == 0 && open.last_place.line == last_line && open.lines_since <= kLinesOfFrame)
+      keep_unfinished(open);
   }
 }
 
-// A log may be cut off within a traceback.
+// For a traceback whose error cannot be read, as when the log is cut off within it.
 void ErrorReader::keep_unfinished(OpenTraceback& open) {
-  if (open.lines_since > kLinesOfFrame || open.heading.line == 0) return;
+  if (open.heading.line == 0) return;
   Printed printed{
       .place = open.heading, .last = open.last_place, .source = open.source, .text = std::string{kTracebackHeading}};
   open.lines.emplace_back("Error");

@@ -51,6 +51,15 @@ class ErrorReader {
     std::optional<std::size_t> error;
   };
 
+  // In a log, the error whose reason may be yet to come.
+  struct LastError {
+    std::size_t index = 0;
+    std::string source;
+    std::int64_t line_of_reason = 0;
+  };
+
+  void await_reason(std::size_t index, const TaggedLine& line, const LogPlace& place);
+  void read_reason(const TaggedLine& line, const LogPlace& place);
   [[nodiscard]] std::size_t indent_of_traceback(const TaggedLine& line) const;
   bool read_without_indent(const TaggedLine& line, const LogPlace& place);
   bool complete_torn_error(std::size_t index, std::string_view text, const LogPlace& place);
@@ -75,9 +84,10 @@ class ErrorReader {
   std::optional<LogLine> first_half_;           // of a message that goes on in the next line
   std::optional<Printed> last_words_;           // a message that counts only if no line follows it
   std::optional<Printed> words_before_report_;  // the latest such message, whatever has followed it
-  std::array<LogLine, 2> latest_lines_;         // the older one first
-  std::optional<std::size_t> awaits_lines_;     // the error that the next lines are added to
-  std::map<std::string, OpenTraceback> open_;   // by source
+  std::optional<LastError> last_error_;
+  std::array<LogLine, 2> latest_lines_;        // the older one first
+  std::optional<std::size_t> awaits_lines_;    // the error that the next lines are added to
+  std::map<std::string, OpenTraceback> open_;  // by source
   std::vector<Printed> errors_;
   Strings keys_;  // of `errors_`
   std::map<std::string, std::size_t> by_key_;

@@ -31,11 +31,9 @@ bool is_reason(const Reading& reading) {
   const auto* signature = reading.message.signature;
   if (signature == nullptr) return reading.weight >= kWeightOfRaised;
   // A launcher kills the ranks that are left, so a rank's death by a signal may follow from an earlier error.
-  const bool is_from_outside = signature->blames == Signature::Blames::none &&
-                               (signature->cause == Cause::killed || signature->cause == Cause::preempted);
   const bool is_named_death = signature->cause == Cause::killed && reading.weight >= kWeightOfMention - 2;
   return signature->role == MessageRole::cause &&
-         (is_from_outside || reading.weight >= kWeightOfLogged || is_named_death);
+         (is_stop_from_outside(signature) || reading.weight >= kWeightOfLogged || is_named_death);
 }
 
 using Errors = std::vector<const Printed*>;
@@ -69,6 +67,25 @@ bool ends_whole_job(const Errors& errors, const LogPlace& from, const LogPlace& 
            (mentions_any(error->text, "words-of-a-whole-job") ||
             starts_with_listed(error->text, "first-words-of-a-whole-job"));
   });
+}
+
+// Whether a launcher reports a failure after that place.
+bool has_report_after(const Errors& errors, const LogPlace& start) {
+  return std::any_of(errors.begin(), errors.end(), [&](const Printed* error) {
+    const auto* signature = reading_of(*error).message.signature;
+    return error->place.line >= start.line && signature != nullptr && signature->ends &&
+           signature->cause == Cause::unknown;
+  });
+}
+
+const Printed* last_traceback_before(const Errors& errors, const LogPlace& start) {
+  const Printed* last = nullptr;
+  for (const auto* error : errors) {
+    if (error->has_traceback && error->place.line < start.line &&
+        (last == nullptr || last->place.line < error->place.line))
+      last = error;
+  }
+  return last;
 }
 
 bool fail_alike(const OwnReason& a, const OwnReason& b) {
@@ -125,8 +142,11 @@ bool LaunchFinder::read(std::string_view whole, const TaggedLine& line, const Lo
   has_other_node_ |= is_at_once && opening.line < last_ending;
   if (is_at_once && !starts_.empty() && opening.line < std::min(starts_.back().line, last_ending)) starts_.pop_back();
   if (starts) start_at(place);
-  if (second && opening.second_of_day && !is_at_once && !starts_.empty() && opening.line < starts_.back().line)
+  if (second && opening.second_of_day && !is_at_once && !starts_.empty() && opening.line < starts_.back().line) {
     last_dated_start_ = starts_.back().line;
+    if (opening.is_first && std::abs(*second - *opening.second_of_day) >= kSecondsOfQuietLaunch)
+      last_late_start_ = last_dated_start_;
+  }
   opening = {opening.is_first || openings_.size() == 1, opening.count + 1, place.line, second};
   if (opening.is_first) latest_first_line_ = place.line;
   return starts;
@@ -175,16 +195,17 @@ std::optional<EarlierLaunches> LaunchFinder::choose(WholeLog log) const {
   // A stage of a script may fail only because the stage before it has left no file.
   const auto is_own = [&](std::size_t launch) {
     const auto* error = reasons[launch].error;
-    if (error == nullptr || !mentions_any(error->text, "words-of-a-missing-file")) return error != nullptr;
-    const auto* before = reasons[launch - 1].error;
-    return before != nullptr && repeating.contains(starts[launch - 1].line) &&
-           (before->outermost.empty() || script_of(*before) == script_of(*error));
+    if (error != nullptr && !mentions_any(error->text, "words-of-a-missing-file")) return true;
+    const auto& before = reasons[launch - 1];
+    if (before.error == nullptr || !repeating.contains(starts[launch - 1].line)) return false;
+    if (error == nullptr) return is_stop_from_outside(before.signature) && has_report_after(errors, starts[launch - 1]);
+    return before.error->outermost.empty() || script_of(*before.error) == script_of(*error);
   };
   auto judged = starts.size();
   const auto start_before = judged > 1 ? starts[judged - 2] : LogPlace{};
   const auto* failure = reasons[judged - 1].error;
   const bool has_worked = start_of_work == starts.back().line || repeating.contains(starts.back().line);
-  const bool has_paused = follows_pause(log, starts.back());
+  const bool has_paused = follows_pause(log, starts.back()) || last_late_start_ == starts.back().line;
   const auto lines_to_failure = lines_between(start_before, failure != nullptr ? failure->place : starts.back());
   const auto enough_lines = has_worked ? -1 : std::max(has_paused ? 0 : lines_to_failure, kLeastLines);
   // Among several nodes' logs, a part without trouble may be of the launch that failed, unless it surely came later.
@@ -204,8 +225,8 @@ std::optional<EarlierLaunches> LaunchFinder::choose(WholeLog log) const {
   const auto earlier = std::find_if(reasons.rend() - static_cast<std::ptrdiff_t>(judged), reasons.rend(),
                                     [](const OwnReason& reason) { return reason.error != nullptr; });
   if (judged == 0) return std::nullopt;
-  return EarlierLaunches{starts[judged - 1], static_cast<int>(judged),
-                         earlier != reasons.rend() ? earlier->error->text : ""};
+  const auto* error = earlier != reasons.rend() ? earlier->error : last_traceback_before(errors, starts[judged - 1]);
+  return EarlierLaunches{starts[judged - 1], static_cast<int>(judged), error != nullptr ? error->text : ""};
 }
 
 }  // namespace rankwatch

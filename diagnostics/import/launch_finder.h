@@ -40,6 +40,7 @@ class LaunchFinder {
   std::map<std::string, Opening> openings_;  // by source and text without digits
   std::vector<LogPlace> starts_;             // of all launches but the first
   std::int64_t last_dated_start_ = 0;        // the line of the last start that time stamps confirm
+  std::int64_t last_late_start_ = 0;         // and of the last at which the log's first line came minutes later
   std::int64_t latest_first_line_ = 0;       // where the log's first line came last
   std::set<std::string> failed_hosts_;       // those that torchrun has named as a root cause in the present launch
   LogPlace end_of_table_;                    // torchrun's last

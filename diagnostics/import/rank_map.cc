@@ -48,6 +48,8 @@ bool RankMap::read_launcher(std::string_view text, const LogSource& source, int 
   static const RE2 mapping{R"('([\w.-]+)': \[([\d, ]+)\])", RE2::Latin1};
   static const RE2 task{R"(^srun: error: ([\w.-]+): tasks? ([\d,-]+):)", RE2::Latin1};
   static const RE2 submitit{R"(hostname=([\w.-]+), .*global_rank=(\d{1,6})\((\d{1,6})\))", RE2::Latin1};
+  // Ray describes an actor that has died. verl ends its name with the number of its node and its rank there.
+  static const RE2 actor{R"(WorkerDict_0:(\d{1,6})$)", RE2::Latin1};
   auto& who = next_failure_.who;
   std::string first;
   std::string second;
@@ -84,6 +86,10 @@ bool RankMap::read_launcher(std::string_view text, const LogSource& source, int 
     }
   } else if (text.starts_with("srun:") && finds(text, task, &first, &second)) {
     for (const int one : ranks_in(second)) host_of_task_[one] = first;
+  } else if (trim(text).starts_with("pid: ")) {
+    pid_of_actor_ = parse_number<int>(trim(text).substr(5)).value_or(0);
+  } else if (trim(text).starts_with("name: ") && finds(text, actor, &number)) {
+    note({.rank = number, .pid = pid_of_actor_});
   } else if (contains(text, "JobEnvironment") && finds(text, submitit, &first, &number, &world_size)) {
     note(owners_[file] = {.rank = number, .host = first});
   } else {

@@ -48,6 +48,7 @@ class RankMap {
   std::multimap<Pid, LogSource> processes_;
   std::map<int, LogSource> owners_;  // of files
   std::map<int, std::string> host_of_task_;
+  Pid pid_of_actor_ = 0;  // that Ray is describing
   bool in_package_list_ = false;
   bool has_mpirun_ = false;  // it has named a rank's exit status, so no rank was killed before
 };

@@ -35,8 +35,12 @@ constexpr Millis kLongestExit = std::chrono::minutes{2};
 // Other ranks may work on until they need the dead one, and a scheduler gives a job some minutes to stop.
 constexpr Millis kLongestExitOfJob = std::chrono::minutes{10};
 
+// Hydra catches the program's error, prints it with this line, and exits.
+bool is_hydras_last_line(const Printed& error) { return contains(error.text, "HYDRA_FULL_ERROR=1"); }
+
 bool shows_other_processes(const Printed& error, const Signature* signature) {
   const auto role = signature != nullptr ? signature->role : MessageRole::cause;
+  if (error.source.key().empty() && is_hydras_last_line(error)) return false;
   return !error.source.key().empty() || !error.named_tasks.empty() || !error.named_ranks.empty() ||
          role == MessageRole::aftermath || role == MessageRole::peer_gone || role == MessageRole::timed_out;
 }
@@ -55,9 +59,7 @@ std::int64_t first_line_with_survivors(const WholeLog& log) {
   if (log.has_ranks) return 0;
   for (const auto* error : log.errors) {
     const auto* signature = reading_of(*error).message.signature;
-    const bool is_stop = signature != nullptr && signature->blames == Signature::Blames::none &&
-                         (signature->cause == Cause::killed || signature->cause == Cause::preempted) &&
-                         error->error_type.empty();
+    const bool is_stop = is_stop_from_outside(signature) && error->error_type.empty();
     if (is_stop || shows_other_processes(*error, signature)) line = std::min(line, error->place.line);
   }
   return line;
@@ -154,7 +156,7 @@ void add_starts_after_lone_deaths(std::vector<LogPlace>& starts, const WholeLog&
   for (const auto* error : errors_of_last_launch(starts, log)) {
     const auto reading = reading_of(*error);
     if (!log.is_of_one_rank && shows_other_processes(*error, reading.message.signature)) return;
-    if (reading.is_uncaught) deaths.push_back(error);
+    if (reading.is_uncaught || is_hydras_last_line(*error)) deaths.push_back(error);
   }
   for (std::size_t next = 1; next < deaths.size(); ++next) {
     const auto* before = deaths[next - 1];

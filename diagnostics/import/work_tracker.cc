@@ -32,7 +32,7 @@ void WorkTracker::add(std::string_view line, const LogPlace& place, LineKind kin
         (found_.back().lines + found_.back().redraws < kLeastKeptLines || found_.size() == kMostEndings))
       found_.pop_back();
     found_.push_back({.ending = last_ending});
-    stamp_at_ending_ = stamp != nullptr ? std::optional{*stamp} : std::nullopt;
+    first_stamp_ = stamp_at_ending_ = stamp != nullptr ? std::optional{*stamp} : std::nullopt;
   }
   const bool is_step = kind == LineKind::step;
   if (place.line <= last_ending || line.empty() || (!is_step && may_be_last_words(line))) return;
@@ -52,7 +52,9 @@ void WorkTracker::add(std::string_view line, const LogPlace& place, LineKind kin
   }
   if (work.steps == 0) work.start = place;
   ++work.steps;
-  if (stamp != nullptr && stamp_at_ending_) work.duration = time_between(*stamp_at_ending_, *stamp);
+  if (stamp == nullptr) return;
+  if (!first_stamp_) first_stamp_ = *stamp;
+  work.duration = time_between(*first_stamp_, *stamp);
 }
 
 }  // namespace rankwatch

@@ -23,8 +23,8 @@ struct WorkAfterEnding {
   std::int64_t redraws = 0;     // of progress bars
   std::int64_t lines = 0;       // without those that a dying process may print
   std::int64_t bytes = 0;       // of those lines
-  Millis duration{};            // from the last time stamp before the ending to the last step
-  std::optional<Millis> pause;  // from that stamp to the first one after the ending
+  Millis duration{};            // from the last time stamp before the ending, or else the first step, to the last step
+  std::optional<Millis> pause;  // from the last stamp before the ending to the first one after the ending
 };
 
 class WorkTracker {
@@ -38,6 +38,7 @@ class WorkTracker {
  private:
   std::vector<WorkAfterEnding> found_;
   std::optional<Stamp> stamp_at_ending_;
+  std::optional<Stamp> first_stamp_;  // that one, or else the first step's
   std::int64_t last_step_line_ = 0;
 };
 

@@ -84,10 +84,13 @@ Reading reading_of_error(const Printed& error) {
           message || error.later_errors.empty() ? std::nullopt : find_message(error.later_errors.back(), true);
       last && last->signature->role == MessageRole::cause && !last->signature->ends)
     message = last;
-  // A vague error means what its reason means. A reason of high weight is kept as a line of its own, and decides so.
-  if (const auto reason = error.reason.empty() ? std::nullopt : find_message(error.reason, true);
-      reason && message && message->signature->weight > 0 && message->signature->weight < kWeightOfMention &&
-      reason->signature->role != MessageRole::noise && reason->signature->weight < kWeightOfSystem)
+  // An unknown or vague error means what its reason means. A reason of high weight decides as a line of its own.
+  const bool is_vague = !message || (message->signature->weight > 0 && message->signature->weight < kWeightOfMention &&
+                                     message->signature->cause != Cause::killed);
+  if (const auto reason = is_vague && !error.reason.empty() ? find_message(error.reason, true) : std::nullopt;
+      reason && (is_complaint(reason->signature->role) ||
+                 (reason->signature->role == MessageRole::cause && !reason->signature->ends &&
+                  reason->signature->weight < kWeightOfSystem)))
     message = reason;
   if (!message) return reading;
   reading.message = *message;
@@ -155,6 +158,13 @@ std::size_t start_of_match(const Signature& signature, std::string_view text) {
       return words.data() - text.data();
   }
   return 0;
+}
+
+bool is_complaint(MessageRole role) { return role == MessageRole::peer_gone || role == MessageRole::timed_out; }
+
+bool is_stop_from_outside(const Signature* signature) {
+  return signature != nullptr && signature->blames == Signature::Blames::none &&
+         (signature->cause == Cause::killed || signature->cause == Cause::preempted);
 }
 
 bool ends_child_process(const Printed& error) {

@@ -57,6 +57,12 @@ struct Reading {
 };
 Reading reading_of(const Printed& printed);
 
+// It says that its rank lost a peer or gave up waiting for one.
+bool is_complaint(MessageRole role);
+
+// It says that a person or the scheduler has stopped the job. The signature may be null.
+bool is_stop_from_outside(const Signature* signature);
+
 // Whether the error has ended a process of Python's multiprocessing.
 bool ends_child_process(const Printed& error);
 

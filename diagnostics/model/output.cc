@@ -15,8 +15,6 @@ bool is_before(const LogPlace& a, const LogPlace& b) {
   return a.file == b.file ? a.line < b.line : a.time && b.time && *a.time < *b.time;
 }
 
-bool is_complaint(MessageRole role) { return role == MessageRole::peer_gone || role == MessageRole::timed_out; }
-
 RankSet culprits_of(const LogEvent& event) {
   if (event.signature != nullptr && event.signature->blames != Signature::Blames::source) return {};
   if (event.raised_on) return {*event.raised_on};
@@ -26,7 +24,7 @@ RankSet culprits_of(const LogEvent& event) {
 
 bool is_from_library(const LogEvent& event) {
   return event.frames.empty() || starts_with_listed(event.error_type, "error-types-of-libraries") ||
-         mentions_any(lower_case(event.text), "words-of-communication-libraries") ||
+         mentions_any(lower_case(event.text + event.reason), "words-of-communication-libraries") ||
          any_has_trait(library_call(event.frames), FrameTrait::communicates);
 }
 

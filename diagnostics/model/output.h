@@ -25,9 +25,6 @@ std::string_view message_of(const Printed& error);
 // Lines of different files have an order only if they have times.
 bool is_before(const LogPlace& a, const LogPlace& b);
 
-// It says that its rank lost a peer or gave up waiting for one.
-bool is_complaint(MessageRole role);
-
 // The ranks that a line is about: those that it names, else the one that printed it. None for a node's or a job's
 // trouble.
 RankSet culprits_of(const LogEvent& event);

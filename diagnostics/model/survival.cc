@@ -44,11 +44,11 @@ class Survival {
       if (may_be_caught_by_worker(event) && event.count > 1) repeats_of_workers_[event.last.file] += event.count;
       if (event.role() == MessageRole::aftermath || (event.signature != nullptr && event.signature->ends))
         reported_ends_[event.place.file].insert(event.place.line);
-      if ((event.cause() == Cause::killed && !event.place.time) || is_stop_from_outside(event))
+      if ((event.cause() == Cause::killed && !event.place.time) || is_stop_in_log(event))
         kills_[event.last.file].insert(event.last.line);
       if (event.cause() == Cause::unknown && event.role() == MessageRole::cause && !event.named_tasks.empty())
         failures_[event.place.file].insert(event.place.line);
-      if (is_stop_from_outside(event))
+      if (is_stop_in_log(event))
         stops_[event.place.file].insert({{event.place.line, event.place}, {event.last.line, event.last}});
       if (event.is_uncaught || event.role() == MessageRole::aftermath) note(last_endings_);
       if (event.role() == MessageRole::timed_out ||
@@ -68,7 +68,8 @@ class Survival {
       return true;
     if (is_caught_at_each_step(event) || is_stop_after_success(event) || is_of_stray_word(event)) return true;
     if (is_of_closed_queue(event) || ends_only_an_idle_worker(event) || is_torn_copy(event) ||
-        is_of_recording_thread(event) || is_daemon_lost_in_teardown(event) || is_stop_after_failure(event))
+        is_of_recording_thread(event) || is_daemon_lost_in_teardown(event) || is_stop_after_failure(event) ||
+        is_crash_at_exit(event))
       return true;
     if (event.last.time && event.source.rank && was_outlived(event, *event.source.rank, *event.last.time)) return true;
     return seems_final(event) ? was_followed_by_another_run(event) : was_followed_by_work(event);
@@ -85,9 +86,8 @@ class Survival {
            (runs_on ? event.in_a_row >= event.signature->repeats : event.count >= 2);
   }
 
-  [[nodiscard]] static bool is_stop_from_outside(const LogEvent& event) {
-    return !event.place.time && (event.cause() == Cause::killed || event.cause() == Cause::preempted) &&
-           event.signature->blames == Signature::Blames::none;
+  [[nodiscard]] static bool is_stop_in_log(const LogEvent& event) {
+    return !event.place.time && is_stop_from_outside(event.signature);
   }
 
   // A job that is stopped while it waits may print pages of stacks, so the log ends where the stop begins.
@@ -133,10 +133,22 @@ class Survival {
     });
   }
 
+  // Native code may crash while Python exits after an uncaught error.
+  [[nodiscard]] bool is_crash_at_exit(const LogEvent& event) const {
+    if (event.cause() != Cause::crash || event.last.time || !event.source.rank || event.weight < kWeightOfRaised)
+      return false;
+    return std::any_of(output_.events.begin(), output_.events.end(), [&](const auto& entry) {
+      const LogEvent& error = entry.second;
+      return error.is_uncaught && error.has_traceback && error.source.rank == event.source.rank &&
+             error.role() == MessageRole::cause && is_before(error.last, event.place) &&
+             event.place.line - error.last.line <= kLinesOfEpilogue;
+    });
+  }
+
   // When a task has failed, srun may send SIGTERM to the rest.
   [[nodiscard]] bool is_stop_after_failure(const LogEvent& event) const {
     const auto failures = failures_.find(event.place.file);
-    if (failures == failures_.end() || !is_stop_from_outside(event) || !mentions_any(event.text, "words-of-sigterm"))
+    if (failures == failures_.end() || !is_stop_in_log(event) || !mentions_any(event.text, "words-of-sigterm"))
       return false;
     return failures->second.lower_bound(event.place.line - kLinesOfStopping) !=
            failures->second.lower_bound(event.place.line);
@@ -347,7 +359,10 @@ class Survival {
     if (was_caught_before_calm_pages(event)) return true;
     const bool is_last_before_ending =
         is_error && !comes_after(last_troubles_, event) && comes_after(last_endings_, event);
-    return output_.steps_after(event.last) >= (is_last_before_ending ? kStepsToForget : kStepsToSurvive);
+    // A child process writes out its buffer after its traceback.
+    const bool may_be_buffered = !event.last.time && ends_child_process(event) && event.weight >= kWeightOfRaised;
+    return output_.steps_after(event.last) >=
+           (is_last_before_ending || may_be_buffered ? kStepsToForget : kStepsToSurvive);
   }
 
   const JobModel& model_;

@@ -114,6 +114,9 @@ HEALTHY = {
     "Python's warnings again": WARNINGS + DEATH + WARNINGS,
     "the opening again after srun's report": OPENING * 2 + DEATH + TASK_FAILED + OPENING * 2,
     "the opening again after a signal": OPENING + "*** SIGTERM received at time=7 on cpu 3 ***\n" + OPENING,
+    "a short launch, minutes after a logged error": start(0) + steps(50) + LOGGED + start(900) + rows(12),
+    "ranks that work for an hour after a failed import": DEATH_OF_A_RANK + stamped_steps(120, 10, 30),
+    "a worker that aborts as it exits": "terminate called without an active exception\n" + rows(3),
     "an option on a line of its own": rows(3) + "job.sh: line 9: --epochs: command not found\n",
     "a small tool that is missing after the work": steps(5) + "job.sh: line 9: zip: command not found\n",
     "a library that is tried and not needed": "libcuda.so.1: cannot open shared object file: No such file\n" + rows(3),
@@ -182,6 +185,8 @@ FAILED = {
     "the lines that Ray has held back": (OPENING + DEATH + OPENING.replace("\n", " [repeated 7x]\n"), "exception"),
     "a missing launcher after the work": (steps(5) + "job.sh: line 9: torchrun: command not found\n", "environment"),
     "a missing program in place of the shell": ("entry.sh: line 9: exec: A=1: not found\n", "environment"),
+    "an abort at the end": (steps(5) + "terminate called without an active exception\n", "crash"),
+    "a launch that fails after an interrupted one": (OPENING + "KeyboardInterrupt\n" + OPENING + TASK_FAILED, "unknown"),
     "a daemon that is lost after an error": (DEATH + LOST_DAEMON, "exception"),
     "a later launch that is cancelled": (DEATH + steps(200) + CANCELLED, "killed"),
 }
@@ -218,6 +223,11 @@ def test_each_death_in_a_file_that_launches_add_to_ends_a_launch(here):
 def test_a_kill_after_a_death_is_of_a_later_launch_in_a_file_that_launches_add_to(here):
     assert explained(here, here.script("nohup.out", f"{DEATH}loading\nKilled\n"))["class"] == "killed"
     assert explained(here, here.script("job.log", f"{DEATH}loading\nKilled\n"))["class"] == "exception"
+
+
+def test_hydras_last_line_ends_a_launch_in_a_file_that_launches_add_to(here):
+    text = f"{CAUGHT}Set the environment variable HYDRA_FULL_ERROR=1 for a complete stack trace.\n{OTHER_DEATH}"
+    assert explained(here, here.script("nohup.out", text))["log_line"] == "OSError: 3"
 
 
 def test_a_rank_dies_once_in_a_launch(here):

@@ -171,7 +171,7 @@ def test_a_message_on_the_line_below_its_error_is_in_the_summary(here):
 def test_the_summary_of_a_vague_error_of_nccl_gives_its_last_error(here):
     error = "RuntimeError: NCCL error in: a.cpp:7, internal error\nncclInternalError: a check failed.\n"
     verdict = verdict_of(here, f"{HEADING}{ENTRY}{error}Last error:\nthe proxy has no room\n")
-    assert verdict["summary"].endswith("NCCL's last error was: the proxy has no room")
+    assert verdict["summary"].endswith("the reason given is: the proxy has no room")
 
 
 def test_the_stack_of_a_launcher_that_is_told_to_stop_is_not_shown(here):

@@ -67,6 +67,8 @@ RankSet reported_failures(const Situation& situation, const LogEvent& cause, int
     if (event->place.file != cause.place.file) continue;
     if (is_complaint(event->role()) && !event->source.rank) return {};
     if (event->signature == nullptr || !event->signature->ends || is_before(event->place, cause.place)) continue;
+    // A launcher kills the ranks that are left.
+    if (event->cause() == Cause::killed && cause.cause() != Cause::killed && cause.cause() != Cause::host_oom) continue;
     // This line of torchrun's names only the first of its node's ranks to fail, and its table lists the others.
     if (copies == 1 || !event->named_tasks.empty()) ranks.merge(culprits_of(*event));
   }

@@ -96,7 +96,7 @@ std::string what_it_led_to(const LogEvent& event) {
 
 // An error's own line may say little. Then the assertion above it, or the rest of its message below it, says more.
 std::string more_of_message(const LogEvent& event) {
-  if (event.text.ends_with(':') && event.next_line) return after_colon(event.next_line->text);
+  if (!event.reason.empty()) return after_colon(event.reason);
   if (event.text != "AssertionError" || event.around.empty()) return {};
   const auto& [place, text] = event.around.front();
   const auto at = place.line < event.place.line ? text.find("assert ") : std::string::npos;
@@ -124,7 +124,7 @@ Wording word_error_in_log(const Subject& subject, const LogEvent& event) {
   const bool is_several = !who.empty() && is_plural(subject.finding);
   if (who.empty() && !hosts.empty()) who = meaning.starts_with("it ") ? "a process on " + hosts : hosts;
   wording.summary = with_subject(who, is_several, meaning) + (where.empty() ? "" : "; that happened" + where);
-  if (!event.reason.empty()) wording.summary += "; NCCL's last error was" + after_colon(event.reason);
+  if (!event.reason.empty()) wording.summary += "; the reason given is" + after_colon(event.reason);
   // A program may try a second import when the first fails, and then either of the two may be the one to mend.
   if (event.cause() == Cause::environment) wording.summary += what_it_led_to(event);
   return wording;
