@@ -15,6 +15,12 @@ bool is_before(const LogPlace& a, const LogPlace& b) {
   return a.file == b.file ? a.line < b.line : a.time && b.time && *a.time < *b.time;
 }
 
+bool is_stop_in_log(const LogEvent& event) { return !event.place.time && is_stop_from_outside(event.signature); }
+
+bool is_missing_command(const LogEvent& event) {
+  return event.cause() == Cause::environment && event.weight <= kWeightOfMention;
+}
+
 RankSet culprits_of(const LogEvent& event) {
   if (event.signature != nullptr && event.signature->blames != Signature::Blames::source) return {};
   if (event.raised_on) return {*event.raised_on};

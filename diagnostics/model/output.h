@@ -25,6 +25,12 @@ std::string_view message_of(const Printed& error);
 // Lines of different files have an order only if they have times.
 bool is_before(const LogPlace& a, const LogPlace& b);
 
+// In a log, it says that a person or the scheduler has stopped the job.
+bool is_stop_in_log(const LogEvent& event);
+
+// It is a line such as a shell's "command not found", after which a script goes on.
+bool is_missing_command(const LogEvent& event);
+
 // The ranks that a line is about: those that it names, else the one that printed it. None for a node's or a job's
 // trouble.
 RankSet culprits_of(const LogEvent& event);

@@ -8,6 +8,7 @@
 
 #include "common/records/code_origin.h"
 #include "diagnostics/knowledge/names.h"
+#include "diagnostics/model/teardown.h"
 
 namespace rankwatch {
 namespace {
@@ -23,31 +24,23 @@ constexpr int kLeastNotices = 3;
 constexpr std::size_t kLeastProcesses = 3;
 constexpr std::int64_t kLinesAfterNotices = 5;
 constexpr std::int64_t kLeastCaughtErrors = 10;
-constexpr std::int64_t kLinesToNextCommand = 3;
-constexpr std::int64_t kLinesOfCleanUp = 20;
-constexpr std::int64_t kLinesOfStopping = 200;
 // Output that was buffered arrives when its process exits, which may take some seconds after its last error.
 constexpr Millis kLongestFlush = 5s;
 
 class Survival {
  public:
-  explicit Survival(const JobModel& model) : model_{model}, output_{model.output}, success_{success_in(model)} {
+  explicit Survival(const JobModel& model)
+      : model_{model}, output_{model.output}, success_{success_in(model)}, teardown_{output_, success_} {
     for (const auto& entry : output_.events) {
       const LogEvent& event = entry.second;
       const auto note = [&](std::map<int, std::int64_t>& lines) {
         lines[event.last.file] = std::max(lines[event.last.file], event.last.line);
       };
       if (!is_torn(event) && event.has_traceback) whole_types_.insert(event.error_type);
-      if (mentions_any(event.text, "words-of-a-stop") && !event.place.time)
-        first_stops_.try_emplace(event.place.file, event.place);
       if (was_gone_on_from(event)) processes_gone_on_[event.error_type].insert(event.source.pid);
       if (may_be_caught_by_worker(event) && event.count > 1) repeats_of_workers_[event.last.file] += event.count;
       if (event.role() == MessageRole::aftermath || (event.signature != nullptr && event.signature->ends))
         reported_ends_[event.place.file].insert(event.place.line);
-      if ((event.cause() == Cause::killed && !event.place.time) || is_stop_in_log(event))
-        kills_[event.last.file].insert(event.last.line);
-      if (event.cause() == Cause::unknown && event.role() == MessageRole::cause && !event.named_tasks.empty())
-        failures_[event.place.file].insert(event.place.line);
       if (is_stop_in_log(event))
         stops_[event.place.file].insert({{event.place.line, event.place}, {event.last.line, event.last}});
       if (event.is_uncaught || event.role() == MessageRole::aftermath) note(last_endings_);
@@ -63,14 +56,10 @@ class Survival {
     if (event.signature != nullptr && event.signature->lasts) return false;
     if (event.signature != nullptr && event.signature->repeats > 0) return !keeps_coming(event);
     if (event.role() == MessageRole::waiting) return !ends_the_log(event);
-    if (is_caught_again_and_again(event) || comes_in_teardown(event) || follows_from_stop(event)) return true;
-    if (is_one_of_many_caught(event) || precedes_stop(event) || follows_kill(event) || is_part_of_stopping(event))
-      return true;
-    if (is_caught_at_each_step(event) || is_stop_after_success(event) || is_of_stray_word(event)) return true;
-    if (is_of_closed_queue(event) || ends_only_an_idle_worker(event) || is_torn_copy(event) ||
-        is_of_recording_thread(event) || is_daemon_lost_in_teardown(event) || is_stop_after_failure(event) ||
-        is_crash_at_exit(event))
-      return true;
+    if (is_caught_again_and_again(event) || is_one_of_many_caught(event) || is_caught_at_each_step(event)) return true;
+    if (teardown_.explains(event) || is_complaint_after_success(event) || is_of_closed_queue(event)) return true;
+    if (precedes_stop(event) || is_of_stray_word(event)) return true;
+    if (ends_only_an_idle_worker(event) || is_torn_copy(event) || is_of_recording_thread(event)) return true;
     if (event.last.time && event.source.rank && was_outlived(event, *event.source.rank, *event.last.time)) return true;
     return seems_final(event) ? was_followed_by_another_run(event) : was_followed_by_work(event);
   }
@@ -86,10 +75,6 @@ class Survival {
            (runs_on ? event.in_a_row >= event.signature->repeats : event.count >= 2);
   }
 
-  [[nodiscard]] static bool is_stop_in_log(const LogEvent& event) {
-    return !event.place.time && is_stop_from_outside(event.signature);
-  }
-
   // A job that is stopped while it waits may print pages of stacks, so the log ends where the stop begins.
   [[nodiscard]] bool ends_the_log(const LogEvent& notice) const {
     auto end = output_.end_of(notice.last);
@@ -99,59 +84,6 @@ class Survival {
     }
     return notice.in_a_row >= kLeastNotices && output_.steps_after(notice.last) == 0 &&
            !was_followed_by_success(notice) && end.plain_lines - notice.last.plain_lines <= kLinesAfterNotices;
-  }
-
-  // A library's own process has raised the error, such as a loader's worker that was still starting.
-  [[nodiscard]] static bool is_of_helper(const LogEvent& event) {
-    const auto is_of_program = [](const Frame& frame) { return is_own_code(frame) && frame.file != "<string>"; };
-    return event.is_uncaught && event.has_traceback && event.role() == MessageRole::cause &&
-           event.cause() != Cause::killed && std::none_of(event.frames.begin(), event.frames.end(), is_of_program);
-  }
-
-  // A job that has been told to stop cancels its tasks and closes its queues, and its threads then raise errors.
-  [[nodiscard]] bool follows_from_stop(const LogEvent& event) const {
-    const auto stops = stops_.find(event.place.file);
-    if (stops == stops_.end() || (event.signature != nullptr && !is_of_helper(event))) return false;
-    const auto next = stops->second.lower_bound(event.place.line);
-    if (next == stops->second.begin()) return false;
-    const auto& stop = std::prev(next)->second;
-    return event.place.line - stop.line <= kLinesOfStopping && event.place.steps - stop.steps < kStepsToSurvive &&
-           (event.in_thread || is_of_helper(event) || is_listed(event.error_type, "error-types-of-a-stop"));
-  }
-
-  // mpirun's daemons may die as a job is taken down, after an error or at its time limit. mpirun then reports that it
-  // has lost their nodes.
-  [[nodiscard]] bool is_daemon_lost_in_teardown(const LogEvent& event) const {
-    if (event.cause() != Cause::node_lost || !mentions_any(event.text, "words-of-a-lost-daemon")) return false;
-    return std::any_of(output_.events.begin(), output_.events.end(), [&](const auto& entry) {
-      const LogEvent& other = entry.second;
-      const bool ends_job =
-          other.cause() == Cause::preempted ||
-          (other.is_uncaught && other.role() == MessageRole::cause && other.weight >= kWeightOfRaised);
-      return ends_job && other.place.file == event.place.file && other.place.line < event.place.line &&
-             event.place.line - other.last.line <= kLinesOfStopping;
-    });
-  }
-
-  // Native code may crash while Python exits after an uncaught error.
-  [[nodiscard]] bool is_crash_at_exit(const LogEvent& event) const {
-    if (event.cause() != Cause::crash || event.last.time || !event.source.rank || event.weight < kWeightOfRaised)
-      return false;
-    return std::any_of(output_.events.begin(), output_.events.end(), [&](const auto& entry) {
-      const LogEvent& error = entry.second;
-      return error.is_uncaught && error.has_traceback && error.source.rank == event.source.rank &&
-             error.role() == MessageRole::cause && is_before(error.last, event.place) &&
-             event.place.line - error.last.line <= kLinesOfEpilogue;
-    });
-  }
-
-  // When a task has failed, srun may send SIGTERM to the rest.
-  [[nodiscard]] bool is_stop_after_failure(const LogEvent& event) const {
-    const auto failures = failures_.find(event.place.file);
-    if (failures == failures_.end() || !is_stop_in_log(event) || !mentions_any(event.text, "words-of-sigterm"))
-      return false;
-    return failures->second.lower_bound(event.place.line - kLinesOfStopping) !=
-           failures->second.lower_bound(event.place.line);
   }
 
   // One process has printed the error several times, or several have, and each has gone on. Nothing has ended since.
@@ -169,16 +101,6 @@ class Survival {
            event.count >= kLeastNotices && has_steps_between && !comes_after(last_endings_, event);
   }
 
-  // A script that has finished stops the steps that served it, such as those of a Ray cluster.
-  [[nodiscard]] bool is_stop_after_success(const LogEvent& event) const {
-    const auto stop = first_stops_.find(event.place.file);
-    return success_ != nullptr && stop != first_stops_.end() && is_before(success_->last, stop->second) &&
-           is_before(success_->last, event.place) && event.last.line - success_->last.line <= kLinesOfCleanUp &&
-           (event.cause() == Cause::killed ||
-            (event.role() == MessageRole::aftermath && mentions_any(event.text, "words-of-a-stop"))) &&
-           event.error_type.empty() && !mentions_any(event.text, "words-of-a-whole-job");
-  }
-
   // Workers that print the same errors over and over catch them, as for each bad sample. Nothing has ended since.
   [[nodiscard]] bool is_one_of_many_caught(const LogEvent& event) const {
     const auto repeats = repeats_of_workers_.find(event.last.file);
@@ -191,10 +113,6 @@ class Survival {
 
   [[nodiscard]] static bool may_be_caught_by_worker(const LogEvent& event) {
     return event.signature == nullptr && !event.is_uncaught && is_of_worker(event) && !event.last.time;
-  }
-
-  [[nodiscard]] static bool is_missing_command(const LogEvent& event) {
-    return event.cause() == Cause::environment && event.weight <= kWeightOfMention;
   }
 
   // A script goes on after "command not found". That did not end a job which printed more and was then stopped from
@@ -211,23 +129,15 @@ class Survival {
   }
 
   // A shell takes a word for a command if a line lacks its backslash, or if the script was edited while it ran. The job
-  // needs neither such a word nor, once it has worked, a small tool.
+  // needs neither such a word nor, once it has worked, a small tool. If it needs a set-up, its program says so.
   [[nodiscard]] bool is_of_stray_word(const LogEvent& event) const {
     static const RE2 no_command{R"(: (?:-\S*|\S*=\S*|[^\w\s]+|\w): (?:command )?not found$)", RE2::Latin1};
     if (!is_missing_command(event) || event.last.time || !event.text.ends_with(" not found") ||
         contains(event.text, " exec: ") || comes_after(last_endings_, event))
       return false;
-    return RE2::PartialMatch(event.text, no_command) || (event.place.steps >= kStepsToSurvive && event.count == 1 &&
-                                                         !mentions_any(event.text, "commands-that-run-jobs"));
-  }
-
-  // The script goes on after its program was killed or stopped, and fails at a later line.
-  [[nodiscard]] bool follows_kill(const LogEvent& event) const {
-    const auto kills = kills_.find(event.place.file);
-    if (kills == kills_.end() || (!is_missing_command(event) && !mentions_any(event.text, "words-of-a-broken-script")))
-      return false;
-    return kills->second.lower_bound(event.place.line - kLinesToNextCommand) !=
-           kills->second.lower_bound(event.place.line);
+    return RE2::PartialMatch(event.text, no_command) || mentions_any(event.text, "commands-that-set-up-shells") ||
+           (event.place.steps >= kStepsToSurvive && event.count == 1 &&
+            !mentions_any(event.text, "commands-that-run-jobs"));
   }
 
   // When Python exits, it closes the queues that threads still read, such as those of a writer of metrics.
@@ -272,21 +182,12 @@ class Survival {
            std::none_of(event.frames.begin(), event.frames.end(), is_own_code);
   }
 
-  // The ranks were told to stop, whoever asked for that, and none has worked since. Then a thread fails, or a server
-  // logs that its engine is gone.
-  [[nodiscard]] bool is_part_of_stopping(const LogEvent& event) const {
-    const auto stop = first_stops_.find(event.place.file);
-    return (event.in_thread || (event.is_logged && event.role() == MessageRole::aftermath)) &&
-           stop != first_stops_.end() && is_before(stop->second, event.place) &&
-           event.place.steps - stop->second.steps < kStepsToSurvive;
-  }
-
   [[nodiscard]] static bool was_gone_on_from(const LogEvent& event) {
     return event.signature == nullptr && !event.is_uncaught && is_of_worker(event) && event.next_line;
   }
 
   // Once a job has finished, its ranks leave one by one, and the libraries of the last ones complain.
-  [[nodiscard]] bool comes_in_teardown(const LogEvent& event) const {
+  [[nodiscard]] bool is_complaint_after_success(const LogEvent& event) const {
     const bool is_vague = event.role() == MessageRole::peer_gone ||
                           (event.cause() == Cause::exception && event.weight < kWeightOfMention) ||
                           (event.cause() == Cause::killed && !event.is_uncaught) ||
@@ -368,17 +269,15 @@ class Survival {
   const JobModel& model_;
   const OutputModel& output_;
   const LogEvent* success_;
+  Teardown teardown_;
   // By file: the last line that says that a process ended, and the last that shows any trouble.
   std::map<int, std::int64_t> last_endings_;
   std::map<int, std::int64_t> last_troubles_;
   std::map<int, LogPlace> places_of_last_troubles_;
-  std::map<int, std::map<std::int64_t, LogPlace>> stops_;  // by file and line, in logs
-  std::map<int, std::set<std::int64_t>> reported_ends_;    // by file: the lines that say that a process has ended
-  std::map<int, std::set<std::int64_t>> kills_;            // by file: the lines that say that a process was killed
-  std::map<int, std::set<std::int64_t>> failures_;  // by file: the lines in which srun gives a task's exit status
-  std::map<int, LogPlace> first_stops_;             // by file
-  std::set<std::string> whole_types_;               // of the errors that are not torn
-  std::map<int, std::int64_t> repeats_of_workers_;  // by file
+  std::map<int, std::map<std::int64_t, LogPlace>> stops_;   // by file and line, in logs
+  std::map<int, std::set<std::int64_t>> reported_ends_;     // by file: the lines that say that a process has ended
+  std::set<std::string> whole_types_;                       // of the errors that are not torn
+  std::map<int, std::int64_t> repeats_of_workers_;          // by file
   std::map<std::string, std::set<Pid>> processes_gone_on_;  // by the type of error
 };
 

@@ -58,6 +58,7 @@ ENDINGS = {
     "[mpiexec@n1] match_arg (utils/args/args.c:159): unrecognized argument report-bindings": ("exception", []),
     "srun: error: timeout waiting for task launch, started 1 of 2 tasks": ("rendezvous", []),
     "CondaEnvException: Pip failed": ("environment", []),
+    "RuntimeError: CUDA Error: out of memory at csrc/allocator.cpp:139": ("gpu-oom", []),
     "Error: network AWS Libfabric not found.": ("environment", []),
     "[n1:42] pml_ucx.c:419  Error: ucp_ep_create(proc=4) failed: Destination is unreachable": ("network", []),
     "PSM was unable to open an endpoint. Please make sure that the network link is": ("network", []),
@@ -75,6 +76,12 @@ HARMLESS = [
     "Error in a call: HTTPSConnectionPool(host='models', port=443): Temporary failure in name resolution",
     "INFO:torch.distributed.elastic.agent.server.api:Done waiting for other agents. Elapsed: 12.5 seconds\n" * 4,
     f"(raylet) A worker died or was killed while executing a task by an unexpected system error. {RAYS_SIGTERM}",
+    "n1:42:43 [0] ras/client_support.cc:160 NCCL WARN Call to bind failed: Address already in use",
+    "[n1:42:f] vfs_fuse.c:281  UCX  ERROR inotify_add_watch(/tmp) failed: No space left on device",
+    "Ignore import error when loading sglang.srt.models.one: No module named 'two'",
+    "(pid=42) No module named 'vllm._version'",
+    "rm: cannot remove '/usr/local/cuda/compat/lib': Read-only file system",
+    "    except ImportError:",
     "#13 368.1 Downloading numba (3.6MiB)",
 ]
 

@@ -117,6 +117,7 @@ HEALTHY = {
     "a short launch, minutes after a logged error": start(0) + steps(50) + LOGGED + start(900) + rows(12),
     "ranks that work for an hour after a failed import": DEATH_OF_A_RANK + stamped_steps(120, 10, 30),
     "a worker that aborts as it exits": "terminate called without an active exception\n" + rows(3),
+    "a shell without modules": "job.sh: line 3: module: command not found\n" + rows(3),
     "an option on a line of its own": rows(3) + "job.sh: line 9: --epochs: command not found\n",
     "a small tool that is missing after the work": steps(5) + "job.sh: line 9: zip: command not found\n",
     "a library that is tried and not needed": "libcuda.so.1: cannot open shared object file: No such file\n" + rows(3),
@@ -127,7 +128,7 @@ HEALTHY = {
     .replace("KeyError: 3", "OSError: [Errno 16] Device or resource busy: '.nfs0007'"),
     "a few of NCCL's lines that are lost": f"{NCCL}comm 0x5 rank 0 nranks 8 cudaDev 0 - Init START\n"
     + "".join(f"n1:{50 + rank}:9 [0] NCCL INFO comm 0x5 rank {rank} nranks 8 - Init COMPLETE\n" for rank in range(1, 8)),
-    "a missing command that the job did not need": "job.sh: line 3: module: command not found\n" + rows(150),
+    "a missing command that the job did not need": "job.sh: line 3: bc: command not found\n" + rows(150),
 }
 
 FAILED = {

@@ -1,0 +1,102 @@
+#include "diagnostics/model/teardown.h"
+
+#include <algorithm>
+#include <iterator>
+
+#include "common/records/code_origin.h"
+#include "diagnostics/knowledge/names.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr std::int64_t kStepsAfterStop = 3;
+constexpr std::int64_t kLinesToNextCommand = 3;
+constexpr std::int64_t kLinesOfCleanUp = 20;
+constexpr std::int64_t kLinesOfExit = 100;
+constexpr std::int64_t kLinesOfStopping = 200;
+constexpr std::int64_t kLinesAfterStop = 1000;  // ranks may take half a minute to obey
+
+// A library's own process has raised the error, such as a loader's worker that was still starting.
+bool is_of_helper(const LogEvent& event) {
+  const auto is_of_program = [](const Frame& frame) { return is_own_code(frame) && frame.file != "<string>"; };
+  return event.is_uncaught && event.has_traceback && event.role() == MessageRole::cause &&
+         event.cause() != Cause::killed && std::none_of(event.frames.begin(), event.frames.end(), is_of_program);
+}
+
+}  // namespace
+
+void Teardown::Places::add(const LogEvent& event) {
+  for (const auto& place : {event.place, event.last}) places_[{place.file, place.line}] = place;
+}
+
+const LogPlace* Teardown::Places::before(const LogPlace& place, std::int64_t lines) const {
+  const auto next = places_.lower_bound({place.file, place.line});
+  if (next == places_.begin()) return nullptr;
+  const auto& found = std::prev(next)->second;
+  return found.file == place.file && place.line - found.line <= lines ? &found : nullptr;
+}
+
+Teardown::Teardown(const OutputModel& output, const LogEvent* success) : success_{success} {
+  for (const auto& [key, event] : output.events) {
+    if (event.place.time) continue;
+    const bool is_stop_by_launcher = mentions_any(event.text, "words-of-a-stop");
+    const bool is_fatal = event.is_uncaught && event.role() == MessageRole::cause;
+    if (is_stop_by_launcher) first_stops_by_launcher_.try_emplace(event.place.file, event.place);
+    if (is_stop_by_launcher || is_stop_in_log(event)) stops_.add(event);
+    if (event.cause() == Cause::killed || is_stop_in_log(event)) kills_.add(event);
+    if (event.cause() == Cause::unknown && is_fatal && !event.named_tasks.empty()) failed_tasks_.add(event);
+    if (event.cause() == Cause::preempted || (is_fatal && event.weight >= kWeightOfRaised)) ends_of_job_.add(event);
+    if (is_fatal && event.has_traceback && event.source.rank) uncaught_errors_[*event.source.rank].add(event);
+  }
+}
+
+bool Teardown::explains(const LogEvent& event) const {
+  return follows_from_stop(event) || follows_kill(event) || is_stop_after_success(event) ||
+         is_stop_after_failure(event) || is_lost_daemon(event) || is_crash_at_exit(event);
+}
+
+// A job that has been told to stop cancels its tasks and closes its queues. Its threads then raise errors, or a server
+// logs that its engine is gone.
+bool Teardown::follows_from_stop(const LogEvent& event) const {
+  const auto* stop = stops_.before(event.place, kLinesAfterStop);
+  if (stop == nullptr || event.place.steps - stop->steps >= kStepsAfterStop) return false;
+  return event.in_thread || is_of_helper(event) || (event.is_logged && event.role() == MessageRole::aftermath) ||
+         (event.signature == nullptr && is_listed(event.error_type, "error-types-of-a-stop"));
+}
+
+// The script goes on after its program was killed or stopped, and fails at a later line.
+bool Teardown::follows_kill(const LogEvent& event) const {
+  return kills_.before(event.place, kLinesToNextCommand) != nullptr &&
+         (is_missing_command(event) || mentions_any(event.text, "words-of-a-broken-script"));
+}
+
+// A script that has finished stops the steps that served it, such as those of a Ray cluster.
+bool Teardown::is_stop_after_success(const LogEvent& event) const {
+  const auto stop = first_stops_by_launcher_.find(event.place.file);
+  return success_ != nullptr && stop != first_stops_by_launcher_.end() && is_before(success_->last, stop->second) &&
+         is_before(success_->last, event.place) && event.last.line - success_->last.line <= kLinesOfCleanUp &&
+         (event.cause() == Cause::killed ||
+          (event.role() == MessageRole::aftermath && mentions_any(event.text, "words-of-a-stop"))) &&
+         event.error_type.empty() && !mentions_any(event.text, "words-of-a-whole-job");
+}
+
+// When a task has failed, srun may send SIGTERM to the rest.
+bool Teardown::is_stop_after_failure(const LogEvent& event) const {
+  return is_stop_in_log(event) && mentions_any(event.text, "words-of-sigterm") &&
+         failed_tasks_.before(event.place, kLinesOfStopping) != nullptr;
+}
+
+// mpirun's daemons may die as a job is taken down. mpirun then reports that it has lost their nodes.
+bool Teardown::is_lost_daemon(const LogEvent& event) const {
+  return event.cause() == Cause::node_lost && mentions_any(event.text, "words-of-a-lost-daemon") &&
+         ends_of_job_.before(event.place, kLinesOfStopping) != nullptr;
+}
+
+// Native code may crash while Python exits after an uncaught error.
+bool Teardown::is_crash_at_exit(const LogEvent& event) const {
+  if (event.cause() != Cause::crash || event.weight < kWeightOfRaised || !event.source.rank) return false;
+  const auto errors = uncaught_errors_.find(*event.source.rank);
+  return errors != uncaught_errors_.end() && errors->second.before(event.place, kLinesOfExit) != nullptr;
+}
+
+}  // namespace rankwatch
