@@ -7,6 +7,7 @@
 
 #include "common/base/strf.h"
 #include "common/records/code_origin.h"
+#include "diagnostics/import/error_lines.h"
 #include "diagnostics/import/line_filter.h"
 #include "diagnostics/import/parsers/traceback.h"
 #include "diagnostics/import/rank_map.h"
@@ -36,48 +37,6 @@ constexpr std::size_t kMostAlikeInLog = 4096;
 constexpr std::size_t kMostAlikeInStream = 16;
 // If the hook that prints an uncaught error fails, Python prints the hook's error first, and then the program's.
 constexpr std::string_view kFailedHook = "Error in sys.excepthook:";
-// TensorFlow prints this below the stack at which a failed node of its graph was defined.
-constexpr std::string_view kFailedNode = "Node: '";
-
-bool is_error_line(std::string_view text, bool after_frames) {
-  static const RE2 usual{R"(^(?:[A-Za-z_]\w*\.)*(?:[A-Z_]\w*)?(?:Error|Exception|Interrupt)(?:\(\w+\))?(?::|$))",
-                         RE2::Latin1};
-  static const RE2 any{
-      R"(^(?:[a-z_]\w*\.)*_*[A-Z]\w*[a-z]\w*: |^(?:(?:[a-z_]\w*\.)+_*[A-Z]\w*|_*[A-Z]\w*[a-z][A-Z]\w*[a-z]\w*|Empty|Full|Abort|Timeout)$|^(?:[a-z_]\w*\.)+\w*(?:error|timeout): )",
-      RE2::Latin1};
-  const re2::StringPiece piece{text.data(), text.size()};
-  if (text.starts_with(kFailedNode)) return false;
-  if (after_frames) return RE2::PartialMatch(piece, any) || RE2::PartialMatch(piece, usual);
-  return contains_any(text.substr(0, 120), {"Error:", "Exception:"}) && !text.starts_with("Error:") &&
-         RE2::PartialMatch(piece, usual);
-}
-
-bool is_warning(const TaggedLine& line) {
-  static const RE2 level{
-      R"(^\[[WI][ \d]|^\W{0,4}(?i:warn(ing)?|info|note|debug)\b|[\[ |](WARNING|INFO|DEBUG)[\]: ]|Warning: |: [WI] \S+:\d+\]|^[WI] \S+:\d+\]|(?i:retrying|will retry|retry(:| in| loop| #?\d|$)|retries left))",
-      RE2::Latin1};
-  return !contains(line.text, "NCCL WARN") &&
-         (line.is_warning ||
-          RE2::PartialMatch({line.text.data(), std::min<std::size_t>(line.text.size(), 300)}, level));
-}
-
-bool is_python_warning(std::string_view text) {
-  static const RE2 warning{R"(^\S+\.py:\d+: \w*Warning: )", RE2::Latin1};
-  return RE2::PartialMatch({text.data(), text.size()}, warning);
-}
-
-// As it starts, Python prints the error of a .pth file and goes on without that file.
-bool skips_file_of_paths(std::string_view text) {
-  return text.starts_with("Error processing line ") && text.ends_with(".pth:");
-}
-
-// Job scripts often end in `echo "Finished at $(date)"`, which they print however the job went.
-bool is_date(std::string_view text) {
-  static const RE2 date{
-      R"(^.{0,40}\b[A-Z][a-z]{2} (?:[A-Z][a-z]{2} +\d+|\d+ [A-Z][a-z]{2}(?: \d{4})?) \d\d:\d\d:\d\d [ \w+-]{3,14}$)",
-      RE2::Latin1};
-  return RE2::PartialMatch({text.data(), text.size()}, date);
-}
 
 // A launcher gives the whole command before it says how the command ended.
 std::string start_and_end(std::string_view text, std::size_t most) {
@@ -136,13 +95,6 @@ bool is_only_a_warning(const Printed& error, const TaggedLine& line) {
 // file that is still open gives one.
 bool is_of_finalizer(const Printed& error) {
   return !error.outermost.empty() && error.outermost.back().function == "_run_finalizers";
-}
-
-// Ranks do not talk to each other over HTTP, so a line such as "Connection reset by peer, for GET https://..." is
-// about a download.
-bool is_about_a_server(std::string_view text) {
-  return contains_any(text, {"http://", "https://", "HTTPSConnectionPool", "HTTPConnectionPool"}) &&
-         !mentions_any(lower_case(text), "words-of-communication-libraries");
 }
 
 // The frames are those of the first error in the chain that passed through the user's code.
@@ -222,7 +174,7 @@ void ErrorReader::read_reason(const TaggedLine& line, const LogPlace& place) {
   auto& error = errors_[last_error_->index];
   if (place.line - error.last.line > kLinesToReason) return last_error_.reset();
   if (line.source.key() != last_error_->source) return;
-  if (line.text == "Last error:" || line.text.starts_with(kFailedNode)) {
+  if (line.text == "Last error:" || names_failed_node(line.text)) {
     last_error_->line_of_reason = place.line + 1;
   } else if (place.line == last_error_->line_of_reason && !line.text.ends_with(kTracebackHeading) &&
              (error.reason.empty() || error.count == 1)) {
@@ -276,7 +228,8 @@ bool ErrorReader::read_without_indent(const TaggedLine& line, const LogPlace& pl
     open.indent = 0;
   }
   if (continue_traceback(open, text)) return true;
-  if (is_error_line(text, open.is_open)) {
+  // A single word that follows the heading is from another stream.
+  if (is_error_line(text, open.is_open && (open.has_frame || contains(text, ": ")))) {
     end_traceback(open, line, place);
     return true;
   }
@@ -284,7 +237,7 @@ bool ErrorReader::read_without_indent(const TaggedLine& line, const LogPlace& pl
   const bool follows_error = is_log_ && open.error && !open.is_open && open.lines_since == 0;
   const auto error = open.error.value_or(0);
   // A warning may print the stack that led to it, and then no error follows.
-  const bool ends_stack = open.is_open && !is_indented && (is_python_warning(text) || text.starts_with(kFailedNode));
+  const bool ends_stack = open.is_open && !is_indented && (is_python_warning(text) || names_failed_node(text));
   if (++open.lines_since > (open.is_open ? 10 * kChainGap : kChainGap) || ends_stack) open_.erase(found);
   if (follows_error && complete_torn_error(error, text, place)) return true;
   if (is_indented || read_message(line, place) || starts) return true;
@@ -311,6 +264,7 @@ bool ErrorReader::continue_traceback(OpenTraceback& open, std::string_view text)
   // The heading may have been cut off, or be on the end of another rank's line.
   if (!open.is_open && !contains(text, "Traceback"))
     open.lines.insert(open.lines.end() - 1, std::string{kTracebackHeading});
+  open.has_frame = (open.is_open && open.has_frame) || drawn || !contains(text, "Traceback");
   open.is_open = true;
   open.lines_since = 0;
   return true;

@@ -27,7 +27,7 @@ class ErrorReader {
   [[nodiscard]] bool has_news() const { return has_news_; }
   // The last line that says that a process or the job has ended; 0 if there is none.
   [[nodiscard]] std::int64_t last_ending() const { return last_ending_; }
-  // The same, with the lines that say that a child process has ended, or that a process got a signal.
+  // The same, with the lines about a child process's end, a signal, or a failure that a library or the system reports.
   [[nodiscard]] std::int64_t last_possible_ending() const { return last_possible_ending_; }
   // The line of the last error with a traceback, caught or not; 0 if there is none.
   [[nodiscard]] std::int64_t last_traceback_line() const { return last_traceback_line_; }
@@ -39,6 +39,7 @@ class ErrorReader {
     Strings lines;  // of the latest traceback and those that it is chained to
     Frames frames;  // of one that rich or IPython has drawn
     bool is_open = false;
+    bool has_frame = false;
     int ignored = 0;          // errors that Python has announced as harmless. Processes may mix their lines.
     bool is_of_hook = false;  // and the program's own error is yet to come
     bool is_mixed = false;    // with another traceback

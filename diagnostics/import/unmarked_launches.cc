@@ -181,7 +181,8 @@ void add_starts_after_deaths_of_a_rank(std::vector<LogPlace>& starts, const Whol
         (reading.message.signature != nullptr && reading.message.signature->role != MessageRole::cause))
       continue;
     const auto* before = std::exchange(deaths[error->source.key()], error);
-    if (before == nullptr || before->error_type == error->error_type || before->last.line >= error->place.line)
+    if (before == nullptr || before->error_type == error->error_type || script_of(*before) != script_of(*error) ||
+        before->last.line >= error->place.line)
       continue;
     const bool is_reported =
         report != nullptr && report->last.line > before->last.line && report->last.line < error->place.line;

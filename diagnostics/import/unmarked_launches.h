@@ -41,7 +41,7 @@ std::int64_t add_starts_of_later_work(std::vector<LogPlace>& starts, const Whole
 // A process dies once. So in a launch without a sign of other processes, each uncaught error ends a launch of its own.
 void add_starts_after_lone_deaths(std::vector<LogPlace>& starts, const WholeLog& log);
 
-// So does a rank. If it has two uncaught errors that differ, the second is of a later launch.
+// So does a rank. If its script has two uncaught errors that differ, the second is of a later launch.
 void add_starts_after_deaths_of_a_rank(std::vector<LogPlace>& starts, const WholeLog& log);
 
 // A script with an error of syntax cannot run. So if an earlier traceback passes through it, it has been edited since.

@@ -7,7 +7,9 @@ from cases import explained
 STEPS = "".join(f"step {step} loss 2.5\n" for step in range(20))
 LIGHTNING = "[rank: 1] Child process with PID 4242 terminated with code {}. Forcefully terminating all other processes"
 TRACKER = "/lib/multiprocessing/resource_tracker.py:224: UserWarning: resource_tracker: There appear to be 1 leaked"
-RAYS_SIGTERM = "Worker exit detail: Worker exits unexpectedly by a signal. Exit code: 1. The process receives a SIGTERM."
+RAYS_SIGTERM = (
+    "Worker exit detail: Worker exits unexpectedly by a signal. Exit code: 1. The process receives a SIGTERM."
+)
 
 # Each line, with the class and the ranks that it gives.
 ENDINGS = {

@@ -127,7 +127,9 @@ HEALTHY = {
     .replace("in main", "in _run_finalizers")
     .replace("KeyError: 3", "OSError: [Errno 16] Device or resource busy: '.nfs0007'"),
     "a few of NCCL's lines that are lost": f"{NCCL}comm 0x5 rank 0 nranks 8 cudaDev 0 - Init START\n"
-    + "".join(f"n1:{50 + rank}:9 [0] NCCL INFO comm 0x5 rank {rank} nranks 8 - Init COMPLETE\n" for rank in range(1, 8)),
+    + "".join(
+        f"n1:{50 + rank}:9 [0] NCCL INFO comm 0x5 rank {rank} nranks 8 - Init COMPLETE\n" for rank in range(1, 8)
+    ),
     "a missing command that the job did not need": "job.sh: line 3: bc: command not found\n" + rows(150),
 }
 
@@ -187,7 +189,10 @@ FAILED = {
     "a missing launcher after the work": (steps(5) + "job.sh: line 9: torchrun: command not found\n", "environment"),
     "a missing program in place of the shell": ("entry.sh: line 9: exec: A=1: not found\n", "environment"),
     "an abort at the end": (steps(5) + "terminate called without an active exception\n", "crash"),
-    "a launch that fails after an interrupted one": (OPENING + "KeyboardInterrupt\n" + OPENING + TASK_FAILED, "unknown"),
+    "a launch that fails after an interrupted one": (
+        OPENING + "KeyboardInterrupt\n" + OPENING + TASK_FAILED,
+        "unknown",
+    ),
     "a daemon that is lost after an error": (DEATH + LOST_DAEMON, "exception"),
     "a later launch that is cancelled": (DEATH + steps(200) + CANCELLED, "killed"),
 }

@@ -163,6 +163,10 @@ def test_the_line_that_decides_among_several_errors(here, name):
     assert verdict_of(here, text)["log_line"] == line.strip()
 
 
+def test_an_error_may_be_one_word(here):
+    assert verdict_of(here, HEADING + ENTRY + "Halt\ncleaning up\n")["log_line"] == "Halt"
+
+
 def test_a_message_on_the_line_below_its_error_is_in_the_summary(here):
     text = HEADING + ENTRY + "AssertionError: \nthe settings are not loaded\n"
     assert verdict_of(here, text)["summary"].endswith(": the settings are not loaded")

@@ -1,0 +1,56 @@
+#include "diagnostics/import/error_lines.h"
+
+#include <re2/re2.h>
+
+#include <algorithm>
+
+#include "common/base/text.h"
+#include "diagnostics/knowledge/names.h"
+
+namespace rankwatch {
+
+bool is_error_line(std::string_view text, bool after_frames) {
+  static const RE2 usual{R"(^(?:[A-Za-z_]\w*\.)*(?:[A-Z_]\w*)?(?:Error|Exception|Interrupt)(?:\(\w+\))?(?::|$))",
+                         RE2::Latin1};
+  static const RE2 any{R"(^(?:[a-z_]\w*\.)*_*[A-Z]\w*[a-z]\w*(?:: |$)|^(?:[a-z_]\w*\.)+\w*(?:error|timeout): )",
+                       RE2::Latin1};
+  const re2::StringPiece piece{text.data(), text.size()};
+  if (names_failed_node(text)) return false;
+  if (after_frames) return RE2::PartialMatch(piece, any) || RE2::PartialMatch(piece, usual);
+  return contains_any(text.substr(0, 120), {"Error:", "Exception:"}) && !text.starts_with("Error:") &&
+         RE2::PartialMatch(piece, usual);
+}
+
+bool is_warning(const TaggedLine& line) {
+  static const RE2 level{
+      R"(^\[[WI][ \d]|^\W{0,4}(?i:warn(ing)?|info|note|debug)\b|[\[ |](WARNING|INFO|DEBUG)[\]: ]|Warning: |: [WI] \S+:\d+\]|^[WI] \S+:\d+\]|(?i:retrying|will retry|retry(:| in| loop| #?\d|$)|retries left))",
+      RE2::Latin1};
+  return !contains(line.text, "NCCL WARN") &&
+         (line.is_warning ||
+          RE2::PartialMatch({line.text.data(), std::min<std::size_t>(line.text.size(), 300)}, level));
+}
+
+bool is_python_warning(std::string_view text) {
+  static const RE2 warning{R"(^\S+\.py:\d+: \w*Warning: )", RE2::Latin1};
+  return RE2::PartialMatch({text.data(), text.size()}, warning);
+}
+
+bool skips_file_of_paths(std::string_view text) {
+  return text.starts_with("Error processing line ") && text.ends_with(".pth:");
+}
+
+bool is_date(std::string_view text) {
+  static const RE2 date{
+      R"(^.{0,40}\b[A-Z][a-z]{2} (?:[A-Z][a-z]{2} +\d+|\d+ [A-Z][a-z]{2}(?: \d{4})?) \d\d:\d\d:\d\d [ \w+-]{3,14}$)",
+      RE2::Latin1};
+  return RE2::PartialMatch({text.data(), text.size()}, date);
+}
+
+bool is_about_a_server(std::string_view text) {
+  return contains_any(text, {"http://", "https://", "HTTPSConnectionPool", "HTTPConnectionPool"}) &&
+         !mentions_any(lower_case(text), "words-of-communication-libraries");
+}
+
+bool names_failed_node(std::string_view text) { return text.starts_with("Node: '"); }
+
+}  // namespace rankwatch

@@ -1,0 +1,31 @@
+// Tells what a single line in or near an error is, without the lines around it.
+#pragma once
+
+#include <string_view>
+
+#include "diagnostics/import/log_source.h"
+
+namespace rankwatch {
+
+// Whether it gives the type of a Python error. Below a traceback's frames, more names can be one.
+bool is_error_line(std::string_view text, bool after_frames);
+
+// Its level is a warning or less, or it says that something is tried again.
+bool is_warning(const TaggedLine& line);
+
+bool is_python_warning(std::string_view text);
+
+// As it starts, Python prints the error of a .pth file and goes on without that file.
+bool skips_file_of_paths(std::string_view text);
+
+// Job scripts often end in `echo "Finished at $(date)"`, which they print however the job went.
+bool is_date(std::string_view text);
+
+// Ranks do not talk to each other over HTTP, so a line such as "Connection reset by peer, for GET https://..." is
+// about a download.
+bool is_about_a_server(std::string_view text);
+
+// TensorFlow prints such a line below the stack at which a failed node of its graph was defined.
+bool names_failed_node(std::string_view text);
+
+}  // namespace rankwatch
