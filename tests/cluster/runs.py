@@ -171,7 +171,8 @@ class Site:
     def close(self):
         """Fails if a process was left behind, and ends it."""
         try:
-            deadline = time.monotonic() + (0 if any(one.poll() is None for one in self.spawned) else 30)
+            # `stop` returns just before its launcher has exited, and a test that has failed leaves its job running.
+            deadline = time.monotonic() + (5 if any(one.poll() is None for one in self.spawned) else 30)
             while (left := self.processes()) and time.monotonic() < deadline:
                 time.sleep(0.05)
             assert not left, f"left behind: {[(pid, (stat_of(pid) or [])[:2]) for pid in left]}"
