@@ -262,9 +262,9 @@ bool ErrorReader::continue_traceback(OpenTraceback& open, std::string_view text)
   if (!drawn && !contains(text, "Traceback (most recent call last)") && !trim(text).starts_with("File \""))
     return false;
   // The heading may have been cut off, or be on the end of another rank's line.
-  if (!open.is_open && !contains(text, "Traceback"))
-    open.lines.insert(open.lines.end() - 1, std::string{kTracebackHeading});
-  open.has_frame = (open.is_open && open.has_frame) || drawn || !contains(text, "Traceback");
+  const bool has_heading = contains(text, "Traceback");
+  if (!open.is_open && !has_heading) open.lines.insert(open.lines.end() - 1, std::string{kTracebackHeading});
+  open.has_frame = (open.is_open && open.has_frame) || drawn || !has_heading;
   open.is_open = true;
   open.lines_since = 0;
   return true;

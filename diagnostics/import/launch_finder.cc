@@ -51,8 +51,8 @@ bool got_further_without_trouble(const Errors& errors, const LogPlace& start, co
     const auto reading = reading_of(*error);
     const auto* signature = reading.message.signature;
     const auto role = signature != nullptr ? signature->role : MessageRole::cause;
-    const bool is_trouble = role == MessageRole::peer_gone || role == MessageRole::timed_out ||
-                            role == MessageRole::aftermath || reading.is_uncaught || is_reason(reading);
+    const bool is_trouble =
+        is_complaint(role) || role == MessageRole::aftermath || reading.is_uncaught || is_reason(reading);
     const bool was_outlived = !reading.is_uncaught && lines_between(error->last, end) > kLinesThatOutliveAnError;
     if (is_trouble && !was_outlived) return false;
     got_further |= role == MessageRole::success;
@@ -72,9 +72,9 @@ bool ends_whole_job(const Errors& errors, const LogPlace& from, const LogPlace& 
 // Whether a launcher reports a failure after that place.
 bool has_report_after(const Errors& errors, const LogPlace& start) {
   return std::any_of(errors.begin(), errors.end(), [&](const Printed* error) {
+    if (error->place.line < start.line) return false;
     const auto* signature = reading_of(*error).message.signature;
-    return error->place.line >= start.line && signature != nullptr && signature->ends &&
-           signature->cause == Cause::unknown;
+    return signature != nullptr && signature->ends && signature->cause == Cause::unknown;
   });
 }
 

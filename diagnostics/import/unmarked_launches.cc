@@ -42,14 +42,15 @@ bool shows_other_processes(const Printed& error, const Signature* signature) {
   const auto role = signature != nullptr ? signature->role : MessageRole::cause;
   if (error.source.key().empty() && is_hydras_last_line(error)) return false;
   return !error.source.key().empty() || !error.named_tasks.empty() || !error.named_ranks.empty() ||
-         role == MessageRole::aftermath || role == MessageRole::peer_gone || role == MessageRole::timed_out;
+         role == MessageRole::aftermath || is_complaint(role);
 }
 
 // A launcher, a shell or the scheduler says that a process or the job has ended.
-bool is_report_of_ending(const Printed& error, const Signature* signature) {
+bool is_report_of_ending(const Printed& error, const Reading& reading) {
+  const auto* signature = reading.message.signature;
   return signature != nullptr && !error.source.rank &&
          (signature->role == MessageRole::aftermath || signature->cause == Cause::preempted ||
-          (signature->ends && reading_of(error).weight < kWeightOfMention));
+          (signature->ends && reading.weight < kWeightOfMention));
 }
 
 // From this line on, the work after an ending may be that of a process which has yet to end.
@@ -121,9 +122,10 @@ std::set<std::int64_t> add_starts_of_repeated_openings(std::vector<LogPlace>& st
   std::set<std::int64_t> reports;
   std::int64_t last_sign_of_others = 0;
   for (const auto* error : log.errors) {
-    const auto* signature = reading_of(*error).message.signature;
-    if (is_report_of_ending(*error, signature)) reports.insert({error->place.line, error->last.line});
-    if (shows_other_processes(*error, signature)) last_sign_of_others = std::max(last_sign_of_others, error->last.line);
+    const auto reading = reading_of(*error);
+    if (is_report_of_ending(*error, reading)) reports.insert({error->place.line, error->last.line});
+    if (shows_other_processes(*error, reading.message.signature))
+      last_sign_of_others = std::max(last_sign_of_others, error->last.line);
   }
   std::set<std::int64_t> confirmed;
   std::int64_t start = 0;
@@ -176,7 +178,7 @@ void add_starts_after_deaths_of_a_rank(std::vector<LogPlace>& starts, const Whol
   const Printed* report = nullptr;
   for (const auto* error : errors_of_last_launch(starts, log)) {
     const auto reading = reading_of(*error);
-    if (is_report_of_ending(*error, reading.message.signature)) report = error;
+    if (is_report_of_ending(*error, reading)) report = error;
     if (!error->source.rank || error->source.local || !error->has_traceback || !reading.is_uncaught ||
         (reading.message.signature != nullptr && reading.message.signature->role != MessageRole::cause))
       continue;

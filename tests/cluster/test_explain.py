@@ -129,6 +129,12 @@ def test_the_deciding_line_is_counted_as_grep_does_and_keeps_the_words_that_matc
         assert verdict["log_line"].endswith(line[-20:])
 
 
+def test_a_line_that_calls_itself_fatal_before_a_launchers_report_is_the_error(here):
+    text = "fatal: the licence server says no\nsrun: error: n1: task 0: Exited with exit code 1\n"
+    verdict = explain(here, here.script("job.log", text))["verdict"]
+    assert (verdict["class"], verdict["log_line"]) == ("exception", "fatal: the licence server says no")
+
+
 def test_a_failure_without_a_known_message_shows_the_jobs_last_words(here):
     text = "the licence check failed\nsrun: error: n1: task 0: Exited with exit code 1\n"
     verdict = explain(here, here.script("job.log", text))["verdict"]

@@ -163,6 +163,10 @@ def test_the_line_that_decides_among_several_errors(here, name):
     assert verdict_of(here, text)["log_line"] == line.strip()
 
 
+def test_a_word_below_the_heading_is_not_the_error(here):
+    assert verdict_of(here, HEADING + "Done\n" + ENTRY + ERROR)["log_line"] == ERROR.strip()
+
+
 def test_an_error_may_be_one_word(here):
     assert verdict_of(here, HEADING + ENTRY + "Halt\ncleaning up\n")["log_line"] == "Halt"
 
