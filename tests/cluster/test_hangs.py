@@ -164,6 +164,15 @@ def test_a_rank_that_computes_is_ended_only_at_the_busy_time_out(here):
     assert "over 6s in recv for rank 1 on localhost, which is computing" in run.verdict["summary"]
 
 
+def test_ranks_that_keep_calling_one_that_has_left_are_hung_at_the_busy_time_out(here):
+    wrapper = here.script("wrapper", '#!/bin/sh\n[ "$RANK" = 0 ] || exec python3 "$@"\n')
+    options = "-N 3 --hang-timeout 2s --busy-timeout 5s --on-hang kill"
+    verdict = here.run(options, wrapper, ROOT / "examples/ring.py", status=124).verdict
+    assert (verdict["class"], verdict["ranks"]) == ("hang", [1, 2])
+    assert "rank 0 had exited with status 0" in " ".join(verdict["evidence"])
+    assert "raise --busy-timeout" in verdict["advice"]
+
+
 def hang_with_tool(lab, tool):
     lab.script("bin/nvidia-smi", f"#!/bin/sh\n{tool}\n")
     path = {"PATH": f"{lab.work}/bin:{lab.environment['PATH']}"}

@@ -107,8 +107,12 @@ std::string advice_for(const Situation& situation, Rank rank, const BlockerWords
   if (stall.activity >= Activity::computing)
     return stall.is_overdue() ? advice("find-endless-loop") + excuse : advice("shorten-work");
   const auto unanswered = stall.state_of(rank).has_request ? advice("find-stuck-request") + " " : "";
-  return std::string{trim(unanswered + blocker.advice + " " +
-                          (stall.timed_out ? advice("raise-own-timeout") : advice("raise-hang-timeout") + excuse))};
+  const auto& policy = situation.model.policy();
+  const bool has_busy_limit = stall.limit == policy.busy_timeout && stall.limit != policy.hang_timeout;
+  const auto raise = stall.timed_out
+                         ? advice("raise-own-timeout")
+                         : advice("raise-timeout", has_busy_limit ? "--busy-timeout" : "--hang-timeout") + excuse;
+  return std::string{trim(unanswered + blocker.advice + " " + raise)};
 }
 
 // The chain to the ranks that hold the job up and on to what blocks them, the advice, and a line for each other place.
@@ -204,6 +208,9 @@ Wording word(const Subject& subject, const details::AllStuck& values) {
   wording.evidence.push_back(
       strf("no rank has {}moved data or left its line in that time, and none is in a communication call",
            situation.stall->activity == Activity::computing ? "" : "computed, "));
+  if (const auto left = situation.clean_exits(); !left.empty()) {
+    wording.evidence.push_back(strf("{} had exited with status 0 by then", name_ranks(left)));
+  }
   return wording;
 }
 
