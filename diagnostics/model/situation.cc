@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "diagnostics/knowledge/names.h"
 #include "diagnostics/model/line_places.h"
 #include "diagnostics/model/shared_output.h"
 #include "diagnostics/model/stacks/threads.h"
@@ -12,6 +13,7 @@ namespace rankwatch {
 namespace {
 
 constexpr std::int64_t kLinesOfTeardown = 3;
+constexpr std::int64_t kLinesFromReasonToAbort = 3;
 
 // Whether the rank's main thread had left the user's code when the snapshot was taken. Nothing if it does not say.
 std::optional<bool> has_left_program(const Snapshot* snapshot, Rank rank, const LogEvent& error) {
@@ -92,6 +94,7 @@ void Situation::add_errors_without_exits() {
   bool has_complaint = false;
   bool has_cause = false;
   LinePlaces timeouts;
+  LinePlaces known_problems;
   for (const auto* event : events) {
     has_complaint |= is_complaint(event->role()) && is_from_library(*event);
     if (is_complaint(event->role()) && event->source.rank) complaints.emplace(*event->source.rank, event);
@@ -99,6 +102,8 @@ void Situation::add_errors_without_exits() {
     if (event->role() != MessageRole::cause) continue;
     has_cause |= event->weight >= kWeightOfMention || is_stop_in_log(*event);
     with_cause.merge(culprits_of(*event));
+    if (event->weight >= kWeightOfMention && event->cause() != Cause::exception && event->cause() != Cause::crash)
+      known_problems.add(*event);
   }
   for (const auto* event : events) {
     const auto rank = event->source.rank;
@@ -109,6 +114,10 @@ void Situation::add_errors_without_exits() {
         is_before(complaint->second->place, event->place))
       continue;
     if (is_crash_of_victims(complaints, *event)) continue;
+    // A program calls MPI_Abort after it has printed why.
+    if (mentions_any(event->text, "words-of-an-abort") &&
+        known_problems.before(event->place, kLinesFromReasonToAbort) != nullptr)
+      continue;
     // An aborted collective leaves garbage, which a rank may then take for a size.
     const bool is_allocation = event->cause() == Cause::gpu_oom || event->cause() == Cause::host_oom;
     if (!rank && is_allocation && event->has_traceback && have_all_timed_out(model, complaints, *event)) continue;

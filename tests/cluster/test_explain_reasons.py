@@ -158,6 +158,11 @@ def test_a_refusal_of_slurm_has_no_place_in_the_program(here):
             FRAMES + "RuntimeError: DataLoader worker (pid 7) is killed. Its workers are out of shared memory",
             "--shm-size",
         ),
+        (
+            "mpirun was unable to launch the specified application as it could not\n"
+            "change to the specified working directory:",
+            "its file system is mounted",
+        ),
         (FRAMES + "RuntimeError: FlashAttention only supports Ampere GPUs or newer.", "too old"),
         (FRAMES + "RuntimeError: Cannot re-initialize CUDA in forked subprocess.", "`spawn`"),
         (FRAMES + "RuntimeError: Tensors must have same number of dimensions: got 2 and 3", "Print the shapes"),
