@@ -8,6 +8,7 @@
 
 #include "common/base/error.h"
 #include "common/base/strf.h"
+#include "diagnostics/knowledge/advice.h"
 #include "diagnostics/knowledge/library_calls.h"
 #include "diagnostics/knowledge/names.h"
 #include "diagnostics/knowledge/table.h"
@@ -128,6 +129,7 @@ std::vector<Signature> parse_messages(std::string_view text) {
   const Words keys{"class", "part", "blames", "seen",   "weight", "meaning", "advice",
                    "match", "ends", "lasts",  "waited", "echoed", "repeats"};
   read_table("the messages", text, keys, [&](const Row& row) {
+    const auto advice = row.text("advice");
     const auto& added = signatures.emplace_back(
         Signature{.cause = row.text("class").empty() ? Cause::unknown : row.choice<Cause>("class", names_of(Cause{})),
                   .role = row.choice<MessageRole>("part", roles),
@@ -140,7 +142,7 @@ std::vector<Signature> parse_messages(std::string_view text) {
                   .echoed = row.flag("echoed"),
                   .repeats = row.number("repeats"),
                   .meaning = row.text("meaning"),
-                  .advice = row.text("advice"),
+                  .advice = advice.starts_with('@') ? advice_pattern(advice.substr(1)) : advice,
                   .patterns = row.texts("match")});
     if (added.patterns.empty() || added.meaning.empty() || (added.role == MessageRole::cause && added.advice.empty()))
       throw Error{"a signature needs a match and a meaning, and a cause needs advice"};

@@ -82,9 +82,9 @@ def test_rules_and_the_model_write_no_advice_and_rules_no_sentence():
 def test_the_tables_have_the_rows_that_are_asked_for_and_no_others():
     code = "".join(sources().values())
     advice = set(re.findall(r"^name: (\S+)", table("advice.txt"), re.MULTILINE))
-    asked = set(re.findall(r'\badvice\(\s*"([a-z-]+)"', code)) | set(
-        re.findall(r"^action: (\S+)$", table("xids.txt"), re.MULTILINE)
-    )
+    asked = set(re.findall(r'\badvice\(\s*"([a-z-]+)"', code))
+    asked |= set(re.findall(r"^action: (\S+)$", table("xids.txt"), re.MULTILINE))
+    asked |= set(re.findall(r"^advice: @(\S+)$", table("messages.txt"), re.MULTILINE))
     assert asked == {name for name in advice if not name.startswith("raised-")}
     assert all(hasattr(builtins, name.removeprefix("raised-")) for name in advice - asked)
     lists = set(re.findall(r"^list: (\S+)", table("names.txt"), re.MULTILINE))
