@@ -177,6 +177,7 @@ def test_a_refusal_of_slurm_has_no_place_in_the_program(here):
         ("job.sh: line 9: torchrun: command not found", "Check its name and PATH"),
         (FRAMES + "OSError: CUDA_HOME environment variable is not set.", "the toolkit's folder"),
         (FRAMES + "RuntimeError: params[0] appears not to match sizes of the same param in process 0.", "vocabulary"),
+        (FRAMES + "RuntimeError: Failed to unpickle serialized exception", "could not rebuild"),
         (FRAMES + "RuntimeError: FlashAttention only supports Ampere GPUs or newer.", "too old"),
         (FRAMES + "RuntimeError: Cannot re-initialize CUDA in forked subprocess.", "`spawn`"),
         (FRAMES + "RuntimeError: Tensors must have same number of dimensions: got 2 and 3", "Print the shapes"),

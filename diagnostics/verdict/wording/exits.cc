@@ -5,6 +5,7 @@
 
 #include "common/records/code_origin.h"
 #include "diagnostics/import/parsers/nccl_tests.h"
+#include "diagnostics/verdict/wording/gpu_memory.h"
 #include "diagnostics/verdict/wording/log_lines.h"
 #include "diagnostics/verdict/wording/wording.h"
 
@@ -146,6 +147,7 @@ Wording word(const Subject& subject, const details::Error& values) {
     wording.advice = std::move(on_library);
   if (auto by_words = advice_by_words(error.event->text); !by_words.empty()) wording.advice = std::move(by_words);
   if (signature != nullptr) wording.advice = signature->advice;
+  if (subject.finding.cause == Cause::gpu_oom) add_reason_for_full_gpu(wording, error.event->text);
   if (values.leads_outside) wording.advice = advice("check-outside-connection");
   return wording;
 }
