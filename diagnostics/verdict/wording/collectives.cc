@@ -1,6 +1,7 @@
 // What records, dumps and time-outs say about the ranks' calls.
 #include <array>
 
+#include "diagnostics/verdict/wording/watchdogs.h"
 #include "diagnostics/verdict/wording/wording.h"
 
 namespace rankwatch {
@@ -164,10 +165,12 @@ Wording word(const Subject& subject, const details::AwaitedAtTimeout& values) {
   constexpr std::array kSigns{"their errors say that they waited for it",
                               "by its watchdog's count it had not begun that collective",
                               "it alone reported no time-out, so it was not waiting"};
-  return {.summary = strf("{} gave up waiting for {}",
-                          values.waiters.empty() ? "the others" : name_ranks(values.waiters), subject.who()),
-          .evidence = {kSigns.at(static_cast<std::size_t>(values.sign))},
-          .advice = advice("get-stack-next-time")};
+  Wording wording{.summary = strf("{} gave up waiting for {}",
+                                  values.waiters.empty() ? "the others" : name_ranks(values.waiters), subject.who()),
+                  .evidence = {kSigns.at(static_cast<std::size_t>(values.sign))},
+                  .advice = advice("get-stack-next-time")};
+  add_timed_out_call(subject, wording);
+  return wording;
 }
 
 Wording word(const Subject& subject, const details::RepeatedWait& values) {

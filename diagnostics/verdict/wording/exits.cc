@@ -7,6 +7,7 @@
 #include "diagnostics/import/parsers/nccl_tests.h"
 #include "diagnostics/verdict/wording/gpu_memory.h"
 #include "diagnostics/verdict/wording/log_lines.h"
+#include "diagnostics/verdict/wording/watchdogs.h"
 #include "diagnostics/verdict/wording/wording.h"
 
 namespace rankwatch {
@@ -197,6 +198,7 @@ Wording word(const Subject& subject, const details::Complaint& values) {
       .evidence = place_in_log(subject, *first.event),
       .advice = timed_out && signature.cause != Cause::hang ? signature.advice + " " + advice("collect-logs")
                                                             : advice("collect-logs")};
+  if (timed_out) add_timed_out_call(subject, wording);
   if (!timed_out) add_last_words(subject, wording);
   return wording;
 }

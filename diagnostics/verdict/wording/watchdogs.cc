@@ -1,0 +1,33 @@
+#include "diagnostics/verdict/wording/watchdogs.h"
+
+#include <algorithm>
+
+namespace rankwatch {
+namespace {
+
+constexpr std::int64_t kCallsOfStart = 10;  // DDP compares and broadcasts its parameters in about so many
+
+}  // namespace
+
+void add_timed_out_call(const Subject& subject, Wording& wording) {
+  const auto& output = subject.model().output;
+  const auto& lines = output.timed_out_calls;
+  if (lines.empty() || subject.model().coverage.exits) return;
+  const auto call = lines.begin()->second.call.value_or(Collective{});
+  const auto is_in_that_call = [&](const auto& entry) {
+    const auto& own = entry.second.call;
+    return own && own->sequence == call.sequence && own->call == call.call && own->sizes == call.sizes;
+  };
+  if (!std::all_of(lines.begin(), lines.end(), is_in_that_call)) return;
+  if (lines.size() > 1 && std::ssize(lines) >= subject.layout().world_size() && subject.finding.ranks.empty()) {
+    wording.summary =
+        strf("{} ranks{} timed out in the same call, {} #{}", lines.size() == 2 ? "both" : strf("all {}", lines.size()),
+             output.logs.states_world_size ? "" : " that the log mentions", call.call, call.sequence);
+    wording.advice = call.sequence <= kCallsOfStart ? advice("find-unusable-path") : advice("find-stuck-gpu-or-link");
+    if (!output.logs.states_world_size) wording.advice += " " + advice("look-for-further-ranks");
+  } else if (call.call == "ALLREDUCE" && call.sizes == "1") {
+    wording.advice += " " + advice("find-work-before-barrier");
+  }
+}
+
+}  // namespace rankwatch
