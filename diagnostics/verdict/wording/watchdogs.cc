@@ -19,12 +19,12 @@ void add_timed_out_call(const Subject& subject, Wording& wording) {
     return own && own->sequence == call.sequence && own->call == call.call && own->sizes == call.sizes;
   };
   if (!std::all_of(lines.begin(), lines.end(), is_in_that_call)) return;
-  if (lines.size() > 1 && std::ssize(lines) >= subject.layout().world_size() && subject.finding.ranks.empty()) {
-    wording.summary =
-        strf("{} ranks{} timed out in the same call, {} #{}", lines.size() == 2 ? "both" : strf("all {}", lines.size()),
-             output.logs.states_world_size ? "" : " that the log mentions", call.call, call.sequence);
+  // A rank that is stuck prints nothing, so a log that does not state the job's size may never mention it.
+  const bool are_all = output.logs.states_world_size && std::ssize(lines) == subject.layout().world_size();
+  if (are_all && lines.size() > 1 && subject.finding.ranks.empty()) {
+    wording.summary = strf("{} ranks timed out in the same call, {} #{}",
+                           lines.size() == 2 ? "both" : strf("all {}", lines.size()), call.call, call.sequence);
     wording.advice = call.sequence <= kCallsOfStart ? advice("find-unusable-path") : advice("find-stuck-gpu-or-link");
-    if (!output.logs.states_world_size) wording.advice += " " + advice("look-for-further-ranks");
   } else if (call.call == "ALLREDUCE" && call.sizes == "1") {
     wording.advice += " " + advice("find-work-before-barrier");
   }
