@@ -40,3 +40,8 @@ def test_an_all_reduce_of_one_number_may_be_a_barrier(here, size, may_be_barrier
     verdict = verdict_of(here, SIZE + timeouts([1, 2, 3], 875, size))
     assert verdict["ranks"] == [0]
     assert ("is often a barrier" in verdict["advice"]) == may_be_barrier
+
+
+def test_receives_with_one_number_are_not_one_call(here):
+    text = SIZE + timeouts(range(4), 1).replace("ALLREDUCE", "RECV")
+    assert "the same call" not in verdict_of(here, text)["summary"]

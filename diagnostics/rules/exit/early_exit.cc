@@ -48,7 +48,10 @@ Findings rules::early_exit(const Situation& situation) {
   });
   if (first == situation.errors.end() || situation.is_hung()) return {};
   if (!situation.model.coverage.exits) {
-    if (situation.has_error(MessageRole::timed_out)) return {};
+    // A stuck rank also lets the others time out. Only torchrun lists every rank that has failed or had to be stopped.
+    const auto& output = situation.model.output;
+    if (situation.has_error(MessageRole::timed_out) && (output.timed_out_calls.empty() || output.logs.failed.empty()))
+      return {};
     auto findings = finding_for(situation, unblamed_leaver(situation), {Sign::launcher_saw_no_failure});
     for (auto& finding : findings) finding.line = quote(*first->event);
     return findings;

@@ -47,6 +47,18 @@ RankSet without_timeout(const Situation& situation, const RankSet& waiters) {
   return is_telling ? silent : RankSet{};
 }
 
+// After a time-out, PyTorch asks all ranks to dump their flight recorders. A rank that waits for no other says so too.
+RankSet only_told_of_timeout(const Situation& situation) {
+  const auto& own_timeouts = situation.model.output.timed_out_calls;
+  RankSet told;
+  for (const auto& [rank, complaint] : situation.first_complaints) {
+    if (!own_timeouts.empty() && !own_timeouts.contains(rank) &&
+        mentions_any(complaint->text, "words-of-another-ranks-timeout"))
+      told.insert(rank);
+  }
+  return told;
+}
+
 bool has_come_late(const Situation& situation, Rank rank) {
   const auto& own = *situation.first_complaints.at(rank);
   return own.role() == MessageRole::peer_gone &&
@@ -62,6 +74,7 @@ Findings rules::awaited_at_timeout(const Situation& situation) {
   const auto* timeout = first_timeout(situation);
   if (timeout == nullptr || !may_trust_one_moment(situation) || timeout->event->cause() == Cause::network) return {};
   auto waiters = situation.complaining_ranks();
+  for (const Rank rank : only_told_of_timeout(situation)) waiters.erase(rank);
   auto named = named_by_all(situation);
   if (!named.empty() && waiters.contains(*named.begin())) named.clear();
   // A rank that comes after all others have given up finds them gone.

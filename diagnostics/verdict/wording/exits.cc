@@ -229,9 +229,11 @@ Wording word(const Subject& subject, const details::EarlyExit& values) {
   using Sign = details::EarlyExit::Sign;
   const auto* it = is_plural(subject.finding) ? "them" : "it";
   if (values.sign == Sign::launcher_saw_no_failure) {
-    Wording wording{.summary = strf("{} left without an error while the others still needed {}", subject.who(), it),
-                    .evidence = {"all other ranks lost a peer, and the launcher saw no failure of this one"},
-                    .advice = advice("leave-together")};
+    Wording wording{
+        .summary = strf("{} left without an error while the others still needed {}", subject.who(), it),
+        .evidence = {strf("all other ranks {}, and the launcher saw no failure of this one",
+                          subject.situation.has_error(MessageRole::timed_out) ? "gave up waiting" : "lost a peer")},
+        .advice = advice("leave-together")};
     add_last_words(subject, wording);
     return wording;
   }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "diagnostics/knowledge/names.h"
+
 namespace rankwatch {
 namespace {
 
@@ -18,7 +20,9 @@ void add_timed_out_call(const Subject& subject, Wording& wording) {
     const auto& own = entry.second.call;
     return own && own->sequence == call.sequence && own->call == call.call && own->sizes == call.sizes;
   };
-  if (!std::all_of(lines.begin(), lines.end(), is_in_that_call)) return;
+  if (!std::all_of(lines.begin(), lines.end(), is_in_that_call) ||
+      mentions_any(call.call, "watchdog-calls-between-two-ranks"))
+    return;
   // A rank that is stuck prints nothing, so a log that does not state the job's size may never mention it.
   const bool are_all = output.logs.states_world_size && std::ssize(lines) == subject.layout().world_size();
   if (are_all && lines.size() > 1 && subject.finding.ranks.empty()) {
