@@ -16,7 +16,7 @@ import torch.distributed as dist
 from torch import nn
 
 RANK = int(os.environ["RANK"])
-GPU = int(os.environ["LOCAL_RANK"])
+GPU = int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count()
 STATE = Path(os.environ.get("VGPU_STATE", f"/tmp/vgpu-{os.getuid()}"))
 WIDTH = 256
 FAULT_STEP = 20
@@ -491,6 +491,9 @@ def slow_host():
 def main():
     if len(sys.argv) != 2 or sys.argv[1] not in CASES:
         sys.exit(f"usage: train.py CASE, one of: {' '.join(CASES)}")
+    if torch.cuda.device_count() < int(os.environ["LOCAL_WORLD_SIZE"]):
+        # NCCL refuses two ranks on one GPU, unless it takes them to be on different hosts.
+        os.environ["NCCL_HOSTID"] = f"{socket.gethostname()}-{RANK}"
     torch.cuda.set_device(GPU)
     dist.init_process_group("nccl", device_id=None if sys.argv[1] == "never-joins" else torch.device("cuda", GPU))
     CASES[sys.argv[1]]()
