@@ -108,7 +108,7 @@ std::string advice_for(const Situation& situation, Rank rank, const BlockerWords
     return stall.is_overdue() ? advice("find-endless-loop") + excuse : advice("shorten-work");
   const auto unanswered = stall.state_of(rank).has_request ? advice("find-stuck-request") + " " : "";
   const auto& policy = situation.model.policy();
-  const bool has_busy_limit = stall.limit == policy.busy_timeout && stall.limit != policy.hang_timeout;
+  const bool has_busy_limit = stall.limit >= policy.busy_timeout && policy.busy_timeout > policy.hang_timeout;
   const auto raise = stall.timed_out
                          ? advice("raise-own-timeout")
                          : advice("raise-timeout", has_busy_limit ? "--busy-timeout" : "--hang-timeout") + excuse;
