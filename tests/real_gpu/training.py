@@ -37,10 +37,10 @@ def share_gpus():
     torch.cuda.set_device(LOCAL_RANK % torch.cuda.device_count())
 
 
-def join(**options):
+def join():
     share_gpus()
     if RANKS > 1:
-        dist.init_process_group("nccl", **options)
+        dist.init_process_group("nccl")
 
 
 class Trainer:

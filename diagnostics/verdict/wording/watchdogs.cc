@@ -26,8 +26,7 @@ void add_timed_out_call(const Subject& subject, Wording& wording) {
   // A rank that is stuck prints nothing, so a log that does not state the job's size may never mention it.
   const bool are_all = output.logs.states_world_size && std::ssize(lines) == subject.layout().world_size();
   if (are_all && lines.size() > 1 && subject.finding.ranks.empty()) {
-    wording.summary = strf("{} ranks timed out in the same call, {} #{}",
-                           lines.size() == 2 ? "both" : strf("all {}", lines.size()), call.call, call.sequence);
+    wording.summary = strf("{} timed out in the same call, {} #{}", subject.who(), call.call, call.sequence);
     wording.advice = call.sequence <= kCallsOfStart ? advice("find-unusable-path") : advice("find-stuck-gpu-or-link");
   } else if (call.call == "ALLREDUCE" && call.sizes == "1") {
     wording.advice += " " + advice("find-work-before-barrier");
