@@ -75,7 +75,8 @@ struct LogRead {
   std::optional<Millis> last_step_time;  // when that rank last printed a step
   std::string last_line;                 // of a log, or of an ended rank unless steps have followed it
   std::optional<LogTimes> times;         // of a log
-  RANKWATCH_FIELDS(end, name, rank, last_step_time, last_line, times)
+  std::optional<LogLine> moving_bar;     // of a log: a progress bar that moved while ranks waited until their time-out
+  RANKWATCH_FIELDS(end, name, rank, last_step_time, last_line, times, moving_bar)
 };
 
 // A log holds several launches. There are records only of the one that is judged, and of what follows it.

@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "diagnostics/import/bar_tracker.h"
 #include "diagnostics/import/error_reader.h"
 #include "diagnostics/import/launch_finder.h"
 #include "diagnostics/import/line_filter.h"
@@ -63,6 +64,7 @@ class LineReader {
 
   LogPlace place;  // of the last line
   LogClock clock;
+  BarTracker bars;
   LinePrefixes prefixes;
 
  private:

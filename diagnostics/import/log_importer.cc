@@ -97,7 +97,8 @@ class LogImporter::Reader {
     notes_.push_back({"", LogRead{.end = lines_->place,
                                   .name = name_,
                                   .last_line = std::string{trim(printable(last_line_))},
-                                  .times = lines_->clock.times()}});
+                                  .times = lines_->clock.times(),
+                                  .moving_bar = lines_->bars.found()}});
     if (auto found = gpus_in(document_); found && gpus_.size() < kMostGpuListings) gpus_.push_back(std::move(*found));
     if (parse_ras_reply(document_)) ras_ = document_;
     add_excerpt(has_notes);

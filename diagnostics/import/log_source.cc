@@ -97,7 +97,9 @@ class Tags {
 
   bool strip_ray() {
     static const RE2 ray{R"(\(((?:[\w.:<>-]+ )*(?:rank=\d+ )?(?:pid=\d+|raylet)[^)]*)\) )", RE2::Latin1};
-    static const RE2 rank{R"((?:rank=|Worker_TP)(\d{1,6}))", RE2::Latin1};
+    // vLLM names a worker after its place in each kind of parallelism. With just one kind, that is its rank.
+    static const RE2 rank{R"((?:rank=|Worker[_ ][TP]P)(\d{1,6})(?:_EP\d+)?(?:$|[,)]| (?:pid|ip)=| [^TP]))",
+                          RE2::Latin1};
     static const RE2 pid{R"(pid=(\d{1,9}))", RE2::Latin1};
     static const RE2 address{R"(ip=([\d.]+))", RE2::Latin1};
     std::string inner;

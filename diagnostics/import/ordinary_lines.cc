@@ -15,7 +15,7 @@ constexpr std::int64_t kStepsOfOtherRanks = 4;  // that they print before they m
 }  // namespace
 
 void OrdinaryLines::add(std::string_view line, const LogPlace& place) {
-  if (line.empty()) return;
+  if (line.find_first_not_of(' ') == std::string_view::npos) return;
   auto& newest = lines_.at(count_++ % lines_.size());
   newest.place = place;
   newest.text.assign(line.substr(0, kLongestOrdinaryLine));

@@ -15,6 +15,21 @@ bool finds(std::string_view text, const RE2& pattern, Values*... values) {
   return RE2::PartialMatch({text.data(), text.size()}, pattern, values...);
 }
 
+// The number of ranks, as a job, PyTorch, Lightning, accelerate or timm prints it, or else 0. gloo counts a rank's
+// peers.
+int stated_size(std::string_view text) {
+  static const RE2 size{
+      R"((?i)(?:\(rank/world-size\) \d+/|\brank \d+ of |(?:world[ _]size|nranks)['"]?(?: is)?[ =:]+|)"
+      R"(waiting for clients\. \d+/|, MEMBER: \d+/|Completed store-based barrier for key:\S+ with |Num processes: |)"
+      R"(\bProcess \d+, total )(\d{1,6}))",
+      RE2::Latin1};
+  static const RE2 peers{R"(Expected number of connected peer ranks is : (\d{1,6}))", RE2::Latin1};
+  static const RE2 fraction{R"((?i)(?:^|[ \[(])rank[ :=]+\d+ ?/ ?(\d{1,6})(?:$|[\]) ,:]))", RE2::Latin1};
+  int number = 0;
+  if (finds(text, size, &number) || (contains(text, "/") && finds(text, fraction, &number))) return number;
+  return contains(text, "peer ranks") && finds(text, peers, &number) ? number + 1 : 0;
+}
+
 }  // namespace
 
 RankSet ranks_in(std::string_view list) {
@@ -175,9 +190,6 @@ bool RankMap::read_facts(std::string_view text) {
 }
 
 bool RankMap::read(const TaggedLine& line, int file) {
-  static const RE2 size{
-      R"((?i)(?:world[ _]size|nranks)['"]?(?: is)?[ =:]+(\d{1,6})|(?:\brank \d+ of |waiting for clients\. \d+/|, MEMBER: \d+/)(\d{1,6}))",
-      RE2::Latin1};
   static const RE2 placed{
       R"((?i)\brank +(\d{1,6})(?: of \d+| Group +\d+)?(?: (?:with )?pid +(\d{1,9}))? (?:is )?(?:running )?on +(?:node |host )?([a-z][\w.-]*\d[\w.-]*|[a-z][\w.]*-[\w.-]+))",
       RE2::Latin1};
@@ -189,13 +201,15 @@ bool RankMap::read(const TaggedLine& line, int file) {
     ranks_on_a_node_ = std::max(ranks_on_a_node_, local + 1);
     return true;
   }
-  if (!contains_any(text, {"ank", "orld", "ORLD", "clients", "MEMBER"})) return false;
+  if (!contains_any(text, {"ank", "ANK", "orld", "ORLD", "clients", "MEMBER", "rocess"})) return false;
+  // A job may print its size with every step.
+  const int size = stated_size(text);
+  const bool has_new_size = size > world_size;
+  if (has_new_size) world_size = size;
   std::string first;
   std::string second;
-  const bool has_size = finds(text, size, &first, &second);
-  if (has_size) world_size = std::max(world_size, parse_number<int>(first + second).value_or(0));
   LogSource who;
-  if (!contains(text, " on ") || !finds(text, placed, &first, &second, &who.host)) return has_size;
+  if (!contains(text, " on ") || !finds(text, placed, &first, &second, &who.host)) return has_new_size;
   who.rank = parse_number<int>(first);
   who.pid = parse_number<int>(second).value_or(0);
   note(who);

@@ -92,14 +92,14 @@ bool CaughtErrors::is_of_optional_module(const LogEvent& event) const {
          !endings_.may_follow_from(event);
 }
 
-// The program printed an unknown error that it had caught, or lost a thread, and went on to an ending with a reason
-// of its own.
+// The program printed an error that it had caught, or lost a thread, and went on to an ending with a reason of its own.
+// A known error may well leave a job unable to work, so pages must follow it.
 bool CaughtErrors::was_caught_well_before_ending(const LogEvent& event) const {
   const auto* ending = endings_.explained.after(event.last);
-  return ending != nullptr && event.signature == nullptr && event.has_traceback && !event.is_uncaught &&
-         !event.is_mixed && !ends_child_process(event) && !event.source.names_process() &&
-         !uncaught_types_.contains(event.error_type) && !endings_.may_follow_from(event) &&
-         lines_between(event.last, *ending) >= kLinesOfGoingOn;
+  return ending != nullptr && event.has_traceback && !event.is_uncaught && !event.is_mixed &&
+         !ends_child_process(event) && !event.source.names_process() && !uncaught_types_.contains(event.error_type) &&
+         !endings_.may_follow_from(event) &&
+         lines_between(event.last, *ending) >= (event.signature == nullptr ? kLinesOfGoingOn : kCalmLines);
 }
 
 // The program caught this error and printed it, and the log ends in pages that show no trouble. A loop over test

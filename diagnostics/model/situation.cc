@@ -240,6 +240,18 @@ RankSet Situation::complaining_ranks() const {
   return ranks;
 }
 
+// After a time-out, PyTorch asks all ranks to dump their flight recorders. A rank that waits for no other says so too.
+RankSet Situation::waiting_ranks() const {
+  const auto& own_timeouts = model.output.timed_out_calls;
+  RankSet ranks;
+  for (const auto& [rank, complaint] : first_complaints) {
+    if (own_timeouts.empty() || own_timeouts.contains(rank) ||
+        !mentions_any(complaint->text, "words-of-another-ranks-timeout"))
+      ranks.insert(rank);
+  }
+  return ranks;
+}
+
 // Silence takes seconds to notice, and a node's peers may fail sooner. A node that still gave its stacks outlived them.
 std::set<Node> Situation::silent_at_failure() const {
   auto nodes = model.run.silent;

@@ -36,6 +36,8 @@ class Situation {
   // The ranks that exited with status 0, and with no error.
   [[nodiscard]] RankSet clean_exits() const;
   [[nodiscard]] RankSet complaining_ranks() const;
+  // The same without those that were only told of another rank's time-out.
+  [[nodiscard]] RankSet waiting_ranks() const;
   // Nodes that fell silent before, or with, the failure of the ranks on the others.
   [[nodiscard]] std::set<Node> silent_at_failure() const;
 

@@ -55,6 +55,7 @@ class Survival {
     if (is_of_closed_queue(event) || is_of_a_service(event)) return true;
     if (ends_only_an_idle_worker(event) || is_torn_copy(event) || is_of_recording_thread(event)) return true;
     if (event.last.time && event.source.rank && was_outlived(event, *event.source.rank, *event.last.time)) return true;
+    if (is_fatal_timeout(event)) return false;
     return seems_final(event) ? was_followed_by_another_run(event) : was_followed_by_work(event);
   }
 
@@ -211,9 +212,20 @@ class Survival {
     });
   }
 
+  [[nodiscard]] static bool is_watchdogs_timeout_in_log(const LogEvent& event) {
+    return event.role() == MessageRole::timed_out && !event.last.time &&
+           mentions_any(event.text, "words-of-a-watchdog");
+  }
+
+  // PyTorch's watchdog ends its process a minute after the time-out. The rank that was waited for may print any number
+  // of steps meanwhile, as when it evaluates alone.
+  [[nodiscard]] bool is_fatal_timeout(const LogEvent& event) const {
+    return is_watchdogs_timeout_in_log(event) && endings_.may_follow_from(event) && !was_followed_by_success(event);
+  }
+
   [[nodiscard]] static bool seems_final(const LogEvent& event) {
-    return event.is_uncaught || event.role() == MessageRole::aftermath || event.weight >= kWeightOfSystem ||
-           event.cause() == Cause::preempted;
+    return event.is_uncaught || is_watchdogs_timeout_in_log(event) || event.role() == MessageRole::aftermath ||
+           event.weight >= kWeightOfSystem || event.cause() == Cause::preempted;
   }
 
   [[nodiscard]] bool was_followed_by_success(const LogEvent& event) const {

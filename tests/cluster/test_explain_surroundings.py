@@ -246,3 +246,14 @@ def test_a_cancelled_wait_yields_to_the_time_out_that_it_stands_for(here):
 def test_a_scripts_success_right_after_the_launchers_report_clears_no_error(here):
     verdict = verdict_of(here, KEY_ERROR + steps(60) + FAILED + "Training completed\n")
     assert (verdict["class"], verdict["log_line"]) == ("exception", "KeyError: 'label'")
+
+
+@pytest.mark.parametrize(("lines", "cause"), [(400, "preempted"), (10, "environment")])
+def test_a_caught_error_of_a_known_kind_is_survived_if_pages_follow(here, lines, cause):
+    caught = (
+        "Traceback (most recent call last):\n"
+        '  File "/job/judge.py", line 106, in try_candidate\n'
+        "ModuleNotFoundError: No module named 'tensorflow'\n"
+    )
+    limit = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2025-04-18T21:01:23 DUE TO TIME LIMIT ***\n"
+    assert verdict_of(here, caught + "asking for another candidate\n" * lines + limit)["class"] == cause

@@ -238,6 +238,7 @@ Findings findings_of_errors(const Situation& situation, const std::function<bool
 }
 
 Findings findings_of_complaints(const Situation& situation, MessageRole role, int weight) {
+  const auto waiters = situation.waiting_ranks();
   Findings findings;
   for (const auto& error : situation.errors) {
     if (error.role != role || surely_leads_outside(situation, error)) continue;
@@ -259,7 +260,7 @@ Findings findings_of_complaints(const Situation& situation, MessageRole role, in
       findings.front().line = quote(*error.event);
       findings.front().details = details::Complaint{&error};
     }
-    if (error.rank()) findings.front().witnesses.insert(*error.rank());
+    if (error.rank() && waiters.contains(*error.rank())) findings.front().witnesses.insert(*error.rank());
     add_citation(findings.front(), cite_line(*error.event));
   }
   return findings;

@@ -42,21 +42,13 @@ RankSet without_timeout(const Situation& situation, const RankSet& waiters) {
   const auto& layout = situation.model.layout;
   const auto silent = layout.all_but(waiters);
   const bool is_only_peer = layout.world_size() == 2 && situation.model.output.logs.states_world_size;
-  const bool is_telling = situation.snapshot == nullptr && waiters.size() >= (is_only_peer ? 1 : 2) &&
+  // torchrun may hide a rank's output, and with it the time-out of which that rank has died.
+  const auto& failed = situation.model.output.logs.failed;
+  const bool may_be_hidden =
+      std::any_of(failed.begin(), failed.end(), [&](Rank rank) { return !situation.first_complaints.contains(rank); });
+  const bool is_telling = situation.snapshot == nullptr && !may_be_hidden && waiters.size() >= (is_only_peer ? 1 : 2) &&
                           std::ssize(silent) <= std::max(1, layout.world_size() / 8);
   return is_telling ? silent : RankSet{};
-}
-
-// After a time-out, PyTorch asks all ranks to dump their flight recorders. A rank that waits for no other says so too.
-RankSet only_told_of_timeout(const Situation& situation) {
-  const auto& own_timeouts = situation.model.output.timed_out_calls;
-  RankSet told;
-  for (const auto& [rank, complaint] : situation.first_complaints) {
-    if (!own_timeouts.empty() && !own_timeouts.contains(rank) &&
-        mentions_any(complaint->text, "words-of-another-ranks-timeout"))
-      told.insert(rank);
-  }
-  return told;
 }
 
 bool has_come_late(const Situation& situation, Rank rank) {
@@ -73,8 +65,7 @@ bool has_come_late(const Situation& situation, Rank rank) {
 Findings rules::awaited_at_timeout(const Situation& situation) {
   const auto* timeout = first_timeout(situation);
   if (timeout == nullptr || !may_trust_one_moment(situation) || timeout->event->cause() == Cause::network) return {};
-  auto waiters = situation.complaining_ranks();
-  for (const Rank rank : only_told_of_timeout(situation)) waiters.erase(rank);
+  auto waiters = situation.waiting_ranks();
   auto named = named_by_all(situation);
   if (!named.empty() && waiters.contains(*named.begin())) named.clear();
   // A rank that comes after all others have given up finds them gone.

@@ -169,7 +169,7 @@ Wording word(const Subject& subject, const details::AwaitedAtTimeout& values) {
                                   values.waiters.empty() ? "the others" : name_ranks(values.waiters), subject.who()),
                   .evidence = {kSigns.at(static_cast<std::size_t>(values.sign))},
                   .advice = advice("get-stack-next-time")};
-  add_timed_out_call(subject, wording);
+  add_account_of_timeout(subject, wording);
   return wording;
 }
 

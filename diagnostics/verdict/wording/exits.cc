@@ -198,7 +198,7 @@ Wording word(const Subject& subject, const details::Complaint& values) {
       .evidence = place_in_log(subject, *first.event),
       .advice = timed_out && signature.cause != Cause::hang ? signature.advice + " " + advice("collect-logs")
                                                             : advice("collect-logs")};
-  if (timed_out) add_timed_out_call(subject, wording);
+  if (timed_out) add_account_of_timeout(subject, wording);
   if (!timed_out) add_last_words(subject, wording);
   return wording;
 }

@@ -7,6 +7,7 @@
 #include <csignal>
 
 #include "common/records/code_origin.h"
+#include "diagnostics/import/bar_tracker.h"
 #include "diagnostics/import/error_lines.h"
 #include "diagnostics/import/log_source.h"
 #include "diagnostics/knowledge/names.h"
@@ -67,7 +68,9 @@ Strings place_in_log(const Subject& subject, const LogEvent& event) {
     if (tagged.source.rank && event.source.rank && tagged.source.rank != event.source.rank) continue;
     const bool has_words =
         std::any_of(said.begin(), said.end(), [](unsigned char byte) { return std::isalpha(byte) != 0; });
-    if (!has_words || contains_any(text, {"%|", "it/s]", "s/it]"})) continue;
+    if (!has_words || contains_any(text, {"%|", "it/s]", "s/it]"}) || may_be_progress_bar(text)) continue;
+    // The watchdog follows each time-out with the same general remarks.
+    if (event.role() == MessageRole::timed_out && mentions_any(text, "words-of-a-watchdog")) continue;
     evidence.push_back(strf("{} it, line {}: {}", place.line < event.place.line ? "before" : "after", place.line,
                             shortened(text, kLongestLineAround)));
   }

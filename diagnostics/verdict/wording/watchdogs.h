@@ -1,11 +1,12 @@
-// What the calls in which PyTorch's watchdogs timed out say about a job that is known only from its log.
+// What a log shows about the wait in which ranks timed out: their calls, the other ranks, and work that went on.
 #pragma once
 
 #include "diagnostics/verdict/wording/wording.h"
 
 namespace rankwatch {
 
-// Rewrites the summary and advice if all ranks were in one call. Adds advice if some waited in what may be a barrier.
-void add_timed_out_call(const Subject& subject, Wording& wording);
+// Adds that to the advice, and to the evidence after its first line. It rewrites the summary if all ranks were in one
+// call.
+void add_account_of_timeout(const Subject& subject, Wording& wording);
 
 }  // namespace rankwatch
