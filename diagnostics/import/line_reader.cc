@@ -15,6 +15,7 @@
 namespace rankwatch {
 namespace {
 
+constexpr std::int64_t kLinesBeforeAbort = 100;         // the watchdog's stack comes first, among those of other ranks
 constexpr std::int64_t kCarefulSpan = 40;               // lines after one that matters, which may go on from it
 constexpr std::int64_t kLinesBeforeHoldingBack = 4000;  // of those that are read
 constexpr std::size_t kLinesBeforeNews = 128;
@@ -164,6 +165,7 @@ void LineReader::forget_launch() {
   noted_.clear();
   clock = {};
   bars.start_launch();
+  abort_expected_until_ = -1;
 }
 
 LineKind LineReader::read_piece(TaggedLine line) {
@@ -179,6 +181,7 @@ LineKind LineReader::read_piece(TaggedLine line) {
     context_.has_new_benchmark = true;
     return LineKind::matters;
   }
+  strip_torn_abort(line);
   if (read_xid(line) || read_dump(line)) return LineKind::matters;
   const bool is_nccls = contains(line.text, "NCCL") && (read_watchdog(line) || read_nccl(line));
   const bool names_ranks = context_.is_foreign && context_.rank_map.read(line, place.file);
@@ -239,6 +242,15 @@ bool LineReader::read_dump(const TaggedLine& line) {
   return true;
 }
 
+// An abort writes "what():" and its message separately, so another process's output may come between them. After a
+// watchdog has announced its abort, that output is no new error.
+void LineReader::strip_torn_abort(TaggedLine& line) const {
+  constexpr std::string_view kOpening = "what():";
+  if (place.line > abort_expected_until_) return;
+  while (trim(line.text).starts_with(kOpening) && !contains(line.text, "Watchdog caught collective operation timeout"))
+    line.text = trim(trim(line.text).substr(kOpening.size()));
+}
+
 bool LineReader::read_watchdog(TaggedLine& line) {
   static const RE2 timeout{
       R"(Rank (\d{1,6})\] Watchdog caught collective operation timeout: WorkNCCL\(SeqNum=(\d{1,18}), OpType=(\w+)(?:, NumelIn=(\d+))?)",
@@ -255,6 +267,7 @@ bool LineReader::read_watchdog(TaggedLine& line) {
     // The abort repeats the message, without a tag.
     if (contains(line.text, "what():") && has_timed_out_) return true;
     has_timed_out_ = true;
+    if (contains(line.text, "thread terminated with exception")) abort_expected_until_ = place.line + kLinesBeforeAbort;
     found.call = call;
     found.text = shortened(line.text.substr(line.text.find("Watchdog caught")), 300);
   } else if (!RE2::PartialMatch(text, counts, &rank, &found.enqueued, &found.completed)) {

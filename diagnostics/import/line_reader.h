@@ -81,6 +81,7 @@ class LineReader {
   LineKind read_piece(TaggedLine line);
   void read_summary_traceback(TaggedLine& line);
   bool read_dump(const TaggedLine& line);
+  void strip_torn_abort(TaggedLine& line) const;
   bool read_watchdog(TaggedLine& line);
   bool read_nccl(TaggedLine& line);
   bool read_stall(std::string_view text);
@@ -112,6 +113,7 @@ class LineReader {
   std::map<std::string, OpenDump> open_dumps_;  // by source
   std::set<std::size_t> changed_dumps_;
   std::int64_t missing_ranks_at_ = -10;
+  std::int64_t abort_expected_until_ = -1;  // a line's number
   bool has_timed_out_ = false;
 };
 

@@ -3,6 +3,7 @@
 #include "common/records/code_origin.h"
 #include "diagnostics/import/line_distance.h"
 #include "diagnostics/knowledge/names.h"
+#include "diagnostics/model/stacks/frames.h"
 
 namespace rankwatch {
 namespace {

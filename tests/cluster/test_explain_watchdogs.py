@@ -90,7 +90,11 @@ def bar(done, clock):
     ("before", "after", "has_moved"),
     [
         (bar(40, "59:58"), bar(41, "1:00:01"), True),
-        ("\rGenerating: 909 examples [17:11, 11.78 examples/s]", "\rGenerating: 920 examples [17:12, 11 examples/s]", True),
+        (
+            "\rGenerating: 909 examples [17:11, 11.78 examples/s]",
+            "\rGenerating: 920 examples [17:12, 11 examples/s]",
+            True,
+        ),
         (bar(40, "05:00"), bar(40, "05:00"), False),
         (bar(40, "05:00"), bar(41, "15:01"), False),
         (bar(40, "05:00"), bar(41, "00:41"), False),
@@ -148,3 +152,25 @@ def test_a_rank_whose_output_is_hidden_is_not_accused_for_its_silence(here):
     verdict = verdict_of(here, "world_size=2\n" + timeouts([0], 7) + table)
     assert (verdict["class"], verdict["ranks"]) == ("hang", [])
     assert "--local-ranks-filter" in verdict["advice"]
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        "terminate called after throwing an instance of 'c10::DistBackendError'",
+        "step 20 loss 0.000",
+        "  what():  step 20 loss 0.000",
+        "[PG ID 0 PG GUID 0(default_pg) Rank 1] Process group watchdog thr",
+    ],
+    ids=["another abort", "a step", "two torn aborts", "a part of the message"],
+)
+def test_output_within_the_watchdogs_abort_is_no_new_error(here, between):
+    text = (here.work / stored_log(here, "stuck")).read_text()
+    assert "  what():  [PG" in text
+    verdict = verdict_of(here, text.replace("  what():  [PG", f"  what():  {between}\n[PG", 1))
+    assert (verdict["class"], verdict["ranks"]) == ("hang", [2])
+
+
+def test_an_abort_that_no_watchdog_has_announced_is_an_error(here):
+    abort = "terminate called after throwing an instance of 'std::out_of_range'\n  what():  map::at\n"
+    assert verdict_of(here, SIZE + timeouts([1], 7) + abort)["class"] == "exception"

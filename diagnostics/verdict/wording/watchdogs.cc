@@ -27,6 +27,7 @@ std::vector<TimedOutCall> timed_out_calls(const OutputModel& output) {
     found.try_emplace({call.sequence, call.call, call.sizes}, TimedOutCall{call}).first->second.ranks.insert(rank);
   }
   std::vector<TimedOutCall> calls;
+  calls.reserve(found.size());
   for (auto& [key, call] : found) calls.push_back(std::move(call));
   return calls;
 }
