@@ -67,7 +67,7 @@ bool is_plural(const Finding& finding) {
 }
 
 Strings place_in_log(const Subject& subject, const LogEvent& event) {
-  Strings evidence{subject.name_line(quote(event).place.value_or(event.place))};
+  Strings evidence{subject.name_line(event.is_known_by_reason ? event.reason_place : event.place)};
   if (event.is_known_by_reason) return evidence;
   std::set<std::string, std::less<>> hosts;
   for (const auto& [place, raw] : event.around) {
