@@ -195,6 +195,7 @@ class Agent {
     mpi_.stop();
     // A dying process that we held for its stack gets a moment to finish, so that it ends with its own status.
     if (inrank_.close()) delay = std::max(delay, std::min(grace, Sweep::kShortGrace));
+    nsys_reports_.forbid_starts();
     ranks_.note_stopping();
     found_.stop();
     teardown_.start(grace, delay);

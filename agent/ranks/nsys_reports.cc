@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "agent/core/scratch.h"
+#include "common/base/error.h"
 #include "common/base/files.h"
 #include "common/base/strf.h"
 
@@ -11,17 +12,34 @@ namespace {
 
 constexpr std::size_t kPiece = 256 << 10;
 
+// On a busy node nsys 2025.3 sometimes loses its own daemon, and exits with status 0 without having started its
+// program. This script then runs it again. It names itself like nsys, so that it counts as a part of the profiler.
+constexpr auto kRunNsys = R"(printf nsys-starter > /proc/self/comm
+for _ in 1 2 3; do "$@"; status=$?; [ -e "$0" ] && exit $status; done
+echo "nsys ended three times before it had started this rank" >&2; exit $((status ? status : 126)))";
+// Creating the file fails if it is there, so a rank starts at most once, and not after `forbid_starts`.
+constexpr auto kStartRank = R"(set -C; { : > "$0"; } 2> /dev/null && exec "$@")";
+
 }  // namespace
 
 void NsysReports::wrap(Program& program, Rank rank, const std::string& nsys) {
   const auto stem = strf("{}/rank-{}", make_scratch(bootstrap_, Scratch::disk), rank);
   files_[rank] = stem + ".nsys-rep";
+  const auto& started = start_marks_.emplace_back(stem + ".started");
+  // Unlike dash, bash passes on variables of any name, such as exported functions. With -p it reads no start-up file.
+  const auto bash = find_program("bash", variable_of(program.environment, "PATH") + ":/bin");
+  if (bash.empty()) throw Error{"--nsys needs bash on this node"};
   // By default nsys waits for the rank's orphans, and ends the rank when a capture range ends.
-  Strings words{nsys, "profile", "--output", stem, "--wait=primary", "--kill=none"};
+  Strings words{bash, "-pc", kRunNsys, started, nsys, "profile", "--output", stem, "--wait=primary", "--kill=none"};
   for (auto& option : split(variable_of(program.environment, "RANKWATCH_NSYS_OPTIONS"), " "))
     words.push_back(std::move(option));
+  words.insert(words.end(), {bash, "-pc", kStartRank, started});
   program.command.insert(program.command.begin(), words.begin(), words.end());
   program.environment.emplace("NSYS_TMPDIR", make_scratch(bootstrap_, Scratch::disk));
+}
+
+void NsysReports::forbid_starts() const {
+  for (const auto& path : start_marks_) static_cast<void>(open_file(path, O_WRONLY | O_CREAT));
 }
 
 std::optional<Reply> NsysReports::next() {
@@ -33,7 +51,7 @@ std::optional<Reply> NsysReports::next() {
     files_.erase(rank);
     if (!std::exchange(open_, {}))
       return Observed{
-          Warning{strf("nsys left no report of rank {}; a longer --grace gives it time to write one", rank)}};
+          Warning{strf("nsys left no report of rank {}; if it was still writing one, raise --grace", rank)}};
   }
   return std::nullopt;
 }

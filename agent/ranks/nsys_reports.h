@@ -17,6 +17,8 @@ class NsysReports {
 
   // Throws Error.
   void wrap(Program& program, Rank rank, const std::string& nsys);
+  // Call it when the job is told to stop, since a rank that nsys starts later would not get that signal.
+  void forbid_starts() const;
   // Call it once no process is left. Returns the next piece of a report, a warning that a report is missing, or nothing
   // at the end.
   std::optional<Reply> next();
@@ -24,6 +26,7 @@ class NsysReports {
  private:
   const Bootstrap& bootstrap_;
   std::map<Rank, std::string> files_;
+  Strings start_marks_;  // files that exist once their ranks have started
   UniqueFd open_;
 };
 

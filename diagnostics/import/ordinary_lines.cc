@@ -36,7 +36,7 @@ std::optional<LogLine> OrdinaryLines::last_before(const LogPlace& place) const {
       break;
     const bool is_sentence = split(line.text, " ").size() > 2;
     if (is_sentence && (!is_warning(line) || contains(clean, "INFO")) && !is_date(line.text) &&
-        !mentions_any(line.text, "words-of-launchers"))
+        !mentions_any(line.text, "words-of-launchers") && !mentions_any(line.text, "words-of-nsys"))
       return LogLine{own_place, std::string{line.text}};
   }
   return std::nullopt;

@@ -8,6 +8,7 @@
 #include "common/base/line_count.h"
 #include "diagnostics/import/line_reader.h"
 #include "diagnostics/import/line_splitter.h"
+#include "diagnostics/knowledge/names.h"
 
 namespace rankwatch {
 namespace {
@@ -42,7 +43,7 @@ class StreamReader {
         splitter{[this](std::string_view line, bool redraws) {
           const auto steps = lines.place.steps;
           lines.add(line, redraws);
-          if (lines.place.steps != steps || redraws || trim(line).empty()) return;
+          if (lines.place.steps != steps || redraws || trim(line).empty() || mentions_any(line, "words-of-nsys")) return;
           last_line.assign(line.substr(0, 300));
           steps_at_last_line = steps;
         }} {}

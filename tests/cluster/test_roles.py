@@ -1,12 +1,13 @@
 """Jobs of several roles, and ranks under a profiler."""
 
 import json
+import os
 import shutil
 
 import pytest
 
 from peers import seen, tool
-from runs import TOOLS
+from runs import TOOLS, stat_of, until
 
 KILL = "--hang-timeout 3s --on-hang kill"
 
@@ -69,8 +70,12 @@ def test_a_bad_job_file_is_refused_with_its_cause(here, text, words):
     assert words in here.call("run", "--job", "job.json", status=125).stderr
 
 
-def test_ranks_under_wrappers_are_found_read_and_ended_and_their_profiles_come_back(lab):
-    nsys = shutil.which("nsys") or tool(next(TOOLS.glob("nsys/*/host/target-linux-x64/nsys"), "nsys"))
+@pytest.fixture
+def nsys():
+    return shutil.which("nsys") or tool(next(TOOLS.glob("nsys/*/host/target-linux-x64/nsys"), "nsys"))
+
+
+def test_ranks_under_wrappers_are_found_read_and_ended_and_their_profiles_come_back(lab, nsys):
     path = {"PATH": f"{lab.environment['PATH']}:{nsys.rsplit('/', 1)[0]}"}
     wrapper = lab.script("wrapper", '#!/bin/sh\nnice python3 "$@"\n')
     run = lab.run(
@@ -81,3 +86,40 @@ def test_ranks_under_wrappers_are_found_read_and_ended_and_their_profiles_come_b
     assert [report.name for report in reports] == ["rank-0.nsys-rep", "rank-2.nsys-rep"]
     assert all(report.read_bytes().startswith(b"NVIDIA Tegra Profiler Report") for report in reports)
     assert "--nsys needs nsys" in lab.run("-H n1 --nsys 0", "true", status=127).errors
+
+
+def path_with_nsys(site, nsys, first):
+    """The job's variables for an nsys that runs the shell's command `first`, and then is the real one."""
+    script = site.script("bin/nsys", f'#!/bin/bash\n{first}\nexec {nsys} "$@"\n')
+    return {"PATH": f"{script.parent}:{site.environment['PATH']}"}
+
+
+def test_a_rank_runs_once_if_nsys_exits_before_starting_it(here, nsys):
+    path = path_with_nsys(here, nsys, "mkdir tried 2> /dev/null && exit 0")
+    run = here.run("-N 1 --nsys 0", "sh", "-c", "echo the input is missing; exit 3", env=path, status=3)
+    assert run.output.count("the input is missing") == 1
+    assert run.verdict["summary"].endswith("exited with status 3: the input is missing")
+    assert (run.directory / "profiles/rank-0.nsys-rep").exists()
+
+
+def test_a_job_fails_if_nsys_never_starts_its_rank(here, nsys):
+    run = here.run("-N 2 --nsys 1", "true", env=path_with_nsys(here, nsys, "exit 0"), status=126)
+    assert run.verdict["ranks"] == [1]
+    assert "nsys ended three times before it had started this rank" in run.verdict["summary"]
+
+
+def test_nsys_does_not_start_a_rank_of_a_job_that_was_stopped(here, nsys):
+    path = path_with_nsys(here, nsys, "printf nsys > /proc/self/comm; echo waiting; read < gate")
+    os.mkfifo(here.work / "gate")
+    run = here.start("-N 2 --nsys 1 --grace 10m", "sh", "-c", "touch ran-$RANK; exec sleep 600", env=path)
+    other = run.await_text("waiting").pid_of(0)
+    run.process.terminate()
+    until(lambda: not stat_of(other))
+    (here.work / "gate").write_text("\n")
+    run.wait(143)
+    assert not (here.work / "ran-1").exists()
+
+
+def test_a_rank_under_nsys_keeps_its_exported_functions(here, nsys):
+    variables = {**path_with_nsys(here, nsys, ""), "BASH_FUNC_module%%": "() { echo loaded $1; }"}
+    assert "loaded cuda" in here.run("-N 1 --nsys 0", "bash", "-c", "module cuda", env=variables).output
