@@ -50,8 +50,9 @@ bool is_from_another_stream(std::string_view text, const Strings& traceback) {
 
 bool quotes_traceback(std::string_view text) { return contains(text, R"(most recent call last):\n)"); }
 
+// The logger of rich cuts or wraps the heading to fit its column.
 bool has_heading(std::string_view text) {
-  return contains(text, "Traceback (most recent call last)") && !quotes_traceback(text);
+  return contains(text, "Traceback (most recent call") && !quotes_traceback(text);
 }
 
 bool is_frame_line(std::string_view text) { return trim(text).starts_with("File \""); }

@@ -102,7 +102,7 @@ std::size_t ErrorReader::indent_of_traceback(const TaggedLine& line, const LogPl
   const auto open = open_.find(line.source.key());
   // Another process may have written the blanks, for a line of its own traceback.
   if (open != open_.end() && open->second.is_open && open->second.is_mixed && open->second.indent == 0) return 0;
-  if (rest.starts_with(kTracebackHeading) || (rest.starts_with("╭") && contains(rest, "Traceback (most")))
+  if (rest.starts_with("Traceback (most") || (rest.starts_with("╭") && contains(rest, "Traceback (most")))
     return blanks;
   if (open == open_.end() && is_log_ && place.line <= kLinesOfFrame + 1 && line.text.starts_with("    File \""))
     return kIndentOfTable;
@@ -136,7 +136,8 @@ bool ErrorReader::read_without_indent(const TaggedLine& line, const LogPlace& pl
   if (open.goes_on_with(text)) return true;
   const bool is_stray = open.is_open && is_from_another_stream(text, open.lines);
   // A single word that follows the heading is from another stream too.
-  if (is_error_line(text, open.is_open && !is_stray && (open.has_frame || contains(text, ": ")))) {
+  if (open.ends_in_bare_message() ||
+      is_error_line(text, open.is_open && !is_stray && (open.has_frame || contains(text, ": ")))) {
     end_traceback(open, line, place);
     return true;
   }
@@ -168,6 +169,7 @@ bool ErrorReader::complete_torn_error(std::size_t index, std::string_view text, 
 }
 
 void ErrorReader::end_traceback(OpenTraceback& open, const TaggedLine& line, const LogPlace& place) {
+  const bool is_bare = open.ends_in_bare_message();
   const bool was_open = std::exchange(open.is_open, false);
   const bool follows_error = open.error && open.lines_since < 3;
   open.lines_since = 0;
@@ -180,9 +182,9 @@ void ErrorReader::end_traceback(OpenTraceback& open, const TaggedLine& line, con
     return open.lines.clear();
   }
 
-  auto traceback = open.take_chain(line.text, was_open);
+  auto traceback = is_bare ? Traceback{} : open.take_chain(line.text, was_open);
   const bool is_chained = traceback.chain.size() > 1;
-  auto printed = printed_form(std::move(traceback));
+  auto printed = is_bare ? open.take_bare_message() : printed_form(std::move(traceback));
   printed.place = printed.last = place;
   printed.source.complete_from(printed.source.host.empty() ? open.source : LogSource{});
   printed.is_logged = line.is_logged || (was_open && open.was_caught);
@@ -233,7 +235,8 @@ bool ErrorReader::read_message(const TaggedLine& line, const LogPlace& place) {
     return true;
   }
   if (first_half_ && first_half_->place.line + 1 == place.line) {
-    printed.place = first_half_->place;
+    // Of Intel MPI's two lines, the second gives the signal.
+    if (!line.text.starts_with('=')) printed.place = first_half_->place;
     printed.text = first_half_->text + " " + printed.text;
   }
   const auto reading = reading_of(printed);

@@ -16,6 +16,10 @@ constexpr std::size_t kLongestErrorLine = 2000;  // PyTorch names the second ran
 constexpr std::size_t kMostLines = 600;          // of one chain of tracebacks
 // If the hook that prints an uncaught error fails, Python prints the hook's error first, and then the program's.
 constexpr std::string_view kFailedHook = "Error in sys.excepthook:";
+// After this line, the hook of some releases of SwanLab prints the frames and the message, but no heading and no type.
+constexpr std::string_view kHookOfSwanLab = "swanlab: Error happened while training";
+// Tracebacks that are printed at once have few other lines between them.
+constexpr int kMostLinesInMixture = 12;
 
 // "│ /job/train.py:81 in main", "File /job/train.py:81, in main()"
 std::optional<Frame> drawn_frame(std::string_view text) {
@@ -50,7 +54,7 @@ void close_call_stack(OpenTraceback& open, std::string_view text) {
 
 bool may_start_traceback(std::string_view text) {
   return has_heading(text) || is_frame_line(text) || announces_harmless_error(text) ||
-         starts_with_any(text, {"Exception in thread", "future: <Task finished", "-- Process ", kFailedHook}) ||
+         starts_with_any(text, {"Exception in thread", "future: <Task finished", "-- Process ", kFailedHook, kHookOfSwanLab}) ||
          (text.starts_with("Process ") && text.ends_with(':'));
 }
 
@@ -62,13 +66,19 @@ void OpenTraceback::add(std::string_view text) {
   if (announces_harmless_error(text)) ++ignored;
   close_call_stack(*this, text);
   if (text.starts_with(kFailedHook)) is_of_hook = true;
+  // That line goes to the standard output, so it may come between the frames.
+  if (text.starts_with(kHookOfSwanLab)) {
+    lacks_type = true;
+    return;
+  }
   if (text.starts_with("Original exception was:")) is_of_hook = false;
   if (lines.size() >= kMostLines) lines.erase(lines.begin() + kMostLines / 3, lines.end() - kMostLines / 3);
   lines.push_back(start_and_end(text, text.starts_with(' ') ? kLongestFrameLine : kLongestErrorLine));
 }
 
 void OpenTraceback::start(const TaggedLine& line, const LogPlace& place, const LogLine& previous_line) {
-  is_mixed = is_open;
+  is_mixed = is_open && lines_since <= kMostLinesInMixture;
+  lacks_type = false;
   heading = place;
   source = line.source;
   indent = 0;
@@ -87,6 +97,20 @@ bool OpenTraceback::goes_on_with(std::string_view text) {
   is_open = true;
   lines_since = 0;
   return true;
+}
+
+bool OpenTraceback::ends_in_bare_message() const {
+  return lacks_type && is_open && lines.size() > 1 && lines[lines.size() - 2].starts_with(' ') &&
+         !starts_with_any(lines.back(), {" ", "swanlab: "});
+}
+
+Printed OpenTraceback::take_bare_message() {
+  auto message = std::exchange(lines.back(), "Error");
+  auto printed = printed_form(take_chain(lines.back(), true));
+  printed.text = message.substr(0, kLongestMessage);
+  printed.error_type = "an error";
+  lacks_type = false;
+  return printed;
 }
 
 Traceback OpenTraceback::take_chain(std::string_view error_line, bool has_heading) {

@@ -8,6 +8,7 @@
 namespace rankwatch {
 
 std::string_view message_of(const Printed& error) {
+  if (!error.text.starts_with(error.error_type)) return error.text;
   return trim(std::string_view{error.text}.substr(std::min(error.error_type.size() + 1, error.text.size())));
 }
 

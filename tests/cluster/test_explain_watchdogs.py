@@ -214,3 +214,16 @@ def test_a_time_out_that_names_the_absent_ranks_blames_them(here, error, cause, 
     frames = 'Traceback (most recent call last):\n  File "/job/train.py", line 9, in <module>\n    main()\n'
     verdict = verdict_of(here, f"{frames}{error}\n")
     assert (verdict["class"], verdict["ranks"]) == (cause, ranks)
+
+
+@pytest.mark.parametrize(
+    ("text", "are_out_of_step"),
+    [
+        (timeouts([0], 404) + timeouts([1], 405), True),
+        (SIZE + timeouts([0], 404) + timeouts([1], 405), False),
+        ((timeouts([0], 404) + timeouts([1], 405)).replace("ALLREDUCE", "RECV"), False),
+    ],
+    ids=["all ranks", "others are silent", "a pipeline"],
+)
+def test_ranks_that_all_wait_in_different_calls_are_told_to_compare_them(here, text, are_out_of_step):
+    assert ("have probably made different calls" in verdict_of(here, text)["advice"]) == are_out_of_step

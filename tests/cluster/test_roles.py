@@ -105,7 +105,15 @@ def test_a_rank_runs_once_if_nsys_exits_before_starting_it(here, nsys):
 def test_a_job_fails_if_nsys_never_starts_its_rank(here, nsys):
     run = here.run("-N 2 --nsys 1", "true", env=path_with_nsys(here, nsys, "exit 0"), status=126)
     assert run.verdict["ranks"] == [1]
-    assert "nsys ended three times before it had started this rank" in run.verdict["summary"]
+    assert "nsys has ended without running this rank to its end" in run.verdict["summary"]
+
+
+def test_a_rank_that_nsys_has_lost_fails_and_does_not_run_again(here, nsys):
+    path = path_with_nsys(here, nsys, '"${@:6}" & read < gate; exit 0')
+    os.mkfifo(here.work / "gate")
+    run = here.run("-N 1 --nsys 0", "sh", "-c", "echo at work; echo > gate; exec sleep 600", env=path, status=126)
+    assert run.output.count("at work") == 1
+    assert "nsys has ended without running this rank to its end" in run.verdict["summary"]
 
 
 def test_nsys_does_not_start_a_rank_of_a_job_that_was_stopped(here, nsys):

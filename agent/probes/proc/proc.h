@@ -33,7 +33,7 @@ struct ProcessInfo {
 
   // A main thread that has left before the others shows as a zombie too.
   [[nodiscard]] bool is_dead() const { return (state == 'Z' || state == 'X') && threads <= 1; }
-  [[nodiscard]] bool is_profiler() const { return name.starts_with("nsys") || name.starts_with("QuadD"); }
+  [[nodiscard]] bool is_profiler() const { return starts_with_any(name, {"nsys", "QuadD", "QdstrmImporter"}); }
 };
 
 std::optional<ProcessInfo> parse_stat(std::string_view text);

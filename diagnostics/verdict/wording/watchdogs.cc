@@ -57,6 +57,15 @@ void add_other_ranks(const Subject& subject, Wording& wording) {
   wording.advice = advice("show-hidden-ranks") + " " + wording.advice;
 }
 
+// Ranks that make the same calls wait in the same one. Only a pipeline's sends and receives differ by design.
+bool are_out_of_step(const Subject& subject, const std::vector<TimedOutCall>& calls) {
+  const auto is_between_two = [](const TimedOutCall& one) {
+    return mentions_any(one.call.call, "watchdog-calls-between-two-ranks");
+  };
+  return calls.size() > 1 && std::none_of(calls.begin(), calls.end(), is_between_two) &&
+         std::ssize(subject.model().output.timed_out_calls) >= subject.layout().world_size();
+}
+
 // Returns whether the log shows what a process did during the wait.
 bool add_work_during_wait(const Subject& subject, Wording& wording) {
   const auto* first = first_timeout(subject.situation);
@@ -106,6 +115,8 @@ void add_account_of_timeout(const Subject& subject, Wording& wording) {
   if (!calls.empty()) wording.evidence.push_back(list_calls(calls));
   const bool shows_work = add_work_during_wait(subject, wording);
   if (!has_culprit) add_other_ranks(subject, wording);
+  if (!has_culprit && !shows_work && are_out_of_step(subject, calls))
+    wording.advice = advice("compare-order-of-calls") + " " + wording.advice;
   wording.evidence.insert(wording.evidence.end(), lines_around.begin(), lines_around.end());
   if (!shows_work && is_one_collective && calls.front().call.call == "ALLREDUCE" && calls.front().call.sizes == "1")
     wording.advice += " " + advice("find-work-before-barrier");
