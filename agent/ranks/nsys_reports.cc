@@ -12,24 +12,21 @@ namespace {
 
 constexpr std::size_t kPiece = 256 << 10;
 
-// On a busy node nsys 2025.3 sometimes loses its own daemon as it starts. It then kills its program, or never starts
-// it, and may exit with status 0. So a script around nsys and a script under it keep track of the rank in two files,
-// whose names start with $0. Both scripts name themselves like nsys, so that they count as parts of the profiler.
-constexpr auto kRunNsys = R"(printf nsys-outer > /proc/self/comm
-for _ in 1 2 3; do "$@"; status=$?; [ -e "$0.started" ] && break; done
-[ -e "$0.ended" ] && exit $status
-echo "nsys has ended without running this rank to its end" >&2; exit $((status ? status : 126)))";
-// The pause lets nsys fail while it can still be run again. With -C, a rank starts at most once.
+// On a busy node nsys 2025.3 sometimes loses its own daemon as it starts. Its program then dies, and nsys may exit with
+// status 0. So a script under nsys writes the rank's status to a file, and a script around nsys exits with that. Both
+// name themselves like nsys, so that they count as parts of the profiler.
+constexpr auto kRunNsys = R"sh(printf nsys-outer > /proc/self/comm
+"$@"; status=$?; [ -s "$0.status" ] && exit "$(< "$0.status")"
+echo "nsys has ended without running this rank to its end" >&2; exit $((status ? status : 126)))sh";
 constexpr auto kRunRank = R"(printf nsys-inner > /proc/self/comm
-sleep 1; set -C; { : > "$0.started"; } 2> /dev/null || exit
-"$@"; status=$?; : > "$0.ended"; exit $status)";
+[ -e "$0.stopped" ] && exit; "$@"; status=$?; echo $status > "$0.status"; exit $status)";
 
 }  // namespace
 
 void NsysReports::wrap(Program& program, Rank rank, const std::string& nsys) {
   const auto stem = strf("{}/rank-{}", make_scratch(bootstrap_, Scratch::disk), rank);
   files_[rank] = stem + ".nsys-rep";
-  start_marks_.push_back(stem + ".started");
+  stop_files_.push_back(stem + ".stopped");
   // Unlike dash, bash passes on variables of any name, such as exported functions. With -p it reads no start-up file.
   const auto bash = find_program("bash", variable_of(program.environment, "PATH") + ":/bin");
   if (bash.empty()) throw Error{"--nsys needs bash on this node"};
@@ -43,7 +40,7 @@ void NsysReports::wrap(Program& program, Rank rank, const std::string& nsys) {
 }
 
 void NsysReports::forbid_starts() const {
-  for (const auto& path : start_marks_) static_cast<void>(open_file(path, O_WRONLY | O_CREAT));
+  for (const auto& path : stop_files_) static_cast<void>(open_file(path, O_WRONLY | O_CREAT));
 }
 
 std::optional<Reply> NsysReports::next() {

@@ -26,7 +26,7 @@ class NsysReports {
  private:
   const Bootstrap& bootstrap_;
   std::map<Rank, std::string> files_;
-  Strings start_marks_;  // files that exist once their ranks have started
+  Strings stop_files_;  // a rank does not start once its file exists
   UniqueFd open_;
 };
 

@@ -57,8 +57,10 @@ bool has_heading(std::string_view text) {
 
 bool is_frame_line(std::string_view text) { return trim(text).starts_with("File \""); }
 
+bool joins_errors(std::string_view text) { return contains(text, "he above exception"); }
+
 bool is_part_of_traceback(std::string_view text) {
-  return has_heading(text) || is_frame_line(text) || contains(text, "he above exception");
+  return has_heading(text) || is_frame_line(text) || joins_errors(text);
 }
 
 bool is_warning(const TaggedLine& line) {
@@ -134,7 +136,7 @@ bool speaks_of_error(std::string_view text) {
          !RE2::PartialMatch({text.data(), text.size()}, harmless);
 }
 
-bool is_failed_build(std::string_view text) { return text.starts_with("make") && contains(text, ": *** ["); }
+bool is_failed_build(std::string_view text) { return starts_with_any(text, {"make", "gmake"}) && contains(text, ": *** ["); }
 
 bool names_failed_node(std::string_view text) { return text.starts_with("Node: '"); }
 

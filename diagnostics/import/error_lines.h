@@ -20,6 +20,8 @@ bool quotes_traceback(std::string_view text);
 bool has_heading(std::string_view text);
 
 bool is_frame_line(std::string_view text);
+// Python prints it between two errors of a chain.
+bool joins_errors(std::string_view text);
 
 // It is a heading, a frame, or the sentence that joins two tracebacks.
 bool is_part_of_traceback(std::string_view text);

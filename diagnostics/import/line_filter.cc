@@ -17,7 +17,7 @@ constexpr auto kWork =
 
 // Something of each line that starts what LineReader reads, other than a known message. Escapes may hide anything.
 constexpr auto kOpenings =
-    R"([\x00-\x1f]|\xC2\xA0|0x|#\d|algbw|NVRM|NCCL|Process \S|Attaching to|[Tt]hread |Stack |Traceback|File "|Exception|Error|Logging error|bitsandbytes native|first process|)"
+    R"([\x00-\x1f]|\xC2\xA0|0x|#\d|algbw|NVRM|NCCL|Process \S|Attaching to|[Tt]hread |Stack |Traceback|File "|Exception|above exception|Error|Logging error|bitsandbytes native|first process|)"
     R"([\d)+c]: (\w+ )?error: |LLVM ERROR|nvcc fatal|ld: cannot|: undefined reference|)"
     R"(closing signal|exitcode|local_rank: | : |==|global_rank_mapping|srun:|rankwatch: |wandb: |Verdict: |JobEnvironment|distributed.elastic|launch\.py|:main\] cmd|OMP_NUM_THREADS|local Ray|Sender: LSF| exited on|world_rank=|, MEMBER: |LOCAL_RANK: |FailurePolicy| task names:| RUNNING AT |Package |[A-Z]_\w+=| version| ranks:|)"
     R"(store-based barrier|Num processes|peer ranks|(?i:world[ _-]size|nranks|rank[ :=]+\d+ ?/|rank +\d+ (of|group|with|pid|is|running|on) ))";

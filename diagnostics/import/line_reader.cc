@@ -146,6 +146,8 @@ LineKind LineReader::read(std::string_view raw, bool redraws) {
   // Slurm repeats an error for each task that it takes down, and that opens no launch.
   const bool is_ordinary = context_.is_foreign && (last == LineKind::plain || is_about_ranks_) &&
                            !line.text.starts_with("slurmstepd: error: ");
+  // A message may have many lines, and the same chain of errors may be printed twice.
+  if (context_.is_foreign && joins_errors(line.text)) openings_.forget_lines_after(errors_.last_traceback_line());
   if (is_ordinary && openings_.add(clean, line, place, errors_.last_possible_ending())) errors_.forget_repetitions();
   if (is_ordinary && launches_.read(clean, line, place, errors_.last_ending(), errors_.last_traceback_line(),
                                     work_.is_later_than_ending()))

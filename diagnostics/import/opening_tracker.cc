@@ -77,8 +77,10 @@ bool OpeningTracker::add(std::string_view whole, const TaggedLine& line, const L
   const auto known = lines_.find(letters);
   if (known == lines_.end()) {
     new_lines += is_found || known_lines > 0 ? 1 : 0;
-    if (is_found && lines_.size() < kMostOpeningLines)
-      lines_.emplace(letters, Line{lines_.size() < kFirstLines, second_of_day(whole, line.text), last_ending});
+    if (is_found && lines_.size() < kMostOpeningLines) {
+      newest_ = place.line;
+      lines_.emplace(letters, Line{lines_.size() < kFirstLines, second_of_day(whole, line.text), last_ending, newest_});
+    }
   } else if (std::exchange(known->second.seen_after, last_ending) != last_ending) {
     const auto second = second_of_day(whole, line.text);
     is_of_same_launch |= is_same_moment(std::exchange(known->second.second_of_day, second), second);
@@ -96,6 +98,12 @@ bool OpeningTracker::add(std::string_view whole, const TaggedLine& line, const L
   is_found = known_lines >= needed && !is_of_same_launch && found_.size() < kMostRepetitions;
   if (is_found) found_.push_back(opening);
   return is_found;
+}
+
+void OpeningTracker::forget_lines_after(std::int64_t line) {
+  if (newest_ <= line) return;
+  newest_ = line;
+  std::erase_if(lines_, [&](const auto& entry) { return entry.second.first_seen > line; });
 }
 
 }  // namespace rankwatch

@@ -36,6 +36,9 @@ class OpeningTracker {
   // For each line that is not part of an error. `whole` has the tags too. Returns whether it has found a repetition.
   bool add(std::string_view whole, const TaggedLine& line, const LogPlace& place, std::int64_t last_ending);
 
+  // For lines that have turned out to be the rest of an error's message.
+  void forget_lines_after(std::int64_t line);
+
   // At most one for each ending, in the order of their lines.
   [[nodiscard]] const std::vector<RepeatedOpening>& found() const { return found_; }
 
@@ -44,6 +47,7 @@ class OpeningTracker {
     bool is_among_first = false;  // of the log
     std::optional<int> second_of_day;
     std::int64_t seen_after = 0;  // the last ending after which it came
+    std::int64_t first_seen = 0;  // the line's number
   };
 
   // What has come since the last ending.
@@ -57,6 +61,7 @@ class OpeningTracker {
   };
 
   std::map<std::string, Line> lines_;  // by their letters
+  std::int64_t newest_ = 0;            // no line of those was first seen later
   Candidate candidate_{.is_found = true};
   std::vector<RepeatedOpening> found_;
 };

@@ -8,6 +8,7 @@
 
 #include "common/records/code_origin.h"
 #include "diagnostics/import/error_lines.h"
+#include "diagnostics/import/line_distance.h"
 #include "diagnostics/knowledge/names.h"
 #include "diagnostics/model/caught_errors.h"
 #include "diagnostics/model/endings.h"
@@ -199,11 +200,14 @@ class Survival {
 
   // Once a job has finished, its ranks leave one by one, and the libraries of the last ones complain.
   [[nodiscard]] bool is_complaint_after_success(const LogEvent& event) const {
+    if (success_ == nullptr) return false;
+    // After pages of output, a failed call is one of the script's next command.
+    const bool is_near = lines_between(success_->last, event.place) <= kLinesOfEpilogue;
     const bool is_vague = event.role() == MessageRole::peer_gone ||
-                          (event.cause() == Cause::exception && event.weight < kWeightOfMention) ||
+                          (event.cause() == Cause::exception && event.weight < kWeightOfMention && is_near) ||
                           (event.cause() == Cause::killed && !event.is_uncaught) ||
                           (event.signature != nullptr && event.signature->seen == Signature::Seen::last);
-    return is_vague && !event.last.time && !event.has_traceback && success_ != nullptr &&
+    return is_vague && !event.last.time && !event.has_traceback &&
            success_->last.file == event.last.file && success_->place.line < event.place.line &&
            event.last.steps - success_->last.steps < kStepsToSurvive && !endings_.may_follow_from(*success_);
   }

@@ -173,3 +173,9 @@ def test_the_job_is_not_said_to_go_on_after_the_last_line_of_its_log(here):
 def test_the_job_has_finished_only_if_its_success_is_its_last_work(here, text, confidence):
     verdict = verdict_of(here, text)
     assert (verdict["class"], verdict["confidence"]) == ("none", confidence)
+
+
+def test_a_failed_call_of_nccl_long_after_a_success_is_of_the_next_command(here):
+    finished = "# Out of bounds values : 0 OK\n"
+    failed = "c197: Test NCCL failure all_reduce.cu:44 'internal error'\n"
+    assert verdict_of(here, finished + "the next block is ready\n" * 200 + failed)["class"] == "exception"

@@ -89,3 +89,11 @@ def test_the_frame_of_the_signal_handler_is_not_the_place_of_a_crash(here):
 def test_intel_mpi_gives_the_signal_in_its_second_line(here):
     verdict = verdict_of(here, "=   RANK 1 PID 30012 RUNNING AT c198\n=   KILLED BY SIGNAL: 11 (Segmentation fault)\n")
     assert (verdict["class"], verdict["ranks"], verdict["log_place"]["line"]) == ("crash", [1], 2)
+
+
+def test_a_long_message_that_is_printed_twice_is_no_new_launch(here):
+    message = "the linker has failed\nits command was cc -o kernel.so\nsee the output above\nno object was written\n"
+    chain = f"{HEADING}{FRAMES.replace('<module>', 'build')}OSError: {message}\n"
+    chain += f"The above exception was the direct cause of the following exception:\n\n{HEADING}{FRAMES}"
+    chain += f"CompileError: {message}"
+    assert verdict_of(here, chain + textwrap.indent(chain, "[rank0]: "))["class"] == "exception"

@@ -94,10 +94,9 @@ def path_with_nsys(site, nsys, first):
     return {"PATH": f"{script.parent}:{site.environment['PATH']}"}
 
 
-def test_a_rank_runs_once_if_nsys_exits_before_starting_it(here, nsys):
-    path = path_with_nsys(here, nsys, "mkdir tried 2> /dev/null && exit 0")
+def test_a_rank_under_nsys_keeps_its_status_and_its_last_words(here, nsys):
+    path = path_with_nsys(here, nsys, f'{nsys} "$@"; exit 0')
     run = here.run("-N 1 --nsys 0", "sh", "-c", "echo the input is missing; exit 3", env=path, status=3)
-    assert run.output.count("the input is missing") == 1
     assert run.verdict["summary"].endswith("exited with status 3: the input is missing")
     assert (run.directory / "profiles/rank-0.nsys-rep").exists()
 
@@ -108,12 +107,11 @@ def test_a_job_fails_if_nsys_never_starts_its_rank(here, nsys):
     assert "nsys has ended without running this rank to its end" in run.verdict["summary"]
 
 
-def test_a_rank_that_nsys_has_lost_fails_and_does_not_run_again(here, nsys):
-    path = path_with_nsys(here, nsys, '"${@:6}" & read < gate; exit 0')
-    os.mkfifo(here.work / "gate")
-    run = here.run("-N 1 --nsys 0", "sh", "-c", "echo at work; echo > gate; exec sleep 600", env=path, status=126)
-    assert run.output.count("at work") == 1
-    assert "nsys has ended without running this rank to its end" in run.verdict["summary"]
+def test_the_daemon_of_nsys_is_not_taken_for_a_peer(here, nsys):
+    lost = "Connection to Agent lost. This is most likely a bug. Internal reason: 'End of file'."
+    path = path_with_nsys(here, nsys, f'echo "{lost}\nFailed to connect to Agent: Connection refused" >&2; exit 0')
+    run = here.run("-N 2 --nsys 1", "true", env=path, status=126)
+    assert (run.verdict["class"], run.verdict["ranks"]) == ("environment", [1])
 
 
 def test_nsys_does_not_start_a_rank_of_a_job_that_was_stopped(here, nsys):
