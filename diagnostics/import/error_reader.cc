@@ -249,12 +249,13 @@ bool ErrorReader::read_message(const TaggedLine& line, const LogPlace& place) {
   if (signature != nullptr) reasons_.note(printed);
   if (signature == nullptr || signature->seen == Signature::Seen::last) {
     // A program may log at any level that it was interrupted.
-    if (is_log_ && signature != nullptr && (!is_warning(line) || signature->cause == Cause::killed) &&
-        !is_measured_error(line.text))
-      last_words_.add_message(std::move(printed));
+    const bool may_be_last = is_log_ && signature != nullptr &&
+                             (!is_warning(line) || signature->cause == Cause::killed) && !is_measured_error(line.text);
+    if (may_be_last) last_words_.add_message(std::move(printed));
     if (is_log_ && (line.is_logged || speaks_of_error(line.text)) && !is_warning(line) && !shows_work(line.text))
       last_words_.add_unknown_error(line.text, place);
-    return false;
+    // Such a line may name the step that has failed, and is then no step itself.
+    return may_be_last && shows_work(line.text);
   }
   // A live run sees for itself whether the ranks wait.
   if (signature->role == MessageRole::waiting && (!is_log_ || shows_work(line.text))) return false;

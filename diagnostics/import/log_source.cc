@@ -20,12 +20,13 @@ std::optional<int> rank_in(const std::string& digits) {
 }
 
 // Python draws a box around the tracebacks of an exception group. Without it they read like a chain, in which the
-// group's first member is the original error. Monarch has a heading of its own for the original error.
+// group's first member is the original error. Monarch and Sacred have headings of their own.
 std::string_view in_form_of_chain(std::string_view text) {
   constexpr std::string_view kOriginal = "Original Traceback (most recent call last):";
   static const RE2 side{R"((?:  )+\|(?: |$))", RE2::Latin1};
   static const RE2 first_member{R"((?:  )+\+-\+-+ 1 -+)", RE2::Latin1};
   if (text == " Traceback of where the remote call failed (most recent call last):") return kOriginal;
+  if (text == "Traceback (most recent calls WITHOUT Sacred internals):") return kTracebackHeading;
   if (!text.starts_with("  ") || !starts_with_any(trim(text), {"|", "+"})) return text;
   re2::StringPiece rest{text.data(), text.size()};
   if (RE2::FullMatch(rest, first_member)) return kOriginal;

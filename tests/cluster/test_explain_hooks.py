@@ -97,3 +97,8 @@ def test_a_long_message_that_is_printed_twice_is_no_new_launch(here):
     chain += f"The above exception was the direct cause of the following exception:\n\n{HEADING}{FRAMES}"
     chain += f"CompileError: {message}"
     assert verdict_of(here, chain + textwrap.indent(chain, "[rank0]: "))["class"] == "exception"
+
+
+def test_sacred_has_a_heading_of_its_own(here):
+    text = f"Traceback (most recent calls WITHOUT Sacred internals):\n{FRAMES}KeyError: 'label'\n"
+    assert "raised KeyError in load" in verdict_of(here, text)["summary"]

@@ -396,3 +396,10 @@ def test_nccls_last_error_may_blame_the_node(here, reason):
 def test_a_watched_rank_that_prints_such_a_reason_and_exits_gets_its_class(here, line):
     script = here.script("job.py", f"import sys\nprint({line!r})\nsys.exit(1)\n")
     assert here.run("-H localhost:1", "python3", script, status=1).verdict["class"] == "environment"
+
+
+def test_last_words_that_name_a_step_are_the_reason_for_an_abort(here):
+    words = "solution diverged at iteration 30: residual = inf"
+    text = f"iteration 20 residual 3e40\n{words}\nMPI_ABORT was invoked on rank 1 in communicator MPI_COMM_WORLD\n"
+    verdict = verdict_of(here, text)
+    assert (verdict["ranks"], verdict["summary"].endswith(words)) == ([1], True)
