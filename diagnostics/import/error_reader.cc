@@ -21,6 +21,8 @@ constexpr std::size_t kMostSources = 4096;
 constexpr int kLinesOfFrame = 2;  // below its own: the code, and the marks under that
 constexpr std::size_t kIndentOfTable = 2;
 constexpr int kChainGap = 12;  // lines between the tracebacks of one chain
+// After this line, the hook of some releases of SwanLab prints the frames and the message, but no heading and no type.
+constexpr std::string_view kHookOfSwanLab = "swanlab: Error happened while training";
 
 // A program that logs a traceback as a warning has caught the error, as when an optional module fails to load. Some
 // programs send all of their stderr through a logger, so a traceback that starts at the program's entry still counts.
@@ -80,6 +82,7 @@ int ray_worker_in(const Strings& lines) {
 
 bool ErrorReader::read(const TaggedLine& line, const LogPlace& place) {
   if (is_log_) reasons_.read(line, place, errors_);
+  has_bare_errors_ |= line.text.starts_with(kHookOfSwanLab);
   const bool is_quoted = quoting_.first == place.line && line.text == kTracebackHeading;
   if (may_quote_traceback(line.text)) quoting_ = {place.line, line.text.find_first_not_of(' ')};
   const auto blanks = line.text.starts_with(' ') ? indent_of_traceback(line, place) : 0;
@@ -136,7 +139,7 @@ bool ErrorReader::read_without_indent(const TaggedLine& line, const LogPlace& pl
   if (open.goes_on_with(text)) return true;
   const bool is_stray = open.is_open && is_from_another_stream(text, open.lines);
   // A single word that follows the heading is from another stream too.
-  if (open.ends_in_bare_message() ||
+  if ((has_bare_errors_ && open.ends_in_bare_message()) ||
       is_error_line(text, open.is_open && !is_stray && (open.has_frame || contains(text, ": ")))) {
     end_traceback(open, line, place);
     return true;
@@ -169,7 +172,7 @@ bool ErrorReader::complete_torn_error(std::size_t index, std::string_view text, 
 }
 
 void ErrorReader::end_traceback(OpenTraceback& open, const TaggedLine& line, const LogPlace& place) {
-  const bool is_bare = open.ends_in_bare_message();
+  const bool is_bare = has_bare_errors_ && open.ends_in_bare_message();
   const bool was_open = std::exchange(open.is_open, false);
   const bool follows_error = open.error && open.lines_since < 3;
   open.lines_since = 0;

@@ -15,7 +15,9 @@ namespace rankwatch {
 
 class ErrorReader {
  public:
-  explicit ErrorReader(bool is_log) : is_log_{is_log}, errors_{is_log} {}
+  // All readers of a job share `has_bare_errors`, since a hook announces those on another stream.
+  ErrorReader(bool is_log, bool& has_bare_errors)
+      : is_log_{is_log}, has_bare_errors_{has_bare_errors}, errors_{is_log} {}
 
   // Returns whether the line is part of an error or a known message.
   bool read(const TaggedLine& line, const LogPlace& place);
@@ -57,6 +59,7 @@ class ErrorReader {
   void note_ending(const Printed& printed, const Reading& reading);
 
   bool is_log_;
+  bool& has_bare_errors_;
   std::int64_t last_ending_ = 0;
   std::int64_t last_traceback_line_ = 0;
   std::int64_t last_possible_ending_ = 0;

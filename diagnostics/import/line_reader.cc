@@ -36,7 +36,7 @@ LineReader::LineReader(ImportContext& context, int file, LogSource owner, std::i
     : place{.file = file},
       context_{context},
       owner_{std::move(owner)},
-      errors_{context.is_foreign},
+      errors_{context.is_foreign, context.has_bare_errors},
       careful_until_{careful_lines} {}
 
 void LineReader::add(std::string_view line, bool redraws) {

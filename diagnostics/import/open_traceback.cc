@@ -16,8 +16,6 @@ constexpr std::size_t kLongestErrorLine = 2000;  // PyTorch names the second ran
 constexpr std::size_t kMostLines = 600;          // of one chain of tracebacks
 // If the hook that prints an uncaught error fails, Python prints the hook's error first, and then the program's.
 constexpr std::string_view kFailedHook = "Error in sys.excepthook:";
-// After this line, the hook of some releases of SwanLab prints the frames and the message, but no heading and no type.
-constexpr std::string_view kHookOfSwanLab = "swanlab: Error happened while training";
 // Tracebacks that are printed at once have few other lines between them.
 constexpr int kMostLinesInMixture = 12;
 
@@ -54,7 +52,7 @@ void close_call_stack(OpenTraceback& open, std::string_view text) {
 
 bool may_start_traceback(std::string_view text) {
   return has_heading(text) || is_frame_line(text) || announces_harmless_error(text) ||
-         starts_with_any(text, {"Exception in thread", "future: <Task finished", "-- Process ", kFailedHook, kHookOfSwanLab}) ||
+         starts_with_any(text, {"Exception in thread", "future: <Task finished", "-- Process ", kFailedHook}) ||
          (text.starts_with("Process ") && text.ends_with(':'));
 }
 
@@ -66,11 +64,6 @@ void OpenTraceback::add(std::string_view text) {
   if (announces_harmless_error(text)) ++ignored;
   close_call_stack(*this, text);
   if (text.starts_with(kFailedHook)) is_of_hook = true;
-  // That line goes to the standard output, so it may come between the frames.
-  if (text.starts_with(kHookOfSwanLab)) {
-    lacks_type = true;
-    return;
-  }
   if (text.starts_with("Original exception was:")) is_of_hook = false;
   if (lines.size() >= kMostLines) lines.erase(lines.begin() + kMostLines / 3, lines.end() - kMostLines / 3);
   lines.push_back(start_and_end(text, text.starts_with(' ') ? kLongestFrameLine : kLongestErrorLine));
@@ -78,7 +71,6 @@ void OpenTraceback::add(std::string_view text) {
 
 void OpenTraceback::start(const TaggedLine& line, const LogPlace& place, const LogLine& previous_line) {
   is_mixed = is_open && lines_since <= kMostLinesInMixture;
-  lacks_type = false;
   heading = place;
   source = line.source;
   indent = 0;
@@ -93,6 +85,7 @@ bool OpenTraceback::goes_on_with(std::string_view text) {
   if (!drawn && !is_heading && !is_frame_line(text)) return false;
   // The heading may have been cut off, or be on the end of another rank's line.
   if (!is_open && !is_heading) lines.insert(lines.end() - 1, std::string{kMissingHeading});
+  lacks_heading = !is_heading && (lacks_heading || !is_open);
   has_frame = (is_open && has_frame) || drawn || !is_heading;
   is_open = true;
   lines_since = 0;
@@ -100,7 +93,7 @@ bool OpenTraceback::goes_on_with(std::string_view text) {
 }
 
 bool OpenTraceback::ends_in_bare_message() const {
-  return lacks_type && is_open && lines.size() > 1 && lines[lines.size() - 2].starts_with(' ') &&
+  return lacks_heading && is_open && lines.size() > 1 && lines[lines.size() - 2].starts_with(' ') &&
          !starts_with_any(lines.back(), {" ", "swanlab: "});
 }
 
@@ -109,7 +102,6 @@ Printed OpenTraceback::take_bare_message() {
   auto printed = printed_form(take_chain(lines.back(), true));
   printed.text = message.substr(0, kLongestMessage);
   printed.error_type = "an error";
-  lacks_type = false;
   return printed;
 }
 

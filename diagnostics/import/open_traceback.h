@@ -21,7 +21,7 @@ struct OpenTraceback {
   // Returns whether the line is a heading or a frame.
   bool goes_on_with(std::string_view text);
 
-  // Whether the last line is the message of an error whose type was not printed.
+  // Whether the last line follows frames without a heading, as the message of an error without its type would.
   [[nodiscard]] bool ends_in_bare_message() const;
   Printed take_bare_message();
   // The chain that ends in that error, which is the last of `lines`. `has_heading` says that frames came before it.
@@ -38,7 +38,7 @@ struct OpenTraceback {
   bool was_caught = false;  // a logger has marked one of its frames so
   int ignored = 0;          // errors that Python has announced as harmless. Processes may mix their lines.
   bool is_of_hook = false;  // and the program's own error is yet to come
-  bool lacks_type = false;  // as a library's hook has announced
+  bool lacks_heading = false;
   bool is_call_stack = false;
   bool has_had_call_stack = false;
   bool is_mixed = false;  // with another traceback

@@ -1,5 +1,6 @@
 """`explain`, on errors that a library's hook or a notebook prints in a form of its own."""
 
+import os
 import textwrap
 
 import pytest
@@ -25,6 +26,15 @@ def test_swanlab_prints_an_error_without_its_type(here, message, cause):
 def test_the_lines_of_swanlab_may_come_between_the_frames(here):
     first, rest = FRAMES.split("\n", 1)
     assert "raised an error in load (data.py:12)" in verdict_of(here, f"{first}\n{SWANLAB}{rest}'label'\n")["summary"]
+
+
+def test_a_live_rank_announces_its_bare_error_on_the_other_stream(here):
+    os.mkfifo(here.work / "gate")
+    here.script("announced", SWANLAB)
+    here.script("error", f"{FRAMES}'label'\n")
+    run = here.start("-N 1", "sh", "-c", "cat announced; cat gate error >&2; exit 1").await_text("View run")
+    (here.work / "gate").write_text("")
+    assert run.wait(1).verdict["summary"].endswith("raised an error in load (data.py:12): 'label'")
 
 
 def test_a_later_swanlab_leaves_the_traceback_to_python(here):
