@@ -22,6 +22,7 @@ constexpr std::int64_t kStepsToSurvive = 3;
 constexpr std::int64_t kStepsToForget = 50;
 constexpr std::int64_t kStepsOfStartedJob = 10;
 constexpr std::int64_t kStepsOfAnotherRun = 1000;
+constexpr std::int64_t kLinesOfAnotherTrial = 1000;
 constexpr std::int64_t kLinesToSurvive = 300;
 constexpr std::int64_t kLinesOfEpilogue = 100;
 constexpr std::int64_t kLinesOfAnotherCommand = 10;
@@ -70,6 +71,8 @@ class Survival {
 
   // Mixed precision gives a few NaN gradients while it finds its scale, so a job that runs on needs a longer row.
   [[nodiscard]] bool keeps_coming(const LogEvent& event) const {
+    // A log of the standard error may show no steps, and W&B prints the last loss of each trial there.
+    if (!event.last.time && lines_between(event.last, output_.end_of(event.last)) > kLinesOfAnotherTrial) return false;
     const bool runs_on = model_.coverage.progress && !model_.run.is_over();
     const bool has_steps_between = event.last.steps > event.place.steps;
     // The last lines of a progress bar look like steps.

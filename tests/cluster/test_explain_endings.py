@@ -179,3 +179,9 @@ def test_a_failed_call_of_nccl_long_after_a_success_is_of_the_next_command(here)
     finished = "# Out of bounds values : 0 OK\n"
     failed = "c197: Test NCCL failure all_reduce.cu:44 'internal error'\n"
     assert verdict_of(here, finished + "the next block is ready\n" * 200 + failed)["class"] == "exception"
+
+
+@pytest.mark.parametrize(("later_lines", "cause"), [(5, "numeric"), (2000, "none")])
+def test_a_trial_whose_loss_was_nan_does_not_count_once_many_others_have_run(here, later_lines, cause):
+    text = "wandb: train_loss nan\n" * 2 + "wandb: Agent Starting Run\n" * later_lines
+    assert verdict_of(here, text)["class"] == cause
