@@ -136,7 +136,9 @@ bool speaks_of_error(std::string_view text) {
          !RE2::PartialMatch({text.data(), text.size()}, harmless);
 }
 
-bool is_failed_build(std::string_view text) { return starts_with_any(text, {"make", "gmake"}) && contains(text, ": *** ["); }
+bool is_failed_build(std::string_view text) {
+  return starts_with_any(text, {"make", "gmake"}) && contains(text, ": *** [");
+}
 
 bool names_failed_node(std::string_view text) { return text.starts_with("Node: '"); }
 

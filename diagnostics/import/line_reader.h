@@ -31,7 +31,7 @@ struct ImportContext {
   PrintedReportReader report;
   NcclTestsReader benchmark;
   bool has_new_benchmark = false;
-  bool has_bare_errors = false;  // a hook prints errors without their type
+  bool has_bare_errors = false;                         // a hook prints errors without their type
   std::map<std::string, std::optional<LogLine>> inits;  // by process: the line of a set-up that NCCL has not finished
   std::size_t dumped_frames = 0;
   std::size_t dumps = 0;

@@ -43,7 +43,8 @@ class StreamReader {
         splitter{[this](std::string_view line, bool redraws) {
           const auto steps = lines.place.steps;
           lines.add(line, redraws);
-          if (lines.place.steps != steps || redraws || trim(line).empty() || mentions_any(line, "words-of-nsys")) return;
+          if (lines.place.steps != steps || redraws || trim(line).empty() || mentions_any(line, "words-of-nsys"))
+            return;
           last_line.assign(line.substr(0, 300));
           steps_at_last_line = steps;
         }} {}

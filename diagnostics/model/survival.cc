@@ -210,9 +210,9 @@ class Survival {
                           (event.cause() == Cause::exception && event.weight < kWeightOfMention && is_near) ||
                           (event.cause() == Cause::killed && !event.is_uncaught) ||
                           (event.signature != nullptr && event.signature->seen == Signature::Seen::last);
-    return is_vague && !event.last.time && !event.has_traceback &&
-           success_->last.file == event.last.file && success_->place.line < event.place.line &&
-           event.last.steps - success_->last.steps < kStepsToSurvive && !endings_.may_follow_from(*success_);
+    return is_vague && !event.last.time && !event.has_traceback && success_->last.file == event.last.file &&
+           success_->place.line < event.place.line && event.last.steps - success_->last.steps < kStepsToSurvive &&
+           !endings_.may_follow_from(*success_);
   }
 
   [[nodiscard]] bool was_outlived(const LogEvent& event, Rank rank, Millis time) const {
