@@ -1,6 +1,8 @@
 #include "agent/ranks/nsys_reports.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "agent/core/scratch.h"
 #include "common/base/error.h"
@@ -12,20 +14,29 @@ namespace {
 
 constexpr std::size_t kPiece = 256 << 10;
 
-// On a busy node nsys 2025.3 sometimes loses its own daemon as it starts. Its program then dies, and nsys may exit with
-// status 0. So a script under nsys writes the rank's status to a file, and a script around nsys exits with that. Both
+// The end of nsys says little about its program. It leaves the program running when a capture range ends. On a busy
+// node, version 2025.3 sometimes loses its own daemon and the program with it, and still exits with status 0.
+// So a script under nsys writes the rank's status to a named pipe, and a script around nsys waits for it there. Both
 // name themselves like nsys, so that they count as parts of the profiler.
-constexpr auto kRunNsys = R"sh(printf nsys-outer > /proc/self/comm
-"$@"; status=$?; [ -s "$0.status" ] && exit "$(< "$0.status")"
-echo "nsys has ended without running this rank to its end" >&2; exit $((status ? status : 126)))sh";
+constexpr auto kRunNsys = R"(printf nsys-outer > /proc/self/comm
+exec {both}<> "$0.status" {pipe}< "$0.status" {both}>&-
+"$@" {pipe}<&-; status=$?
+read -u $pipe own && exit $own
+echo "nsys has ended without running this rank to its end" >&2; exit $((status ? status : 126)))";
 constexpr auto kRunRank = R"(printf nsys-inner > /proc/self/comm
-[ -e "$0.stopped" ] && exit; "$@"; status=$?; echo $status > "$0.status"; exit $status)";
+[ -e "$0.stopped" ] && exit
+exec {pipe}<> "$0.status"
+"$@" {pipe}>&-; status=$?
+echo $status >&$pipe; exit $status)";
 
 }  // namespace
 
 void NsysReports::wrap(Program& program, Rank rank, const std::string& nsys) {
   const auto stem = strf("{}/rank-{}", make_scratch(bootstrap_, Scratch::disk), rank);
   files_[rank] = stem + ".nsys-rep";
+  // An earlier attempt that was killed may have left these.
+  for (const auto* ending : {".status", ".stopped"}) ::unlink((stem + ending).c_str());
+  if (::mkfifo((stem + ".status").c_str(), S_IRUSR | S_IWUSR) != 0) throw os_error("cannot make a pipe for nsys");
   stop_files_.push_back(stem + ".stopped");
   // Unlike dash, bash passes on variables of any name, such as exported functions. With -p it reads no start-up file.
   const auto bash = find_program("bash", variable_of(program.environment, "PATH") + ":/bin");

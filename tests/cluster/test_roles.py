@@ -114,6 +114,33 @@ def test_the_daemon_of_nsys_is_not_taken_for_a_peer(here, nsys):
     assert (run.verdict["class"], run.verdict["ranks"]) == ("environment", [1])
 
 
+def test_a_rank_runs_on_after_nsys_has_finished_its_report(here, nsys):
+    variables = {**path_with_nsys(here, nsys, ""), "RANKWATCH_NSYS_OPTIONS": "--duration=1"}
+    os.mkfifo(here.work / "gate")
+    run = here.start("-N 1 --nsys 0", "sh", "-c", "cat gate; exit 3", env=variables).await_text("Generated:")
+    until(lambda: "nsys" not in [(stat_of(pid) or [""])[0] for pid in here.processes()])
+    (here.work / "gate").write_text("still at work\n")
+    assert "still at work" in run.wait(3).output
+
+
+def test_a_rank_under_nsys_starts_again_after_a_failure(here, nsys):
+    job = "echo attempt $TORCHELASTIC_RESTART_COUNT; [ $TORCHELASTIC_RESTART_COUNT = 1 ]"
+    run = here.run("-N 1 --nsys 0 --max-restarts 1", "sh", "-c", job, env=path_with_nsys(here, nsys, ""))
+    assert "attempt 1" in run.output
+
+
+def test_a_rank_that_dies_with_nsys_has_failed(here, nsys):
+    run = here.run(
+        "-N 1 --nsys 0",
+        "sh",
+        "-c",
+        "kill -KILL $PPID $$",
+        env=path_with_nsys(here, nsys, f'{nsys} "$@"; exit 0'),
+        status=126,
+    )
+    assert "nsys has ended without running this rank to its end" in run.errors
+
+
 def test_nsys_does_not_start_a_rank_of_a_job_that_was_stopped(here, nsys):
     path = path_with_nsys(here, nsys, "printf nsys > /proc/self/comm; echo waiting; read < gate")
     os.mkfifo(here.work / "gate")
