@@ -107,18 +107,20 @@ def test_a_job_fails_if_nsys_never_starts_its_rank(here, nsys):
     assert "nsys has ended without running this rank to its end" in run.verdict["summary"]
 
 
-def test_the_daemon_of_nsys_is_not_taken_for_a_peer(here, nsys):
-    lost = "Connection to Agent lost. This is most likely a bug. Internal reason: 'End of file'."
-    path = path_with_nsys(here, nsys, f'echo "{lost}\nFailed to connect to Agent: Connection refused" >&2; exit 0')
+@pytest.mark.parametrize("words", ["Failed to connect to Agent: Connection refused", "End of file"])
+def test_the_daemon_of_nsys_is_not_taken_for_a_peer(here, nsys, words):
+    path = path_with_nsys(here, nsys, f"echo {words} >&2; exit 0")
     run = here.run("-N 2 --nsys 1", "true", env=path, status=126)
     assert (run.verdict["class"], run.verdict["ranks"]) == ("environment", [1])
 
 
 def test_a_rank_runs_on_after_nsys_has_finished_its_report(here, nsys):
-    variables = {**path_with_nsys(here, nsys, ""), "RANKWATCH_NSYS_OPTIONS": "--duration=1"}
+    variables = {
+        **path_with_nsys(here, nsys, f'{nsys} "$@"; echo nsys is done; exit'),
+        "RANKWATCH_NSYS_OPTIONS": "--duration=1",
+    }
     os.mkfifo(here.work / "gate")
-    run = here.start("-N 1 --nsys 0", "sh", "-c", "cat gate; exit 3", env=variables).await_text("Generated:")
-    until(lambda: "nsys" not in [(stat_of(pid) or [""])[0] for pid in here.processes()])
+    run = here.start("-N 1 --nsys 0", "sh", "-c", "cat gate; exit 3", env=variables).await_text("nsys is done")
     (here.work / "gate").write_text("still at work\n")
     assert "still at work" in run.wait(3).output
 
