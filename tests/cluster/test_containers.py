@@ -163,6 +163,24 @@ def test_the_oom_killer_is_named_in_a_container_that_sees_only_its_own_control_g
     assert (run.verdict["class"], run.verdict["ranks"], run.verdict["confidence"]) == ("host-oom", [1], "likely")
 
 
+def test_a_rank_keeps_its_control_group_while_it_exits(memory_limit, here):  # noqa: F811
+    # The kernel's log names no process of a container. The main thread exits first, so that the exit takes seconds.
+    container = [tool("bwrap"), "--dev-bind", "/", "/", "--unshare-pid", "--proc", "/proc"]
+    joins = ["sh", "-c", f'echo 0 > {memory_limit} && exec "$@"', "sh"]
+    job = here.script(
+        "grow.py",
+        "import ctypes, threading, time\n"
+        "def grow(heap):\n"
+        "    while True:\n"
+        "        heap.append(b'x' * (1 << 20))\n"
+        "        time.sleep(0.02)\n"
+        "threading.Thread(target=grow, args=([],)).start()\n"
+        "ctypes.CDLL(None).pthread_exit(None)\n",
+    )
+    run = here.run("-N 1", "python3", job, before=[*joins, *container], status=137)
+    assert (run.verdict["class"], run.verdict["confidence"]) == ("host-oom", "likely")
+
+
 def test_a_wait_on_a_connection_through_nat_is_a_wait_for_the_rank_at_its_other_end(lab):
     lab.ip("n2", "addr add 10.77.0.102/24 dev eth0")
     rule = "type nat hook postrouting priority 100; tcp dport 29500 snat to 10.77.0.102"

@@ -32,12 +32,15 @@ std::vector<OomWatch::GroupMount> group_mounts() {
   return mounts;
 }
 
-// A line of /proc/PID/cgroup is "4:memory:/path" in version 1, and "0::/path" in version 2.
-std::string counter_file_of(Pid pid, const std::vector<OomWatch::GroupMount>& mounts) {
+// A line of /proc/PID/cgroup is "4:memory:/path" in version 1, and "0::/path" in version 2. Version 1 shows a
+// process in the root group from the moment that it begins to exit, and freeing much memory takes it seconds. So the
+// root group counts only at the first look.
+std::string counter_file_of(Pid pid, bool is_first_look, const std::vector<OomWatch::GroupMount>& mounts) {
   std::string file;
   for (const auto& line : split(read_file(proc_path(pid, "cgroup")).value_or(""), "\n")) {
     const bool is_version_1 = contains(line, ":memory:");
     if (!is_version_1 && !line.starts_with("0::")) continue;
+    if (is_version_1 && !is_first_look && line.ends_with(":/")) return "";
     const auto group = line.substr(line.find(':', line.find(':') + 1) + 1) + "/";
     const auto mount = std::find_if(mounts.begin(), mounts.end(), [&](const auto& one) {
       return one.is_version_1 == is_version_1 && group.starts_with(one.group + "/");
@@ -55,7 +58,8 @@ OomWatch::OomWatch() : mounts_{group_mounts()} { counts_[kMachineCounter] = {kil
 
 void OomWatch::note(const std::vector<RankRoot>& ranks) {
   for (const auto& rank : ranks) {
-    if (const auto file = counter_file_of(rank.pid, mounts_); !file.empty()) counts_[counter_files_[rank.pid] = file];
+    const auto file = counter_file_of(rank.pid, !counter_files_.contains(rank.pid), mounts_);
+    if (!file.empty()) counts_[counter_files_[rank.pid] = file];
   }
   for (auto& [file, counts] : counts_) {
     counts.push_back(kills_in(file));
