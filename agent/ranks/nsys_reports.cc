@@ -33,11 +33,10 @@ echo $status >&$pipe; exit $status)";
 
 void NsysReports::wrap(Program& program, Rank rank, const std::string& nsys) {
   const auto stem = strf("{}/rank-{}", make_scratch(bootstrap_, Scratch::disk), rank);
-  files_[rank] = stem + ".nsys-rep";
+  stems_[rank] = stem;
   // An earlier attempt that was killed may have left these.
   for (const auto* ending : {".status", ".stopped"}) ::unlink((stem + ending).c_str());
   if (::mkfifo((stem + ".status").c_str(), S_IRUSR | S_IWUSR) != 0) throw os_error("cannot make a pipe for nsys");
-  stop_files_.push_back(stem + ".stopped");
   // Unlike dash, bash passes on variables of any name, such as exported functions. With -p it reads no start-up file.
   const auto bash = find_program("bash", variable_of(program.environment, "PATH") + ":/bin");
   if (bash.empty()) throw Error{"--nsys needs bash on this node"};
@@ -51,16 +50,16 @@ void NsysReports::wrap(Program& program, Rank rank, const std::string& nsys) {
 }
 
 void NsysReports::forbid_starts() const {
-  for (const auto& path : stop_files_) static_cast<void>(open_file(path, O_WRONLY | O_CREAT));
+  for (const auto& [rank, stem] : stems_) static_cast<void>(open_file(stem + ".stopped", O_WRONLY | O_CREAT));
 }
 
 std::optional<Reply> NsysReports::next() {
-  while (!files_.empty()) {
-    const auto [rank, path] = *files_.begin();
-    if (!open_) open_ = open_file(path, O_RDONLY);
+  while (!stems_.empty()) {
+    const auto [rank, stem] = *stems_.begin();
+    if (!open_) open_ = open_file(stem + ".nsys-rep", O_RDONLY);
     if (auto bytes = open_ ? read_some(open_.get(), kPiece).value_or("") : ""; !bytes.empty())
       return NsysPiece{rank, std::move(bytes)};
-    files_.erase(rank);
+    stems_.erase(rank);
     if (!std::exchange(open_, {}))
       return Observed{
           Warning{strf("nsys left no report of rank {}; if it was still writing one, raise --grace", rank)}};

@@ -25,8 +25,7 @@ class NsysReports {
 
  private:
   const Bootstrap& bootstrap_;
-  std::map<Rank, std::string> files_;
-  Strings stop_files_;  // a rank does not start once its file exists
+  std::map<Rank, std::string> stems_;  // the paths of a rank's files, without their endings
   UniqueFd open_;
 };
 

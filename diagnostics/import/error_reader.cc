@@ -138,10 +138,10 @@ bool ErrorReader::read_without_indent(const TaggedLine& line, const LogPlace& pl
   open.was_caught |= line.is_logged && text.starts_with("File \"");
   if (open.goes_on_with(text)) return true;
   const bool is_stray = open.is_open && is_from_another_stream(text, open.lines);
+  const bool is_bare = has_bare_errors_ && open.ends_in_bare_message();
   // A single word that follows the heading is from another stream too.
-  if ((has_bare_errors_ && open.ends_in_bare_message()) ||
-      is_error_line(text, open.is_open && !is_stray && (open.has_frame || contains(text, ": ")))) {
-    end_traceback(open, line, place);
+  if (is_bare || is_error_line(text, open.is_open && !is_stray && (open.has_frame || contains(text, ": ")))) {
+    end_traceback(open, line, place, is_bare);
     return true;
   }
   const bool is_indented = open.is_open && starts_with_any(text, {" ", "\xE2", "---"});
@@ -171,8 +171,7 @@ bool ErrorReader::complete_torn_error(std::size_t index, std::string_view text, 
   return true;
 }
 
-void ErrorReader::end_traceback(OpenTraceback& open, const TaggedLine& line, const LogPlace& place) {
-  const bool is_bare = has_bare_errors_ && open.ends_in_bare_message();
+void ErrorReader::end_traceback(OpenTraceback& open, const TaggedLine& line, const LogPlace& place, bool is_bare) {
   const bool was_open = std::exchange(open.is_open, false);
   const bool follows_error = open.error && open.lines_since < 3;
   open.lines_since = 0;

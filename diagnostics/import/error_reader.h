@@ -50,7 +50,7 @@ class ErrorReader {
   [[nodiscard]] std::size_t indent_of_traceback(const TaggedLine& line, const LogPlace& place) const;
   bool read_without_indent(const TaggedLine& line, const LogPlace& place);
   bool complete_torn_error(std::size_t index, std::string_view text, const LogPlace& place);
-  void end_traceback(OpenTraceback& open, const TaggedLine& line, const LogPlace& place);
+  void end_traceback(OpenTraceback& open, const TaggedLine& line, const LogPlace& place, bool is_bare);
   void keep_unfinished(OpenTraceback& open);
   bool read_message(const TaggedLine& line, const LogPlace& place);
   void keep_words_before_report(const LogPlace& report);

@@ -57,11 +57,10 @@ void add_other_ranks(const Subject& subject, Wording& wording) {
   wording.advice = advice("show-hidden-ranks") + " " + wording.advice;
 }
 
+bool is_between_two(const TimedOutCall& one) { return mentions_any(one.call.call, "watchdog-calls-between-two-ranks"); }
+
 // Ranks that make the same calls wait in the same one. Only a pipeline's sends and receives differ by design.
 bool are_out_of_step(const Subject& subject, const std::vector<TimedOutCall>& calls) {
-  const auto is_between_two = [](const TimedOutCall& one) {
-    return mentions_any(one.call.call, "watchdog-calls-between-two-ranks");
-  };
   return calls.size() > 1 && std::none_of(calls.begin(), calls.end(), is_between_two) &&
          std::ssize(subject.model().output.timed_out_calls) >= subject.layout().world_size();
 }
@@ -98,8 +97,7 @@ void add_account_of_timeout(const Subject& subject, Wording& wording) {
   const auto& output = subject.model().output;
   const auto calls = timed_out_calls(output);
   const bool has_culprit = !subject.finding.ranks.empty();
-  const bool is_one_collective =
-      calls.size() == 1 && !mentions_any(calls.front().call.call, "watchdog-calls-between-two-ranks");
+  const bool is_one_collective = calls.size() == 1 && !is_between_two(calls.front());
   // A rank that is stuck prints nothing, so a log that does not state the job's size may never mention it.
   const bool are_all = output.logs.states_world_size && output.timed_out_calls.size() > 1 &&
                        std::ssize(output.timed_out_calls) == subject.layout().world_size();
