@@ -68,4 +68,7 @@ bool is_failed_build(std::string_view text);
 // TensorFlow prints such a line below the stack at which a failed node of its graph was defined.
 bool names_failed_node(std::string_view text);
 
+// Python could not parse a file.
+bool is_error_of_syntax(std::string_view type);
+
 }  // namespace rankwatch

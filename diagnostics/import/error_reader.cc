@@ -277,7 +277,7 @@ bool ErrorReader::read_message(const TaggedLine& line, const LogPlace& place) {
   printed.take_reason(reason_before(printed));
   const auto index = keep(std::move(printed), reading);
   if ((has_reason_in_next_line(line.text) && signature->role == MessageRole::cause) ||
-      contains(line.text, "NCCL error"))
+      mentions_any(line.text, "words-of-an-error-with-details-below"))
     reasons_.await(index, line, place);
   return true;
 }

@@ -41,7 +41,9 @@ bool follows_closely(const Printed& error, const std::optional<LogLine>& line) {
 
 void ErrorReasons::read(const TaggedLine& line, const LogPlace& place, ErrorStore& errors) {
   auto of_compiler = compiler_error_in(line.text);
-  if (awaited_ && place.line - errors[awaited_->index].last.line > kLinesToReason) awaited_.reset();
+  // TensorFlow's stack of a node may fill many pages.
+  if (awaited_ && line.text.starts_with("    File ")) ++awaited_->frames;
+  if (awaited_ && place.line - errors[awaited_->index].last.line > kLinesToReason + 2 * awaited_->frames) awaited_.reset();
   // A logger tags only the first line of its message.
   if (awaited_ && (line.source.key() == awaited_->source ||
                    (line.source.key().empty() && !errors[awaited_->index].has_traceback))) {
@@ -59,12 +61,14 @@ void ErrorReasons::read(const TaggedLine& line, const LogPlace& place, ErrorStor
 
 // PyTorch gives NCCL's reason some lines below its own vague error, and TensorFlow gives its reason below the stack of
 // the node that failed. Keras and PaddlePaddle quote the user's frames after "in user code:", and indent the reason
-// below them. MPICH lists its calls down to the one that failed.
+// below them. MPICH lists its calls down to the one that failed, and Open MPI gives the class of its error.
 void ErrorReasons::read_below(Printed& error, std::string_view text, const LogPlace& place) {
   static const RE2 call_of_mpich{R"(\w+\(\d+\)\.*:(?: (.*))?)", RE2::Latin1};
   if (error.text.ends_with("n user code:")) {
     if (is_error_line(trim(text), false) && text.starts_with(' '))
       error.take_reason(LogLine{place, shortened(trim(text), kLongestReason)});
+  } else if (text.starts_with("*** MPI_ERR_") && error.reason.empty()) {
+    error.take_reason(LogLine{place, shortened(text, kLongestReason)});
   } else if (text == "Last error:" || names_failed_node(text)) {
     awaited_->line_of_reason = place.line + 1;
   } else if (place.line == awaited_->line_of_reason && !text.ends_with(kTracebackHeading) &&

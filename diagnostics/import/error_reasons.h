@@ -28,6 +28,7 @@ class ErrorReasons {
     std::size_t index = 0;
     std::string source;
     std::int64_t line_of_reason = 0;
+    std::int64_t frames = 0;  // that have come since
   };
 
   void read_below(Printed& error, std::string_view text, const LogPlace& place);

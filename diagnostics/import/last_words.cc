@@ -24,7 +24,13 @@ bool continues_message(const Printed& message, std::string_view line, const LogP
 
 }  // namespace
 
-void LastWords::add_message(Printed message) { at_end_ = latest_ = std::move(message); }
+void LastWords::add_message(Printed message) {
+  // Each rank may print the same words.
+  if (latest_ && latest_->text == message.text && message.place.line - latest_->place.line <= kLinesOfMessage &&
+      latest_->source.key() == message.source.key())
+    message.count += latest_->count;
+  at_end_ = latest_ = std::move(message);
+}
 
 void LastWords::add_unknown_error(std::string_view text, const LogPlace& place) {
   unknown_error_ = LogLine{place, shortened(trim(text), kLongestUnknownError)};

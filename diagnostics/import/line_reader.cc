@@ -8,6 +8,7 @@
 
 #include "common/base/strf.h"
 #include "diagnostics/import/launch_choice.h"
+#include "diagnostics/import/parsers/error_frames.h"
 #include "diagnostics/import/parsers/nccl_log.h"
 #include "diagnostics/import/stack_dumps.h"
 #include "diagnostics/knowledge/names.h"
@@ -227,7 +228,7 @@ bool LineReader::read_dump(const TaggedLine& line) {
   const auto open = open_dumps_.find(key);
   const bool goes_on = open != open_dumps_.end() && place.line - open->second.last_line < kCarefulSpan;
   const auto part = parse_dump_line(line.text, goes_on);
-  if (!part) return false;
+  if (!part) return goes_on && open->second.last_line + 1 == place.line && complete_frame(open->second, line.text);
   if (part->kind == DumpLine::Kind::process || !goes_on) {
     if (++context_.dumps > kMostDumps) return true;
     auto source = line.source;
@@ -244,12 +245,22 @@ bool LineReader::read_dump(const TaggedLine& line) {
   if (part->kind == DumpLine::Kind::process || threads.size() > kMostInDump) return true;
   if (part->kind == DumpLine::Kind::thread || threads.empty() || (part->number == 0 && !threads.back().native.empty()))
     threads.push_back({.name = part->is_first ? kFirstThread : ""});
+  if (part->is_of_error) threads.back().name = kThreadOfError;
   auto& frames = part->frame.module.empty() ? threads.back().python : threads.back().native;
   if (part->kind != DumpLine::Kind::frame || frames.size() >= kMostInDump ||
       ++context_.dumped_frames > kMostDumpedFrames)
     return true;
   frames.push_back(part->frame);
   dump.lines.emplace(strf("{}:{}", part->frame.function, part->frame.line), shortened(trim(line.text), 200));
+  return true;
+}
+
+bool LineReader::complete_frame(const OpenDump& open, std::string_view text) {
+  auto& threads = dumps_[open.index].process.threads;
+  if (threads.empty() || threads.back().name != kThreadOfError || threads.back().native.empty() ||
+      !read_source_of_frame(text, threads.back().native.back()))
+    return false;
+  changed_dumps_.insert(open.index);
   return true;
 }
 

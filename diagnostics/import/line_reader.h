@@ -83,6 +83,7 @@ class LineReader {
   LineKind read_piece(TaggedLine line);
   bool read_table_of_failures(const TaggedLine& line);
   bool read_dump(const TaggedLine& line);
+  bool complete_frame(const OpenDump& open, std::string_view text);
   void strip_torn_abort(TaggedLine& line) const;
   bool read_watchdog(TaggedLine& line);
   bool read_nccl(TaggedLine& line);

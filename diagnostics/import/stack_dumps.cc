@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "diagnostics/import/parsers/error_frames.h"
 #include "diagnostics/knowledge/library_calls.h"
 #include "diagnostics/knowledge/names.h"
 
@@ -74,6 +75,8 @@ std::optional<DumpLine> parse_dump_line(std::string_view text, bool in_dump) {
   if (contains(text, "0x") || text.starts_with('#')) {
     if (auto native = native_frame(piece)) return native;
   }
+  if (auto of_error = contains_any(text, {" 0x", "  0000"}) ? parse_frame_of_error(text) : std::nullopt)
+    return DumpLine{.is_of_error = true, .number = trim(text).starts_with("#0 ") ? 0 : -1, .frame = *std::move(of_error)};
   if (!in_dump) return std::nullopt;
   if (RE2::FullMatch(piece, handler_frame, &frame.file, &frame.line, &frame.function)) return line;
   if (!RE2::FullMatch(piece, spy_frame, &frame.function, &first, &second)) return std::nullopt;

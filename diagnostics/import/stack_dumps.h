@@ -1,4 +1,5 @@
-// Stacks in a log: faulthandler's, py-spy's, gdb's, c10's, and the backtraces of glibc, Open MPI, UCX and ps-lite.
+// Stacks in a log: faulthandler's, py-spy's, gdb's, c10's, the backtraces of glibc, Open MPI, UCX and ps-lite, and those of
+// parsers/error_frames.h.
 #pragma once
 
 #include <optional>
@@ -15,6 +16,7 @@ struct DumpLine {
   int pid = 0;
   std::optional<Rank> local_rank;
   bool is_first = false;  // of a process's threads: the main one, or the one that crashed
+  bool is_of_error = false;
   int number = -1;        // of a frame, where they are numbered
   Frame frame;
 };
@@ -24,6 +26,8 @@ std::optional<DumpLine> parse_dump_line(std::string_view text, bool in_dump);
 
 // The name of a thread whose dump marks it as the main one, or as the one that crashed.
 constexpr auto kFirstThread = "first";
+// The name of a thread whose stack a runtime has printed with its error.
+constexpr auto kThreadOfError = "error";
 void put_main_thread_first(ProcessStacks& process);
 
 }  // namespace rankwatch

@@ -15,6 +15,7 @@
 #include "common/base/duration.h"
 #include "common/base/text.h"
 #include "common/records/output.h"
+#include "diagnostics/import/error_lines.h"
 #include "diagnostics/import/work_tracker.h"
 #include "diagnostics/knowledge/classes.h"
 #include "diagnostics/knowledge/names.h"
@@ -210,7 +211,7 @@ void add_starts_after_deaths_of_a_rank(std::vector<LogPlace>& starts, const Whol
 void add_start_of_edited_script(std::vector<LogPlace>& starts, const WholeLog& log) {
   const auto errors = errors_of_last_launch(starts, log);
   const auto is_of_syntax = [](const Printed* error) {
-    return !error->frames.empty() && is_one_of(error->error_type, {"SyntaxError", "IndentationError", "TabError"});
+    return !error->frames.empty() && is_error_of_syntax(error->error_type);
   };
   const auto broken = std::find_if(errors.rbegin(), errors.rend(), is_of_syntax);
   if (broken == errors.rend()) return;

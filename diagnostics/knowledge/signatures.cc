@@ -84,11 +84,11 @@ class Catalogue {
 
 // An unknown or vague error means what its reason means. A reason of high weight decides as a line of its own.
 std::optional<Message> with_reason(std::optional<Message> message, std::string_view error, const std::string& text) {
-  const bool is_vague = !message || error.ends_with("Other MPI error, error stack:") ||
+  const bool is_vague = !message || mentions_any(error, "words-of-a-vague-error-of-mpi") ||
                         (message->signature->weight > 0 && message->signature->weight < kWeightOfMention &&
                          message->signature->cause != Cause::killed);
   auto reason = is_vague && !text.empty() ? find_message(text, true) : std::nullopt;
-  const bool decides = reason && (is_complaint(reason->signature->role) ||
+  const bool decides = reason && (is_complaint(reason->signature->role) || (!message && reason->signature->role == MessageRole::aftermath) ||
                                   (reason->signature->role == MessageRole::cause && !reason->signature->ends &&
                                    reason->signature->weight < kWeightOfSystem));
   if (!decides) return message;

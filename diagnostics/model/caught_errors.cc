@@ -1,6 +1,7 @@
 #include "diagnostics/model/caught_errors.h"
 
 #include "common/records/code_origin.h"
+#include "diagnostics/import/error_lines.h"
 #include "diagnostics/import/line_distance.h"
 #include "diagnostics/knowledge/names.h"
 #include "diagnostics/model/stacks/frames.h"
@@ -14,6 +15,8 @@ constexpr std::int64_t kStepsBetweenCaught = 3;
 constexpr int kLeastCaughtAtSteps = 3;
 constexpr std::size_t kLeastProcesses = 3;
 constexpr std::int64_t kLeastCaughtErrors = 10;
+constexpr std::size_t kLeastTestedScripts = 10;
+constexpr std::size_t kLeastTypesOfTestedScripts = 3;
 
 // torchrun gives a pid too, with a local rank, when it quotes the error of a rank that has ended.
 bool is_of_worker(const LogEvent& event) { return event.source.pid != 0 && !event.source.local; }
@@ -42,11 +45,25 @@ bool is_handled_try(const LogEvent& event) {
          event.next_line && event.next_line->text.starts_with("During handling of") && own_frames(event.frames).empty();
 }
 
+// The script that has ended of the error, or that Python could not parse. It is empty if there is none.
+std::string_view failed_script(const LogEvent& event) {
+  const auto& frames = event.outermost.empty() ? event.frames : event.outermost;
+  const bool has_ended = event.is_uncaught || is_error_of_syntax(event.error_type);
+  if (!has_ended || event.last.time || frames.empty() || !is_own_code(frames.back())) return {};
+  return frames.back().file;
+}
+
+std::string_view folder_of(std::string_view path) { return path.substr(0, path.size() - base_name(path).size()); }
+
 }  // namespace
 
 CaughtErrors::CaughtErrors(const OutputModel& output, const Endings& endings) : output_{output}, endings_{endings} {
   for (const auto& [key, event] : output.events) {
     if (event.is_uncaught) uncaught_types_.insert(event.error_type);
+    if (const auto script = failed_script(event); !script.empty()) {
+      failed_scripts_ += failed_scripts_by_folder_[folder_of(script)].insert(script).second ? 1 : 0;
+      error_types_of_scripts_.insert(event.error_type);
+    }
     if (was_gone_on_from(event)) processes_gone_on_[event.error_type].insert(event.source.pid);
     if (may_be_caught_by_worker(event) && event.count > 1) repeats_of_workers_[event.last.file] += event.count;
   }
@@ -55,7 +72,7 @@ CaughtErrors::CaughtErrors(const OutputModel& output, const Endings& endings) : 
 bool CaughtErrors::was_caught(const LogEvent& event) const {
   return is_caught_again_and_again(event) || is_one_of_many_caught(event) || is_caught_at_each_step(event) ||
          fails_only_a_request(event) || is_handled_try(event) || was_caught_well_before_ending(event) ||
-         is_of_optional_module(event);
+         is_of_optional_module(event) || is_of_tested_script(event) || is_of_query(event);
 }
 
 bool CaughtErrors::was_caught_before_calm_end(const LogEvent& event) const {
@@ -91,6 +108,23 @@ bool CaughtErrors::is_of_optional_module(const LogEvent& event) const {
   return event.cause() == Cause::environment && event.has_traceback && !event.last.time && event.next_line &&
          mentions_any(event.next_line->text, "words-of-a-fallback") && output_.steps_after(event.last) > 0 &&
          !endings_.may_follow_from(event);
+}
+
+// A job that scores a model's programs runs each as a script, and many of them fail, each in its own way. They
+// lie in other folders than the job's own script.
+bool CaughtErrors::is_of_tested_script(const LogEvent& event) const {
+  const auto script = failed_script(event);
+  return failed_scripts_ >= kLeastTestedScripts && error_types_of_scripts_.size() >= kLeastTypesOfTestedScripts &&
+         !script.empty() && failed_scripts_by_folder_.at(folder_of(script)).size() > 1 &&
+         lines_between(event.last, output_.end_of(event.last)) >= kLinesOfGoingOn;
+}
+
+// A job's script asks for a package's version with one line of `python -c`, and goes on whatever the answer is.
+bool CaughtErrors::is_of_query(const LogEvent& event) const {
+  return event.is_uncaught && !event.last.time && event.cause() == Cause::environment && event.frames.size() == 1 &&
+         event.frames.front().file == "<string>" && event.frames.front().line == 1 &&
+         endings_.of_processes.after(event.last) == nullptr && endings_.troubles.after(event.last) == nullptr &&
+         lines_between(event.last, output_.end_of(event.last)) > kLinesOfEpilogue;
 }
 
 // The program printed an error that it had caught, or lost a thread, and went on to an ending with a reason of its own.

@@ -23,6 +23,8 @@ class CaughtErrors {
   [[nodiscard]] bool is_caught_at_each_step(const LogEvent& event) const;
   [[nodiscard]] bool is_one_of_many_caught(const LogEvent& event) const;
   [[nodiscard]] bool is_of_optional_module(const LogEvent& event) const;
+  [[nodiscard]] bool is_of_tested_script(const LogEvent& event) const;
+  [[nodiscard]] bool is_of_query(const LogEvent& event) const;
   [[nodiscard]] bool was_caught_well_before_ending(const LogEvent& event) const;
   [[nodiscard]] bool was_caught_before_calm_pages(const LogEvent& event) const;
   [[nodiscard]] bool was_caught_before_last_bar(const LogEvent& event) const;
@@ -30,6 +32,9 @@ class CaughtErrors {
   const OutputModel& output_;
   const Endings& endings_;
   std::set<std::string> uncaught_types_;
+  std::size_t failed_scripts_ = 0;
+  std::map<std::string_view, std::set<std::string_view>> failed_scripts_by_folder_;
+  std::set<std::string> error_types_of_scripts_;
   std::map<int, std::int64_t> repeats_of_workers_;          // by file
   std::map<std::string, std::set<Pid>> processes_gone_on_;  // by the type of error
 };

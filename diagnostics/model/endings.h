@@ -21,5 +21,7 @@ struct Endings {
 
 // srun may say that its step is aborted before Slurm says why.
 constexpr std::int64_t kLinesBeforeStop = 2;
+// A job's script and the scheduler print at most this many lines after the job's program has ended.
+constexpr std::int64_t kLinesOfEpilogue = 100;
 
 }  // namespace rankwatch

@@ -24,7 +24,6 @@ constexpr std::int64_t kStepsOfStartedJob = 10;
 constexpr std::int64_t kStepsOfAnotherRun = 1000;
 constexpr std::int64_t kLinesOfAnotherTrial = 1000;
 constexpr std::int64_t kLinesToSurvive = 300;
-constexpr std::int64_t kLinesOfEpilogue = 100;
 constexpr std::int64_t kLinesOfAnotherCommand = 10;
 constexpr std::int64_t kStepsWithinARow = 2;
 constexpr int kLeastNotices = 3;

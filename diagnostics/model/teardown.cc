@@ -23,8 +23,9 @@ bool is_of_helper(const LogEvent& event) {
          event.cause() != Cause::killed && std::none_of(event.frames.begin(), event.frames.end(), is_of_program);
 }
 
-// A process has crashed, or has ended of an error while its parent lives.
+// A process has crashed, MPI has ended it, or it has ended of an error while its parent lives.
 bool is_own_death(const LogEvent& event) {
+  if (event.role() == MessageRole::cause && mentions_any(event.text, "words-of-a-fatal-error-of-mpi")) return true;
   return event.role() == MessageRole::cause &&
          (event.cause() == Cause::crash ? event.is_uncaught && event.weight >= kWeightOfMention
                                         : ends_child_process(event) && event.cause() != Cause::killed);
@@ -52,6 +53,7 @@ Teardown::Teardown(const OutputModel& output, const Endings& endings, const LogE
     if (event.cause() == Cause::killed || is_stop_in_log(event)) kills_.add(event);
     if (is_stop_in_log(event) && (event.text.starts_with("srun: ") || mentions_any(event.text, "words-of-a-whole-job")))
       stops_by_slurm_.add(event);
+    if (is_stop_in_log(event) && mentions_any(event.text, "words-of-a-whole-job")) stops_of_job_.add(event);
     if (mentions_any(event.text, "words-of-ending-itself")) own_endings_.add(event);
     if (event.is_uncaught || event.has_traceback || event.role() == MessageRole::aftermath) errors_.add(event);
     if (event.cause() == Cause::unknown && is_fatal && !event.named_tasks.empty()) failed_tasks_.add(event);
@@ -148,10 +150,14 @@ bool Teardown::is_stop_after_failure(const LogEvent& event) const {
          failed_tasks_.before(event.place, kLinesOfStopping) != nullptr;
 }
 
-// mpirun's daemons may die as a job is taken down. mpirun then reports that it has lost their nodes.
+// mpirun's daemons may die as a job is taken down. mpirun then reports that it has lost their nodes. Slurm signals all
+// nodes at once, so that report may come before Slurm's own line, which would name a failed node as the reason.
 bool Teardown::is_lost_daemon(const LogEvent& event) const {
-  return event.cause() == Cause::node_lost && mentions_any(event.text, "words-of-a-lost-daemon") &&
-         ends_of_job_.before(event.place, kLinesOfStopping) != nullptr;
+  if (event.cause() != Cause::node_lost || !mentions_any(event.text, "words-of-a-lost-daemon")) return false;
+  const auto* stop = stops_of_job_.after(event.last);
+  return ends_of_job_.before(event.place, kLinesOfStopping) != nullptr ||
+         stops_of_job_.before(event.place, kLinesOfStopping) != nullptr ||
+         (stop != nullptr && stop->line - event.last.line <= kLinesOfCleanUp && stop->steps == event.last.steps);
 }
 
 // Native code may crash while Python exits after an uncaught error.

@@ -38,6 +38,7 @@ class Teardown {
   LinePlaces interrupts_;      // the tracebacks of Ctrl-C
   LinePlaces kills_;           // of a process or the job
   LinePlaces stops_by_slurm_;  // of all tasks, for a person or the scheduler
+  LinePlaces stops_of_job_;    // those of them that end the whole job, and not one step
   LinePlaces own_endings_;     // the program says that it ends itself
   LinePlaces errors_;          // and reports of a failure
   LinePlaces failed_tasks_;    // as srun reports them

@@ -5,6 +5,8 @@
 
 #include "common/base/strf.h"
 #include "diagnostics/import/line_distance.h"
+#include "diagnostics/import/parsers/error_frames.h"
+#include "diagnostics/import/stack_dumps.h"
 #include "diagnostics/knowledge/library_calls.h"
 #include "diagnostics/knowledge/names.h"
 #include "diagnostics/rules/exit/untagged_culprits.h"
@@ -44,6 +46,18 @@ bool leads(const StandingError& a, const StandingError& b) {
                                             : is_before(a.event->place, b.event->place);
 }
 
+Frames dumped_frames(const Situation& situation, const Finding& finding, const StandingError& lead) {
+  const auto& place = lead.event->place;
+  for (const auto& [key, dump] : situation.model.output.stacks) {
+    const auto& thread = dump.process.threads.front();
+    const bool is_near = dump.place.file == place.file && std::abs(dump.place.line - place.line) < kLinesToDump;
+    // A runtime prints such a stack below its error, and also below a warning.
+    if (thread.name == kThreadOfError && (!is_near || dump.place.line < place.line)) continue;
+    if (dump.source.rank && !lead.time ? finding.ranks.contains(*dump.source.rank) : is_near) return merged_frames(thread);
+  }
+  return {};
+}
+
 ShownStack stack_of_error(const Situation& situation, const Finding& finding, const StandingError& lead,
                           const Errors& alike) {
   const auto rank =
@@ -58,13 +72,10 @@ ShownStack stack_of_error(const Situation& situation, const Finding& finding, co
   for (const auto* error : alike) {
     if (error->traceback != nullptr) return {error->traceback->frames, rank};
   }
-  for (const auto& [key, dump] : situation.model.output.stacks) {
-    const auto& place = lead.event->place;
-    const bool is_near = dump.place.file == place.file && std::abs(dump.place.line - place.line) < kLinesToDump;
-    if (dump.source.rank && !lead.time ? finding.ranks.contains(*dump.source.rank) : is_near)
-      return {merged_frames(dump.process.threads.front()), rank};
-  }
-  return {};
+  auto frames = dumped_frames(situation, finding, lead);
+  if (const auto assertion = own_frames(frames).empty() ? parse_failed_assertion(lead.event->text) : std::nullopt)
+    frames = {*assertion};
+  return frames.empty() ? ShownStack{} : ShownStack{std::move(frames), rank};
 }
 
 void add_observed_ranks(const Situation& situation, Finding& finding, const Errors& alike) {
@@ -96,6 +107,11 @@ void add_named_ranks(const Situation& situation, Finding& finding, const LogEven
     finding.ranks = rank_named_by_most(alike);
   } else if (finding.ranks.empty()) {
     finding.ranks = culprits_of_untagged(situation, lead, alike);
+  }
+  if (finding.ranks.size() == 1 && !lead.source.rank && is_first_of_several(situation, lead, alike)) {
+    finding.ranks.clear();
+    finding.witnesses.clear();
+    finding.nodes.clear();
   }
 }
 

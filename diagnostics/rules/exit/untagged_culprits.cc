@@ -143,6 +143,27 @@ RankSet culprits_of_untagged(const Situation& situation, const LogEvent& lead, c
   return ranks;
 }
 
+bool is_first_of_several(const Situation& situation, const LogEvent& lead, const Errors& alike) {
+  const auto& events = situation.events;
+  const auto tells_of_more = [&](const LogEvent* event) {
+    return is_before(lead.place, event->place) && mentions_any(event->text, "words-of-further-failed-ranks");
+  };
+  if (mentions_any(lead.text, "words-of-an-abort-by-open-mpi")) return std::any_of(events.begin(), events.end(), tells_of_more);
+  const auto report = std::find_if(events.begin(), events.end(), [&](const LogEvent* event) {
+    return is_before(lead.last, event->place) && mentions_any(event->text, "words-of-mpiruns-first-failure");
+  });
+  if (report == events.end() || (*report)->count > 1) return false;
+  // Several libraries may report one process's crash, so only their pids tell how many have crashed.
+  if (lead.cause() != Cause::crash) return lead.count > 1;
+  std::set<std::pair<std::string, Pid>> processes;
+  for (const auto* error : alike) {
+    const auto& event = *error->event;
+    if (event.source.pid != 0 && event.signature == lead.signature && is_before(event.place, (*report)->place))
+      processes.emplace(event.source.host, event.source.pid);
+  }
+  return processes.size() > 1;
+}
+
 // A line may be quoted several times, so only the words with which a rank names itself tell the ranks apart.
 RankSet rank_named_by_most(const Errors& alike) {
   std::map<Rank, std::set<std::string_view>> tellers;

@@ -3,6 +3,7 @@
 
 #include "common/base/strf.h"
 #include "common/records/code_origin.h"
+#include "diagnostics/import/stack_dumps.h"
 #include "diagnostics/knowledge/library_calls.h"
 #include "diagnostics/model/stacks/rank_state.h"
 #include "diagnostics/model/stacks/threads.h"
@@ -23,6 +24,7 @@ std::vector<const PrintedStacks*> latest_dumps(const OutputModel& output) {
     const auto& native = dump.process.threads.front().native;
     const bool is_of_c10 = !dump.lines.empty() && dump.lines.begin()->second.starts_with("frame #");
     if (is_of_c10 || (!native.empty() && has_trait(native.front(), FrameTrait::throws))) continue;
+    if (dump.process.threads.front().name == kThreadOfError) continue;
     const auto source = dump.source.key();
     const auto [entry, is_new] =
         by_source.try_emplace(source.empty() ? strf("#{}", dumps.size()) : source, dumps.size());
