@@ -61,6 +61,7 @@ class ErrorStore {
   std::vector<Printed> errors_;
   Strings keys_;  // of `errors_`
   std::map<std::string, std::size_t> by_key_;
+  std::string key_of_last_death_;  // of an uncaught error without a tag
   std::map<const Signature*, std::vector<std::size_t>> by_signature_;
   std::set<std::size_t> changed_;
   bool has_news_ = false;
