@@ -142,6 +142,8 @@ bool is_failed_build(std::string_view text) {
 
 bool names_failed_node(std::string_view text) { return text.starts_with("Node: '"); }
 
-bool is_error_of_syntax(std::string_view type) { return is_one_of(type, {"SyntaxError", "IndentationError", "TabError"}); }
+bool is_error_of_syntax(std::string_view type) {
+  return is_one_of(type, {"SyntaxError", "IndentationError", "TabError"});
+}
 
 }  // namespace rankwatch

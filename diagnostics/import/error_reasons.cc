@@ -43,7 +43,8 @@ void ErrorReasons::read(const TaggedLine& line, const LogPlace& place, ErrorStor
   auto of_compiler = compiler_error_in(line.text);
   // TensorFlow's stack of a node may fill many pages.
   if (awaited_ && line.text.starts_with("    File ")) ++awaited_->frames;
-  if (awaited_ && place.line - errors[awaited_->index].last.line > kLinesToReason + 2 * awaited_->frames) awaited_.reset();
+  if (awaited_ && place.line - errors[awaited_->index].last.line > kLinesToReason + 2 * awaited_->frames)
+    awaited_.reset();
   // A logger tags only the first line of its message.
   if (awaited_ && (line.source.key() == awaited_->source ||
                    (line.source.key().empty() && !errors[awaited_->index].has_traceback))) {

@@ -31,8 +31,8 @@ std::string key_of(const Printed& printed, const Reading& reading) {
 std::size_t ErrorStore::keep(Printed printed, const Reading& reading) {
   const auto key = key_of(printed, reading);
   // An error that comes again after a different one has ended a process may be of a later launch.
-  const bool is_lone_death = is_log_ && reading.is_uncaught && printed.has_traceback && !printed.is_mixed &&
-                             printed.source.key().empty();
+  const bool is_lone_death =
+      is_log_ && reading.is_uncaught && printed.has_traceback && !printed.is_mixed && printed.source.key().empty();
   if (is_lone_death && std::exchange(key_of_last_death_, key) != key) by_key_.erase(key);
   const auto same = by_key_.find(key);
   if (same == by_key_.end()) {

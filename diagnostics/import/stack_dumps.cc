@@ -76,7 +76,8 @@ std::optional<DumpLine> parse_dump_line(std::string_view text, bool in_dump) {
     if (auto native = native_frame(piece)) return native;
   }
   if (auto of_error = contains_any(text, {" 0x", "  0000"}) ? parse_frame_of_error(text) : std::nullopt)
-    return DumpLine{.is_of_error = true, .number = trim(text).starts_with("#0 ") ? 0 : -1, .frame = *std::move(of_error)};
+    return DumpLine{
+        .is_of_error = true, .number = trim(text).starts_with("#0 ") ? 0 : -1, .frame = *std::move(of_error)};
   if (!in_dump) return std::nullopt;
   if (RE2::FullMatch(piece, handler_frame, &frame.file, &frame.line, &frame.function)) return line;
   if (!RE2::FullMatch(piece, spy_frame, &frame.function, &first, &second)) return std::nullopt;

@@ -1,5 +1,5 @@
-// Stacks in a log: faulthandler's, py-spy's, gdb's, c10's, the backtraces of glibc, Open MPI, UCX and ps-lite, and those of
-// parsers/error_frames.h.
+// Stacks in a log: faulthandler's, py-spy's, gdb's, c10's, the backtraces of glibc, Open MPI, UCX and ps-lite, and
+// those of parsers/error_frames.h.
 #pragma once
 
 #include <optional>
@@ -17,7 +17,7 @@ struct DumpLine {
   std::optional<Rank> local_rank;
   bool is_first = false;  // of a process's threads: the main one, or the one that crashed
   bool is_of_error = false;
-  int number = -1;        // of a frame, where they are numbered
+  int number = -1;  // of a frame, where they are numbered
   Frame frame;
 };
 

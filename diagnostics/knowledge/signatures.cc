@@ -88,7 +88,7 @@ std::optional<Message> with_reason(std::optional<Message> message, std::string_v
                         (message->signature->weight > 0 && message->signature->weight < kWeightOfMention &&
                          message->signature->cause != Cause::killed);
   auto reason = is_vague && !text.empty() ? find_message(text, true) : std::nullopt;
-  const bool decides = reason && (is_complaint(reason->signature->role) || (!message && reason->signature->role == MessageRole::aftermath) ||
+  const bool decides = reason && (is_complaint(reason->signature->role) ||
                                   (reason->signature->role == MessageRole::cause && !reason->signature->ends &&
                                    reason->signature->weight < kWeightOfSystem));
   if (!decides) return message;

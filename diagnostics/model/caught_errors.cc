@@ -114,7 +114,8 @@ bool CaughtErrors::is_of_optional_module(const LogEvent& event) const {
 // lie in other folders than the job's own script.
 bool CaughtErrors::is_of_tested_script(const LogEvent& event) const {
   const auto script = failed_script(event);
-  if (script.empty() || failed_scripts_ < kLeastTestedScripts || error_types_of_scripts_.size() < kLeastTypesOfTestedScripts)
+  if (script.empty() || failed_scripts_ < kLeastTestedScripts ||
+      error_types_of_scripts_.size() < kLeastTypesOfTestedScripts)
     return false;
   const bool is_alone_in_folder = failed_scripts_by_folder_.at(folder_of(script)).size() == 1;
   return lines_between(event.last, output_.end_of(event.last)) >= (is_alone_in_folder ? kCalmLines : kLinesOfGoingOn);

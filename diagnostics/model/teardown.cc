@@ -58,9 +58,7 @@ Teardown::Teardown(const OutputModel& output, const Endings& endings, const LogE
     if (event.is_uncaught || event.has_traceback || event.role() == MessageRole::aftermath) errors_.add(event);
     if (event.cause() == Cause::unknown && is_fatal && !event.named_tasks.empty()) failed_tasks_.add(event);
     if (event.cause() == Cause::preempted || (is_fatal && event.weight >= kWeightOfRaised)) ends_of_job_.add(event);
-    // A wrapper whose message begins below its error goes on to quote the child's log.
-    const bool is_of_wrapper = event.role() == MessageRole::aftermath && event.has_traceback && !event.is_known_by_reason;
-    if (is_own_death(event) || is_of_wrapper) own_deaths_.add(event);
+    if (is_own_death(event) || (event.role() == MessageRole::aftermath && event.has_traceback)) own_deaths_.add(event);
     if (is_fatal && event.has_traceback && event.source.rank) uncaught_errors_[*event.source.rank].add(event);
   }
 }

@@ -154,7 +154,10 @@ FAILED = {
     "a daemon that is lost just before Slurm's line": (LOST_DAEMON + TIME_LIMIT, "preempted"),
     "a daemon that is lost as the job is cancelled": (CANCELLED + LOST_DAEMON, "killed"),
     "a daemon that is lost well before the time limit": (LOST_DAEMON + rows(30) + TIME_LIMIT, "node-lost"),
-    "a daemon that is lost with its node": (LOST_DAEMON + TIME_LIMIT.replace("TIME LIMIT", "NODE FAILURE"), "node-lost"),
+    "a daemon that is lost with its node": (
+        LOST_DAEMON + TIME_LIMIT.replace("TIME LIMIT", "NODE FAILURE"),
+        "node-lost",
+    ),
     "a tool's error under its name at the end": (rows(3) + "profiler: Error: cannot load the data\n", "exception"),
     "pages after a child has failed": (CAUGHT.replace("3\n", "ended with exit code 2\n") + rows(400), "exception"),
     "the only report of LSF": (DEATH + lsf_report("Exited with exit code 1."), "exception"),

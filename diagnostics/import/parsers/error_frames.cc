@@ -19,7 +19,8 @@ void set_module_by_source(Frame& frame) {
 }  // namespace
 
 std::optional<Frame> parse_frame_of_error(std::string_view text) {
-  static const RE2 sanitizer{R"( +#\d{1,4} 0x\w+ (?:in (.+) (\S+?):(\d{1,9})(?::\d+)?|.*\(\S+\+0x\w+\).*))", RE2::Latin1};
+  static const RE2 sanitizer{R"( +#\d{1,4} 0x\w+ (?:in (.+) (\S+?):(\d{1,9})(?::\d+)?|.*\(\S+\+0x\w+\).*))",
+                             RE2::Latin1};
   static const RE2 gfortran{R"(#\d{1,4}  ?0x\w+ in (\S+))", RE2::Latin1};
   static const RE2 intel{R"(\S+ +[0-9A-F]{16}  (\S+) +(?:(\d{1,9})|Unknown)  (\S+))", RE2::Latin1};
   static const RE2 parameters{R"((\w|>)\(.*)", RE2::Latin1};

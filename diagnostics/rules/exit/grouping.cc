@@ -53,7 +53,8 @@ Frames dumped_frames(const Situation& situation, const Finding& finding, const S
     const bool is_near = dump.place.file == place.file && std::abs(dump.place.line - place.line) < kLinesToDump;
     // A runtime prints such a stack below its error, and also below a warning.
     if (thread.name == kThreadOfError && (!is_near || dump.place.line < place.line)) continue;
-    if (dump.source.rank && !lead.time ? finding.ranks.contains(*dump.source.rank) : is_near) return merged_frames(thread);
+    if (dump.source.rank && !lead.time ? finding.ranks.contains(*dump.source.rank) : is_near)
+      return merged_frames(thread);
   }
   return {};
 }

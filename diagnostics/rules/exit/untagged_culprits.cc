@@ -148,7 +148,8 @@ bool is_first_of_several(const Situation& situation, const LogEvent& lead, const
   const auto tells_of_more = [&](const LogEvent* event) {
     return is_before(lead.place, event->place) && mentions_any(event->text, "words-of-further-failed-ranks");
   };
-  if (mentions_any(lead.text, "words-of-an-abort-by-open-mpi")) return std::any_of(events.begin(), events.end(), tells_of_more);
+  if (mentions_any(lead.text, "words-of-an-abort-by-open-mpi"))
+    return std::any_of(events.begin(), events.end(), tells_of_more);
   const auto report = std::find_if(events.begin(), events.end(), [&](const LogEvent* event) {
     return is_before(lead.last, event->place) && mentions_any(event->text, "words-of-mpiruns-first-failure");
   });

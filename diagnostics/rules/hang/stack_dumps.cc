@@ -1,9 +1,10 @@
 // A log ends in stacks from gdb, py-spy or faulthandler. The process that does not wait like the rest holds them up.
+#include "diagnostics/import/stack_dumps.h"
+
 #include <algorithm>
 
 #include "common/base/strf.h"
 #include "common/records/code_origin.h"
-#include "diagnostics/import/stack_dumps.h"
 #include "diagnostics/knowledge/library_calls.h"
 #include "diagnostics/model/stacks/rank_state.h"
 #include "diagnostics/model/stacks/threads.h"
