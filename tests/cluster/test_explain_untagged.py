@@ -166,3 +166,9 @@ def test_the_decorator_record_does_not_make_sruns_tasks_launchers(here):
     verdict = verdict_of(here, text)
     assert (verdict["class"], verdict["ranks"]) == ("rendezvous", [14, 15])
     assert "they alone reported no time-out, so they were not waiting" in verdict["evidence"]
+
+
+@pytest.mark.parametrize(("copies", "words"), [(2, ""), (5, "; the log has such an error 5 times, up to line 20")])
+def test_the_report_counts_an_error_whose_ranks_are_not_known(here, copies, words):
+    error = 'Traceback (most recent call last):\n  File "/job/train.py", line 9, in <module>\n    main()\nKeyError: 1\n'
+    assert f"job.log{words}" in [line[line.find("job.log") :] for line in verdict_of(here, copies * error)["evidence"]]
