@@ -73,8 +73,12 @@ void ErrorReasons::read_below(Printed& error, std::string_view text, const LogPl
   } else if (text == "Last error:" || names_failed_node(text)) {
     awaited_->line_of_reason = place.line + 1;
   } else if (place.line == awaited_->line_of_reason && !text.ends_with(kTracebackHeading) &&
-             (error.reason.empty() || error.count == 1)) {
+             (error.reason.empty() || error.count == 1 || error.reason.starts_with("Detected at node"))) {
     std::string reason{trim(text)};
+    if (text.ends_with(" root error(s) found.")) {
+      ++awaited_->line_of_reason;
+      return;
+    }
     if (RE2::FullMatch({text.data(), text.size()}, call_of_mpich, &reason)) {
       ++awaited_->line_of_reason;
     } else if (error.text.ends_with("error stack:") && !error.reason.empty()) {

@@ -81,9 +81,11 @@ bool Teardown::follows_from_stop(const LogEvent& event) const {
          (event.signature == nullptr && is_listed(event.error_type, "error-types-of-a-stop"));
 }
 
-// The script goes on after its program was killed or stopped, and fails at a later line.
+// The script goes on after its program was killed or stopped or its step of Slurm has failed, and fails at a later
+// line.
 bool Teardown::follows_kill(const LogEvent& event) const {
-  return kills_.before(event.place, kLinesToNextCommand) != nullptr &&
+  const bool follows_failed_step = failed_tasks_.before(event.place, 1) != nullptr && event.source.key().empty();
+  return (follows_failed_step || kills_.before(event.place, kLinesToNextCommand) != nullptr) &&
          (is_missing_command(event) || mentions_any(event.text, "words-of-a-broken-script"));
 }
 

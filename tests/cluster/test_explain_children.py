@@ -50,10 +50,11 @@ def test_the_error_in_the_log_that_espnet_quotes_is_the_cause(here):
     assert verdict_of(here, wrapper + death("/job/tts_train.py", missing))["log_line"] == missing
 
 
-def test_the_reason_of_tensorflow_may_come_below_pages_of_frames(here):
+@pytest.mark.parametrize("heading", ["", "2 root error(s) found.\n  (0) UNKNOWN: "])
+def test_the_reason_of_tensorflow_may_come_below_pages_of_frames(here, heading):
     frames = 250 * '    File "/env/site-packages/keras/engine.py", line 7, in call\n      return layer(x)\n'
     message = f"Graph execution error:\n\nDetected at node 'conv' defined at (most recent call last):\n{frames}"
-    error = f"tensorflow.python.framework.errors_impl.UnknownError: {message}Node: 'conv'\nDNN library is not found."
+    error = f"tensorflow.python.framework.errors_impl.UnknownError: {message}Node: 'conv'\n{heading}DNN library is not found."
     assert verdict_of(here, death("/job/train.py", error))["class"] == "environment"
 
 

@@ -90,6 +90,17 @@ def test_an_error_in_fortran_has_its_line(node, here):
     assert (verdict["class"], place_of(verdict)) == ("exception", ("grid::update", "job.f90", 5))
 
 
+def test_a_live_run_names_the_line_that_fortran_prints(here):
+    job = build(here, "gfortran", "job.f90", FORTRAN_JOB, "-fcheck=bounds")
+    assert "status 2 in grid::update (job.f90:5): Fortran" in here.run("-N 1", job, status=2).verdict["summary"]
+
+
+def test_a_live_run_gives_the_reason_below_a_message(here):
+    here.script("error", "Error in routine cdiaghg (211):\nS matrix not positive definite\n")
+    verdict = here.run("-N 1", "sh", "-c", "cat error >&2; exit 1", status=1).verdict
+    assert "the reason given is: S matrix not positive definite" in verdict["evidence"]
+
+
 def test_an_error_in_intels_fortran_has_its_line(here):
     log = (
         "forrtl: severe (174): SIGSEGV, segmentation fault occurred\n"

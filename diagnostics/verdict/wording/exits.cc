@@ -31,7 +31,9 @@ std::string describe_last_error(const Subject& subject, const StandingError& err
     return strf("{} called MPI_Abort with code {}{}{}", who, end.code, subject.where(), after_colon(line));
   if (error.exit->signal != 0)
     return strf("{} crashed with {}{}{}", who, signal_name(error.exit->signal), subject.where(), after_colon(line));
-  return strf("{} {}{}", who, end.status().describe(), after_colon(line));
+  // Only a stack that the rank has printed is surely that of its error.
+  return strf("{} {}{}{}", who, end.status().describe(), error.exit->stack.frames.empty() ? subject.where() : "",
+              after_colon(line));
 }
 
 Wording word_last_error(const Subject& subject, const StandingError& error) {
@@ -39,6 +41,8 @@ Wording word_last_error(const Subject& subject, const StandingError& error) {
   if (const auto remote = error.event->raised_on;
       remote && subject.finding.ranks.contains(*remote) && remote != error.rank())
     wording.evidence.push_back(strf("{} got the error back from its remote call", name_ranks({*error.rank()})));
+  if (error.event->error_type.empty() && !error.event->reason.empty())
+    wording.evidence.push_back("the reason given is" + after_colon(error.event->reason));
   for (const auto& later : error.event->later_errors)
     wording.evidence.push_back("that led to " + shortened(later, 160));
   if (subject.finding.cause == Cause::collective_mismatch)

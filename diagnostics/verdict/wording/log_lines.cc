@@ -128,7 +128,8 @@ Wording word_error_in_log(const Subject& subject, const LogEvent& event) {
   Wording wording{.evidence = place_in_log(subject, event)};
   // Without ranks, only this tells one process's error from that of many. A launcher may quote an error once more.
   if (who.empty() && event.has_traceback && event.count > 2)
-    wording.evidence.front() += strf("; the log has such an error {} times, up to line {}", event.count, event.last.line);
+    wording.evidence.front() +=
+        strf("; the log has such an error {} times, up to line {}", event.count, event.last.line);
   if (event.signature == nullptr || is_complaint(event.role())) {
     if (who.empty()) who = hosts.empty() ? "the job" : "a process on " + hosts;
     wording.summary =
