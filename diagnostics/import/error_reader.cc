@@ -81,7 +81,7 @@ int ray_worker_in(const Strings& lines) {
 }  // namespace
 
 bool ErrorReader::read(const TaggedLine& line, const LogPlace& place) {
-  if (is_log_) reasons_.read(line, place, errors_);
+  reasons_.read(line, place, errors_);
   has_bare_errors_ |= line.text.starts_with(kHookOfSwanLab);
   const bool is_quoted = quoting_.first == place.line && line.text == kTracebackHeading;
   if (may_quote_traceback(line.text)) quoting_ = {place.line, line.text.find_first_not_of(' ')};

@@ -53,6 +53,7 @@ void ErrorReasons::read(const TaggedLine& line, const LogPlace& place, ErrorStor
     // PyTorch quotes the whole output of a build in its error.
     if (!of_compiler.empty() && error.reason.empty() && reports_failed_build(error))
       error.take_reason(LogLine{place, of_compiler});
+    if (error.reason_place.line == place.line) errors.note_new_reason(awaited_->index);
   }
   if (of_compiler.empty()) return;
   if (!compilers_first_error_ || place.line - compilers_last_line_ > kLinesAfterCompiler)

@@ -98,6 +98,11 @@ void ErrorStore::store(std::size_t index, Printed printed) {
   has_news_ = true;
 }
 
+void ErrorStore::note_new_reason(std::size_t index) {
+  changed_.insert(index);
+  has_news_ |= errors_[index].count <= kRepeatsThatAreNews;
+}
+
 void ErrorStore::add_lines_before(std::size_t index) {
   if (!is_log_) return;
   auto& error = errors_[index];

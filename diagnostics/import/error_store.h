@@ -40,6 +40,8 @@ class ErrorStore {
   }
 
   Printed& operator[](std::size_t index) { return errors_[index]; }
+  // A live run has recorded the error already, and must record it again.
+  void note_new_reason(std::size_t index);
   [[nodiscard]] bool has_any(const Signature* signature) const { return by_signature_.contains(signature); }
   // Whether lines that do not name their process show that more than one has failed in the present launch.
   [[nodiscard]] bool shows_several_failures() const;

@@ -5,7 +5,10 @@ import pytest
 from cases import verdict_of
 
 TYPES = ("NameError", "TypeError", "ValueError")
-QUERY = "Traceback (most recent call last):\n  File \"<string>\", line 1, in <module>\nModuleNotFoundError: No module named 'apex'\n"
+QUERY = (
+    'Traceback (most recent call last):\n  File "<string>", line 1, in <module>\n'
+    "ModuleNotFoundError: No module named 'apex'\n"
+)
 
 
 def death(script, error, line=3):
@@ -54,7 +57,7 @@ def test_the_error_in_the_log_that_espnet_quotes_is_the_cause(here):
 def test_the_reason_of_tensorflow_may_come_below_pages_of_frames(here, heading):
     frames = 250 * '    File "/env/site-packages/keras/engine.py", line 7, in call\n      return layer(x)\n'
     message = f"Graph execution error:\n\nDetected at node 'conv' defined at (most recent call last):\n{frames}"
-    error = f"tensorflow.python.framework.errors_impl.UnknownError: {message}Node: 'conv'\n{heading}DNN library is not found."
+    error = f"errors_impl.UnknownError: {message}Node: 'conv'\n{heading}DNN library is not found."
     assert verdict_of(here, death("/job/train.py", error))["class"] == "environment"
 
 

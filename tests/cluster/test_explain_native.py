@@ -101,6 +101,15 @@ def test_a_live_run_gives_the_reason_below_a_message(here):
     assert "the reason given is: S matrix not positive definite" in verdict["evidence"]
 
 
+def test_a_live_run_takes_the_class_from_the_reason(here):
+    frames = 'Traceback (most recent call last):\n  File "/job/train.py", line 9, in <module>\n    main()\n'
+    here.script(
+        "error", f"{frames}errors.UnknownError: Graph execution error:\n\nNode: 'a'\nDNN library is not found.\n"
+    )
+    verdict = here.run("-N 1", "sh", "-c", "cat error >&2; exit 1", status=1).verdict
+    assert (verdict["class"], verdict["log_line"]) == ("environment", "DNN library is not found.")
+
+
 def test_an_error_in_intels_fortran_has_its_line(here):
     log = (
         "forrtl: severe (174): SIGSEGV, segmentation fault occurred\n"

@@ -41,7 +41,7 @@ Wording word_last_error(const Subject& subject, const StandingError& error) {
   if (const auto remote = error.event->raised_on;
       remote && subject.finding.ranks.contains(*remote) && remote != error.rank())
     wording.evidence.push_back(strf("{} got the error back from its remote call", name_ranks({*error.rank()})));
-  if (error.event->error_type.empty() && !error.event->reason.empty())
+  if (!error.event->reason.empty() && !contains(wording.summary, error.event->reason))
     wording.evidence.push_back("the reason given is" + after_colon(error.event->reason));
   for (const auto& later : error.event->later_errors)
     wording.evidence.push_back("that led to " + shortened(later, 160));
