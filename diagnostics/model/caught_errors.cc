@@ -53,15 +53,13 @@ std::string_view failed_script(const LogEvent& event) {
   return frames.back().file;
 }
 
-std::string_view folder_of(std::string_view path) { return path.substr(0, path.size() - base_name(path).size()); }
-
 }  // namespace
 
 CaughtErrors::CaughtErrors(const OutputModel& output, const Endings& endings) : output_{output}, endings_{endings} {
   for (const auto& [key, event] : output.events) {
     if (event.is_uncaught) uncaught_types_.insert(event.error_type);
     if (const auto script = failed_script(event); !script.empty()) {
-      failed_scripts_ += failed_scripts_by_folder_[folder_of(script)].insert(script).second ? 1 : 0;
+      failed_scripts_.insert(script);
       error_types_of_scripts_.insert(event.error_type);
     }
     if (was_gone_on_from(event)) processes_gone_on_[event.error_type].insert(event.source.pid);
@@ -110,15 +108,11 @@ bool CaughtErrors::is_of_optional_module(const LogEvent& event) const {
          !endings_.may_follow_from(event);
 }
 
-// A job that scores a model's programs runs each as a script, and many of them fail, each in its own way. They
-// lie in other folders than the job's own script.
+// A job that scores a model's programs runs each as a script, and many of them fail, each in its own way.
 bool CaughtErrors::is_of_tested_script(const LogEvent& event) const {
-  const auto script = failed_script(event);
-  if (script.empty() || failed_scripts_ < kLeastTestedScripts ||
-      error_types_of_scripts_.size() < kLeastTypesOfTestedScripts)
-    return false;
-  const bool is_alone_in_folder = failed_scripts_by_folder_.at(folder_of(script)).size() == 1;
-  return lines_between(event.last, output_.end_of(event.last)) >= (is_alone_in_folder ? kCalmLines : kLinesOfGoingOn);
+  return failed_scripts_.size() >= kLeastTestedScripts &&
+         error_types_of_scripts_.size() >= kLeastTypesOfTestedScripts && !failed_script(event).empty() &&
+         lines_between(event.last, output_.end_of(event.last)) > kLinesOfEpilogue;
 }
 
 // A job's script asks for a package's version with one line of `python -c`, and goes on whatever the answer is.

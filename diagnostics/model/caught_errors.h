@@ -32,8 +32,7 @@ class CaughtErrors {
   const OutputModel& output_;
   const Endings& endings_;
   std::set<std::string> uncaught_types_;
-  std::size_t failed_scripts_ = 0;
-  std::map<std::string_view, std::set<std::string_view>> failed_scripts_by_folder_;
+  std::set<std::string_view> failed_scripts_;
   std::set<std::string> error_types_of_scripts_;
   std::map<int, std::int64_t> repeats_of_workers_;          // by file
   std::map<std::string, std::set<Pid>> processes_gone_on_;  // by the type of error

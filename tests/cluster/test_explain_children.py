@@ -28,18 +28,22 @@ def failed_answers(types):
 
 
 def test_the_programs_that_a_job_scores_may_fail(here):
-    assert verdict_of(here, failed_answers(TYPES) + rows(10))["class"] == "none"
+    assert verdict_of(here, failed_answers(TYPES) + rows(150))["class"] == "none"
 
 
 def test_the_job_that_scores_programs_may_fail_itself(here):
     verdict = verdict_of(
-        here, failed_answers(TYPES) + rows(10) + death("/job/score.py", "KeyError: 'total'") + rows(10)
+        here, failed_answers(TYPES) + rows(150) + death("/job/score.py", "KeyError: 'total'") + rows(10)
     )
     assert verdict["log_line"] == "KeyError: 'total'"
 
 
+def test_scripts_that_fail_until_the_log_ends_are_a_failure(here):
+    assert verdict_of(here, failed_answers(TYPES) + rows(20))["class"] == "exception"
+
+
 def test_many_scripts_that_fail_alike_are_a_failure(here):
-    assert verdict_of(here, failed_answers(["NameError"]) + rows(10))["class"] == "exception"
+    assert verdict_of(here, failed_answers(["NameError"]) + rows(150))["class"] == "exception"
 
 
 @pytest.mark.parametrize(("lines", "cause"), [(150, "none"), (20, "environment")])
