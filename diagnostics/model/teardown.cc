@@ -25,10 +25,10 @@ bool is_of_helper(const LogEvent& event) {
 
 // A process has crashed, MPI has ended it, or it has ended of an error while its parent lives.
 bool is_own_death(const LogEvent& event) {
-  if (event.role() == MessageRole::cause && mentions_any(event.text, "words-of-a-fatal-error-of-mpi")) return true;
-  return event.role() == MessageRole::cause &&
-         (event.cause() == Cause::crash ? event.is_uncaught && event.weight >= kWeightOfMention
-                                        : ends_child_process(event) && event.cause() != Cause::killed);
+  if (event.role() != MessageRole::cause) return false;
+  if (mentions_any(event.text, "words-of-a-fatal-error-of-mpi")) return true;
+  return event.cause() == Cause::crash ? event.is_uncaught && event.weight >= kWeightOfMention
+                                       : ends_child_process(event) && event.cause() != Cause::killed;
 }
 
 // Whether one of those places is before the event, with hardly any output since.
@@ -51,9 +51,9 @@ Teardown::Teardown(const OutputModel& output, const Endings& endings, const LogE
     if (event.error_type == "KeyboardInterrupt" && event.has_traceback) interrupts_.add(event);
     if (event.cause() == Cause::killed) signals_.add(event);
     if (event.cause() == Cause::killed || is_stop_in_log(event)) kills_.add(event);
-    if (is_stop_in_log(event) && (event.text.starts_with("srun: ") || mentions_any(event.text, "words-of-a-whole-job")))
-      stops_by_slurm_.add(event);
-    if (is_stop_in_log(event) && mentions_any(event.text, "words-of-a-whole-job")) stops_of_job_.add(event);
+    const bool stops_job = is_stop_in_log(event) && mentions_any(event.text, "words-of-a-whole-job");
+    if (stops_job) stops_of_job_.add(event);
+    if (stops_job || (is_stop_in_log(event) && event.text.starts_with("srun: "))) stops_by_slurm_.add(event);
     if (mentions_any(event.text, "words-of-ending-itself")) own_endings_.add(event);
     if (event.is_uncaught || event.has_traceback || event.role() == MessageRole::aftermath) errors_.add(event);
     if (event.cause() == Cause::unknown && is_fatal && !event.named_tasks.empty()) failed_tasks_.add(event);
@@ -64,7 +64,7 @@ Teardown::Teardown(const OutputModel& output, const Endings& endings, const LogE
 }
 
 bool Teardown::explains(const LogEvent& event) const {
-  return follows_from_stop(event) || follows_kill(event) || is_stop_after_success(event) ||
+  return follows_from_stop(event) || is_command_after_ending(event) || is_stop_after_success(event) ||
          is_stop_after_failure(event) || is_lost_daemon(event) || is_crash_at_exit(event) || is_kill_by_slurm(event) ||
          is_own_signal(event) || is_stage_after_death(event) || is_limit_after_death(event) ||
          is_exit_of_engine(event) || comes_with_interrupt(event);
@@ -81,9 +81,8 @@ bool Teardown::follows_from_stop(const LogEvent& event) const {
          (event.signature == nullptr && is_listed(event.error_type, "error-types-of-a-stop"));
 }
 
-// The script goes on after its program was killed or stopped or its step of Slurm has failed, and fails at a later
-// line.
-bool Teardown::follows_kill(const LogEvent& event) const {
+// The script goes on after a kill, a stop or a failed step of Slurm, and fails at a later line.
+bool Teardown::is_command_after_ending(const LogEvent& event) const {
   const bool follows_failed_step = failed_tasks_.before(event.place, 1) != nullptr && event.source.key().empty();
   return (follows_failed_step || kills_.before(event.place, kLinesToNextCommand) != nullptr) &&
          (is_missing_command(event) || mentions_any(event.text, "words-of-a-broken-script"));

@@ -18,7 +18,7 @@ class Teardown {
 
  private:
   [[nodiscard]] bool follows_from_stop(const LogEvent& event) const;
-  [[nodiscard]] bool follows_kill(const LogEvent& event) const;
+  [[nodiscard]] bool is_command_after_ending(const LogEvent& event) const;
   [[nodiscard]] bool is_stage_after_death(const LogEvent& event) const;
   [[nodiscard]] bool is_limit_after_death(const LogEvent& event) const;
   [[nodiscard]] bool is_kill_by_slurm(const LogEvent& event) const;

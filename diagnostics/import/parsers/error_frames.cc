@@ -7,13 +7,11 @@
 namespace rankwatch {
 namespace {
 
-constexpr auto kLibrary = "[library]";
-
 // These frames name no binary, so only a source file can show that one is the user's.
 void set_module_by_source(Frame& frame) {
   const bool is_runtimes = frame.line == 0 || contains_any(frame.file, {"sysdeps/", "../csu/", "libsanitizer/",
                                                                         "compiler-rt/", "libgfortran/", "libgomp/"});
-  frame.module = is_runtimes ? kLibrary : "program";
+  frame.module = is_runtimes ? "[library]" : "program";
 }
 
 }  // namespace

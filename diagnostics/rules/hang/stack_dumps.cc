@@ -21,11 +21,11 @@ std::vector<const PrintedStacks*> latest_dumps(const OutputModel& output) {
   std::vector<const PrintedStacks*> dumps;
   std::map<std::string, std::size_t> by_source;
   for (const auto& [key, dump] : output.stacks) {
-    // An error of PyTorch's comes with frames of its own, which are no dump of a waiting process.
-    const auto& native = dump.process.threads.front().native;
+    // An error of PyTorch's or of a runtime comes with frames of its own, which are no dump of a waiting process.
+    const auto& thread = dump.process.threads.front();
     const bool is_of_c10 = !dump.lines.empty() && dump.lines.begin()->second.starts_with("frame #");
-    if (is_of_c10 || (!native.empty() && has_trait(native.front(), FrameTrait::throws))) continue;
-    if (dump.process.threads.front().name == kThreadOfError) continue;
+    const bool throws = !thread.native.empty() && has_trait(thread.native.front(), FrameTrait::throws);
+    if (is_of_c10 || throws || thread.name == kThreadOfError) continue;
     const auto source = dump.source.key();
     const auto [entry, is_new] =
         by_source.try_emplace(source.empty() ? strf("#{}", dumps.size()) : source, dumps.size());
